@@ -1,0 +1,26 @@
+"""The one error that Headrace raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HeadraceError(Exception):
+    """A failure with a stable `code` and a message that names the cause and, if there is one, the remedy.
+
+    `transient` says that trying again later may work. `cut_off` says that the other side may have acted
+    although no answer came, so that only a repeatable effect may be tried again.
+    """
+
+    def __init__(self, code: str, message: str, *, transient: bool = False, cut_off: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.transient = transient
+        self.cut_off = cut_off
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing if no choice is close."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    closest = get_close_matches(word.casefold(), by_folded, n=1)
+    return f' Did you mean "{by_folded[closest[0]]}"?' if closest else ""

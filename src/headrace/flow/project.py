@@ -1,0 +1,40 @@
+"""The settings in headrace.yaml."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from headrace.flow.settings import Duration, JsonSchema, Settings
+
+
+class ProviderSettings(Settings):
+    kind: Literal["openai", "anthropic", "gemini", "azure", "openai-compatible", "local"] | None = None
+    """The wire format. A provider that is named after a kind needs none."""
+    base_url: str | None = None
+    """Where the provider answers, if not at its public address."""
+    api_key: str | None = None
+    """A `${env.NAME}` or `${secret.NAME}`. Without it, the key comes from `headrace keys`."""
+
+
+class NetworkSettings(Settings):
+    allow: list[str] = Field(default_factory=list)
+    """Private hosts, addresses or ranges, each with or without a port, that a computed URL may reach."""
+
+
+class ServerSettings(Settings):
+    origins: list[str] = Field(default_factory=list)
+    """Other sites whose pages may call the server."""
+    hosts: list[str] = Field(default_factory=list)
+    """Other host names under which the server may be called."""
+
+
+class ProjectSettings(Settings):
+    model: str | None = None
+    """`provider:model`, for nodes that name none."""
+    providers: dict[str, ProviderSettings] = Field(default_factory=dict)
+    memory: dict[str, JsonSchema] = Field(default_factory=dict)
+    """Session memory fields, each a JSON Schema that is checked on every update."""
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
+    server: ServerSettings = Field(default_factory=ServerSettings)
+    retention: Duration | Literal["forever"] = 30 * 86400
+    """How long finished runs are kept."""

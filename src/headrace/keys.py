@@ -1,0 +1,98 @@
+"""API keys and named secrets, encrypted at rest under a master key that lives outside the project."""
+
+import base64
+import hashlib
+import json
+import os
+import secrets
+import tempfile
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from headrace.errors import HeadraceError, did_you_mean
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
+
+
+@dataclass(frozen=True)
+class Key:
+    value: str
+    address: str | None = None
+    """For a provider's key, the only base URL that it may be sent to. A named secret has none."""
+
+
+class KeyStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._sealed: dict[str, str] = json.loads(path.read_bytes())["keys"] if path.exists() else {}
+        self._opened: dict[str, Key] = {}
+
+    def names(self) -> list[str]:
+        return sorted(self._sealed)
+
+    def get(self, name: str) -> Key | None:
+        if name in self._sealed and name not in self._opened:
+            self._opened[name] = self._unseal(name)
+        return self._opened.get(name)
+
+    def set(self, name: str, key: Key) -> None:
+        self._save(self._sealed | {name: self._cipher.encrypt(json.dumps(asdict(key)).encode()).decode()})
+
+    def remove(self, name: str) -> None:
+        if name not in self._sealed:
+            raise HeadraceError(
+                "not_found", f'No key is stored as "{name}".{did_you_mean(name, self._sealed)}'
+            )
+        self._save({other: sealed for other, sealed in self._sealed.items() if other != name})
+
+    def _save(self, sealed: dict[str, str]) -> None:
+        write_private(self._path, json.dumps({"format": 1, "keys": sealed}, indent=2))
+        self._sealed = sealed
+        self._opened.clear()
+
+    def _unseal(self, name: str) -> Key:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return Key(**json.loads(self._cipher.decrypt(self._sealed[name])))
+        except InvalidToken:
+            raise HeadraceError(
+                "wrong_master_key",
+                f'The key "{name}" was stored under another master key. Set HEADRACE_MASTER_KEY to that '
+                f"one, or store the key again with: headrace keys set {name}",
+            ) from None
+
+    @cached_property
+    def _cipher(self) -> "Fernet":
+        from cryptography.fernet import Fernet
+
+        master = os.environ.get("HEADRACE_MASTER_KEY") or _master_key_from_file()
+        # Stretched, because a master key from the environment may be a phrase that someone made up.
+        stretched = hashlib.scrypt(master.strip().encode(), salt=b"headrace", n=2**14, r=8, p=1, dklen=32)
+        return Fernet(base64.urlsafe_b64encode(stretched))
+
+
+def _master_key_from_file() -> str:
+    from platformdirs import user_config_path
+
+    return kept_token(user_config_path("headrace") / "master.key")
+
+
+def kept_token(path: Path) -> str:
+    """The random token in a private file, made on first use."""
+    if not path.exists():
+        write_private(path, secrets.token_urlsafe(32))
+    return path.read_text()
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file in one step, readable by its owner alone."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as draft:
+        draft.write(text)
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(path)

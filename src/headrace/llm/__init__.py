@@ -1,0 +1,1 @@
+"""Language models: providers, the tool-calling loop and history windows."""

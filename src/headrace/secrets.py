@@ -1,0 +1,77 @@
+"""Looks up `${env.NAME}` and `${secret.NAME}`, and keeps secret values out of all that is stored or shown."""
+
+import os
+import re
+from typing import Any
+from urllib.parse import quote
+
+from headrace.errors import HeadraceError
+from headrace.keys import KeyStore
+from headrace.values import map_leaves, pack
+
+REFERENCE = re.compile(r"\$\{(env|secret)\.([\w.-]+)\}")
+REDACTED = "[redacted]"
+_SENSITIVE_NAME = re.compile(
+    r"auth|cookie|token|secret|passw|credential|signature|api.?key|key$", re.IGNORECASE
+)
+_SHORTEST = 6  # Hiding anything shorter would mangle ordinary text.
+
+
+def is_sensitive(name: str) -> bool:
+    """Whether a header or environment variable is named like a credential."""
+    return _SENSITIVE_NAME.search(name) is not None and name.lower() != "idempotency-key"
+
+
+class Secrets:
+    def __init__(self, keys: KeyStore) -> None:
+        self.keys = keys
+        self._hidden: list[bytes] = []
+
+    def get(self, name: str) -> str:
+        """A named secret, from the key store or else the environment."""
+        key = self.keys.get(name)
+        if key and key.address:
+            raise HeadraceError(
+                "missing_secret", f'"{name}" is a provider\'s key, and goes only to that provider.'
+            )
+        value = key.value if key else os.environ.get(name)
+        if not value:
+            raise HeadraceError(
+                "missing_secret", f'The secret "{name}" is not set. Store it with: headrace keys set {name}'
+            )
+        return self.hide(value)
+
+    def look_up(self, source: str, name: str) -> str:
+        """The value of `${source.name}`."""
+        if source == "secret":
+            return self.get(name)
+        if name not in os.environ:
+            raise HeadraceError("missing_secret", f"The environment variable {name} is not set.")
+        return self.hide(os.environ[name]) if is_sensitive(name) else os.environ[name]
+
+    def expand(self, setting: str) -> str:
+        """Fill the references in a setting. Never call this on text that came with a run."""
+        return REFERENCE.sub(lambda match: self.look_up(match[1], match[2]), setting)
+
+    def hide(self, value: str) -> str:
+        """Have `scrub` remove this value from now on."""
+        if len(value) >= _SHORTEST and value.encode() not in self._hidden:
+            forms = {*self._hidden, value.encode(), quote(value, safe="").encode()}
+            self._hidden = sorted(forms, key=len, reverse=True)
+        return value
+
+    def scrub(self, value: Any) -> Any:
+        """`value` without any secret in it: the same object if it held none."""
+        if self._hidden:
+            packed = pack(value)
+            if any(secret in packed for secret in self._hidden):
+                return map_leaves(value, self._redact)
+        return value
+
+    def _redact(self, leaf: Any) -> Any:
+        for secret in self._hidden:
+            if isinstance(leaf, str):
+                leaf = leaf.replace(secret.decode(), REDACTED)
+            elif isinstance(leaf, bytes):
+                leaf = leaf.replace(secret, REDACTED.encode())
+        return leaf

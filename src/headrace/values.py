@@ -1,0 +1,88 @@
+"""The values that flows pass around: JSON plus bytes, with whole numbers of any size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import ormsgpack
+
+from headrace import limits
+from headrace.errors import HeadraceError
+
+_BIG_INTEGER = 1
+_PACKING = ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
+
+to_json = msgspec.json.Encoder().encode
+_from_json = msgspec.json.Decoder().decode
+
+
+def from_json(text: bytes | str) -> Any:
+    """Parse JSON that came from outside. Raises ValueError if it is not JSON."""
+    data = text.encode() if isinstance(text, str) else text.removeprefix(b"\xef\xbb\xbf")
+    try:
+        value = _from_json(data)
+    except RecursionError:
+        raise _too_deep() from None
+    if data.count(b"[") + data.count(b"{") > limits.NESTING:
+        _check_nesting(value)
+    return value
+
+
+def to_text(value: Any) -> str:
+    """A value as it reads inside a sentence."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return to_json(value).decode()
+
+
+def from_python(value: Any) -> Any:
+    """Copy what Python code handed us (models, dates, sets, tuples) into plain values."""
+    from pydantic_core import to_jsonable_python
+
+    try:
+        plain = msgspec.to_builtins(value, builtin_types=(bytes,), str_keys=True, enc_hook=to_jsonable_python)
+        return unpack(pack(_check_nesting(plain)))
+    except RecursionError:
+        raise _too_deep() from None
+    except (TypeError, ValueError) as error:
+        raise HeadraceError("bad_value", f"Flows can only carry JSON values and bytes. {error}") from None
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of `value` with `change` applied to all that is neither a list nor an object."""
+    if isinstance(value, dict):
+        return {key: map_leaves(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_leaves(item, change) for item in value]
+    return change(value)
+
+
+def pack(value: Any) -> bytes:
+    """The stored form: MessagePack, which unlike JSON keeps bytes apart from text."""
+    return ormsgpack.packb(value, default=_pack_big_integer, option=_PACKING)
+
+
+def unpack(data: bytes) -> Any:
+    return ormsgpack.unpackb(data, ext_hook=lambda _tag, digits: int(digits))
+
+
+def _pack_big_integer(value: object) -> ormsgpack.Ext:
+    if not isinstance(value, int):
+        raise TypeError(type(value).__name__)
+    return ormsgpack.Ext(_BIG_INTEGER, str(value).encode())
+
+
+def _check_nesting(value: Any) -> Any:
+    level = [value]
+    for _ in range(limits.NESTING + 1):
+        containers = [item for item in level if isinstance(item, dict | list | tuple)]
+        if not containers:
+            return value
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    raise _too_deep()
+
+
+def _too_deep() -> HeadraceError:
+    return HeadraceError("too_deep", f"The value is nested more than {limits.NESTING} levels deep.")
