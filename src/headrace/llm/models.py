@@ -1,0 +1,98 @@
+"""The one way to call a model, whichever provider serves it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from headrace.flow.project import ProjectSettings
+from headrace.llm.messages import Reply, Request
+from headrace.llm.providers.catalog import KINDS, Catalog, Endpoint, ProviderInfo
+from headrace.secrets import Secrets
+
+if TYPE_CHECKING:
+    from headrace.llm.providers.client import Client
+    from headrace.llm.providers.local import LocalModel
+    from headrace.llm.providers.transport import Transport
+
+__all__ = ["Models", "ProviderInfo"]
+
+
+class Models:
+    def __init__(self, settings: ProjectSettings, secrets: Secrets) -> None:
+        self._catalog = Catalog(settings, secrets)
+        self._clients: dict[Endpoint, Client] = {}
+        self._transports: dict[str, Transport] = {}
+        self._local: dict[str, LocalModel] = {}
+        self._connecting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def resolve(self, model: str | None) -> tuple[str, str]:
+        """The provider's name, and its own id for the model."""
+        return self._catalog.resolve(model)
+
+    def providers(self) -> list[ProviderInfo]:
+        return self._catalog.providers()
+
+    async def prepare(self, model: str | None, *, progress: bool = False) -> None:
+        """Do ahead of time what would slow the first call. A missing key is left for that call to report."""
+        provider, model_id = self.resolve(model)
+        kind = self._catalog.kind(provider)
+        if kind == "local":
+            await self._start_local(provider, model_id, progress)
+        await asyncio.to_thread(lambda: _client_class(kind).warm_up())
+
+    async def complete(self, request: Request, on_token: Callable[[str], None] | None = None) -> Reply:
+        """Ask a model. With `on_token`, the reply's text is also streamed to it."""
+        provider, model_id = self.resolve(request.choice.model)
+        if self._catalog.kind(provider) == "local":
+            endpoint = await self._start_local(provider, model_id, progress=False)
+        else:
+            endpoint = self._catalog.endpoint(provider)
+        client = self._clients.get(endpoint) or await self._connect(endpoint)
+        return await client.complete(model_id, request, on_token)
+
+    async def list_models(self, provider: str, key: str | None = None) -> list[str]:
+        """The provider's models. This fails if it refuses the key: the one given, or else the one in use."""
+        if self._catalog.kind(provider) == "local":
+            from headrace.llm.providers.local import downloaded_models
+
+            return await asyncio.to_thread(downloaded_models)
+        client = await self._new_client(self._catalog.endpoint(provider, key))
+        return await client.list_models()
+
+    async def close(self) -> None:
+        opened: list[Transport | LocalModel] = [*self._transports.values(), *self._local.values()]
+        self._clients, self._transports, self._local = {}, {}, {}
+        await asyncio.gather(*(each.aclose() for each in opened))
+
+    async def _connect(self, endpoint: Endpoint) -> "Client":
+        async with self._connecting[endpoint.provider]:
+            if endpoint not in self._clients:
+                self._clients[endpoint] = await self._new_client(endpoint)
+            return self._clients[endpoint]
+
+    async def _new_client(self, endpoint: Endpoint) -> "Client":
+        def build() -> "Client":
+            from headrace.llm.providers.transport import Transport
+
+            transport = self._transports.setdefault(endpoint.address, Transport(endpoint.address))
+            client_class = _client_class(endpoint.kind)
+            client_class.warm_up()
+            return client_class(endpoint, transport)
+
+        return await asyncio.to_thread(build)
+
+    async def _start_local(self, provider: str, model_id: str, progress: bool) -> Endpoint:
+        from headrace.llm.providers.local import LocalModel
+
+        if model_id not in self._local:
+            self._local[model_id] = LocalModel(provider, model_id)
+        return await self._local[model_id].start(progress)
+
+
+def _client_class(kind: str) -> "type[Client]":
+    """Takes about a second the first time, so it belongs in a thread."""
+    module, _, name = KINDS[kind].client.partition(":")
+    client_class: type[Client] = getattr(import_module(f"headrace.llm.providers.{module}"), name)
+    return client_class

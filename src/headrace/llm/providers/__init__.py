@@ -1,0 +1,1 @@
+"""Model providers. Only `catalog` and `local` are cheap to import."""

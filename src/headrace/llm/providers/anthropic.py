@@ -1,0 +1,56 @@
+"""Anthropic's Messages API."""
+
+from typing import Any
+
+from anthropic import AsyncAnthropic
+from pydantic_ai.messages import FileUrl, ImageUrl, InstructionPart
+from pydantic_ai.models import Model
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+
+from headrace.llm.messages import Request
+from headrace.llm.providers.catalog import Endpoint
+from headrace.llm.providers.client import Client
+from headrace.llm.providers.transport import Transport
+
+_ROOM_TO_THINK = 16_000
+
+
+class AnthropicClient(Client):
+    def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
+        super().__init__(endpoint, transport)
+        sdk = AsyncAnthropic(
+            api_key=endpoint.key, base_url=endpoint.address, http_client=self.http, max_retries=0
+        )
+        self.provider = AnthropicProvider(anthropic_client=sdk)
+
+    def new_model(self, model_id: str) -> Model:
+        return AnthropicModel(model_id, provider=self.provider, profile={"deprecation": None})
+
+    def takes_temperature(self, model: Model) -> bool:
+        return not (self.reasons(model) or model.profile.get("anthropic_disallows_sampling_settings"))
+
+    def system_prompt(self, stable: str, changing: str) -> list[InstructionPart]:
+        parts = [InstructionPart(stable), InstructionPart(changing, dynamic=True)]
+        return [part for part in parts if part.content.strip()]
+
+    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
+        settings: dict[str, Any] = {
+            "anthropic_cache_tool_definitions": True,
+            "anthropic_cache_instructions": True,
+            # Writing to the cache costs extra, and behind text that changes it would never be read.
+            "anthropic_cache_messages": not request.context,
+        }
+        if self.reasons(model):  # This API has no "unlimited".
+            settings["max_tokens"] = request.choice.max_tokens or _ROOM_TO_THINK
+        return settings
+
+    def fetches(self, link: FileUrl) -> bool:
+        return isinstance(link, ImageUrl) or link.media_type == "application/pdf"
+
+    async def model_ids(self) -> list[str]:
+        headers = {"x-api-key": self.endpoint.key or "", "anthropic-version": "2023-06-01"}
+        pages = [await self.get("/v1/models", headers, limit="1000")]
+        while pages[-1].get("has_more"):
+            pages.append(await self.get("/v1/models", headers, limit="1000", after_id=pages[-1]["last_id"]))
+        return [model["id"] for page in pages for model in page["data"]]

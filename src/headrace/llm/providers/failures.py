@@ -1,0 +1,101 @@
+"""Says why a provider failed and what to do about it, and tries again where that can help."""
+
+import asyncio
+import random
+import re
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import httpx2
+from pydantic_ai import exceptions as library
+
+from headrace.errors import HeadraceError
+from headrace.llm.providers.catalog import Endpoint
+from headrace.secrets import REDACTED
+
+ATTEMPTS = 4
+FIRST_PAUSE = 0.5
+LONGEST_PAUSE = 60
+
+_T = TypeVar("_T")
+_FAILURES = (library.AgentRunError, library.UserError, httpx2.HTTPError, NotImplementedError)
+# The library knows these by their codes, which compatible servers and gateways often leave out.
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|(prompt|input) is too long|maximum number of tokens", re.IGNORECASE
+)
+_NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.IGNORECASE)
+_BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
+
+
+async def with_retries(
+    attempt: Callable[[], Awaitable[_T]], endpoint: Endpoint, may_repeat: Callable[[], bool] = lambda: True
+) -> _T:
+    """The only layer that retries: the providers' libraries have theirs turned off."""
+    made = 0
+    while True:
+        try:
+            return await attempt()
+        except _FAILURES as error:
+            failure, asked = _explain(error, endpoint), getattr(error, "retry_after", None) or 0
+        made += 1
+        if not failure.transient or made == ATTEMPTS or asked > LONGEST_PAUSE or not may_repeat():
+            raise failure
+        await asyncio.sleep(asked + FIRST_PAUSE * 2 ** (made - 1) * random.uniform(0.5, 1))
+
+
+def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
+    status: int = getattr(error, "status_code", 0)
+    said = _own_words(error)
+    if endpoint.key:
+        said = said.replace(endpoint.key, REDACTED)
+    cause = f"{f'HTTP {status}: ' if status else ''}{' '.join(said.split())[:400].rstrip('.')}"
+
+    def failure(code: str, what: str, remedy: str, transient: bool = False) -> HeadraceError:
+        message = f'The provider "{endpoint.provider}" {what} ({cause}). {remedy}'
+        return HeadraceError(code, message, transient=transient)
+
+    if isinstance(error, library.ModelQuotaExceededError) or status == 402 or _NO_CREDIT.search(said):
+        return failure(
+            "model_rate_limit", "says that the quota is used up", "Check the plan and its billing."
+        )
+    if isinstance(error, library.ModelAuthenticationError) or status in (401, 403) or _BAD_KEY.search(said):
+        what = "refused the API key" if endpoint.key else "wants an API key"
+        return failure("model_auth", what, f"Store a valid one with: headrace keys set {endpoint.provider}")
+    if isinstance(error, library.ModelRateLimitError) or status == 429:
+        wait = getattr(error, "retry_after", None)
+        remedy = (
+            f"Try again {f'in {wait:.0f} s' if wait else 'later'}, call it less often, or raise the limit."
+        )
+        return failure("model_rate_limit", "is limiting the rate of requests", remedy, transient=True)
+    if isinstance(error, library.ModelContextWindowExceededError) or _TOO_LONG.search(said):
+        remedy = "Shorten the prompt or the history, or choose a model with a larger context."
+        return failure("context_overflow", "says that the prompt is too long", remedy)
+    if isinstance(error, library.UnexpectedModelBehavior):
+        remedy = 'Check that its "kind" and "baseUrl" are right.'
+        return failure("model_reply", "sent a reply that cannot be read", remedy)
+    if 300 <= status < 400:
+        remedy = 'A key never follows a redirect: set "baseUrl" to the final address.'
+        return failure("model_config", "redirects elsewhere", remedy)
+    if isinstance(error, library.ModelConnectionError | httpx2.TransportError):
+        remedy = "Check the address and the network, and that the server is running."
+        return failure(
+            "model_unavailable", f"cannot be reached at {endpoint.address}", remedy, transient=True
+        )
+    if status == 404:
+        remedy = 'Check the name of the model, and the provider\'s "baseUrl".'
+        return failure("model_request", "does not know the model or the address", remedy)
+    refused = isinstance(error, library.ModelRequestRejectedError | library.UserError | NotImplementedError)
+    if status != 408 and status < 500 and (refused or status >= 400):
+        return failure("model_request", "cannot take the request", "Change what it names, or the model.")
+    return failure("model_unavailable", "has a fault on its side", "Try again later.", transient=True)
+
+
+def _own_words(error: BaseException) -> str:
+    body = getattr(error, "body", None)
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+        body = inner
+    while isinstance(error, library.ModelConnectionError) or type(error).__name__ == "APIConnectionError":
+        if error.__cause__ is None:
+            break
+        error = error.__cause__
+    return str(body or error)

@@ -1,0 +1,75 @@
+"""Carries the provider libraries' requests over aiohttp.
+
+Their own transport costs several times the CPU, and scans its whole pool for each request.
+"""
+
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx2
+from yarl import URL
+
+SILENCE = 600
+"""Seconds that a provider may send nothing. A reasoning model can think for minutes."""
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=SILENCE)
+
+
+class Transport(httpx2.AsyncBaseTransport):
+    """The connections to one address. It follows no redirect, so a key cannot be led to another host."""
+
+    def __init__(self, address: str) -> None:
+        url = urlsplit(address)
+        direct = url.hostname in ("127.0.0.1", "localhost", "::1") or proxy_bypass(url.netloc)
+        self._proxy = None if direct else getproxies().get(url.scheme)
+        self._tls: ssl.SSLContext | bool = httpx2.create_ssl_context() if url.scheme == "https" else True
+        self._session: aiohttp.ClientSession | None = None
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=_TIMEOUT,
+                auto_decompress=False,
+            )
+        with _as_httpx_errors():
+            response = await self._session.request(
+                request.method,
+                URL(str(request.url), encoded=True),
+                headers=request.headers.multi_items(),
+                data=aiohttp.BytesPayload(request.content) if request.content else None,
+                allow_redirects=False,
+                proxy=self._proxy,
+            )
+        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+
+    async def aclose(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_httpx_errors():
+            while chunk := await self._response.content.readany():
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+@contextmanager
+def _as_httpx_errors() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise httpx2.ReadTimeout("It did not answer in time") from error
+    except aiohttp.ClientError as error:
+        raise httpx2.NetworkError(str(error)) from error

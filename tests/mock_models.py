@@ -1,0 +1,147 @@
+"""A loopback server that stands in for hosted models, in each of their four wire formats."""
+
+import inspect
+import json
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import count
+
+from aiohttp import web
+
+from tests.mock_wires import Anthropic, Chat, Gemini, Responses
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: dict | str = field(default_factory=dict)
+    """Text goes out as it is, so it can be broken JSON."""
+
+
+@dataclass
+class Fail:
+    status: int
+    message: str = ""
+    headers: dict | None = None
+    error: dict | None = None
+    """More fields for the error object, such as its `code`."""
+
+
+@dataclass
+class Answer:
+    """An answer in full. A text, a Call and a list of Calls are short for one."""
+
+    text: str = ""
+    calls: list = field(default_factory=list)
+    stop: str = "done"
+    """Or "max_tokens" or "content_filter"."""
+    thinking: str = ""
+    signature: str = ""
+    hang_up_after: int | None = None
+    """Drop the connection after this many events of a stream."""
+
+
+@dataclass
+class Received:
+    path: str
+    headers: dict
+    body: dict
+    system: str = ""
+    messages: list = field(default_factory=list)
+    tools: dict = field(default_factory=dict)
+
+
+class MockModels:
+    """Every reply counts 10 tokens in and 5 out. Streams send text word by word and calls in halves."""
+
+    def __init__(self):
+        self.requests = []
+        self.answer = lambda request: "ok"
+        self.models = ["model-a", "model-b", "model-c"]
+        self._script = deque()
+        self._ids = count(1)
+
+    def script(self, *answers):
+        self._script.extend(answers)
+
+    async def __aenter__(self):
+        app = web.Application(client_max_size=2**28)
+        app.router.add_post("/v1/chat/completions", self._completer(Chat))
+        app.router.add_post("/v1/responses", self._completer(Responses))
+        app.router.add_post("/openai/v1/responses", self._completer(Responses))
+        app.router.add_post("/v1/messages", self._completer(Anthropic))
+        app.router.add_post("/v1beta/models/{action}", self._completer(Gemini))
+        for path in ("/v1/models", "/openai/v1/models", "/v1beta/models"):
+            app.router.add_get(path, self._list)
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        await self._runner.cleanup()
+
+    def _completer(self, wire):
+        async def complete(http):
+            body = await http.json()
+            request = Received(http.path, http.headers, body, *wire.read(body))
+            self.requests.append(request)
+            answer = self._script.popleft() if self._script else self.answer(request)
+            if inspect.isawaitable(answer):
+                answer = await answer
+            if isinstance(answer, Fail):
+                return _failure(answer)
+            answer = _in_full(answer)
+            model = body.get("model") or http.match_info["action"].partition(":")[0]
+            reply = wire(answer, model, next(self._ids))
+            if body.get("stream") or "streamGenerate" in http.path:
+                return await _stream(http, list(reply.events())[: answer.hang_up_after], answer)
+            return web.json_response(reply.whole())
+
+        return complete
+
+    async def _list(self, http):
+        """Lists `models`, two to a page where the provider has pages. A scripted Fail applies here too."""
+        self.requests.append(Received(http.path, http.headers, {}))
+        if self._script and isinstance(self._script[0], Fail):
+            return _failure(self._script.popleft())
+        after = http.query.get("pageToken") or http.query.get("after_id")
+        rest = self.models[self.models.index(after) + 1 :] if after else self.models
+        page, more = rest[:2], len(rest) > 2
+        if "v1beta" in http.path:
+            models = [
+                {"name": f"models/{n}", "supportedGenerationMethods": ["generateContent"]} for n in page
+            ]
+            return web.json_response({"models": models} | ({"nextPageToken": page[-1]} if more else {}))
+        if "anthropic-version" in http.headers:
+            return web.json_response(
+                {"data": [{"id": n} for n in page], "has_more": more, "last_id": page[-1]}
+            )
+        return web.json_response({"object": "list", "data": [{"id": name} for name in self.models]})
+
+
+def _in_full(answer):
+    if isinstance(answer, str):
+        return Answer(answer)
+    if isinstance(answer, Answer):
+        return answer
+    return Answer(calls=answer if isinstance(answer, list) else [answer])
+
+
+def _failure(fail):
+    error = {"message": fail.message or f"Mock failure {fail.status}"} | (fail.error or {})
+    return web.json_response({"type": "error", "error": error}, status=fail.status, headers=fail.headers)
+
+
+async def _stream(http, events, answer):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(http)
+    for event in events:
+        name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+        await response.write(
+            f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+        )
+    if answer.hang_up_after is not None:
+        http.transport.close()
+    return response
