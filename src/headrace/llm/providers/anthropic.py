@@ -14,13 +14,18 @@ from headrace.llm.providers.client import Client
 from headrace.llm.providers.transport import Transport
 
 _ROOM_TO_THINK = 16_000
+_VERSION = {"anthropic-version": "2023-06-01"}  # Later versions refuse a temperature.
 
 
 class AnthropicClient(Client):
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
         sdk = AsyncAnthropic(
-            api_key=endpoint.key, base_url=endpoint.address, http_client=self.http, max_retries=0
+            api_key=endpoint.key,
+            base_url=endpoint.address,
+            http_client=self.http,
+            max_retries=0,
+            default_headers=_VERSION,
         )
         self.provider = AnthropicProvider(anthropic_client=sdk)
 
@@ -49,7 +54,7 @@ class AnthropicClient(Client):
         return isinstance(link, ImageUrl) or link.media_type == "application/pdf"
 
     async def model_ids(self) -> list[str]:
-        headers = {"x-api-key": self.endpoint.key or "", "anthropic-version": "2023-06-01"}
+        headers = {"x-api-key": self.endpoint.key or "", **_VERSION}
         pages = [await self.get("/v1/models", headers, limit="1000")]
         while pages[-1].get("has_more"):
             pages.append(await self.get("/v1/models", headers, limit="1000", after_id=pages[-1]["last_id"]))
