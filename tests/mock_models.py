@@ -1,5 +1,6 @@
 """A loopback server that stands in for hosted models, in each of their four wire formats."""
 
+import asyncio
 import inspect
 import json
 from collections import deque
@@ -39,6 +40,8 @@ class Answer:
     signature: str = ""
     hang_up_after: int | None = None
     """Drop the connection after this many events of a stream."""
+    hang_up_cleanly: bool = False
+    """End the response properly instead, as a proxy may."""
 
 
 @dataclass
@@ -142,6 +145,7 @@ async def _stream(http, events, answer):
         await response.write(
             f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
         )
-    if answer.hang_up_after is not None:
+    if answer.hang_up_after is not None and not answer.hang_up_cleanly:
+        await asyncio.sleep(0.05)  # Let the client read what was sent.
         http.transport.close()
     return response

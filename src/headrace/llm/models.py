@@ -3,9 +3,11 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from headrace.errors import HeadraceError
 from headrace.flow.project import ProjectSettings
 from headrace.llm.messages import Reply, Request
 from headrace.llm.providers.catalog import KINDS, Catalog, Endpoint, ProviderInfo
@@ -22,7 +24,7 @@ __all__ = ["Models", "ProviderInfo"]
 class Models:
     def __init__(self, settings: ProjectSettings, secrets: Secrets) -> None:
         self._catalog = Catalog(settings, secrets)
-        self._clients: dict[Endpoint, Client] = {}
+        self._clients: dict[tuple[str, str], Client] = {}
         self._transports: dict[str, Transport] = {}
         self._local: dict[str, LocalModel] = {}
         self._connecting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -39,8 +41,11 @@ class Models:
         provider, model_id = self.resolve(model)
         kind = self._catalog.kind(provider)
         if kind == "local":
-            await self._start_local(provider, model_id, progress)
-        await asyncio.to_thread(lambda: _client_class(kind).warm_up())
+            await self._client(await self._start_local(provider, model_id, progress), model_id)
+            return
+        await asyncio.to_thread(_client_class, kind)
+        with suppress(HeadraceError):
+            await self._client(self._catalog.endpoint(provider), model_id)
 
     async def complete(self, request: Request, on_token: Callable[[str], None] | None = None) -> Reply:
         """Ask a model. With `on_token`, the reply's text is also streamed to it."""
@@ -49,7 +54,7 @@ class Models:
             endpoint = await self._start_local(provider, model_id, progress=False)
         else:
             endpoint = self._catalog.endpoint(provider)
-        client = self._clients.get(endpoint) or await self._connect(endpoint)
+        client = await self._client(endpoint, model_id)
         return await client.complete(model_id, request, on_token)
 
     async def list_models(self, provider: str, key: str | None = None) -> list[str]:
@@ -58,7 +63,7 @@ class Models:
             from headrace.llm.providers.local import downloaded_models
 
             return await asyncio.to_thread(downloaded_models)
-        client = await self._new_client(self._catalog.endpoint(provider, key))
+        client = await asyncio.to_thread(self._new_client, self._catalog.endpoint(provider, key))
         return await client.list_models()
 
     async def close(self) -> None:
@@ -66,22 +71,21 @@ class Models:
         self._clients, self._transports, self._local = {}, {}, {}
         await asyncio.gather(*(each.aclose() for each in opened))
 
-    async def _connect(self, endpoint: Endpoint) -> "Client":
+    async def _client(self, endpoint: Endpoint, model_id: str) -> "Client":
+        place = endpoint.provider, endpoint.address
         async with self._connecting[endpoint.provider]:
-            if endpoint not in self._clients:
-                self._clients[endpoint] = await self._new_client(endpoint)
-            return self._clients[endpoint]
+            client = self._clients.get(place)
+            if client is None or client.endpoint != endpoint:
+                client = await asyncio.to_thread(self._new_client, endpoint)
+                await asyncio.to_thread(client.model, model_id)  # The first one loads the price list.
+                self._clients[place] = client
+            return client
 
-    async def _new_client(self, endpoint: Endpoint) -> "Client":
-        def build() -> "Client":
-            from headrace.llm.providers.transport import Transport
+    def _new_client(self, endpoint: Endpoint) -> "Client":
+        from headrace.llm.providers.transport import Transport
 
-            transport = self._transports.setdefault(endpoint.address, Transport(endpoint.address))
-            client_class = _client_class(endpoint.kind)
-            client_class.warm_up()
-            return client_class(endpoint, transport)
-
-        return await asyncio.to_thread(build)
+        transport = self._transports.setdefault(endpoint.address, Transport(endpoint.address))
+        return _client_class(endpoint.kind)(endpoint, transport)
 
     async def _start_local(self, provider: str, model_id: str, progress: bool) -> Endpoint:
         from headrace.llm.providers.local import LocalModel

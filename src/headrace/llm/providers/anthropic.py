@@ -1,8 +1,9 @@
 """Anthropic's Messages API."""
 
+from functools import partial
 from typing import Any
 
-from anthropic import AsyncAnthropic
+from anthropic import AsyncAnthropic, omit
 from pydantic_ai.messages import FileUrl, ImageUrl, InstructionPart
 from pydantic_ai.models import Model
 from pydantic_ai.models.anthropic import AnthropicModel
@@ -11,26 +12,35 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from headrace.llm.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
+from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
 
 _ROOM_TO_THINK = 16_000
 _VERSION = {"anthropic-version": "2023-06-01"}  # Later versions refuse a temperature.
 
 
+class _Model(FitsToolsOnce, AnthropicModel):
+    pass
+
+
 class AnthropicClient(Client):
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
+        # The SDK's bearer token alone is not enough for every gateway that speaks this API.
+        self._headers = {"x-api-key": endpoint.key or "", **_VERSION}
+        foreign: dict[str, Any] = dict.fromkeys(self.foreign_headers("anthropic"), omit)
         sdk = AsyncAnthropic(
             api_key=endpoint.key,
             base_url=endpoint.address,
             http_client=self.http,
             max_retries=0,
-            default_headers=_VERSION,
+            default_headers=foreign | self._headers,
         )
+        _ = sdk.beta.messages  # Loads here, in a thread, what the first call would load on the event loop.
         self.provider = AnthropicProvider(anthropic_client=sdk)
 
     def new_model(self, model_id: str) -> Model:
-        return AnthropicModel(model_id, provider=self.provider, profile={"deprecation": None})
+        return _Model(model_id, provider=self.provider, profile={"deprecation": None})
 
     def takes_temperature(self, model: Model) -> bool:
         return not (self.reasons(model) or model.profile.get("anthropic_disallows_sampling_settings"))
@@ -54,8 +64,8 @@ class AnthropicClient(Client):
         return isinstance(link, ImageUrl) or link.media_type == "application/pdf"
 
     async def model_ids(self) -> list[str]:
-        headers = {"x-api-key": self.endpoint.key or "", **_VERSION}
-        pages = [await self.get("/v1/models", headers, limit="1000")]
+        get_page = partial(self.get, "/v1/models", self._headers, limit="1000")
+        pages = [await get_page()]
         while pages[-1].get("has_more"):
-            pages.append(await self.get("/v1/models", headers, limit="1000", after_id=pages[-1]["last_id"]))
+            pages.append(await get_page(after_id=pages[-1]["last_id"]))
         return [model["id"] for page in pages for model in page["data"]]

@@ -26,7 +26,7 @@ KINDS = {
     "openai": Kind("openai:ResponsesClient", "https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": Kind("anthropic:AnthropicClient", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
     "gemini": Kind("gemini:GeminiClient", "https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
-    "azure": Kind("openai:AzureClient", key_variable="AZURE_OPENAI_API_KEY"),
+    "azure": Kind("openai:ResponsesClient", key_variable="AZURE_OPENAI_API_KEY"),
     "openai-compatible": Kind("openai:ChatClient"),
     "local": Kind("openai:LocalClient"),
 }

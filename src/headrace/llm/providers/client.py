@@ -1,14 +1,15 @@
 """What calling a model takes at every provider. A subclass adds what is particular to one."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, ClassVar, cast
 
 import httpx2
 from pydantic_ai import direct
-from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError
 from pydantic_ai.messages import (
     FileUrl,
     InstructionPart,
@@ -20,22 +21,20 @@ from pydantic_ai.messages import (
     TextPartDelta,
     UserPromptPart,
 )
-from pydantic_ai.models import Model, ModelRequestParameters
-from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.tools import ToolDefinition
 
 from headrace.errors import HeadraceError
 from headrace.llm.messages import Reply, Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.failures import with_retries
 from headrace.llm.providers.history import to_history
-from headrace.llm.providers.replies import to_reply, wants_json
+from headrace.llm.providers.replies import to_reply
+from headrace.llm.providers.schemas import json_instruction, to_parameters
 from headrace.llm.providers.transport import SILENCE, Transport
-from headrace.values import from_json, to_text
+from headrace.values import from_json
 
 MAX_TOKENS = 1000
-_JSON_PLEASE = "Answer with one JSON object and nothing else: no other text and no Markdown fence."
 
 
 class Client(ABC):
@@ -46,30 +45,28 @@ class Client(ABC):
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         self.endpoint = endpoint
         self.http = httpx2.AsyncClient(transport=transport, timeout=SILENCE, trust_env=False)
-        self._model = lru_cache(maxsize=256)(self.new_model)
-
-    @staticmethod
-    @cache
-    def warm_up() -> None:
-        pass
+        self.model = lru_cache(maxsize=256)(self.new_model)
+        self._refused_defaults: set[str] = set()
+        self._unpriced: set[str | None] = set()
 
     @abstractmethod
     def new_model(self, model_id: str) -> Model: ...
 
     @abstractmethod
-    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
-        """Laid over the settings that all providers share."""
+    async def model_ids(self) -> list[str]: ...
 
     @abstractmethod
     def fetches(self, link: FileUrl) -> bool:
         """Whether the provider downloads such an attachment itself."""
 
-    @abstractmethod
-    async def model_ids(self) -> list[str]: ...
+    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
+        """Laid over the settings that all providers share."""
+        return {}
 
     def reasons(self, model: Model) -> bool:
-        """Whether the model thinks unasked, which uses up a token limit and rules out a temperature."""
-        return bool(model.profile.get("thinking_enabled_by_default"))
+        """Whether the model thinks unasked, so that the default temperature and token limit do not suit it."""
+        known = model.profile.get("thinking_enabled_by_default", False)
+        return known or model.model_name in self._refused_defaults
 
     def takes_temperature(self, model: Model) -> bool:
         return True
@@ -78,35 +75,31 @@ class Client(ABC):
         text = _join(stable, changing)
         return [InstructionPart(text)] if text else []
 
+    def foreign_headers(self, owner: str) -> list[str]:
+        """Headers that an SDK takes from the environment, if they were meant for another provider."""
+        lines = os.environ.get(f"{owner.upper()}_CUSTOM_HEADERS", "").splitlines()
+        return [] if self.endpoint.provider == owner else [line.partition(":")[0].strip() for line in lines]
+
     async def complete(
         self, model_id: str, request: Request, on_token: Callable[[str], None] | None
     ) -> Reply:
-        model = self._model(model_id)
-        history = to_history(request.messages, self.endpoint.provider, model.system)
-        if any("attachments" in message for message in request.messages):
-            self._refuse_downloads(history)
-        settings, parameters = self._settings(model, request), self._parameters(model, request)
-        streamed = False
-
-        async def attempt() -> ModelResponse:
-            nonlocal streamed
-            if on_token is None:
-                return await direct.model_request(
-                    model, history, model_settings=settings, model_request_parameters=parameters
-                )
-            async with direct.model_request_stream(
-                model, history, model_settings=settings, model_request_parameters=parameters
-            ) as stream:
-                async for event in stream:
-                    if token := _token(event):
-                        streamed = True
-                        on_token(token)
-            return stream.get()
-
-        response = await with_retries(attempt, self.endpoint, lambda: not streamed)
+        model = self.model(model_id)
+        sends_default = request.choice.temperature is None and not self.reasons(model)
+        try:
+            response = await self._ask(model, request, on_token)
+        except HeadraceError as error:
+            if not (sends_default and error.code == "model_request" and "temperature" in error.message):
+                raise
+            # A reasoning model under a name that does not give it away, such as an Azure deployment.
+            self._refused_defaults.add(model_id)
+            response = await self._ask(model, request, on_token)
         reply = to_reply(response, request, self.endpoint.provider, model_id)
-        with suppress(LookupError):
-            reply["cost"] = float(response.cost().total_price)
+        if response.model_name not in self._unpriced:
+            with suppress(ValueError):  # The provider did not count the tokens.
+                try:
+                    reply["cost"] = float(response.cost().total_price)
+                except LookupError:
+                    self._unpriced.add(response.model_name)  # Searching in vain is slow.
         return reply
 
     async def list_models(self) -> list[str]:
@@ -128,6 +121,37 @@ class Client(ABC):
             raise ModelHTTPError(response.status_code, "", body, headers=response.headers)
         return from_json(response.content)
 
+    async def _ask(
+        self, model: Model, request: Request, on_token: Callable[[str], None] | None
+    ) -> ModelResponse:
+        history = to_history(request.messages, self.endpoint.provider, model.system)
+        if any("attachments" in message for message in request.messages):
+            self._refuse_downloads(history)
+        settings, parameters = self._settings(model, request), to_parameters(request, model)
+        instructions = _join(request.instructions, json_instruction(request))
+        parameters.instruction_parts = self.system_prompt(instructions, request.context)
+        streamed = False
+
+        async def attempt() -> ModelResponse:
+            nonlocal streamed
+            if on_token is None:
+                return await direct.model_request(
+                    model, history, model_settings=settings, model_request_parameters=parameters
+                )
+            async with direct.model_request_stream(
+                model, history, model_settings=settings, model_request_parameters=parameters
+            ) as stream:
+                async for event in stream:
+                    if token := _token(event):
+                        streamed = True
+                        on_token(token)
+            response = stream.get()
+            if response.finish_reason is None:
+                raise ModelConnectionError(model.model_name, "The reply broke off before its end")
+            return response
+
+        return await with_retries(attempt, self.endpoint, lambda: not streamed)
+
     def _settings(self, model: Model, request: Request) -> ModelSettings:
         choice = request.choice
         settings: dict[str, Any] = (
@@ -140,32 +164,6 @@ class Client(ABC):
         if not self.takes_temperature(model):
             settings.pop("temperature", None)
         return cast(ModelSettings, settings | self.own_settings(model, request))
-
-    def _parameters(self, model: Model, request: Request) -> ModelRequestParameters:
-        parameters = ModelRequestParameters(
-            function_tools=[
-                ToolDefinition(
-                    name=tool.name,
-                    description=tool.description,
-                    parameters_json_schema=tool.parameters,
-                    strict=False,
-                )
-                for tool in request.tools
-            ],
-            allow_text_output=not (request.must_call_tool and request.tools),
-        )
-        instructions = request.instructions
-        if wants_json(request):
-            schema = request.output_schema
-            instructions = _join(instructions, _JSON_PLEASE)
-            if schema:
-                instructions += f" It must fit this JSON Schema: {to_text(schema)}"
-            native = schema and model.profile.get("supports_json_schema_output")
-            parameters.output_mode = "native" if native else "prompted"
-            parameters.output_object = OutputObjectDefinition(schema or {"type": "object"}, name="reply")
-            parameters.prompted_output_template = False
-        parameters.instruction_parts = self.system_prompt(instructions, request.context)
-        return parameters
 
     def _refuse_downloads(self, history: list[ModelMessage]) -> None:
         """The library would fetch from this machine what the provider does not, past our network rules."""

@@ -1,8 +1,8 @@
 """Says why a provider failed and what to do about it, and tries again where that can help."""
 
-import asyncio
 import random
 import re
+from asyncio import sleep
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -21,7 +21,8 @@ _T = TypeVar("_T")
 _FAILURES = (library.AgentRunError, library.UserError, httpx2.HTTPError, NotImplementedError)
 # The library knows these by their codes, which compatible servers and gateways often leave out.
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|(prompt|input) is too long|maximum number of tokens", re.IGNORECASE
+    r"context[ _](length|window|size)|(prompt|input) is too long|maximum number of tokens|prompt sequence length",
+    re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.IGNORECASE)
 _BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
@@ -40,7 +41,7 @@ async def with_retries(
         made += 1
         if not failure.transient or made == ATTEMPTS or asked > LONGEST_PAUSE or not may_repeat():
             raise failure
-        await asyncio.sleep(asked + FIRST_PAUSE * 2 ** (made - 1) * random.uniform(0.5, 1))
+        await sleep(asked + FIRST_PAUSE * 2 ** (made - 1) * random.uniform(0.5, 1))
 
 
 def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:

@@ -1,7 +1,11 @@
 """Google's Gemini API."""
 
+from base64 import b64encode
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+from pydantic.alias_generators import to_camel
 from pydantic_ai.messages import FileUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.google import GoogleModel
@@ -10,10 +14,17 @@ from pydantic_ai.providers.google import GoogleProvider
 from headrace.llm.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
+from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
 
 _THRESHOLDS = {"strict": "BLOCK_LOW_AND_ABOVE", "permissive": "BLOCK_NONE"}
 _HARMS = ("HARASSMENT", "HATE_SPEECH", "SEXUALLY_EXPLICIT", "DANGEROUS_CONTENT")
+_USERS_OWN = ("args", "response", "parameters_json_schema")
+_camel = cache(to_camel)
+
+
+class _Model(FitsToolsOnce, GoogleModel):
+    pass
 
 
 class GeminiClient(Client):
@@ -22,9 +33,12 @@ class GeminiClient(Client):
         self.provider = GoogleProvider(
             api_key=endpoint.key or "", base_url=endpoint.address, http_client=self.http
         )
+        calls: Any = self.provider.client.aio.models
+        calls.generate_content = _sending_as_is(calls.generate_content)
+        calls.generate_content_stream = _sending_as_is(calls.generate_content_stream)
 
     def new_model(self, model_id: str) -> Model:
-        return GoogleModel(model_id, provider=self.provider, profile={"deprecation": None})
+        return _Model(model_id, provider=self.provider, profile={"deprecation": None})
 
     def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
         if threshold := _THRESHOLDS.get(request.choice.safety):
@@ -46,3 +60,26 @@ class GeminiClient(Client):
             for model in page["models"]
             if "generateContent" in model.get("supportedGenerationMethods", ["generateContent"])
         ]
+
+
+def _sending_as_is(generate: Callable[..., Any]) -> Callable[..., Any]:
+    """Pass history and tools as `extra_body`. The SDK takes 0.2 ms to convert each message or tool."""
+
+    def generate_quickly(*, model: str, contents: Any, config: dict[str, Any]) -> Any:
+        bulk = {"contents": contents, "tools": config.get("tools")}
+        options = (config.get("http_options") or {}) | {"extra_body": _to_wire(bulk)}
+        return generate(model=model, contents="-", config=config | {"tools": None, "http_options": options})
+
+    return generate_quickly
+
+
+def _to_wire(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            _camel(key): item if key in _USERS_OWN else _to_wire(item)
+            for key, item in value.items()
+            if item is not None
+        }
+    if isinstance(value, list):
+        return [_to_wire(item) for item in value]
+    return b64encode(value).decode() if isinstance(value, bytes) else value

@@ -1,34 +1,54 @@
 """OpenAI and Azure over the Responses API; compatible servers and the local model over Chat Completions."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, omit
 from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from headrace.llm.messages import Request
+from headrace.errors import HeadraceError
+from headrace.llm.messages import Reply, Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
+from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
+
+# A compatible server does not say whether a model thinks before it answers, so its name has to.
+_THINKER = re.compile(
+    r"reason|think|qwq|qwen3(?!.*(coder|instruct))|magistral|gpt-(oss|[5-9])|gemini-(2\.5|[3-9])|\b(r1|o\d)\b",
+    re.IGNORECASE,
+)
+
+
+class _ResponsesModel(FitsToolsOnce, OpenAIResponsesModel):
+    pass
 
 
 class _OpenAIClient(Client):
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
+        headers: dict[str, Any] = dict.fromkeys(self.foreign_headers("openai"), omit)
         # Given no key, the library would send OPENAI_API_KEY to whichever server this is.
-        sdk = AsyncOpenAI(
-            api_key=endpoint.key or "none", base_url=endpoint.address, http_client=self.http, max_retries=0
+        self.sdk = AsyncOpenAI(
+            api_key=endpoint.key or "none",
+            base_url=endpoint.address,
+            default_headers=headers | {"Authorization": f"Bearer {endpoint.key}"},
+            http_client=self.http,
+            max_retries=0,
         )
         if endpoint.provider != "openai":
-            sdk.organization = sdk.project = None
-        self.provider = OpenAIProvider(openai_client=sdk)
+            self.sdk.organization = self.sdk.project = None
+        self.provider = OpenAIProvider(openai_client=self.sdk)
+        _send_as_is(self.sdk.chat.completions, "messages")
+        _send_as_is(self.sdk.responses, "input")
 
     def takes_temperature(self, model: Model) -> bool:
-        profile = model.profile
-        return not (profile.get("openai_supports_reasoning") and profile.get("thinking_enabled_by_default"))
+        return not model.profile.get("thinking_enabled_by_default")
 
     async def model_ids(self) -> list[str]:
         key = self.endpoint.key
@@ -38,36 +58,58 @@ class _OpenAIClient(Client):
 
 class ResponsesClient(_OpenAIClient):
     def new_model(self, model_id: str) -> Model:
-        return OpenAIResponsesModel(model_id, provider=self.provider, profile={"deprecation": None})
+        return _ResponsesModel(model_id, provider=self.provider, profile={"deprecation": None})
 
     def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
         return {"openai_store": False}
 
     def fetches(self, link: FileUrl) -> bool:
-        return isinstance(link, ImageUrl) or link.media_type == "application/pdf"
-
-
-class AzureClient(ResponsesClient):
-    pass
+        return True
 
 
 class ChatClient(_OpenAIClient):
     def new_model(self, model_id: str) -> Model:
+        """Keeps to what the most servers and chat templates understand."""
         profile = OpenAIModelProfile(
             deprecation=None,
             json_schema_transformer=None,
             supports_inline_system_prompts=False,
             openai_chat_supports_multiple_system_messages=False,
-            openai_chat_supports_max_completion_tokens=model_id.startswith(("gpt-", "o3", "o4")),
+            openai_chat_supports_max_completion_tokens=bool(re.match(r"gpt-\d|o\d", model_id)),
         )
         return OpenAIChatModel(model_id, provider=self.provider, profile=profile)
 
     def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
-        return {}
+        return {} if self.endpoint.key else {"extra_headers": {"Authorization": omit}}
+
+    def reasons(self, model: Model) -> bool:
+        return super().reasons(model) or _THINKER.search(model.model_name) is not None
 
     def fetches(self, link: FileUrl) -> bool:
         return isinstance(link, ImageUrl)
 
 
 class LocalClient(ChatClient):
-    temperature = 0.0
+    temperature = 0.0  # A very small model loses the thread when it samples.
+
+    async def complete(
+        self, model_id: str, request: Request, on_token: Callable[[str], None] | None
+    ) -> Reply:
+        if any(message.get("attachments") for message in request.messages):
+            raise HeadraceError(
+                "model_request", "A local model reads only text. Choose a hosted one for attachments."
+            )
+        # Its process always streams, which is also how it notices that a call was cancelled.
+        return await super().complete(model_id, request, on_token or (lambda _: None))
+
+
+def _send_as_is(resource: Any, history: str) -> None:
+    """Pass history and tools as `extra_body`. They are plain JSON, and the SDK is slow to find that out."""
+    create = resource.create
+
+    def create_quickly(**arguments: Any) -> Any:
+        bulk = {name: arguments[name] for name in (history, "tools") if arguments.get(name)}
+        extra_body = bulk | (arguments.get("extra_body") or {})
+        return create(**arguments | {name: [] for name in bulk} | {"extra_body": extra_body})
+
+    resource.create = create_quickly

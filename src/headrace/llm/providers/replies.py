@@ -1,5 +1,6 @@
 """Turns a provider's response into a reply that can be stored."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -7,15 +8,16 @@ from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCall
 
 from headrace.errors import HeadraceError
 from headrace.llm.messages import Message, Reply, Request, ToolCall
+from headrace.llm.providers.schemas import wants_json
 from headrace.values import from_json, from_python
 
-
-def wants_json(request: Request) -> bool:
-    return request.output_schema is not None or request.choice.response_format == "json_object"
+_FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
 
 
 def to_reply(response: ModelResponse, request: Request, provider: str, model_id: str) -> Reply:
     text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
+    if wants_json(request) and (fenced := _FENCED.fullmatch(text)):
+        text = fenced[1].strip()
     message: Message = {"role": "assistant", "content": text}
     tokens_in, tokens_out = response.usage.input_tokens, response.usage.output_tokens
     reply: Reply = {
@@ -40,7 +42,7 @@ def to_reply(response: ModelResponse, request: Request, provider: str, model_id:
     if stopped:
         reply["stop_reason"] = "max_tokens" if response.finish_reason == "length" else "content_filter"
         if not (text.strip() or calls) or wants_json(request):
-            raise unusable(f"{provider}:{model_id}", blocked=response.finish_reason == "content_filter")
+            raise _unusable(f"{provider}:{model_id}", blocked=response.finish_reason == "content_filter")
     elif response.finish_reason == "error":
         reason = (response.provider_details or {}).get("finish_reason", "no reason given")
         raise HeadraceError(
@@ -51,7 +53,7 @@ def to_reply(response: ModelResponse, request: Request, provider: str, model_id:
     return reply
 
 
-def unusable(model: str, *, blocked: bool) -> HeadraceError:
+def _unusable(model: str, *, blocked: bool) -> HeadraceError:
     if blocked:
         return HeadraceError(
             "model_reply", f"A safety filter blocked the reply of {model}. Reword the prompt or the input."

@@ -1,0 +1,74 @@
+"""Starts and stops the process that runs a local model."""
+
+import asyncio
+import json
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from importlib.util import find_spec
+
+from headrace.errors import HeadraceError
+from headrace.llm.providers.catalog import Endpoint
+
+
+class LocalModel:
+    def __init__(self, provider: str, model_id: str) -> None:
+        self._provider = provider
+        self._model_id = model_id
+        self._process: Process | None = None
+        self._endpoint: Endpoint | None = None
+        self._starting = asyncio.Lock()
+
+    async def start(self, progress: bool) -> Endpoint:
+        """Where the model answers, once it does. A process that has died is replaced."""
+        async with self._starting:
+            if self._process is None or self._process.returncode is not None:
+                await self.aclose()
+                self._process = await self._spawn(progress)
+            # A caller that gives up leaves the process loading, for the next one to wait on.
+            self._endpoint = self._endpoint or await self._until_ready(self._process)
+            return self._endpoint
+
+    async def aclose(self) -> None:
+        process, self._process, self._endpoint = self._process, None, None
+        if process:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate(b"")
+
+    async def _spawn(self, progress: bool) -> Process:
+        _require_extra()
+        arguments = ["-P", "-m", f"{__package__}.local_server", self._model_id, *(["--progress"] * progress)]
+        # In a session of its own, so that Ctrl-C reaches only us. It exits when its stdin closes.
+        return await asyncio.create_subprocess_exec(
+            sys.executable, *arguments, stdin=PIPE, stdout=PIPE, start_new_session=True
+        )
+
+    async def _until_ready(self, process: Process) -> Endpoint:
+        assert process.stdout
+        line = await process.stdout.readline()
+        report = json.loads(line) if line else {"error": "Its process died, perhaps for lack of memory."}
+        if "error" in report:
+            await self.aclose()
+            message = f'The local model "{self._model_id}" did not start. {report["error"]}'
+            raise HeadraceError(report.get("code", "model_unavailable"), message)
+        return Endpoint(self._provider, "local", f"http://127.0.0.1:{report['port']}/v1", report["key"])
+
+
+def downloaded_models() -> list[str]:
+    _require_extra()
+    from huggingface_hub import scan_cache_dir
+    from huggingface_hub.errors import CacheNotFound
+
+    try:
+        return sorted(repo.repo_id for repo in scan_cache_dir().repos if repo.repo_type == "model")
+    except CacheNotFound:
+        return []
+
+
+def _require_extra() -> None:
+    if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
+        raise HeadraceError(
+            "model_config",
+            'Local models need the "local" extra. In your clone of Headrace, run: pip install ".[local]"',
+        )

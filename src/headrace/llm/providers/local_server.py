@@ -1,0 +1,171 @@
+"""The process that downloads and runs a local model, and streams its replies as Chat Completions.
+
+It writes one line of JSON to stdout: its port and key, or an error. It exits when stdin closes, which the
+system sees to however the parent ends.
+"""
+
+import json
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub.utils.tqdm import disable_progress_bars
+from mistralrs import ChatCompletionRequest, Runner, ToolChoice, Which
+
+from headrace.errors import HeadraceError
+
+_FILES: dict[str, Any] = {
+    "allow_patterns": ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"],
+    "ignore_patterns": ["*/*"],
+}
+
+
+def find(model: str) -> str:
+    """The model's folder. One that is already downloaded needs no network."""
+    if (folder := Path(model).expanduser()).is_dir():
+        return str(folder.resolve())
+    with suppress(LocalEntryNotFoundError, ValueError):
+        return str(snapshot_download(model, local_files_only=True, **_FILES))
+    try:
+        return str(snapshot_download(model, **_FILES))
+    except (ValueError, HfHubHTTPError) as error:
+        raise HeadraceError(
+            "model_config",
+            f"It is not a folder, and Hugging Face did not hand it over ({str(error).splitlines()[0]}). "
+            "Check the name; a gated model also needs HF_TOKEN.",
+        ) from None
+    except Exception as error:
+        remedy = "Check the network and the free disk space."
+        raise HeadraceError("model_unavailable", f"The download failed ({error}). {remedy}") from None
+
+
+def load(folder: str) -> Runner:
+    try:
+        return Runner(Which.Plain(model_id=folder), token_source="none")
+    except Exception as error:
+        remedy = "It must be a chat model with safetensors weights."
+        raise HeadraceError("model_config", f"{folder} could not be loaded ({error}). {remedy}") from None
+
+
+def generate(runner: Any, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The chunks that answer a request."""
+    tools, messages = body.get("tools", []), body["messages"]
+    schema = None
+    if output := body.get("response_format"):
+        schema = output.get("json_schema", {}).get("schema", {"type": "object"})
+    # The engine cannot insist on a call, but it can hold the text to the shape of one.
+    forced = body.get("tool_choice", "auto") != "auto"
+    if forced:
+        functions = [tool["function"] for tool in tools]
+        messages.append({"role": "user", "content": f"Call one of these tools: {json.dumps(functions)}"})
+        schema, tools = {"anyOf": [_call_schema(function) for function in functions]}, []
+    request = ChatCompletionRequest(
+        [message | {"content": message.get("content") or ""} for message in messages],
+        "default",
+        stream=True,
+        temperature=body.get("temperature"),
+        max_tokens=body.get("max_tokens"),
+        tool_schemas=[json.dumps(tool) for tool in tools] or None,
+        tool_choice=ToolChoice.Auto if tools else None,
+        grammar=json.dumps(schema) if schema else None,
+        grammar_type="json_schema" if schema else None,
+    )
+    written = ""
+    for chunk in runner.send_chat_completion_request(request):
+        delta, finish_reason = chunk.choices[0].delta, chunk.choices[0].finish_reason
+        written += delta.content or ""
+        calls = [(call.function.name, call.function.arguments) for call in delta.tool_calls or ()]
+        if forced and finish_reason == "stop":
+            call = json.loads(written)
+            calls = [(call["name"], json.dumps(call["arguments"]))]
+        told = {
+            "content": None if forced else delta.content,
+            "reasoning_content": delta.reasoning_content,
+            "tool_calls": [
+                {
+                    "index": index,
+                    "id": secrets.token_hex(8),
+                    "function": {"name": name, "arguments": arguments},
+                }
+                for index, (name, arguments) in enumerate(calls)
+            ],
+        }
+        counts = ("prompt_tokens", "completion_tokens", "total_tokens")
+        yield {
+            "model": body["model"],
+            "choices": [{"index": 0, "delta": told, "finish_reason": finish_reason}],
+            "usage": chunk.usage and {count: getattr(chunk.usage, count) for count in counts},
+        }
+
+
+def _call_schema(function: dict[str, Any]) -> dict[str, Any]:
+    fields = {
+        "name": {"const": function["name"]},
+        "arguments": {"additionalProperties": False} | function["parameters"],
+    }
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def new_server(runner: Runner, key: str) -> ThreadingHTTPServer:
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            if not secrets.compare_digest(self.headers.get("Authorization", ""), f"Bearer {key}"):
+                return self.send_error(401)
+            chunks = generate(runner, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            try:
+                first = next(chunks)
+            except ValueError as error:
+                self.begin(400, "application/json")
+                self.wfile.write(json.dumps({"error": {"message": str(error)}}).encode())
+                return None
+            self.begin(200, "text/event-stream")
+            for chunk in chain([first], chunks):
+                self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            self.wfile.write(b"data: [DONE]\n\n")
+            return None
+
+        def begin(self, status: int, content_type: str) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.end_headers()
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.socket.listen(1024)
+    return server
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def main(model: str, *flags: str) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # The engine logs to both streams, and neither is ours to fill.
+    parent, nowhere = os.fdopen(os.dup(1), "w"), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    if "--progress" not in flags:
+        disable_progress_bars()
+    try:
+        folder = find(model)
+        os.dup2(nowhere, 2)
+        key = secrets.token_urlsafe()
+        server = new_server(load(folder), key)
+    except HeadraceError as error:
+        print(json.dumps({"code": error.code, "error": error.message}), file=parent, flush=True)
+    else:
+        print(json.dumps({"port": server.server_port, "key": key}), file=parent, flush=True)
+        server.serve_forever()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
