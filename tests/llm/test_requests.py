@@ -216,7 +216,7 @@ async def test_output_schema(models, mock, model, schema, enforced, tools):
     await models.complete(ask(model, output_schema=schema, tools=tools))
     [sent] = mock.requests
     assert "tally" in sent.system
-    assert json.dumps(sent.body).count("tally") == 1 + enforced
+    assert json.dumps(sent.body).count("tally") == 1 + (enforced and not (tools and "plant" in model))
 
 
 async def test_older_gemini_gets_tools_and_a_schema_together(models, mock):

@@ -26,15 +26,15 @@ class _Model(FitsToolsOnce, AnthropicModel):
 class AnthropicClient(Client):
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
-        # The SDK's bearer token alone is not enough for every gateway that speaks this API.
+        # The SDK would send a bearer token, which not every gateway that speaks this API reads.
         self._headers = {"x-api-key": endpoint.key or "", **_VERSION}
-        foreign: dict[str, Any] = dict.fromkeys(self.foreign_headers("anthropic"), omit)
+        unsent: dict[str, Any] = dict.fromkeys(["Authorization", *self.foreign_headers("anthropic")], omit)
         sdk = AsyncAnthropic(
             api_key=endpoint.key,
             base_url=endpoint.address,
             http_client=self.http,
             max_retries=0,
-            default_headers=foreign | self._headers,
+            default_headers=unsent | self._headers,
         )
         _ = sdk.beta.messages  # Loads here, in a thread, what the first call would load on the event loop.
         self.provider = AnthropicProvider(anthropic_client=sdk)

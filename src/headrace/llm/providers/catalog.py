@@ -84,7 +84,8 @@ class Catalog:
         if provider not in self._providers:
             raise _misconfigured(
                 f'There is no provider "{provider}".{did_you_mean(provider, self._providers)} '
-                f'The providers are {", ".join(self._providers)}; add others under "providers" in headrace.yaml.'
+                f"The providers are {', '.join(self._providers)}. "
+                'Add others under "providers" in headrace.yaml.'
             )
         kind = self._providers[provider].kind or provider
         if kind not in KINDS:
@@ -103,13 +104,13 @@ class Catalog:
             raise _misconfigured(f'Give the provider "{provider}" a "baseUrl" in headrace.yaml{variable}.')
         key = (self._key(provider, address) if candidate_key is None else candidate_key).strip()
         if not key and kind != "openai-compatible":
-            variable = f" or set {KINDS[kind].key_variable}." if provider == kind else ""
+            variable = f" or set {KINDS[kind].key_variable}" if provider == kind else ""
             raise _misconfigured(
-                f'The provider "{provider}" has no API key. Run "headrace keys set {provider}"{variable or "."}'
+                f'The provider "{provider}" has no API key. Run "headrace keys set {provider}"{variable}.'
             )
         if not (key.isascii() and key.isprintable()):
             raise _misconfigured(
-                f'The API key for "{provider}" holds a line break or a character that no key has. Copy it again.'
+                f'The API key for "{provider}" holds a character that no key has. Copy it again.'
             )
         return Endpoint(provider, kind, address, self._secrets.hide(key) or None)
 
@@ -146,8 +147,9 @@ class Catalog:
         stored = self._secrets.keys.get(provider)
         if stored and stored.address != address:
             raise _misconfigured(
-                f'The key for "{provider}" was stored for {stored.address or "no address"}, so it is not sent to '
-                f"{address}. If that address is right, store the key again with: headrace keys set {provider}"
+                f'The key for "{provider}" was stored for {stored.address or "no address"}, so it is not '
+                f"sent to {address}. If that address is right, store the key again with: "
+                f"headrace keys set {provider}"
             )
         return stored.value if stored else ""
 

@@ -64,11 +64,14 @@ class Client(ABC):
         return {}
 
     def reasons(self, model: Model) -> bool:
-        """Whether the model thinks unasked, so that the default temperature and token limit do not suit it."""
+        """Whether the model thinks unasked, so that the default temperature and token limit harm it."""
         known = model.profile.get("thinking_enabled_by_default", False)
         return known or model.model_name in self._refused_defaults
 
     def takes_temperature(self, model: Model) -> bool:
+        return True
+
+    def has_json_mode_with_tools(self, model: Model) -> bool:
         return True
 
     def system_prompt(self, stable: str, changing: str) -> list[InstructionPart]:
@@ -127,7 +130,9 @@ class Client(ABC):
         history = to_history(request.messages, self.endpoint.provider, model.system)
         if any("attachments" in message for message in request.messages):
             self._refuse_downloads(history)
-        settings, parameters = self._settings(model, request), to_parameters(request, model)
+        settings = self._settings(model, request)
+        json_mode = not request.tools or self.has_json_mode_with_tools(model)
+        parameters = to_parameters(request, model, json_mode=json_mode)
         instructions = _join(request.instructions, json_instruction(request))
         parameters.instruction_parts = self.system_prompt(instructions, request.context)
         streamed = False

@@ -3,7 +3,7 @@
 import random
 import re
 from asyncio import sleep
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 import httpx2
@@ -18,10 +18,13 @@ FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60
 
 _T = TypeVar("_T")
-_FAILURES = (library.AgentRunError, library.UserError, httpx2.HTTPError, NotImplementedError)
+# An answer of an unexpected shape can trip an SDK before it has checked anything.
+_UNREADABLE = (library.UnexpectedModelBehavior, TypeError, ValueError)
+_FAILURES = (library.AgentRunError, library.UserError, httpx2.HTTPError, NotImplementedError, *_UNREADABLE)
 # The library knows these by their codes, which compatible servers and gateways often leave out.
 _TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|(prompt|input) is too long|maximum number of tokens|prompt sequence length",
+    r"context[ _](length|window|size)|(prompt|input) is too long|maximum number of tokens"
+    r"|prompt sequence length",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.IGNORECASE)
@@ -45,7 +48,7 @@ async def with_retries(
 
 
 def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
-    status: int = getattr(error, "status_code", 0)
+    status = _status(error)
     said = _own_words(error)
     if endpoint.key:
         said = said.replace(endpoint.key, REDACTED)
@@ -55,7 +58,7 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
         message = f'The provider "{endpoint.provider}" {what} ({cause}). {remedy}'
         return HeadraceError(code, message, transient=transient)
 
-    if isinstance(error, library.ModelQuotaExceededError) or status == 402 or _NO_CREDIT.search(said):
+    if isinstance(error, library.ModelQuotaExceededError) or status == 402 or _NO_CREDIT.search(str(error)):
         return failure(
             "model_rate_limit", "says that the quota is used up", "Check the plan and its billing."
         )
@@ -71,7 +74,7 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
     if isinstance(error, library.ModelContextWindowExceededError) or _TOO_LONG.search(said):
         remedy = "Shorten the prompt or the history, or choose a model with a larger context."
         return failure("context_overflow", "says that the prompt is too long", remedy)
-    if isinstance(error, library.UnexpectedModelBehavior):
+    if isinstance(error, _UNREADABLE):
         remedy = 'Check that its "kind" and "baseUrl" are right.'
         return failure("model_reply", "sent a reply that cannot be read", remedy)
     if 300 <= status < 400:
@@ -91,12 +94,22 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
     return failure("model_unavailable", "has a fault on its side", "Try again later.", transient=True)
 
 
-def _own_words(error: BaseException) -> str:
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _status(error: Exception) -> int:
+    codes = (getattr(link, "status_code", None) or getattr(link, "code", None) for link in _chain(error))
+    return next((code for code in codes if isinstance(code, int)), 0)
+
+
+def _own_words(error: Exception) -> str:
+    """What the provider or the network said, without the libraries' wrapping."""
     body = getattr(error, "body", None)
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
         body = inner
-    while isinstance(error, library.ModelConnectionError) or type(error).__name__ == "APIConnectionError":
-        if error.__cause__ is None:
-            break
-        error = error.__cause__
-    return str(body or error)
+    return str(
+        body or next((link for link in _chain(error) if isinstance(link, httpx2.TransportError)), error)
+    )

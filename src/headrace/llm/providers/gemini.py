@@ -46,6 +46,9 @@ class GeminiClient(Client):
             return {"google_safety_settings": levels}
         return {}
 
+    def has_json_mode_with_tools(self, model: Model) -> bool:
+        return bool(model.profile.get("google_supports_tool_combination"))
+
     def fetches(self, link: FileUrl) -> bool:
         return link.url.startswith("https://generativelanguage.googleapis.com/v1beta/files/")
 
@@ -62,12 +65,20 @@ class GeminiClient(Client):
         ]
 
 
+class _Shared(dict[str, Any]):
+    """The SDK copies its settings in depth, although it never changes this part of them."""
+
+    def __deepcopy__(self, memo: object) -> "_Shared":
+        return self
+
+
 def _sending_as_is(generate: Callable[..., Any]) -> Callable[..., Any]:
     """Pass history and tools as `extra_body`. The SDK takes 0.2 ms to convert each message or tool."""
 
     def generate_quickly(*, model: str, contents: Any, config: dict[str, Any]) -> Any:
-        bulk = {"contents": contents, "tools": config.get("tools")}
-        options = (config.get("http_options") or {}) | {"extra_body": _to_wire(bulk)}
+        bulk = {"contents": contents, "tools": config.get("tools") or ()}
+        body = {name: [_Shared(_to_wire(item)) for item in items] for name, items in bulk.items() if items}
+        options = (config.get("http_options") or {}) | {"extra_body": body}
         return generate(model=model, contents="-", config=config | {"tools": None, "http_options": options})
 
     return generate_quickly

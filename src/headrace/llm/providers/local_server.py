@@ -37,20 +37,17 @@ def find(model: str) -> str:
         return str(snapshot_download(model, local_files_only=True, **_FILES))
     try:
         return str(snapshot_download(model, **_FILES))
-    except (ValueError, HfHubHTTPError) as error:
-        raise HeadraceError(
-            "model_config",
-            f"It is not a folder, and Hugging Face did not hand it over ({str(error).splitlines()[0]}). "
-            "Check the name; a gated model also needs HF_TOKEN.",
-        ) from None
     except Exception as error:
-        remedy = "Check the network and the free disk space."
-        raise HeadraceError("model_unavailable", f"The download failed ({error}). {remedy}") from None
+        raise HeadraceError(
+            "model_config" if isinstance(error, ValueError | HfHubHTTPError) else "model_unavailable",
+            f"It is not a folder, and the download failed ({str(error).partition(os.linesep)[0]}). "
+            "Check the name, the network and the free disk space. A gated model also needs HF_TOKEN.",
+        ) from None
 
 
 def load(folder: str) -> Runner:
     try:
-        return Runner(Which.Plain(model_id=folder), token_source="none")
+        return Runner(Which.Plain(model_id=folder), token_source="none")  # type: ignore[arg-type]
     except Exception as error:
         remedy = "It must be a chat model with safetensors weights."
         raise HeadraceError("model_config", f"{folder} could not be loaded ({error}). {remedy}") from None

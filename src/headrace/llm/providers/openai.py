@@ -74,6 +74,7 @@ class ChatClient(_OpenAIClient):
             deprecation=None,
             json_schema_transformer=None,
             supports_inline_system_prompts=False,
+            openai_chat_streaming_requires_finish_reason=True,
             openai_chat_supports_multiple_system_messages=False,
             openai_chat_supports_max_completion_tokens=bool(re.match(r"gpt-\d|o\d", model_id)),
         )
@@ -81,6 +82,9 @@ class ChatClient(_OpenAIClient):
 
     def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
         return {} if self.endpoint.key else {"extra_headers": {"Authorization": omit}}
+
+    def has_json_mode_with_tools(self, model: Model) -> bool:
+        return False  # A server that holds the text to a grammar leaves the model no way to write a call.
 
     def reasons(self, model: Model) -> bool:
         return super().reasons(model) or _THINKER.search(model.model_name) is not None

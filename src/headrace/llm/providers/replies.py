@@ -43,7 +43,7 @@ def to_reply(response: ModelResponse, request: Request, provider: str, model_id:
         reply["stop_reason"] = "max_tokens" if response.finish_reason == "length" else "content_filter"
         if not (text.strip() or calls) or wants_json(request):
             raise _unusable(f"{provider}:{model_id}", blocked=response.finish_reason == "content_filter")
-    elif response.finish_reason == "error":
+    elif response.finish_reason == "error" or not (response.finish_reason or response.parts):
         reason = (response.provider_details or {}).get("finish_reason", "no reason given")
         raise HeadraceError(
             "model_reply",

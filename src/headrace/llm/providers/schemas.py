@@ -15,7 +15,7 @@ _TOOL_SETS_KEPT = 256
 
 
 class FitsToolsOnce(Model):
-    """Remembers how a set of tools was rewritten for the provider, which costs more than all else in a call."""
+    """Remembers how a set of tools was rewritten for the provider, which can cost more than the call."""
 
     @cached_property
     def _fitted(self) -> dict[bytes, list[ToolDefinition]]:
@@ -44,7 +44,7 @@ def json_instruction(request: Request) -> str:
     return f"With no other text and no Markdown fence, answer with {shape}"
 
 
-def to_parameters(request: Request, model: Model) -> ModelRequestParameters:
+def to_parameters(request: Request, model: Model, *, json_mode: bool) -> ModelRequestParameters:
     parameters = ModelRequestParameters(
         function_tools=[
             # Strict mode would change what the schema means. Arguments are validated here anyway.
@@ -59,7 +59,7 @@ def to_parameters(request: Request, model: Model) -> ModelRequestParameters:
         allow_text_output=not (request.must_call_tool and request.tools),
     )
     schema = request.output_schema or {"type": "object"}
-    if wants_json(request) and schema.get("type") == "object":  # JSON modes write nothing but objects.
+    if json_mode and wants_json(request) and schema.get("type") == "object":  # It writes only objects.
         enforced = model.profile.get("supports_json_schema_output") and not _has_free_keys(schema)
         parameters.output_mode = "native" if enforced else "prompted"
         parameters.output_object = OutputObjectDefinition(schema, name="reply")
@@ -68,7 +68,7 @@ def to_parameters(request: Request, model: Model) -> ModelRequestParameters:
 
 
 def _has_free_keys(schema: Any) -> bool:
-    """A provider that enforces a schema allows only the keys that it names, so a map would come back empty."""
+    """A provider that enforces a schema allows only the keys that it names, so a map would stay empty."""
     if isinstance(schema, list):
         return any(map(_has_free_keys, schema))
     if not isinstance(schema, dict):
