@@ -14,7 +14,7 @@ from headrace.llm.providers import local
 from tests.llm.conftest import ask, user
 
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
-BRIEFLY = "You are a helpful assistant. Answer briefly."
+PROMPT = "You are a helpful assistant."
 PARENT = f"""
 import asyncio
 from headrace.llm.providers.local import LocalModel
@@ -32,12 +32,12 @@ needs_extra = pytest.mark.skipif(not find_spec("mistralrs"), reason='needs: pip 
 async def test_a_real_model(open_models, monkeypatch, mock):
     models = open_models(MODEL)
     history = [user("My name is Alex")]
-    history += [(await models.complete(ask(None, *history, instructions=BRIEFLY)))["message"]]
+    history += [(await models.complete(ask(None, *history, instructions=PROMPT)))["message"]]
     tokens = []
     reply = await models.complete(
-        ask(None, *history, user("What is my name?"), instructions=BRIEFLY), tokens.append
+        ask(None, *history, user("What is my name?"), instructions=PROMPT), tokens.append
     )
-    assert "Alex" in reply["message"]["content"] == "".join(tokens)
+    assert "Your name is Alex" in reply["message"]["content"] == "".join(tokens)
     assert len(tokens) > 1 and reply["usage"]["prompt_tokens"] > 20
     assert MODEL.partition(":")[2] in await models.list_models("local")
 
