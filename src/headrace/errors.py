@@ -8,15 +8,19 @@ class HeadraceError(Exception):
     """A failure with a stable `code` and a message that names the cause and, if there is one, the remedy.
 
     `transient` says that trying again later may work. `cut_off` says that the other side may have acted
-    although no answer came, so that only a repeatable effect may be tried again.
+    although no answer came, so that only a repeatable effect may be tried again. `details` reach the
+    flow's error port beside the code and the message.
     """
 
-    def __init__(self, code: str, message: str, *, transient: bool = False, cut_off: bool = False) -> None:
+    def __init__(
+        self, code: str, message: str, *, transient: bool = False, cut_off: bool = False, **details: object
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.transient = transient
         self.cut_off = cut_off
+        self.details = details
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -1,7 +1,9 @@
 """Looks up `${env.NAME}` and `${secret.NAME}`, and keeps secret values out of all that is stored or shown."""
 
+import logging
 import os
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +16,15 @@ REDACTED = "[redacted]"
 _SENSITIVE_NAME = re.compile(
     r"auth|cookie|token|secret|passw|credential|signature|api.?key|key$", re.IGNORECASE
 )
-_SHORTEST = 6  # Hiding anything shorter would mangle ordinary text.
+_OWN_VARIABLES = (
+    "HEADRACE_TOKEN",
+    "HEADRACE_MASTER_KEY",
+    "OPENAI_API_KEY",
+    "ANTHROPIC_API_KEY",
+    "GEMINI_API_KEY",
+    "AZURE_OPENAI_API_KEY",
+)
+_SHORTEST = 8  # Hiding anything shorter would mangle ordinary text.
 
 
 def is_sensitive(name: str) -> bool:
@@ -52,6 +62,25 @@ class Secrets:
     def expand(self, setting: str) -> str:
         """Fill the references in a setting. Never call this on text that came with a run."""
         return REFERENCE.sub(lambda match: self.look_up(match[1], match[2]), setting)
+
+    def hide_known(self) -> None:
+        """Hide what is stored, and the credentials in the environment that Headrace reads by itself."""
+        for name in _OWN_VARIABLES:
+            self.hide(os.environ.get(name, ""))
+        for name in self.keys.names():
+            with suppress(HeadraceError):  # The first use of a key that will not open reports it.
+                self.hide(key.value if (key := self.keys.get(name)) else "")
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        """As a logging filter, this scrubs each message and its traceback."""
+        if self._hidden:
+            record.msg, record.args = self.scrub(record.getMessage()), None
+            if record.exc_info:
+                record.exc_text, record.exc_info = (
+                    self.scrub(logging.Formatter().formatException(record.exc_info)),
+                    None,
+                )
+        return True
 
     def hide(self, value: str) -> str:
         """Have `scrub` remove this value from now on."""

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from headrace.flow.brokers import BrokerSettings
+from headrace.flow.mcp import McpServerSettings, McpSettings
 from headrace.flow.settings import Duration, JsonSchema, Settings
 
 
@@ -32,8 +34,13 @@ class ProjectSettings(Settings):
     model: str | None = None
     """`provider:model`, for nodes that name none."""
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
+    brokers: dict[str, BrokerSettings] = Field(default_factory=dict)
+    mcp_servers: dict[str, McpServerSettings] = Field(default_factory=dict)
+    mcp: McpSettings = Field(default_factory=McpSettings)
     memory: dict[str, JsonSchema] = Field(default_factory=dict)
     """Session memory fields, each a JSON Schema that is checked on every update."""
+    env: dict[str, str] = Field(default_factory=dict)
+    """Variables that scripts may read with `env.get`."""
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
     retention: Duration | Literal["forever"] = 30 * 86400

@@ -1,0 +1,152 @@
+"""The base class of every node type, and the edges that leave a node."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args
+
+from pydantic import BaseModel
+
+from headrace.flow.document import Location
+from headrace.flow.schema import EdgeSettings, Handle, NodeSettings
+from headrace.script.templates import Compiled, Condition, Prompt
+
+if TYPE_CHECKING:
+    from headrace.engine.core import Engine
+    from headrace.engine.step import Step
+    from headrace.flow.checks import Check
+    from headrace.flow.graph import Flow, Graph
+
+S = TypeVar("S", bound=NodeSettings, covariant=True)
+
+
+@dataclass(frozen=True)
+class Edge:
+    settings: EdgeSettings
+    target: "AnyNode | None"
+    """None for `__end__`."""
+    location: Location
+
+
+@dataclass
+class Routes:
+    """The edges from one output, by kind."""
+
+    edges: list[Edge] = field(default_factory=list)
+    forward: list["AnyNode"] = field(default_factory=list)
+    logical: list[tuple[Condition, Edge]] = field(default_factory=list)
+    prompted: list[tuple[Prompt, Edge]] = field(default_factory=list)
+    otherwise: Edge | None = None
+    chooses: bool = False
+    """Whether one way is picked, as opposed to all edges firing."""
+
+    def add(self, edge: Edge) -> None:
+        self.edges.append(edge)
+        condition, prompt = edge.settings.condition, edge.settings.prompt
+        self.chooses = bool(condition or prompt)
+        if isinstance(condition, Condition):
+            self.logical.append((condition, edge))
+        elif condition:
+            self.otherwise = edge
+        elif prompt:
+            self.prompted.append((prompt, edge))
+        elif edge.target:
+            self.forward.append(edge.target)
+
+
+class Node(Generic[S]):
+    """Subclass `Node[YourSettings]` and write `run`. The class's docstring is its help."""
+
+    type_name: ClassVar[str]
+    settings_model: ClassVar[type[NodeSettings]] = NodeSettings
+    category: ClassVar[str] = "Logic"
+    output_fields: ClassVar[tuple[str, ...] | None] = None
+    """The fields of its output, if they are always the same."""
+    handles: ClassVar[tuple[Handle, ...]] = ()
+    """What can be attached to it."""
+    attaches_as: ClassVar[Handle | None] = None
+    takes_input: ClassVar[bool] = True
+    is_trigger: ClassVar[bool] = False
+    gathers: ClassVar[bool] = False
+    """Runs once, on `{source name: output}`, when nothing else in the run can still reach it."""
+    pauses: ClassVar[bool] = False
+    """Lets time pass, so that a loop through it is not a runaway."""
+    supplies_prompt: ClassVar[bool] = False
+    """Emits `sysPrompt`, `envPrompt` and `state`, so that a model after it needs no prompt."""
+    is_in_messages = False
+    """What it emits joins the conversation, so that prompts need not repeat it."""
+    ports: tuple[str, ...] = ("main",)
+    """Its outputs, besides `error`."""
+
+    def __init_subclass__(cls) -> None:
+        for base in cls.__dict__.get("__orig_bases__", ()):
+            for argument in get_args(base):
+                if isinstance(argument, type):
+                    cls.settings_model = argument
+
+    def __init__(self, settings: S, flow: "Flow", location: Location) -> None:
+        self.settings = settings
+        self.flow = flow
+        self.location = location
+        self.name = settings.name
+        self.id = f"{flow.id}/{settings.name}"
+        self.routes: dict[str, Routes] = {}
+        self.attached: dict[Handle, list[AnyNode]] = {}
+        self.attached_to: list[AnyNode] = []
+        self.sources: list[AnyNode] = []
+
+    def run(self, step: "Step") -> Any:
+        """Return the output, or an `Emit`. Make it `async` only if it waits: a plain method costs no task."""
+        return step.input
+
+    @classmethod
+    def respell(cls, written: dict[str, Any]) -> dict[str, Any]:
+        """Turn another accepted spelling of the node into the usual one. It may change the `type`."""
+        return written
+
+    def link(self, graph: "Graph") -> None:
+        """Find what it refers to, once all flows are read."""
+
+    def check(self, check: "Check") -> None:
+        """Report what is wrong beyond its own settings. This must run nothing."""
+
+    async def warm_up(self, engine: "Engine", progress: bool) -> None:
+        """Load what its first run would otherwise wait for. A server does not take requests until this returns."""
+
+    def start(self, engine: "Engine") -> None:
+        """It has gone live: subscribe, or set timers."""
+
+    def stop(self, engine: "Engine") -> None:
+        """Undo `start`. On a deploy, its successor starts before anything else runs."""
+
+    def error(self, message: str, field: str = "") -> None:
+        self.flow.report("error", self, message, field)
+
+    def warn(self, message: str, field: str = "") -> None:
+        self.flow.report("warning", self, message, field)
+
+    def connect(self, edge: Edge) -> None:
+        self.routes.setdefault(edge.settings.port, Routes()).add(edge)
+        if edge.target:
+            edge.target.sources.append(self)
+
+    @property
+    def targets(self) -> list["AnyNode"]:
+        return [edge.target for routes in self.routes.values() for edge in routes.edges if edge.target]
+
+    def __repr__(self) -> str:
+        return f"<{self.type_name} {self.id}>"
+
+
+AnyNode = Node[NodeSettings]
+
+
+def compiled_fields(settings: Any, at: Location = ()) -> Iterator[tuple[Location, Compiled]]:
+    """Every template and condition in a settings model."""
+    if isinstance(settings, Compiled):
+        yield at, settings
+    elif isinstance(settings, BaseModel):
+        for name, declared in type(settings).model_fields.items():
+            yield from compiled_fields(getattr(settings, name), (*at, declared.alias or name))
+    elif isinstance(settings, dict | list):
+        for key, value in settings.items() if isinstance(settings, dict) else enumerate(settings):
+            yield from compiled_fields(value, (*at, key))

@@ -1,0 +1,21 @@
+"""What a check finds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    file: str
+    line: int
+    message: str
+    severity: Literal["error", "warning"] = "error"
+    node: str = ""
+    field: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {'warning: ' if self.severity == 'warning' else ''}{self.message}"
+
+
+def errors_in(problems: list[Problem]) -> list[Problem]:
+    return [problem for problem in problems if problem.severity == "error"]

@@ -1,0 +1,136 @@
+"""The parts of a flow file: the flow's own settings, its edges, and what every node has."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, StringConstraints, model_validator
+
+from headrace.flow.settings import Duration, JsonSchema, Settings
+from headrace.script.templates import Compiled, Condition, Identifier, Prompt
+
+END = "__end__"
+Handle = Literal["memory", "model", "tool"]
+
+
+def _gate(written: Any) -> Any:
+    return ({} if written else None) if isinstance(written, bool) else written
+
+
+class NodeSettings(Settings):
+    type: str
+    name: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^/]+$", max_length=200)]
+    """Unique in its flow. Edges and templates refer to it."""
+    display_name: str | None = None
+    """What the editor shows."""
+    human_in_the_loop: bool = False
+    """After this node, wait for the user's next message."""
+    can_stay_on_node: bool = False
+    """Run this node again if none of its conditions holds."""
+
+
+class Retry(Settings):
+    attempts: int = Field(default=3, ge=1, le=100)
+    """Tries in all, the first included."""
+    backoff: Duration = 1
+    """The pause after the first failure. It doubles each time."""
+
+
+class EffectPolicy(Settings):
+    timeout: Annotated[Duration, Field(gt=0)] | None = None
+    """How long one try may take."""
+    retry: Retry | None = None
+    """Try again after a failure that may pass."""
+    idempotent: bool = False
+    """Doing this twice does no harm, so it may be repeated after being cut off."""
+    once_key: Identifier | None = None
+    """Do this once for each key, across runs. Later runs get the stored result."""
+
+
+class AttachableSettings(NodeSettings):
+    description: str | None = None
+    """When it is attached as a tool: what the model is told about it."""
+    input_schema: JsonSchema | None = None
+    """When it is attached as a tool: its arguments. By default, each `input.x` that its settings mention."""
+
+
+class EffectSettings(EffectPolicy, AttachableSettings):
+    pass
+
+
+class Gate(Settings):
+    when: Condition | None = None
+    """JavaScript over the arguments, such as `amount > 100`. Without it, every call needs approval."""
+    expires: Annotated[Duration, Field(gt=0)] | None = None
+    """How long an operator has to decide."""
+
+
+class ToolPolicy(EffectPolicy):
+    approval: Annotated[Gate | None, BeforeValidator(_gate)] = None
+    """Have an operator approve each call first."""
+
+    @property
+    def over_arguments(self) -> list[Compiled]:
+        """The fields that see a call's arguments."""
+        return [field for field in (self.once_key, self.approval.when if self.approval else None) if field]
+
+
+def _condition(written: Any) -> Condition | str | None:
+    if written is None:
+        return None
+    return "else" if str(written).strip().lower() == "else" else Condition(written)
+
+
+class EdgeSettings(Settings):
+    source: str
+    target: str
+    type: Literal["stepForward", "logicalCondition", "promptCondition", "memory", "model", "tool"] = (
+        "stepForward"
+    )
+    port: str = "main"
+    """Which of the source's outputs this edge leaves from."""
+    condition: Annotated[Condition | Literal["else"] | None, PlainValidator(_condition, Condition)] = None
+    """JavaScript, or `else` for when no other condition holds."""
+    prompt: Prompt | None = None
+    """When a model should choose this edge."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _infer_type(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "type" not in given and given.keys() & {"condition", "prompt"}:
+            return given | {"type": "logicalCondition" if "condition" in given else "promptCondition"}
+        return given
+
+    @model_validator(mode="after")
+    def _require_what_the_type_needs(self) -> Self:
+        needed = {"logicalCondition": "condition", "promptCondition": "prompt"}.get(self.type)
+        if self.condition == "else" and needed:
+            needed = "condition"
+        for field in ("condition", "prompt"):
+            if (getattr(self, field) is None) == (field == needed):
+                raise ValueError(
+                    f'a {self.type} edge {"needs a" if field == needed else "takes no"} "{field}"'
+                )
+        return self
+
+
+class Budget(Settings):
+    model_calls: int | None = Field(default=None, ge=0)
+    tokens: int | None = Field(default=None, ge=0)
+    usd: float | None = Field(default=None, ge=0)
+    per: Annotated[Duration, Field(gt=0)] = 86400
+    """The length of the sliding window."""
+
+
+class FlowSettings(Settings):
+    name: str | None = None
+    """Defaults to the file's stem."""
+    id: str | None = None
+    """Kept for files from other systems. Headrace knows a flow by its file's stem."""
+    description: str | None = None
+    nodes: list[Any] | None = None
+    edges: list[Any] | None = None
+    layout: dict[str, tuple[float, float]] | None = None
+    """Where the editor draws each node."""
+    budget: Budget | None = None
+    """The most that this flow may spend on models."""
+    max_steps: int | None = Field(default=None, ge=1)
+    """Steps that one run may take. The default is 1,000 more than the project has nodes."""

@@ -1,0 +1,41 @@
+"""Checks values against the JSON Schemas that a project declares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from headrace.errors import HeadraceError, did_you_mean
+
+
+class Shape:
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        from jsonschema import Draft202012Validator
+        from referencing import Registry
+
+        self.schema = dict(schema)
+        self._validator = Draft202012Validator(schema, registry=Registry())  # Empty, so no $ref is fetched.
+
+    def fault(self, value: Any) -> str | None:
+        """How the value differs from the schema, if it does."""
+        from jsonschema.exceptions import best_match
+
+        error = best_match(self._validator.iter_errors(value))
+        if error is None:
+            return None
+        where = ".".join(map(str, error.absolute_path))
+        return f"{where}: {error.message:.300}" if where else f"{error.message:.300}"
+
+
+class MemorySchema:
+    """The fields of session memory. With none declared, memory may hold anything."""
+
+    def __init__(self, fields: Mapping[str, Mapping[str, Any]]) -> None:
+        self._shapes = {name: Shape(schema) for name, schema in fields.items()}
+        self.defaults = {name: schema["default"] for name, schema in fields.items() if "default" in schema}
+
+    def check(self, update: Mapping[str, Any]) -> None:
+        for name, value in update.items() if self._shapes else ():
+            if name not in self._shapes:
+                hint = did_you_mean(name, self._shapes) or " Declare it under memory in headrace.yaml."
+                raise HeadraceError("bad_memory", f'Memory has no field "{name}".{hint}')
+            if value is not None and (fault := self._shapes[name].fault(value)):  # null unsets a field.
+                raise HeadraceError("bad_memory", f'Memory field "{name}": {fault}.')

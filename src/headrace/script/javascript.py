@@ -1,0 +1,181 @@
+"""Runs JavaScript expressions in QuickJS, which can reach nothing outside itself."""
+
+import base64
+import re
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import quickjs
+
+from headrace import limits
+from headrace.errors import HeadraceError
+from headrace.script.scope import MISSING, Keys, Scope, child
+from headrace.values import from_json, map_leaves, to_json
+
+# Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as a tagged object.
+PRELUDE = r"""
+Object.defineProperty(Array.prototype, "last", { get() { return this[this.length - 1]; } });
+const __revive = (_, v) => v?.$integer ? BigInt(v.$integer) : v?.$bytes != null ? Uint8Array.fromBase64(v.$bytes) : v;
+const __decode = (json) => json.includes('{"$') ? JSON.parse(json, __revive) : JSON.parse(json);
+const __encode = (value) => JSON.stringify(value, (_, v) =>
+  typeof v === "bigint" ? { $integer: String(v) } : v instanceof Uint8Array ? { $bytes: v.toBase64() } : v);
+"""
+_LARGEST_EXACT = 2**53
+_KEYWORDS = """
+    arguments async await break case catch class const continue debugger default delete do else enum eval
+    export extends false finally for function if implements import in instanceof interface let new null of
+    package private protected public return static super switch this throw true try typeof var void while
+    with yield
+"""
+_NAME = r"(?:[^\W\d]|\$)[\w$]*"
+_CHAIN = re.compile(rf"(?:(?<![\w$.])|(?<=\.\.\.))({_NAME}(?:\??\.{_NAME})*)(\s*(?:\?\.)?[(:])?")
+_STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
+_DECLARES_NAMES = re.compile(r"=>|\bfunction\b|/.*/|`")
+_FUNCTION = re.compile(rf"(\([^()]*\)|{_NAME})\s*=>|function\b")
+
+Selection = dict[str, "Selection | None"]
+"""The parts of a value that a script mentions. None stands for the whole value."""
+
+
+def new_context() -> Any:
+    context = quickjs.Context()
+    context.set_time_limit(limits.SCRIPT_SECONDS)
+    context.set_memory_limit(limits.SCRIPT_BYTES)
+    context.eval(PRELUDE)
+    return context
+
+
+def encode(value: Any) -> str:
+    """A value as `__decode` reads it."""
+    return to_json(map_leaves(value, _tag)).decode()
+
+
+def decode(json: str) -> Any:
+    """What `__encode` wrote."""
+    value = from_json(json)
+    return _untag(value) if '{"$' in json else value
+
+
+def explain(error: Exception) -> str:
+    """The cause of a script's failure, without its stack."""
+    cause = str(error).partition("\n")[0]
+    if cause == "InternalError: interrupted":
+        return f"it ran for more than {limits.SCRIPT_SECONDS} second"
+    if cause in ("InternalError: out of memory", "null"):
+        return f"it needed more than {limits.SCRIPT_BYTES // limits.MIB} MiB"
+    return cause
+
+
+class Script:
+    """An expression, or a function of the scope such as `({ memory }) => memory.tier === 'gold'`."""
+
+    def __init__(self, source: str, *, as_condition: bool = False) -> None:
+        self.source = source.strip().rstrip(";")
+        is_function = _FUNCTION.match(self.source) is not None
+        self._selection = _mentions(self.source, is_function)
+        names = ", ".join(self._selection)
+        value = f"({self.source}\n)" + ("(__scope)" if is_function else "")
+        self._code = (
+            f'(json) => {{ "use strict"; const __scope = __decode(json), {{ {names} }} = __scope;'
+            f" return {'!!' if as_condition else '__encode'}({value}); }}"
+        )
+        try:
+            _engine.compile(self._code)
+        except quickjs.JSException as error:
+            raise ValueError(f'"{self.source}" is not valid JavaScript ({explain(error)})') from None
+
+    @property
+    def paths(self) -> list[Keys]:
+        """The paths that it is sure to read, for the checker. Empty if it declares names of its own."""
+        code = _STRING.sub("''", self.source)
+        if _DECLARES_NAMES.search(code):
+            return []
+        return [keys for keys, ending in _chains(code) if ending != ":"]
+
+    def evaluate(self, scope: Scope) -> Any:
+        """Its value, or MISSING for `undefined`."""
+        try:
+            result = _engine.compile(self._code)(to_json(_select(scope.lookup, self._selection)).decode())
+        except quickjs.JSException as error:
+            raise HeadraceError("script_error", f'"{self.source}" failed: {explain(error)}') from None
+        if isinstance(result, bool):
+            return result
+        return MISSING if result is None else decode(result)
+
+
+class _Engine(threading.local):
+    """A QuickJS context must not be shared between threads."""
+
+    def __init__(self) -> None:
+        context = new_context()
+        self.reserved = {
+            *_KEYWORDS.split(),
+            *context.eval("Object.getOwnPropertyNames(globalThis)+''").split(","),
+        }
+        context.eval("Object.freeze(globalThis)")
+        self.compile: Callable[[str], Any] = lru_cache(maxsize=20_000)(context.eval)
+
+
+_engine = _Engine()
+
+
+def _chains(code: str) -> list[tuple[Keys, str]]:
+    """Each `a.b.c` that starts at a free name, without a final method name, and the bracket or colon after it."""
+    found = []
+    for chain, ending in _CHAIN.findall(code):
+        keys = tuple(chain.replace("?", "").split("."))
+        if keys[0] not in _engine.reserved:
+            found.append((keys[:-1] if ending.endswith("(") and len(keys) > 1 else keys, ending.strip()))
+    return found
+
+
+def _mentions(source: str, is_function: bool) -> Selection:
+    if is_function:  # Its parameter may have any name, so any word may be a name in the scope.
+        return {name: None for name in re.findall(_NAME, source) if name not in _engine.reserved}
+    selection: Selection = {}
+    for keys, _ in sorted(_chains(source), key=lambda chain: len(chain[0])):
+        level: Selection | None = selection
+        for key in keys[:-1]:
+            level = level.setdefault(key, {}) if level is not None else None
+        if level is not None:
+            level.setdefault(keys[-1], None)
+    return selection
+
+
+def _select(read: Callable[[str], Any], selection: Selection) -> dict[str, Any]:
+    """Only what a script mentions crosses into JavaScript, so a large body or history costs it nothing."""
+    selected = {}
+    for key, wanted in selection.items():
+        value = read(key)
+        if value is MISSING:
+            continue
+        if wanted and (
+            isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= {"last", "length"})
+        ):
+            selected[key] = _select(lambda inner, value=value: child(value, inner), wanted)  # type: ignore[misc]
+        else:
+            selected[key] = map_leaves(value, _tag)
+    return selected
+
+
+def _tag(leaf: Any) -> Any:
+    if isinstance(leaf, bytes):
+        return {"$bytes": leaf}
+    if isinstance(leaf, int) and abs(leaf) >= _LARGEST_EXACT:
+        return {"$integer": str(leaf)}
+    return leaf
+
+
+def _untag(value: Any) -> Any:
+    match value:
+        case {"$integer": str(digits)}:
+            return int(digits)
+        case {"$bytes": str(data)}:
+            return base64.b64decode(data)
+        case dict():
+            return {key: _untag(item) for key, item in value.items()}
+        case list():
+            return [_untag(item) for item in value]
+    return value

@@ -1,0 +1,300 @@
+"""Settings that hold `{{ expressions }}`. Each kind knows how to keep inserted text from being more than text."""
+
+import html
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from typing import Any, ClassVar, NamedTuple, Self
+from urllib.parse import quote, quote_plus
+
+from pydantic_core import CoreSchema, core_schema
+
+from headrace import limits
+from headrace.errors import HeadraceError
+from headrace.script.expressions import Expression
+from headrace.script.javascript import Script
+from headrace.script.scope import MISSING, Scope
+from headrace.secrets import REFERENCE
+from headrace.values import from_json, to_json, to_text
+
+_OPENING = re.compile(r"\{\{|\{((?:memory|system|state\.memory)(?:\.[\w$]+|\[\d+\])+)\}")
+_CLOSING = re.compile(r"(?=\}\})")
+
+
+class Reference(NamedTuple):
+    source: str
+    name: str
+
+
+Part = str | Expression | Reference
+Render = Callable[[Scope], Any]
+
+
+def parse(text: str) -> list[str | Expression]:
+    """Split text into what is literal and what is computed."""
+    parts: list[str | Expression] = []
+    position = 0
+    while opening := _OPENING.search(text, position):
+        found = (Expression(opening[1]), opening.end()) if opening[1] else _until_closing(text, opening.end())
+        if found is None:
+            raise ValueError(
+                f'"{text[opening.start() :][:40]}" is never closed. For plain braces, write {{{{"{{{{"}}}}'
+            )
+        parts += [text[position : opening.start()], found[0]]
+        position = found[1]
+    return [part for part in [*parts, text[position:]] if part]
+
+
+def _until_closing(text: str, start: int) -> tuple[Expression, int] | None:
+    """An expression may itself hold `}}`, so it ends at the first pair that leaves it valid."""
+    first_error = None
+    for closing in islice(_CLOSING.finditer(text, start), 20):
+        try:
+            return Expression(text[start : closing.start()]), closing.start() + 2
+        except ValueError as error:
+            first_error = first_error or error
+    if first_error:
+        raise first_error
+    return None
+
+
+class Compiled:
+    """A settings field that is compiled as it is validated."""
+
+    schema: ClassVar[dict[str, Any]]
+    expressions: list[Expression] | list[Script]
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(cls)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: Any) -> dict[str, Any]:
+        return dict(cls.schema)
+
+
+class Condition(Compiled):
+    schema: ClassVar = {"type": "string", "format": "javascript"}
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(to_text(source))
+        script = Script(self.source, as_condition=True)
+        self.expressions = [script]
+        self.holds: Callable[[Scope], bool] = script.evaluate
+
+
+class Template(Compiled):
+    """Any value. Text that is exactly one expression keeps that expression's type."""
+
+    schema: ClassVar[dict[str, Any]] = {"format": "template"}
+    takes_references: ClassVar[bool] = False
+    expressions: list[Expression]
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        self.expressions = []
+        self.references: list[Reference] = []
+        self.render: Render = self._compile(source)
+
+    def _compile(self, source: Any) -> Render:
+        if isinstance(source, dict):
+            fields = [(key, self._compile(value)) for key, value in source.items()]
+            return lambda scope: {key: render(scope) for key, render in fields}
+        if isinstance(source, list):
+            items = [self._compile(item) for item in source]
+            return lambda scope: [render(scope) for render in items]
+        parts = self._parse(source) if isinstance(source, str) else []
+        if all(isinstance(part, str) for part in parts):
+            return lambda _: source
+        if len(parts) == 1 and isinstance(parts[0], Expression):
+            return self._alone(parts[0])
+        return lambda scope: self._join(parts, scope)
+
+    def _parse(self, text: str) -> list[Part]:
+        parts: list[Part] = []
+        for part in parse(text):
+            if isinstance(part, Expression):
+                self.expressions.append(part)
+                parts.append(part)
+                continue
+            pieces = REFERENCE.split(part) if self.takes_references else [part]
+            parts.append(pieces[0])
+            for source, name, literal in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+                self.references.append(Reference(source, name))
+                parts += [self.references[-1], literal]
+        return [part for part in parts if part]
+
+    def _alone(self, expression: Expression) -> Render:
+        return expression.evaluate
+
+    def _join(self, parts: list[Part], scope: Scope) -> str:
+        text = ""
+        for part in parts:
+            if isinstance(part, str):
+                text += part
+            elif isinstance(part, Reference):
+                text += scope.reference(*part)
+            else:
+                text += self._insert(part, scope, text)
+        return text
+
+    def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
+        return to_text(expression.evaluate(scope))
+
+
+class Fields(Template):
+    """An object whose values are templates, or one template that gives an object."""
+
+    schema: ClassVar = {"type": ["object", "string"], "format": "template"}
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, dict | str):
+            raise ValueError("write names with their values, such as {name: value}")
+        super().__init__(as_structure(source))
+
+    def fields(self, scope: Scope) -> dict[str, Any]:
+        value = self.render(scope)
+        if not isinstance(value, dict):
+            raise HeadraceError(
+                "bad_value", f"{self.source} must give an object, and gave {to_text(value):.80}."
+            )
+        return value
+
+
+class Text(Template):
+    schema: ClassVar = {"type": "string", "format": "template"}
+    render: Callable[[Scope], str]
+
+    def __init__(self, source: Any) -> None:
+        if isinstance(source, dict | list):
+            raise ValueError("this must be text")
+        super().__init__(to_text(source))
+
+    def _alone(self, expression: Expression) -> Render:
+        return lambda scope: self._insert(expression, scope, "")
+
+
+class Prompt(Text):
+    schema: ClassVar = {"type": "string", "format": "prompt"}
+
+    def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
+        if expression.reads_memory and any(expression.find(scope) is unset for unset in (MISSING, None)):
+            return "(not set)"
+        return super()._insert(expression, scope, before)
+
+
+class Identifier(Text):
+    """An id that tells callers or actions apart, so that no part of it may be empty."""
+
+    def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
+        from_caller = any(scope.from_caller(keys[0]) for keys in expression.paths)
+        name = expression.source.partition(".")[2] if from_caller else expression.source
+        return as_identifier(expression.evaluate(scope), name, "bad_request" if from_caller else "bad_value")
+
+
+def as_identifier(value: Any, name: str, code: str = "bad_request") -> str:
+    text = to_text(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else ""
+    if not text.strip() or len(text) > limits.KEY_LENGTH or not text.isprintable():
+        raise HeadraceError(
+            code,
+            f'"{name}" is an id, so it must be a number or 1 to {limits.KEY_LENGTH} printable characters.',
+        )
+    return text
+
+
+class PublicHeaders(Fields):
+    def written(self, name: str) -> str | None:
+        """A header's template, as the author wrote it."""
+        fields = self.source.items() if isinstance(self.source, dict) else ()
+        return next((str(value) for key, value in fields if key.lower() == name), None)
+
+    def fields(self, scope: Scope) -> dict[str, str]:
+        printable = "".join(map(chr, range(32, 127)))
+        given = super().fields(scope).items()
+        return {
+            quote(name.lower(), safe="!#$&'*+^`|"): quote(to_text(value), safe=printable)
+            for name, value in given
+        }
+
+
+class Headers(PublicHeaders):
+    takes_references = True
+
+
+class Query(Fields):
+    takes_references = True
+
+
+class Url(Text):
+    """Inserted values are percent-encoded, unless one starts the URL and so is its base."""
+
+    takes_references = True
+    _PAST_HOST = re.compile(r"(?:[^/?#]*://|\$\{)[^/?#]*[/?#]")
+
+    @property
+    def has_computed_host(self) -> bool:
+        opening = _OPENING.search(self.source)
+        return opening is not None and not self._PAST_HOST.match(self.source[: opening.start()])
+
+    def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
+        text = super()._insert(expression, scope, before)
+        if not before:
+            return text
+        if not self._PAST_HOST.match(before):
+            return quote(text, safe=":[]")
+        if text in (".", "..") and "?" not in before:
+            raise HeadraceError(
+                "bad_value", f'{{{{{expression.source}}}}} is "{text}", which would change the path.'
+            )
+        return quote(text, safe="")
+
+
+class Body(Template):
+    """A message body. JSON that is written as text is filled as a structure, so that it stays valid."""
+
+    def __init__(self, source: Any, escape: Callable[[str], str] | None = None) -> None:
+        self._escape = escape
+        super().__init__(as_structure(source))
+
+    def for_type(self, content_type: str | None) -> Self:
+        """The same body, escaping what is inserted as that type needs."""
+        if re.search("html|xml", content_type or "", re.IGNORECASE):
+            return type(self)(self.source, html.escape)
+        if (
+            "urlencoded" in (content_type or "").lower()
+            and isinstance(self.source, str)
+            and "=" in self.source
+        ):
+            return type(self)(self.source, quote_plus)
+        return self
+
+    def _alone(self, expression: Expression) -> Render:
+        return (lambda scope: self._insert(expression, scope, "")) if self._escape else expression.evaluate
+
+    def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
+        return (self._escape or str)(super()._insert(expression, scope, before))
+
+
+class RequestBody(Body):
+    takes_references = True
+
+
+def as_structure(source: Any) -> Any:
+    """Turn `{"a": "{{x}}", "b": {{y}}}` into an object of templates. Anything else stays as it is."""
+    if not isinstance(source, str) or not re.match(r'\s*(\{\s*"|\[)', source):
+        return source
+    json, in_string = "", False
+    for part in parse(source):
+        if isinstance(part, str):
+            json += part
+            in_string ^= re.sub(r"\\.", "", part).count('"') % 2 == 1
+        else:
+            quoted = to_json(f"{{{{ {part.source} }}}}").decode()
+            json += quoted[1:-1] if in_string else quoted
+    with suppress(ValueError):
+        return from_json(json)
+    return source
