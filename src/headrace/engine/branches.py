@@ -1,0 +1,97 @@
+"""Work that a node runs inside its own step: calls side by side, and parts of the graph as subroutines."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from headrace import limits
+from headrace.engine import loop
+from headrace.engine.effects import RecordedError, stopped
+from headrace.engine.frame import Frame
+from headrace.engine.step import Step
+from headrace.errors import HeadraceError
+from headrace.flow.node import AnyNode
+
+T = TypeVar("T")
+
+
+async def gather(step: Step, calls: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
+    """Use this instead of `asyncio.gather`, so that the engine can tell when the whole run waits.
+
+    Every call ends before any error is raised.
+    """
+    if len(calls) <= 1:
+        return [await call() for call in calls]
+    results: dict[int, T] = {}
+    errors: dict[int, Exception] = {}
+    all_ended = asyncio.get_running_loop().create_future()
+
+    async def strand(index: int) -> None:
+        try:
+            results[index] = await calls[index]()
+        except Exception as error:
+            errors[index] = error
+        if len(results) + len(errors) == len(calls):
+            step.run.resume(all_ended)
+
+    for index in range(len(calls)):
+        step.run.spawn(strand(index))
+    await step.run.suspend(all_ended)
+    if errors:
+        raise _most_telling([errors[index] for index in sorted(errors)])
+    return [results[index] for index in range(len(calls))]
+
+
+async def branch(step: Step, name: str, value: Any, way: str | AnyNode) -> Any:
+    """Send `value` from one of this node's ports, or to another node, and return the last output that follows.
+
+    The branch has its own outputs and step limit, and once it has finished it never runs again.
+    """
+    run, key = step.run, step.key(name)
+    record = run.latest.get(key)
+    if record is None or record.phase == "cleared":
+        frame = run.frames.get(f"{key}/")
+        if frame is None:
+            step.proceed()
+            frame = Frame.restore(run, f"{key}/", record.data) if record else _open(step, key, value, way)
+        await _drive(step, frame)
+        if frame.error and frame.error.code == "stopped":
+            raise stopped()
+        del run.frames[frame.key]
+        if isinstance(frame.error, RecordedError):
+            failure = {
+                "failure": frame.error.failure,
+                "records": frame.error.records,
+                "resume": frame.snapshot(),
+            }
+            record = run.record(key, "failed", failure)
+        else:
+            record = run.record(key, "done", frame.last)
+    if record.phase == "failed":
+        raise RecordedError(record.data["failure"], (key, *record.data["records"]))
+    return run.values[record.data]
+
+
+def _open(step: Step, key: str, value: Any, way: str | AnyNode) -> Frame:
+    if sum(1 for _ in step.frame.lineage()) > limits.BRANCH_DEPTH:
+        raise HeadraceError(
+            "too_deep", f"Batches and flows call each other more than {limits.BRANCH_DEPTH} deep."
+        )
+    frame = Frame(step.run, f"{key}/")
+    loop.open_branch(Step(frame, step.node, step.source, 0, None, None), value, way)
+    return frame
+
+
+async def _drive(step: Step, frame: Frame) -> None:
+    frame.parent, frame.error = step.frame, step.frame.error and stopped()
+    frame.ended = asyncio.get_running_loop().create_future()
+    step.run.frames[frame.key] = frame
+    loop.advance(frame)
+    await step.run.suspend(frame.ended)
+
+
+def _most_telling(errors: Iterable[Exception]) -> Exception:
+    """The first real failure, carrying the records of all, so that one retry tries them all again."""
+    ordered = sorted(errors, key=lambda error: isinstance(error, HeadraceError) and error.code == "stopped")
+    records = tuple(key for error in ordered if isinstance(error, RecordedError) for key in error.records)
+    return RecordedError(ordered[0].failure, records) if isinstance(ordered[0], RecordedError) else ordered[0]

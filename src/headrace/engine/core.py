@@ -1,0 +1,294 @@
+"""The engine: where runs are admitted, and what holds the parts that they share."""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar, cast
+
+from headrace.engine import effects, ids
+from headrace.engine.callers import Callers, Wanted, is_stored
+from headrace.engine.clock import Clock
+from headrace.engine.conversation import Conversation
+from headrace.engine.dispatch import Dispatcher
+from headrace.engine.journal import Journal
+from headrace.engine.locks import Locks
+from headrace.engine.log import Result, StoredRun
+from headrace.engine.run import Listener, Run
+from headrace.engine.state import SharedState
+from headrace.engine.step import Go, Step
+from headrace.engine.store import UNFINISHED, ClaimRow, RunRow, StateRow, Store
+from headrace.engine.trigger import AnyTrigger
+from headrace.engine.versions import Versions
+from headrace.errors import HeadraceError
+from headrace.flow.graph import Graph, Sources
+from headrace.flow.node import Routes
+from headrace.flow.project import ProjectSettings
+from headrace.flow.shapes import MemorySchema
+from headrace.secrets import Secrets
+from headrace.tools.calling import HANDLER_SECONDS, call
+from headrace.tools.events import Event, RunEvent
+from headrace.tools.toolbox import Toolbox
+from headrace.values import pack
+
+log = logging.getLogger("headrace")
+T = TypeVar("T")
+OWN_SCOPE = "headrace"
+"""Where the engine keeps its own shared state."""
+
+
+class Service(Protocol):
+    """Something that nodes share, such as a connection pool."""
+
+    async def close(self) -> None: ...
+
+
+ServiceT = TypeVar("ServiceT", bound=Service)
+
+
+class Engine:
+    journal: Journal
+    state: SharedState
+    locks: Locks
+
+    def __init__(
+        self,
+        store: Store,
+        settings: ProjectSettings,
+        secrets: Secrets,
+        toolbox: Toolbox,
+        build: Callable[[Sources], Graph],
+        ask_for_route: Callable[[Step, Routes], Coroutine[Any, Any, Go]],
+        clock: Clock,
+    ) -> None:
+        self.store = store
+        self.settings = settings
+        self.secrets = secrets
+        self.toolbox = toolbox
+        self.ask_for_route = ask_for_route
+        self.clock = clock
+        self.perform = effects.call_for_real
+        self.graph = build({})
+        self.memory_schema = MemorySchema(settings.memory)
+        self.versions = Versions(store, build)
+        self.ids = ids.Ids()
+        self.callers = Callers()
+        self.dispatcher = Dispatcher(self)
+        self.observers: list[Callable[[Run, Result], None]] = []
+        """Called after each commit of each run, so they must be quick."""
+        self.is_serving = False
+        self.tells_handlers = True
+        self.is_offline = False
+        """In a scenario test, triggers keep their timers and connect to nothing."""
+        self._services: dict[object, Service] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._reopening: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        """Read what is stored. Nothing moves until `serve`, or until a run is started."""
+        for row in await self.store.find(RunRow, last=1):
+            self.ids.skip_past(row.id)
+        rows = await self.store.find(StateRow)
+        await self.dispatcher.load()
+        self.journal = Journal(self.store, self._on_failed_commit)
+        self.state = SharedState(self.journal, rows)
+        self.locks = Locks()
+
+    async def serve(self, *, after_crash: bool = True) -> None:
+        """Take up unfinished runs, and let triggers fire."""
+        await self.dispatcher.recover(after_crash=after_crash)
+        self._switch_triggers(on=True)
+
+    def go_live(self, graph: Graph, toolbox: Toolbox) -> None:
+        """New runs use this graph from now on."""
+        was_serving = self.is_serving
+        self._switch_triggers(on=False)
+        self.graph, self.toolbox = graph, toolbox
+        self.versions.keep_compiled(graph)
+        self._switch_triggers(on=was_serving)
+
+    async def close(self, grace: float) -> None:
+        """Give runs that are at work `grace` seconds to finish or park. The rest go on at the next start."""
+        self._switch_triggers(on=False)
+        if self._reopening:
+            self._reopening.cancel()
+        with suppress(TimeoutError, HeadraceError):
+            await asyncio.wait_for(self.quiet(), grace)
+        for run in self.dispatcher.live.values():
+            if run.recoveries:
+                run.recoveries = 0
+                run.touch()
+        self.dispatcher.abandon()
+        with suppress(HeadraceError):
+            await self.journal.commit()
+        self.callers.turn_away(HeadraceError("unavailable", "Headrace is stopping.", transient=True))
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for service in reversed(self._services.values()):
+            await service.close()
+
+    async def quiet(self) -> None:
+        """Wait until every run has ended or parked, and that is on disk."""
+        await self.journal.commit()
+        while self.dispatcher.is_busy or self._tasks:
+            await asyncio.sleep(0.002)
+            await self.journal.commit()
+
+    def trigger(self, name: str, graph: Graph | None = None) -> AnyTrigger:
+        return cast(AnyTrigger, (graph or self.graph).find(name, only_triggers=True))
+
+    def start(
+        self,
+        trigger: AnyTrigger,
+        input: Any,
+        *,
+        session_id: str | None = None,
+        listener: Listener | None = None,
+        deadline: float | None = None,
+        graph: Graph | None = None,
+    ) -> Run:
+        """Admit a run and take its first steps. Acknowledge it only after the next commit."""
+        self.journal.require_working()
+        input = self.secrets.scrub(input)
+        session_id = session_id or trigger.session_id(input)
+        session = Conversation(self, trigger.flow.id, "session", session_id or os.urandom(16).hex())
+        session.is_kept = session_id is not None
+        now = self.clock.now()
+        arrival = ("input", trigger.id, "", 0, 0, None, (input,), now, now, None)
+        run = Run(self, self.ids.next(), graph or self.graph, trigger, session, [arrival])
+        run.listener, run.deadline, run.has_named_session = listener, deadline, session.is_kept
+        run.root.add(trigger, 0)
+        self.dispatcher.admit(run)
+        return run
+
+    async def start_once(self, key: str | None, trigger: AnyTrigger, input: Any, **options: Any) -> int:
+        """The id of the run that this idempotency key has started, now or before."""
+        if not key:
+            return self.start(trigger, input, **options).id
+        claim = hashlib.sha256(pack((trigger.id, key))).hexdigest()
+        async with self.locks("claim", claim):
+            for earlier in await self.store.find(ClaimRow, claim):
+                return earlier.run
+            run = self.start(trigger, input, **options)
+            self.journal.put(ClaimRow(claim, run.id))
+            await self.journal.commit()
+            return run.id
+
+    async def result(self, run_id: int, wanted: Wanted, timeout: float | None = None) -> Result:
+        """A run once it is stored as wanted, or as it is stored when the time is up."""
+        run = self.dispatcher.live.get(run_id)
+        future = self.callers.expect(run_id, wanted)
+        if run and run.status not in UNFINISHED:  # Only its commit is still to come.
+            return await future
+        try:
+            result = run.published if run else (await StoredRun.load(self.store, run_id)).result
+            if result and wanted(result):
+                return result
+            return await asyncio.wait_for(future, timeout)
+        except TimeoutError:
+            return await self.result(run_id, is_stored)
+        finally:
+            self.callers.forget(run_id, future)
+
+    async def stream(
+        self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        """Start a run. The first event is `accepted`, once it is stored, and the last is `done`, with its result."""
+        events: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        run_id = await self.start_once(key, trigger, input, listener=events.put_nowait, **options)
+        accepted = await self.result(run_id, is_stored)
+        ending = asyncio.create_task(self.result(run_id, wanted))
+        ending.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            yield {"type": "accepted", "runId": accepted.id, "sessionId": accepted.session_id}
+            while event := await events.get():
+                yield event
+            yield {"type": "done", "run": ending.result()}
+        finally:
+            ending.cancel()
+
+    def service(self, make: Callable[["Engine"], ServiceT]) -> ServiceT:
+        """The one that `make` builds, on first use. It is closed with the engine."""
+        if make not in self._services:
+            self._services[make] = make(self)
+        return cast(ServiceT, self._services[make])
+
+    def background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run something short that stopping should wait for."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def committed(self, run: Run, result: Result, notices: tuple[tuple[Event, RunEvent], ...]) -> None:
+        if notices or run.announcing:
+            run.announcing = self.background(self._announce(run, result, notices, run.announcing))
+        else:
+            self._publish(run, result)
+
+    async def _announce(
+        self,
+        run: Run,
+        result: Result,
+        notices: tuple[tuple[Event, RunEvent], ...],
+        earlier: asyncio.Task[None] | None,
+    ) -> None:
+        """Handlers hear of a run in order, and before its caller does."""
+        if earlier:
+            await earlier
+        for event, details in notices:
+            for handler in self.toolbox.handlers.get(event, ()):
+                try:
+                    await asyncio.wait_for(call(handler, details), HANDLER_SECONDS)
+                except Exception:
+                    log.exception("The handler %s failed.", handler.__name__)
+        self._publish(run, result)
+
+    def _publish(self, run: Run, result: Result) -> None:
+        run.published = result
+        if not run.is_detached:
+            self.dispatcher.committed(run, result)
+        self.callers.tell(result)
+        if result.status == "failed" and result.error:
+            log.warning(
+                "Run %s failed at %s/%s: %s",
+                result.id,
+                result.flow,
+                result.error["node"],
+                result.error["message"],
+            )
+        for observer in self.observers:
+            observer(run, result)
+
+    def _switch_triggers(self, *, on: bool) -> None:
+        if on != self.is_serving:
+            self.is_serving = on
+            for node in self.graph.nodes.values():
+                try:
+                    node.start(self) if on else node.stop(self)
+                except Exception:
+                    log.exception("%s failed to %s.", node.id, "start" if on else "stop")
+
+    def _on_failed_commit(self) -> None:
+        """Behave as after a crash: forget all that is not on disk, and start again once the disk takes writes."""
+        was_serving = self.is_serving or self._reopening is not None
+        self._switch_triggers(on=False)
+        self.dispatcher.abandon()
+        self.callers.turn_away(HeadraceError("unavailable", self.journal.failure or "", transient=True))
+        if self._reopening:
+            self._reopening.cancel()
+        self._reopening = asyncio.create_task(self._reopen(was_serving))
+
+    async def _reopen(self, was_serving: bool) -> None:
+        while self.journal.failure:
+            await asyncio.sleep(0.25)
+            with suppress(HeadraceError):
+                await self.store.commit([StateRow(OWN_SCOPE, "reopened", pack(self.clock.now()))])
+                await self.open()
+        log.warning("Storage works again.")
+        if was_serving:
+            await self.serve(after_crash=False)
+        self._reopening = None

@@ -1,0 +1,246 @@
+"""Decides when each run is in memory and moving: its session's turn, its timers, and recovery at start."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from headrace import limits
+from headrace.engine import ending, ids, loop
+from headrace.engine.callers import is_settled, is_stored
+from headrace.engine.clock import Timer
+from headrace.engine.effects import stopped
+from headrace.engine.log import Result, StoredRun
+from headrace.engine.run import Run
+from headrace.engine.store import NEEDS_OPERATOR, UNFINISHED
+from headrace.errors import HeadraceError
+from headrace.flow.problems import errors_in
+
+if TYPE_CHECKING:
+    from headrace.engine.core import Engine
+
+log = logging.getLogger("headrace")
+_SHORT_WAIT = 60
+"""A run that will wake within this many seconds stays in memory."""
+_SUSPECT_AFTER = 2
+_SUSPECT_HEAD_START = 5
+
+
+class Dispatcher:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self.live: dict[int, Run] = {}
+        self._lines: dict[tuple[str, str], list[int]] = {}
+        """The unfinished runs of each session, in arrival order. Only the first one moves."""
+        self._blocked: set[tuple[str, str]] = set()
+        self._timers: dict[int, Timer] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._dormant: dict[int, float | None] = {}
+        """Runs that were unfinished at start and are not taken up yet, with when they are due."""
+        self.salvaged: dict[int, dict[str, asyncio.Task[Any]]] = {}
+
+    async def load(self) -> None:
+        for row in await self._engine.store.unfinished():
+            line = self._lines.setdefault((row.flow, row.session), [])
+            line.append(row.id)
+            if row.status in NEEDS_OPERATOR:
+                self._blocked.add((row.flow, row.session))
+            if row.wake_at or row.status not in NEEDS_OPERATOR:
+                self._dormant[row.id] = row.wake_at
+        heads = {line[0] for line in self._lines.values()}
+        self._dormant = {run_id: due for run_id, due in self._dormant.items() if run_id in heads}
+
+    async def recover(self, *, after_crash: bool) -> None:
+        """Put interrupted runs back to work. One that keeps killing the process is set aside."""
+        runs = []
+        dormant, self._dormant = self._dormant, {}
+        for run_id, due in dormant.items():
+            if due and due > self._engine.clock.now():
+                self._wake_later(run_id, due)
+            elif run := await self._fetch_or_report(run_id):
+                run.recoveries += after_crash
+                run.wake("")
+                runs.append(run)
+        await self._engine.journal.commit()
+        for run in runs:
+            if run.recoveries > limits.RECOVERIES:
+                message = (
+                    f"Headrace stopped {run.recoveries} times on this run. Mend the cause, then retry it."
+                )
+                run.error = {"code": "crash_loop", "message": message, "node": run.root.ready[0].node.name}
+                ending.conclude(run)
+            elif run.recoveries <= _SUSPECT_AFTER:
+                self.launch(run)
+        self._spawn(
+            self._try_suspects([run for run in runs if run.status in UNFINISHED and not run.is_launched])
+        )
+
+    def admit(self, run: Run) -> None:
+        key = (run.trigger.flow.id, run.session.id)
+        line = self._lines.get(key)
+        if len(self.live) >= limits.ACTIVE_RUNS or (line and len(line) >= limits.SESSION_QUEUE):
+            raise HeadraceError("overloaded", "Too many runs are waiting. Try again shortly.", transient=True)
+        self.live[run.id] = run
+        run.touch()
+        if line is None:
+            self._lines[key] = [run.id]
+            self.launch(run)
+            return
+        line.append(run.id)
+        if key in self._blocked:
+            run.status = "queued"
+        if line[0] in self._dormant:
+            self._wake_later(line[0], self._dormant.pop(line[0]) or 0)
+
+    def launch(self, run: Run) -> None:
+        """Set a run moving, if it is its turn."""
+        key = (run.trigger.flow.id, run.session.id)
+        if run.is_launched or run.status not in UNFINISHED or self._lines[key][0] != run.id:
+            return
+        run.is_launched = True
+        run.status = "running"
+        self._blocked.discard(key)
+        if run.is_cancelled or run.error:
+            loop.halt(run.root, stopped())
+        if run.session.is_kept:
+            run.spawn(self._load_session_and_advance(run))
+        else:
+            loop.advance(run.root)
+
+    async def change(self, run_id: int, action: Callable[[Run], None]) -> None:
+        """Act on a run wherever it is, and let it go on from there."""
+        if run_id in self.live and self.live[run_id].status not in UNFINISHED:
+            await self._engine.callers.expect(run_id, is_stored)
+        was_live = run_id in self.live
+        run = await self._fetch(run_id)
+        try:
+            action(run)
+        except HeadraceError:
+            if not was_live and not run.is_launched and not run.journal.is_behind(run):
+                self.live.pop(run_id, None)
+            raise
+        self.launch(run)
+        await run.journal.commit()
+
+    def committed(self, run: Run, result: Result) -> None:
+        """Let the next run have the session, or take a parked run out of memory."""
+        key = (result.flow, result.session_id)
+        if result.status not in UNFINISHED:
+            self._leave_line(key, run)
+            return
+        if result.status in NEEDS_OPERATOR:
+            self._blocked.add(key)
+            for waiting in filter(None, map(self.live.get, self._lines[key][1:])):
+                waiting.status = "queued"
+                waiting.touch()
+        elif self._lines[key][0] == run.id:
+            self._blocked.discard(key)
+        is_due_soon = run.status == "running" and (run.wake_at or 0) < self._engine.clock.now() + _SHORT_WAIT
+        if (
+            run.status == result.status
+            and not run.busy
+            and not is_due_soon
+            and not run.journal.is_behind(run)
+        ):
+            run.detach()
+            del self.live[run.id]
+            if run.wake_at:
+                self._wake_later(run.id, run.wake_at)
+
+    def has_runs(self, flow: str, session_id: str) -> bool:
+        return (flow, session_id) in self._lines
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any run is at work, or about to be."""
+        return bool(self._tasks) or any(
+            run.busy or run.status not in UNFINISHED for run in self.live.values()
+        )
+
+    def abandon(self) -> None:
+        """Drop everything from memory. The store holds what is needed to go on."""
+        for timer in self._timers.values():
+            timer.cancel()
+        for task in self._tasks:
+            task.cancel()
+        for run in self.live.values():
+            run.detach()
+            self.salvaged[run.id] = run.attempts
+        self.live, self._lines, self._timers, self._blocked = {}, {}, {}, set()
+
+    def _leave_line(self, key: tuple[str, str], run: Run) -> None:
+        run.is_detached = True
+        del self.live[run.id]
+        line = self._lines[key]
+        was_first = line[0] == run.id
+        line.remove(run.id)
+        if timer := self._timers.pop(run.id, None):
+            timer.cancel()
+        if was_first:
+            self._blocked.discard(key)
+        if not line:
+            del self._lines[key]
+        elif was_first:
+            self._wake(line[0])
+
+    async def _load_session_and_advance(self, run: Run) -> None:
+        session = run.session
+        async with self._engine.locks(*session.key):  # It may be being cleared.
+            await session.load()
+        if run.graph.mentions_messages:
+            await session.load_turns()
+        if session.waiting_trigger == run.trigger.id:
+            run.root.outputs = session.outputs | run.root.outputs
+        loop.advance(run.root)
+
+    async def _try_suspects(self, runs: list[Run]) -> None:
+        """One at a time, so that the run which kills the process does not take others with it."""
+        for run in runs:
+            settled = self._engine.callers.expect(run.id, is_settled)
+            self.launch(run)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(settled, _SUSPECT_HEAD_START)
+
+    def _wake_later(self, run_id: int, when: float) -> None:
+        if timer := self._timers.get(run_id):
+            timer.cancel()
+        self._timers[run_id] = self._engine.clock.call_at(when, lambda: self._wake(run_id))
+
+    def _wake(self, run_id: int) -> None:
+        async def fetch_and_launch() -> None:
+            if run := await self._fetch_or_report(run_id):
+                self.launch(run)
+
+        self._timers.pop(run_id, None)
+        if run_id in self.live:
+            self.launch(self.live[run_id])
+        else:
+            self._spawn(fetch_and_launch())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _fetch_or_report(self, run_id: int) -> Run | None:
+        try:
+            return await self._fetch(run_id)
+        except HeadraceError as error:
+            log.error("Run %s cannot go on. %s", ids.show(run_id), error.message)
+            return None
+
+    async def _fetch(self, run_id: int) -> Run:
+        engine = self._engine
+        async with engine.locks("fetch", run_id):
+            if run_id not in self.live:
+                stored = await StoredRun.load(engine.store, run_id)
+                if stored.progress is None:
+                    raise HeadraceError("conflict", f"The run has ended: it is {stored.row.status}.")
+                graph = await engine.versions.graph(stored.row.version)
+                if errors := errors_in(graph.problems):  # Such as a node type whose package has been removed.
+                    raise HeadraceError("conflict", f"Its version of the flows no longer loads. {errors[0]}")
+                run = self.live[run_id] = Run.restore(engine, stored, graph)
+                run.attempts = self.salvaged.pop(run_id, {})
+                self._dormant.pop(run_id, None)
+            return self.live[run_id]

@@ -1,0 +1,69 @@
+"""A frame holds pending work and the outputs that it sees. A run has one, and one more for each branch call."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from headrace.engine.log import Entry
+from headrace.engine.step import Step
+from headrace.errors import HeadraceError
+from headrace.flow.node import AnyNode
+
+if TYPE_CHECKING:
+    from headrace.engine.run import Run
+
+
+class Frame:
+    parent: "Frame | None" = None
+    ended: asyncio.Future[None] | None = None
+    error: HeadraceError | None = None
+    """Once set, nothing new starts, and what is pending stays so for a retry."""
+    steps_taken = 0
+    last = 0
+    """The position of its latest output in the log."""
+
+    def __init__(self, run: "Run", key: str) -> None:
+        self.run = run
+        self.key = key
+        self.ready: list[Step] = []
+        self.running: dict[Step, None] = {}
+        self.gathering: dict[AnyNode, list[int]] = {}
+        self.visits: dict[str, int] = {}
+        self.outputs: dict[str, Any] = {}
+
+    def add(self, node: AnyNode, source: int, port: str | None = None, carried: Any = None) -> None:
+        """Have `node` run on the log's entry at `source`. With a port, choose among that port's edges instead."""
+        if node.gathers and port is None:
+            self.gathering.setdefault(node, []).append(source)
+        else:
+            self.ready.append(Step(self, node, source, self.next_visit(node), port, carried))
+
+    def next_visit(self, node: AnyNode) -> int:
+        visit = self.visits[node.id] = self.visits.get(node.id, 0) + 1
+        return visit
+
+    def lineage(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.parent
+
+    def snapshot(self) -> list[Any]:
+        steps = (*self.running, *self.ready)
+        pending = [(s.node.id, s.source, s.visit, s.port, s.carried, s.is_under_way) for s in steps]
+        gathering = {node.id: sources for node, sources in self.gathering.items()}
+        return [pending, gathering, self.visits, self.steps_taken, self.last]
+
+    @classmethod
+    def restore(cls, run: "Run", key: str, snapshot: list[Any]) -> "Frame":
+        frame, nodes = cls(run, key), run.graph.nodes
+        pending, gathering, visits, frame.steps_taken, frame.last = snapshot
+        frame.visits = dict(visits)
+        for node, source, visit, port, carried, is_under_way in pending:
+            frame.ready.append(Step(frame, nodes[node], source, visit, port, carried))
+            frame.ready[-1].is_under_way = is_under_way
+        frame.gathering = {nodes[node]: list(sources) for node, sources in gathering.items()}
+        for position, entry in enumerate(map(Entry._make, run.entries)):
+            if entry.frame == key and entry.port and entry.kind != "route":
+                frame.outputs[nodes[entry.node].name] = run.values[position]
+        return frame

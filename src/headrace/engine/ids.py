@@ -1,0 +1,45 @@
+"""Ids for runs, approvals and versions: whole numbers that sort by time, shown in hexadecimal."""
+
+import os
+import re
+import time
+
+from headrace.errors import HeadraceError
+
+_PROCESS_BITS = 10
+
+
+class Ids:
+    def __init__(self) -> None:
+        self._process = int.from_bytes(os.urandom(2)) >> (16 - _PROCESS_BITS)
+        self._microsecond = 0
+
+    def next(self) -> int:
+        self._microsecond = max(time.time_ns() // 1000, self._microsecond + 1)
+        return self._microsecond << _PROCESS_BITS | self._process
+
+    def skip_past(self, used: int) -> None:
+        """Keeps ids rising when the machine's clock has been set back."""
+        self._microsecond = max(self._microsecond, used >> _PROCESS_BITS)
+
+
+def time_of(id: int) -> float:
+    return (id >> _PROCESS_BITS) / 1e6
+
+
+def first_at(timestamp: float) -> int:
+    return int(timestamp * 1e6) << _PROCESS_BITS
+
+
+def show(id: int) -> str:
+    return f"{id:016x}"
+
+
+def read(text: str, kind: str = "run") -> int:
+    if not re.fullmatch(r"[0-7][0-9a-fA-F]{15}", text):
+        raise not_found(text, kind)
+    return int(text, 16)
+
+
+def not_found(text: str, kind: str = "run") -> HeadraceError:
+    return HeadraceError("not_found", f'There is no {kind} "{text:.40}".')

@@ -1,0 +1,106 @@
+"""A run's log, in the form in which it is stored: the steps that it took, and the records of its effects.
+
+Every value is in the log once. Pending work and later steps point at it by position.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from headrace.engine import ids
+from headrace.engine.store import LogRow, RunRow, Status, Store
+from headrace.values import unpack
+
+EntryKind = Literal["input", "step", "also", "route", "branch"]
+"""`also` is a step's further output, `route` a choice among its edges, and `branch` starts a frame."""
+Phase = Literal["started", "done", "failed", "unknown", "cleared", "asked", "noted"]
+
+
+class Entry(NamedTuple):
+    kind: EntryKind
+    node: str
+    frame: str
+    visit: int
+    source: int
+    """The position of the entry whose output was this one's input."""
+    port: str | None
+    output: tuple[Any] | tuple[()]
+    """Empty if it is the same as the input."""
+    started: float
+    ended: float
+    note: Any
+
+
+class Record(NamedTuple):
+    key: str
+    phase: Phase
+    at: float
+    data: Any
+
+
+class Reply(NamedTuple):
+    """What a flow answers to its webhook's caller."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class Result(Struct, frozen=True):
+    """A run as of one commit."""
+
+    number: int
+    flow: str
+    trigger: str
+    session_id: str
+    status: Status
+    replies: list[str]
+    """What it said to the user."""
+    output: Any
+    """Of its last step."""
+    memory: dict[str, Any]
+    error: dict[str, Any] | None
+    """`code`, `message` and `node`."""
+    reply: Reply | None
+
+    @property
+    def id(self) -> str:
+        return ids.show(self.number)
+
+    @property
+    def response(self) -> str | None:
+        return "\n\n".join(self.replies) if self.replies else None
+
+
+class StoredRun:
+    def __init__(self, row: RunRow, logs: list[LogRow]) -> None:
+        self.row = row
+        replies, memory, error, reply, last, self.progress, *tail = unpack(row.state)
+        chunks = [unpack(each.entries) for each in logs]
+        self.flushed = sum(len(entries) for entries, _ in chunks), sum(len(records) for _, records in chunks)
+        self.entries = [Entry(*entry) for entries, _ in (*chunks, tail) for entry in entries]
+        self.records = [Record(*record) for _, records in (*chunks, tail) for record in records]
+        self.values: list[Any] = []
+        for entry in self.entries:
+            self.values.append(entry.output[0] if entry.output else self.values[entry.source])
+        output = self.values[last] if last else None
+        self.result = Result(
+            row.id,
+            row.flow,
+            row.trigger,
+            row.session,
+            row.status,
+            replies,
+            output,
+            memory,
+            error,
+            reply and Reply(*reply),
+        )
+
+    @classmethod
+    async def load(cls, store: Store, run_id: int) -> "StoredRun":
+        # The row comes first: the logs can only be ahead of it, and it never points past them.
+        rows = await store.find(RunRow, run_id)
+        if not rows:
+            raise ids.not_found(ids.show(run_id))
+        return cls(rows[0], list(await store.find(LogRow, run_id)))

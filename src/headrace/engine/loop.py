@@ -1,0 +1,168 @@
+"""The run loop: take the next step, run its node, route its outputs. It knows no node type."""
+
+import logging
+from collections.abc import Coroutine
+from types import CoroutineType
+from typing import Any
+
+from headrace.engine import ending, routing
+from headrace.engine.effects import RecordedError, stopped
+from headrace.engine.frame import Frame
+from headrace.engine.log import EntryKind
+from headrace.engine.step import Emit, Go, Step
+from headrace.errors import HeadraceError
+from headrace.flow.node import AnyNode
+
+log = logging.getLogger("headrace")
+
+
+def advance(frame: Frame) -> None:
+    """Take every step that can be taken without waiting. No commit can come between them."""
+    run, ready = frame.run, frame.ready
+    now = run.engine.clock.now
+    step_limit = run.trigger.flow.settings.max_steps or run.graph.step_limit
+    while ready or (frame.gathering and not frame.error and routing.release_gathered(frame)):
+        if frame.error and not ready[0].is_under_way:
+            break
+        step = ready.pop(0)
+        step.started = now()
+        if frame.steps_taken >= step_limit:
+            message = f"The run took {step_limit} steps. End the loop, or raise the flow's maxSteps."
+            _handle(step, HeadraceError("step_limit", message))
+            break
+        if run.listener and not step.port:
+            step.tell("node", flow=step.node.flow.id)
+        try:
+            result = routing.choose(step) if step.port else step.node.run(step)
+            if type(result) is CoroutineType:
+                _complete_later(step, result)
+            else:
+                _finish(step, result)
+        except Exception as error:
+            _handle(step, error)
+    run.touch()
+    if not frame.running:
+        if frame.ended:
+            run.resume(frame.ended)
+        else:
+            ending.conclude(run)
+
+
+def halt(frame: Frame, error: HeadraceError) -> None:
+    """Start nothing new in this frame or below it. Effects in flight finish, and waits end."""
+    run = frame.run
+    for each in (frame, *run.frames.values()):
+        if each.error is None and each.key.startswith(frame.key):
+            each.error = error if each is frame else stopped()
+    for key in [key for key in run.waits if key.startswith(frame.key)]:
+        run.wake(key)
+
+
+def open_branch(step: Step, value: Any, way: str | AnyNode) -> None:
+    """Begin a new frame as if the step's node had just emitted `value`, from a port or straight to a node."""
+    step.started = step.engine.clock.now()
+    if isinstance(way, str):
+        routing.follow(step, way, _emit(step, "branch", way, value))
+    else:
+        step.frame.add(way, _emit(step, "branch", "call", value))
+
+
+def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
+    async def complete() -> None:
+        try:
+            result = await work
+            _finish(step, result)
+        except Exception as error:
+            _handle(step, error)
+        del step.frame.running[step]
+        step.run.recoveries = 0
+        advance(step.frame)
+
+    step.is_under_way = True
+    step.frame.running[step] = None
+    # A task that is cancelled before it starts would leave `work` unstarted and unclosed.
+    step.run.spawn(complete()).add_done_callback(lambda _: work.close())
+
+
+def _finish(step: Step, result: Any) -> None:
+    frame = step.frame
+    if type(result) is Go:
+        position = (
+            _log(step, "route", step.port, step.input)
+            if step.port
+            else _emit(step, "step", "main", step.input)
+        )
+        for node in result.nodes:
+            frame.add(node, position, result.port, result.carried)
+    elif type(result) is Emit:
+        if not result.sends:
+            _log(step, "step", None, step.input)
+        for index, (port, value) in enumerate(result.sends):
+            routing.follow(step, port, _emit(step, "also" if index else "step", port, value))
+    else:
+        routing.follow(step, "main", _emit(step, "step", "main", result))
+    frame.steps_taken += not step.port
+
+
+def _emit(step: Step, kind: EntryKind, port: str, value: Any) -> int:
+    frame = step.frame
+    frame.outputs[step.node.name] = value
+    frame.last = _log(step, kind, port, value)
+    return frame.last
+
+
+def _log(step: Step, kind: EntryKind, port: str | None, value: Any) -> int:
+    run = step.run
+    output = () if value is step.input else (value,)
+    ended = run.engine.clock.now()
+    run.entries.append(
+        (
+            kind,
+            step.node.id,
+            step.frame.key,
+            step.visit,
+            step.source,
+            port,
+            output,
+            step.started,
+            ended,
+            step.note,
+        )
+    )
+    run.values.append(value)
+    return len(run.values) - 1
+
+
+def _handle(step: Step, raised: Exception) -> None:
+    if not isinstance(raised, HeadraceError):
+        log.error("%s raised an unexpected error.", step.node.id, exc_info=raised)
+        raised = HeadraceError("internal", f"{type(raised).__name__}: {raised}")
+    step.is_under_way = False
+    if raised.code == "stopped":
+        step.frame.ready.insert(0, step)
+    elif "error" in step.node.routes and step.port != "error" and raised.code != "step_limit":
+        failure = _describe(step, raised)
+        step.port = None
+        _finish(step, Emit(("error", {"error": failure, "input": step.input})))
+    else:
+        _fail(step, raised)
+
+
+def _fail(step: Step, error: HeadraceError) -> None:
+    frame, run = step.frame, step.run
+    failure = _describe(step, error)
+    step.note = {**(step.note or {}), "error": failure}
+    _log(step, "route" if step.port else "step", None, step.input)
+    step.note = None
+    frame.ready.insert(0, step)
+    records = error.records if isinstance(error, RecordedError) else ()
+    if frame is run.root:
+        run.error = run.error or failure
+        run.failed_records = (*run.failed_records, *records)
+    halt(frame, RecordedError(failure, records))
+
+
+def _describe(step: Step, error: HeadraceError) -> dict[str, Any]:
+    """A failure that comes up from a branch keeps the name of the node where it happened."""
+    failure = {"code": error.code, "message": error.message, "node": step.node.name, **error.details}
+    return dict(step.engine.secrets.scrub(failure))

@@ -1,0 +1,99 @@
+"""What a person can do to a run or a conversation. Each returns once the change is on disk."""
+
+from typing import TYPE_CHECKING, Any
+
+from headrace.engine import approvals, effects, ending, ids, loop
+from headrace.engine.conversation import Kind
+from headrace.engine.run import Run
+from headrace.engine.store import UNFINISHED, ApprovalRow, ConversationRow, TurnRow
+from headrace.errors import HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.engine.core import Engine
+
+
+async def cancel(engine: "Engine", run_id: int) -> None:
+    """Start nothing more. An action that is under way finishes, so that its outcome is known."""
+
+    def stop(run: Run) -> None:
+        _require(run, run.status in UNFINISHED, "cancelled")
+        run.is_cancelled = True
+        loop.halt(run.root, effects.stopped())
+        for timeout in run.reading.values():
+            if not timeout.expired():
+                timeout.reschedule(0)
+        run.wake("")
+        if not run.is_launched and len(run.entries) == 1 and not run.records:
+            ending.conclude(run)
+
+    await engine.dispatcher.change(run_id, stop)
+
+
+async def retry(engine: "Engine", run_id: int) -> None:
+    """Go on from the step that failed. Effects that finished are not repeated."""
+
+    def reopen(run: Run) -> None:
+        _require(run, run.status == "failed" and bool(run.root.ready), "retried")
+        if engine.dispatcher.has_runs(run.trigger.flow.id, run.session.id):
+            raise HeadraceError(
+                "conflict", "Its session has an unfinished run. Retry it once that has ended."
+            )
+        for key in run.failed_records:
+            run.record(key, "cleared", run.latest[key].data.get("resume"))
+        run.error, run.failed_records, run.recoveries, run.status = None, (), 0, "running"
+        run.published = None
+        engine.dispatcher.admit(run)
+
+    await engine.dispatcher.change(run_id, reopen)
+
+
+async def resolve(
+    engine: "Engine", run_id: int, happened: bool, result: Any = None, key: str | None = None
+) -> None:
+    """Say whether an uncertain effect happened. If so `result` is its result, and if not it is tried again."""
+
+    def settle(run: Run) -> None:
+        unknown = [
+            each for each in run.latest.values() if each.phase == "unknown" and key in (None, each.key)
+        ]
+        _require(run, bool(unknown) and run.status in UNFINISHED, "resolved")
+        if len(unknown) > 1:
+            keys = ", ".join(record.key for record in unknown)
+            raise HeadraceError("conflict", f"Several effects are uncertain. Name one of them: {keys}")
+        record = unknown[0]
+        outcome = engine.secrets.scrub(result) if happened else None
+        effects.conclude(run, record.key, record.data["once"], "done" if happened else "cleared", outcome)
+        run.wake(record.key)
+
+    await engine.dispatcher.change(run_id, settle)
+
+
+async def decide(
+    engine: "Engine", approval_id: int, approved: bool, by: str | None, note: str | None
+) -> ApprovalRow:
+    row = await find_approval(engine, approval_id)
+    if row.status != "pending":
+        raise approvals.already(row.status)
+    await engine.dispatcher.change(row.run, lambda run: approvals.decide(run, row.effect, approved, by, note))
+    return await find_approval(engine, approval_id)
+
+
+async def find_approval(engine: "Engine", approval_id: int) -> ApprovalRow:
+    for row in await engine.store.find(ApprovalRow, approval_id):
+        return row
+    raise ids.not_found(ids.show(approval_id), "approval")
+
+
+async def clear(engine: "Engine", flow: str, kind: Kind, id: str) -> None:
+    """Forget a session or history."""
+    async with engine.locks(flow, kind, id):
+        if kind == "session" and engine.dispatcher.has_runs(flow, id):
+            raise HeadraceError("conflict", "The session has an unfinished run. Cancel that first.")
+        engine.journal.delete(ConversationRow, flow, kind, id)
+        engine.journal.delete(TurnRow, flow, kind, id)
+        await engine.journal.commit()
+
+
+def _require(run: Run, is_possible: bool, verb: str) -> None:
+    if not is_possible:
+        raise HeadraceError("conflict", f"The run is {run.status}, so it cannot be {verb}.")

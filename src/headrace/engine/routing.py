@@ -1,0 +1,82 @@
+"""Where an output goes: along every edge, along one that is chosen, to a merge, or to wait for the user."""
+
+from collections.abc import Coroutine
+from typing import Any
+
+from headrace.engine.frame import Frame
+from headrace.engine.step import Go, Step
+from headrace.errors import HeadraceError
+from headrace.flow.node import Edge, Routes
+
+_NO_ROUTES = Routes()
+
+
+def follow(step: Step, port: str, position: int) -> None:
+    node, frame = step.node, step.frame
+    if node.settings.human_in_the_loop and port == "main":
+        _wait_for_user(step)
+    elif routes := node.routes.get(port):
+        if routes.chooses:
+            frame.add(node, position, port)
+        for target in routes.forward:
+            frame.add(target, position)
+
+
+def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
+    """Conditions in file order, then one question to the model, then `else`, then staying."""
+    routes = step.node.routes.get(step.port or "", _NO_ROUTES)
+    for condition, edge in routes.logical:
+        if condition.holds(step):
+            return take(step, edge)
+    if routes.prompted:
+        return step.engine.ask_for_route(step, routes)
+    return fall_back(step, routes)
+
+
+def take(step: Step, edge: Edge, carried: Any = None) -> Go:
+    step.note = {"to": edge.settings.target}
+    return Go(edge.target, carried=carried) if edge.target else Go()
+
+
+def fall_back(step: Step, routes: Routes, carried: Any = None) -> Go:
+    if routes.otherwise:
+        return take(step, routes.otherwise)
+    if routes.edges and not routes.chooses:  # The user has answered a node whose edges all fire.
+        return Go(*routes.forward)
+    if step.node.settings.can_stay_on_node and step.port == "main":
+        step.note = {"to": step.node.name}
+        return Go(step.node, carried=carried)
+    step.note = {"end": "No condition held, so this branch ends."}
+    return Go()
+
+
+def release_gathered(frame: Frame) -> bool:
+    """Make ready a merge that no other work can still reach."""
+    run = frame.run
+    busy = {step.node for step in frame.running}
+    upstream = {node: run.graph.upstream(node) for node in frame.gathering}
+    free = [node for node in frame.gathering if busy.isdisjoint(upstream[node])]
+    if not free:
+        return False
+    # Merges in one loop can all reach each other. Then the one that has waited longest goes.
+    node = next((each for each in free if upstream[each].isdisjoint(upstream.keys() - {each})), None)
+    if node is None and busy:
+        return False
+    node = node or free[0]
+    sources = frame.gathering.pop(node)
+    step = Step(frame, node, sources[-1], frame.next_visit(node), None, None)
+    step.input = {run.graph.nodes[run.entries[source][1]].name: run.values[source] for source in sources}
+    frame.ready.append(step)
+    return True
+
+
+def _wait_for_user(step: Step) -> None:
+    run = step.run
+    if step.frame.parent:
+        raise HeadraceError(
+            "bad_wait", "A node cannot wait for the user inside a batch or a flow that is a tool."
+        )
+    if run.waits_on not in (None, step.node):
+        other = run.waits_on and run.waits_on.name
+        raise HeadraceError("bad_wait", f'Only one branch can wait for the user, and "{other}" already does.')
+    run.waits_on = step.node

@@ -1,0 +1,252 @@
+"""One run in memory, and how it is written to the journal and read back."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from headrace.engine.clock import Timer
+from headrace.engine.conversation import Conversation
+from headrace.engine.frame import Frame
+from headrace.engine.journal import Journal
+from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun
+from headrace.engine.store import UNFINISHED, LogRow, RunRow, Status
+from headrace.flow.graph import Graph
+from headrace.flow.node import AnyNode
+from headrace.tools.events import Event, RunEvent
+from headrace.values import pack
+
+if TYPE_CHECKING:
+    from headrace.engine.core import Engine
+    from headrace.engine.trigger import AnyTrigger
+
+Listener = Callable[[dict[str, Any]], None]
+
+
+class Wait(NamedTuple):
+    woken: asyncio.Future[None]
+    status: Status
+    until: float | None
+    timer: Timer | None
+
+
+class Run:
+    # Most runs never change these, so they cost nothing until they do.
+    status: Status = "running"
+    is_launched = False
+    is_detached = False
+    """It has left memory, and this object must change nothing any more."""
+    has_named_session = False
+    is_cancelled = False
+    is_disqualified = False
+    busy = 0
+    """How many of its strands are at work, as opposed to waiting for time or a person."""
+    wake_at: float | None = None
+    deadline: float | None = None
+    """Past this time it starts no effect."""
+    waits_on: AnyNode | None = None
+    reply: Reply | None = None
+    reply_is_provisional = False
+    error: dict[str, Any] | None = None
+    failed_records: tuple[str, ...] = ()
+    """The effects that failed the run, which a retry tries again."""
+    tokens = 0
+    cost = 0.0
+    recoveries = 0
+    """Restarts since it last made progress."""
+    listener: Listener | None = None
+    notices: tuple[tuple[Event, RunEvent], ...] = ()
+    announcing: asyncio.Task[None] | None = None
+    published: Result | None = None
+    """What callers may know of it: the run as of its latest commit."""
+    _flushed = (0, 0)
+
+    def __init__(
+        self,
+        engine: "Engine",
+        id: int,
+        graph: Graph,
+        trigger: "AnyTrigger",
+        session: Conversation,
+        entries: list[Any],
+    ) -> None:
+        self.engine = engine
+        self.journal = engine.journal
+        self.id = id
+        self.graph = graph
+        self.trigger = trigger
+        self.session = session
+        self.entries = entries
+        self.input = entries[0][6][0]
+        self.values = [self.input]
+        """The output of each entry."""
+        self.records: list[tuple[str, Phase, float, Any]] = []
+        self.latest: dict[str, Record] = {}
+        self.replies: list[str] = []
+        self.root = Frame(self, "")
+        self.frames: dict[str, Frame] = {}
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self.waits: dict[str, Wait] = {}
+        self.attempts: dict[str, asyncio.Task[Any]] = {}
+        """Unrepeatable calls, whose outcome must survive even a failed commit."""
+        self.reading: dict[str, asyncio.Timeout] = {}
+        """Calls under way that change nothing, which cancelling the run cuts short."""
+
+    def touch(self) -> None:
+        if not self.is_detached:
+            self.journal.touch(self)
+
+    def record(self, key: str, phase: Phase, data: Any = None) -> Record:
+        record = self.latest[key] = Record(key, phase, self.engine.clock.now(), data)
+        self.records.append((*record,))
+        self.touch()
+        return record
+
+    def notify(self, event: Event, details: Callable[..., RunEvent], **fields: Any) -> None:
+        """Tell the project's handlers, once what they are told of is on disk."""
+        if event in self.engine.toolbox.handlers and self.engine.tells_handlers:
+            self.notices += ((event, details(f"{self.id:016x}", self.session.id, **fields)),)
+
+    # A run is parked when all its strands wait. Whoever wakes a strand counts it as busy first,
+    # so the count is never zero while work is only waiting for its turn on the event loop.
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self.busy += 1
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self._strand_ended)
+        return task
+
+    async def suspend(self, until_resumed: asyncio.Future[None]) -> None:
+        if not until_resumed.done():
+            self._rest()
+            await until_resumed
+        else:
+            self.busy -= 1
+
+    def resume(self, suspended: asyncio.Future[None]) -> None:
+        if not suspended.done():
+            self.busy += 1
+            suspended.set_result(None)
+
+    async def wait(self, key: str, status: Status, until: float | None) -> None:
+        woken = asyncio.get_running_loop().create_future()
+        timer = self.engine.clock.call_at(until, lambda: self.wake(key)) if until else None
+        self.waits[key] = Wait(woken, status, until, timer)
+        await self.suspend(woken)
+
+    def wake(self, key: str) -> None:
+        """End the wait under this key, if there is one."""
+        if self.status != "running":
+            self.published = None  # A caller who asks now wants to know what comes of this.
+        self.status, self.wake_at = "running", None
+        self.touch()
+        if wait := self.waits.pop(key, None):
+            if wait.timer:
+                wait.timer.cancel()
+            self.resume(wait.woken)
+
+    def detach(self) -> None:
+        self.is_detached = True
+        for wait in self.waits.values():
+            if wait.timer:
+                wait.timer.cancel()
+        for task in self.tasks:
+            task.cancel()
+
+    def _strand_ended(self, task: asyncio.Task[Any]) -> None:
+        self.tasks.discard(task)
+        self._rest()
+
+    def _rest(self) -> None:
+        self.busy -= 1
+        if not self.busy and self.waits and not self.is_detached:
+            statuses = {wait.status for wait in self.waits.values()}
+            self.status = (
+                "uncertain"
+                if "uncertain" in statuses
+                else "approval"
+                if "approval" in statuses
+                else "running"
+            )
+            self.wake_at = min((wait.until for wait in self.waits.values() if wait.until), default=None)
+            self.touch()
+
+    def checkpoint(self, journal: Journal) -> None:
+        try:
+            self._checkpoint(journal)
+        except TypeError as error:
+            self._give_up_values(error)
+            self._checkpoint(journal)
+
+    def _give_up_values(self, error: TypeError) -> None:
+        """A value that cannot be stored, such as one nested without end, fails this run and not the commit."""
+        for position in range(max(self._flushed[0], 1), len(self.entries)):
+            self.entries[position] = (*Entry(*self.entries[position])._replace(output=(None,), note=None),)
+        self.detach()
+        self.is_detached, self.root, self.frames = False, Frame(self, ""), {}
+        del self.records[self._flushed[1] :]
+        node = self.entries[-1][1].partition("/")[2]
+        self.error = {"code": "bad_value", "message": f"A value cannot be stored: {error}.", "node": node}
+        self.status, self.waits = "failed", {}
+
+    def _checkpoint(self, journal: Journal) -> None:
+        status, session, trigger = self.status, self.session, self.trigger
+        entries, records = self.entries[self._flushed[0] :], self.records[self._flushed[1] :]
+        if status in UNFINISHED and (entries or records):
+            journal.put(LogRow(self.id, sum(self._flushed), pack((entries, records))))
+            self._flushed, entries, records = (len(self.entries), len(self.records)), [], []
+        progress = self._progress() if status in UNFINISHED or status == "failed" else None
+        last, reply = self.root.last, self.reply
+        state = pack(
+            (self.replies, session.memory, self.error, reply and (*reply,), last, progress, entries, records)
+        )
+        names = (self.id, trigger.flow.id, trigger.name, session.id)
+        standing = (int(session.is_kept), status, self.graph.version, self.engine.clock.now(), self.wake_at)
+        journal.put(RunRow(*names, *standing, self.tokens, self.cost, state))
+        output = self.values[last] if last else None
+        result = Result(*names, status, self.replies[:], output, session.memory, self.error, reply)
+        notices, self.notices = self.notices, ()
+        journal.after_commit(lambda: self.engine.committed(self, result, notices))
+
+    def _progress(self) -> dict[str, Any]:
+        return {
+            "frames": {frame.key: frame.snapshot() for frame in (self.root, *self.frames.values())},
+            "turns": [] if self.session.is_kept else list(self.session.turns.values()),
+            "waitsOn": self.waits_on and self.waits_on.id,
+            **{name: getattr(self, name) for name in _PLAIN_PROGRESS},
+        }
+
+    @classmethod
+    def restore(cls, engine: "Engine", stored: StoredRun, graph: Graph) -> "Run":
+        row, result, progress = stored.row, stored.result, stored.progress
+        trigger = engine.trigger(f"{row.flow}/{row.trigger}", graph)
+        session = Conversation(engine, row.flow, "session", row.session)
+        if row.kept:
+            session.is_kept = True
+        else:
+            session.memory = result.memory
+            for turn in progress["turns"]:
+                session.append(turn)
+        run = cls(engine, row.id, graph, trigger, session, [(*entry,) for entry in stored.entries])
+        run.values, run._flushed = stored.values, stored.flushed
+        run.records = [(*record,) for record in stored.records]
+        run.latest = {record.key: record for record in stored.records}
+        run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost
+        run.replies, run.error, run.reply = result.replies, result.error, result.reply
+        run.published = result
+        run.waits_on = graph.nodes.get(progress["waitsOn"])
+        for name in _PLAIN_PROGRESS:
+            setattr(run, name, progress[name])
+        run.frames = {key: Frame.restore(run, key, snapshot) for key, snapshot in progress["frames"].items()}
+        run.root = run.frames.pop("")
+        return run
+
+
+_PLAIN_PROGRESS = (
+    "has_named_session",
+    "is_cancelled",
+    "deadline",
+    "reply_is_provisional",
+    "failed_records",
+    "recoveries",
+)

@@ -1,0 +1,167 @@
+"""One visit to a node: its input, the names that its templates see, and all that it may do."""
+
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace.engine import budget, effects, ids
+from headrace.engine.clock import iso
+from headrace.engine.conversation import Conversation
+from headrace.engine.store import Status
+from headrace.flow.node import AnyNode
+from headrace.script.scope import MISSING, WithBody
+from headrace.tools.events import Event, MessageEvent
+
+if TYPE_CHECKING:
+    from headrace.engine.core import Engine
+    from headrace.engine.frame import Frame
+
+T = TypeVar("T")
+
+
+class Emit:
+    """Return this from `run` to use other ports than `main`, or to send several values or none."""
+
+    def __init__(self, *sends: tuple[str, Any]) -> None:
+        self.sends = sends
+
+
+class Go:
+    """A choice of where to go next, with what the choice has already worked out for that node."""
+
+    def __init__(self, *nodes: AnyNode, carried: Any = None, port: str | None = None) -> None:
+        self.nodes = nodes
+        self.carried = carried
+        self.port = port
+        """Set to go on from that output of the node, without running it."""
+
+
+class Step:
+    """An async step that is cut off starts again from its top, and its finished effects return at once.
+
+    What it changes after its last `await` commits together with its output. Make earlier changes in `recall`.
+    """
+
+    started = 0.0
+    is_under_way = False
+    """Such a step is taken up again after a restart even if its run has been halted, so that it can tidy up."""
+    note: Any = None
+    """Shown in the trace."""
+
+    def __init__(
+        self, frame: "Frame", node: AnyNode, source: int, visit: int, port: str | None, carried: Any
+    ) -> None:
+        self.frame = frame
+        self.run = run = frame.run
+        self.node = node
+        self.source = source
+        self.visit = visit
+        self.port = port
+        self.carried = carried
+        self.input: Any = run.values[source]
+
+    @property
+    def engine(self) -> "Engine":
+        return self.run.engine
+
+    @property
+    def session(self) -> Conversation:
+        return self.run.session
+
+    def key(self, name: str) -> str:
+        """Names something that this visit does, the same way after a restart."""
+        return f"{self.frame.key}{self.node.id}#{self.visit}:{name}"
+
+    async def effect(self, name: str, effect: effects.Effect) -> Any:
+        """The only way to reach the world. `name` tells it from this visit's other effects."""
+        return await effects.perform(self, self.key(name), effect)
+
+    def recall(self, name: str, compute: Callable[[], T]) -> T:
+        """Call `compute` once. After a restart, its value comes back without another call."""
+        key = self.key(name)
+        value: T = (self.run.latest.get(key) or self.run.record(key, "noted", compute())).data
+        return value
+
+    def proceed(self) -> None:
+        """Raise if the run has failed or been cancelled."""
+        if self.frame.error:
+            raise effects.stopped()
+
+    async def sleep(self, name: str, seconds: float) -> None:
+        """Wait, across restarts too. A long wait takes the run out of memory."""
+        until = self.recall(name, lambda: self.engine.clock.now() + seconds)
+        while self.engine.clock.now() < until:
+            await self.pause(self.key(name), "running", until)
+
+    async def pause(self, key: str, status: Status, until: float | None = None) -> None:
+        """Wait until `run.wake(key)` or the time given."""
+        self.proceed()
+        await self.run.wait(key, status, until)
+
+    @asynccontextmanager
+    async def hold(self, *key: Hashable) -> AsyncIterator[None]:
+        """Keep other runs out until what this step has changed is on disk."""
+        locks, journal = self.engine.locks, self.run.journal
+        await locks.acquire(key)
+        try:
+            yield
+        finally:
+            journal.after_commit(lambda: locks.release(key))
+
+    def say(self, text: str, *, provisional: bool = False) -> None:
+        """Answer the user. A provisional answer gives way to whatever the run says next."""
+        run = self.run
+        run.replies = [*(run.replies[:-1] if run.reply_is_provisional else run.replies), text]
+        run.reply_is_provisional = provisional
+        run.notify(Event.AI_MESSAGE, MessageEvent, node=self.node.name, message=text)
+        self.tell("message", text=text)
+
+    def tell(self, type: str, **fields: Any) -> None:
+        """Show progress to a caller who is streaming this run."""
+        if self.run.listener:
+            self.run.listener({"type": type, "node": self.node.name, **fields})
+
+    def spend(self, tokens: int, cost: float | None) -> None:
+        self.run.tokens += tokens
+        self.run.cost += cost or 0
+        budget.charge(self, tokens=tokens, usd=cost)
+
+    def lookup(self, name: str) -> Any:
+        match name:
+            case "input":
+                return WithBody(self.input) if self._is_request(self.input) else self.input
+            case "memory":
+                return self.session.memory
+            case "messages":
+                return self.session.messages
+            case "state":
+                return {
+                    "memory": self.session.memory,
+                    "messages": self.session.messages,
+                    "sessionId": self.session.id,
+                }
+            case "system":
+                now = iso(self.engine.clock.now())
+                return {"currentTime": now, "sessionId": self.session.id, "runId": ids.show(self.run.id)}
+            case "nodes":
+                return {
+                    n: value for frame in [*self.frame.lineage()][::-1] for n, value in frame.outputs.items()
+                }
+            case "lastNodeResult":
+                kind, before, *_ = self.run.entries[self.source]
+                if not self.port and kind != "route":
+                    return self.input
+                name = self.node.name if self.port else self.run.graph.nodes[before].name
+        frame: Frame | None = self.frame
+        while frame and name not in frame.outputs:
+            frame = frame.parent
+        return frame.outputs[name] if frame else MISSING
+
+    def from_caller(self, name: str) -> bool:
+        return self._is_request(self.input if name == "input" else self.lookup(name))
+
+    def reference(self, source: str, name: str) -> str:
+        return self.engine.secrets.look_up(source, name)
+
+    def _is_request(self, value: Any) -> bool:
+        return value is self.run.input and self.run.trigger.emits_request

@@ -1,0 +1,118 @@
+"""A stored run as the API and the command line show it."""
+
+import re
+from typing import Any
+
+from headrace.engine import ids
+from headrace.engine.clock import iso
+from headrace.engine.log import Record, Result, StoredRun
+from headrace.engine.store import ApprovalRow, RunRow
+from headrace.values import to_text, unpack
+
+_STEP_OF_EFFECT = re.compile(r"(.*/([^/]*)#\d+):[^#]*", re.DOTALL)
+_STATUS = {
+    "started": "running",
+    "done": "done",
+    "failed": "failed",
+    "unknown": "uncertain",
+    "cleared": "pending",
+}
+
+
+def outcome(result: Result) -> dict[str, Any]:
+    return {
+        "id": result.id,
+        "runId": result.id,
+        "flow": result.flow,
+        "trigger": result.trigger,
+        "sessionId": result.session_id,
+        "status": result.status,
+        "response": result.response,
+        "output": result.output,
+        "memory": result.memory,
+        "error": result.error,
+        "reply": result.reply and {"statusCode": result.reply.status, "body": to_text(result.reply.body)},
+    }
+
+
+def shown_event(event: dict[str, Any]) -> dict[str, Any]:
+    return event | {"run": outcome(event["run"])} if event["type"] == "done" else event
+
+
+def summary(row: RunRow) -> dict[str, Any]:
+    """What a listing shows. It needs none of the run's log."""
+    return {
+        "id": ids.show(row.id),
+        "flow": row.flow,
+        "trigger": row.trigger,
+        "sessionId": row.session,
+        "status": row.status,
+        "version": ids.show(row.version),
+        "startedAt": iso(ids.time_of(row.id)),
+        "seconds": round(max(row.updated - ids.time_of(row.id), 0), 6),
+        "tokens": row.tokens,
+        "cost": row.cost,
+    }
+
+
+def trace(stored: StoredRun) -> dict[str, Any]:
+    steps = [
+        {
+            "key": f"{entry.frame}{entry.node}#{entry.visit}",
+            "kind": entry.kind,
+            "flow": entry.node.partition("/")[0],
+            "node": entry.node.partition("/")[2],
+            "port": entry.port,
+            "input": stored.values[entry.source],
+            "output": value if entry.port else None,
+            "startedAt": iso(entry.started),
+            "seconds": round(entry.ended - entry.started, 6),
+            **(entry.note or {}),
+        }
+        for entry, value in zip(stored.entries[1:], stored.values[1:], strict=True)
+    ]
+    return {
+        **summary(stored.row),
+        **outcome(stored.result),
+        "input": stored.values[0],
+        "path": [step["node"] for step in steps if step["kind"] == "step"],
+        "steps": steps,
+        "effects": effects(stored.records),
+    }
+
+
+def effects(records: list[Record]) -> list[dict[str, Any]]:
+    """Each effect once, as its latest record leaves it."""
+    by_key: dict[str, dict[str, Any]] = {}
+    started: dict[str, float] = {}
+    for key, phase, at, data in records:
+        if phase == "started" and (place := _STEP_OF_EFFECT.fullmatch(key)):
+            attempts = by_key[key]["attempts"] + 1 if key in by_key else 1
+            by_key[key] = {"key": key, "step": place[1], "node": place[2], **data, "attempts": attempts}
+            by_key[key]["startedAt"], started[key] = iso(at), at
+        elif key in by_key:
+            by_key[key]["seconds"] = round(at - started[key], 6)
+            if phase == "done":
+                by_key[key] |= {"result": data, "error": None}
+            elif data:
+                by_key[key]["error"] = {
+                    "code": data.get("code", "outcome_unknown"),
+                    "message": data["message"],
+                }
+        if key in by_key:
+            by_key[key]["status"] = _STATUS[phase]
+    return list(by_key.values())
+
+
+def approval(row: ApprovalRow) -> dict[str, Any]:
+    return {
+        "id": ids.show(row.id),
+        "runId": ids.show(row.run),
+        "flow": row.flow,
+        "node": row.node,
+        "status": row.status,
+        "askedAt": iso(ids.time_of(row.id)),
+        "expiresAt": row.expires_at and iso(row.expires_at),
+        "decidedAt": row.decided_at and iso(row.decided_at),
+        **unpack(row.details),
+    }

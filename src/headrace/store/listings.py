@@ -1,0 +1,71 @@
+"""Pages of runs, conversations and approvals, newest first, and what flows have spent."""
+
+from typing import Any
+
+from headrace.engine import ids
+from headrace.engine.store import ApprovalRow, ConversationRow, RunRow
+from headrace.store.database import Database
+
+
+async def runs(
+    database: Database,
+    limit: int,
+    *,
+    before: int | None,
+    status: str | None,
+    flow: str | None,
+    session: str | None,
+) -> list[RunRow]:
+    """Without their state, which may be large."""
+    conditions = {
+        "id < ?": before,
+        "status = ?" + (" AND status <> 'completed'" if status != "completed" else ""): status,
+        # Any other filter leaves fewer rows than the flow's does, so keep the planner off that index.
+        ("flow || '' = ?" if session or status not in (None, "completed") else "flow = ?"): flow,
+        "session = ? AND kept = 1": session,
+    }
+    rows = await _page(
+        database, f"SELECT {', '.join(RunRow._fields[:-1])}, NULL FROM runs", conditions, "id", limit
+    )
+    return [RunRow(*row) for row in rows]
+
+
+async def conversations(
+    database: Database,
+    limit: int,
+    *,
+    before: float | None,
+    flow: str | None,
+    kind: str | None,
+    id: str | None,
+) -> list[ConversationRow]:
+    conditions = {"updated < ?": before, "flow || '' = ?": flow, "kind = ?": kind, "id = ?": id}
+    rows = await _page(database, "SELECT * FROM conversations", conditions, "updated", limit)
+    return [ConversationRow(*row) for row in rows]
+
+
+async def approvals(
+    database: Database, limit: int, *, before: int | None, status: str | None
+) -> list[ApprovalRow]:
+    rows = await _page(
+        database, "SELECT * FROM approvals", {"id < ?": before, "status = ?": status}, "id", limit
+    )
+    return [ApprovalRow(*row) for row in rows]
+
+
+async def usage(database: Database, since: float) -> list[dict[str, Any]]:
+    sql = "SELECT flow, COUNT(*), SUM(tokens), SUM(cost) FROM runs WHERE id >= ? GROUP BY flow || '', flow"
+    rows = await database.fetch(sql, (ids.first_at(since),), slow=True)
+    return [
+        {"flow": flow, "runs": runs, "tokens": int(tokens), "cost": cost} for flow, runs, tokens, cost in rows
+    ]
+
+
+async def _page(
+    database: Database, select: str, conditions: dict[str, Any], newest: str, limit: int
+) -> list[tuple[Any, ...]]:
+    given = {condition: value for condition, value in conditions.items() if value is not None}
+    where = f"WHERE {' AND '.join(given)}" if given else ""
+    return await database.fetch(
+        f"{select} {where} ORDER BY {newest} DESC LIMIT ?", [*given.values(), limit], slow=True
+    )

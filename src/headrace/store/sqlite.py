@@ -1,0 +1,78 @@
+"""SQLite in write-ahead mode, with every commit synced to disk by one writer thread."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import apsw
+
+from headrace.errors import HeadraceError
+from headrace.store.database import Statement
+
+T = TypeVar("T")
+_LOCK_WAIT_MS = 2000
+_LOG_BYTES = 64 * 1024 * 1024
+
+
+class Sqlite:
+    def __init__(self, path: Path) -> None:
+        self.types = {"id": "INTEGER PRIMARY KEY", "integer": "INTEGER", "real": "REAL", "blob": "BLOB"}
+        self._path = path
+        self._writing = ThreadPoolExecutor(1, "headrace-commit")
+        self._scanning = ThreadPoolExecutor(1, "headrace-scan")
+        self._writer, self._scanner, self._reader = (self._explained(self._connect) for _ in range(3))
+
+    async def fetch(
+        self, sql: str, parameters: Sequence[Any] = (), *, slow: bool = False
+    ) -> list[tuple[Any, ...]]:
+        if slow:
+            return await self._in(self._scanning, lambda: self._scanner.execute(sql, parameters).fetchall())
+        # A look-up by key takes less time than handing it to a thread would.
+        return self._explained(lambda: self._reader.execute(sql, parameters).fetchall())
+
+    async def transact(self, statements: Sequence[Statement]) -> None:
+        def write() -> None:
+            with self._writer:
+                for sql, parameters in statements:
+                    self._writer.execute(sql, parameters)
+
+        # One statement is a transaction by itself, and each call that is saved spares a wait for the GIL.
+        await self._in(
+            self._writing, write if len(statements) > 1 else lambda: self._writer.execute(*statements[0])
+        )
+
+    async def backup(self, target: Path) -> None:
+        """Write a consistent copy, while commits go on."""
+        await self._in(self._scanning, lambda: self._scanner.execute("VACUUM INTO ?", (str(target),)))
+
+    async def close(self) -> None:
+        await self._in(self._scanning, self._scanner.close)
+        self._reader.close()
+        await self._in(self._writing, self._writer.close)
+        self._scanning.shutdown()
+        self._writing.shutdown()
+
+    def _connect(self) -> apsw.Connection:
+        connection = apsw.Connection(str(self._path), statementcachesize=500)
+        connection.set_busy_timeout(_LOCK_WAIT_MS)
+        connection.transaction_mode = "IMMEDIATE"
+        pragmas = {
+            "journal_mode": "WAL",
+            "synchronous": "FULL",
+            "fullfsync": 1,
+            "journal_size_limit": _LOG_BYTES,
+        }
+        for name, value in pragmas.items():
+            connection.pragma(name, value)
+        return connection
+
+    async def _in(self, thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(thread, self._explained, work)
+
+    def _explained(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except apsw.Error as error:
+            raise HeadraceError("unavailable", f"{self._path.name}: {error}.", transient=True) from error
