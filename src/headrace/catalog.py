@@ -1,0 +1,55 @@
+"""Every node type: those in `headrace.nodes`, and those that packages add through the entry point of that name."""
+
+import pkgutil
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from headrace import nodes
+from headrace.flow.node import AnyNode
+
+
+class Catalog(Mapping[str, type[AnyNode]]):
+    """A type is imported when it is first used, so that a project pays only for its own."""
+
+    def __init__(self) -> None:
+        self._built_in = {
+            to_camel(module.name): module.name for module in pkgutil.iter_modules(nodes.__path__)
+        }
+        self._loaded: dict[str, type[AnyNode]] = {}
+
+    def __getitem__(self, name: str) -> type[AnyNode]:
+        if name not in self._loaded:
+            self._loaded[name] = (
+                self._import(name) if name in self._built_in else self._installed[name].load()
+            )
+        return self._loaded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._built_in or name in self._installed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._built_in | self._installed)
+
+    def __len__(self) -> int:
+        return len(self._built_in | self._installed)
+
+    @cached_property
+    def _installed(self) -> dict[str, Any]:
+        from importlib.metadata import entry_points
+
+        return {entry.name: entry for entry in entry_points(group=nodes.__name__)}
+
+    def _import(self, name: str) -> type[AnyNode]:
+        module = import_module(f"{nodes.__name__}.{self._built_in[name]}")
+        return next(
+            each
+            for each in vars(module).values()
+            if isinstance(each, type) and vars(each).get("type_name") == name
+        )
+
+
+CATALOG = Catalog()

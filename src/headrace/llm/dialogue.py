@@ -1,0 +1,247 @@
+"""The one tool-calling loop: ask the model, run what it calls, and ask again until it answers."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from headrace.engine.branches import gather
+from headrace.engine.conversation import Conversation
+from headrace.engine.core import Engine
+from headrace.engine.effects import ENDS_THE_STEP, Effect, RecordedError
+from headrace.engine.step import Step
+from headrace.errors import HeadraceError, did_you_mean
+from headrace.flow.schema import EffectPolicy
+from headrace.flow.shapes import Shape
+from headrace.llm import window
+from headrace.llm.messages import Message, ModelChoice, Reply, Request, ToolCall, ToolSpec, Usage
+from headrace.llm.models import Models
+from headrace.values import from_json, to_text
+
+NO_POLICY = EffectPolicy()
+_FENCED = re.compile(r"\s*```\w*\s*(.*?)\s*```\s*", re.DOTALL)
+
+
+def models(engine: Engine) -> Models:
+    return Models(engine.settings, engine.secrets)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A tool as a model is offered it."""
+
+    spec: ToolSpec
+    call: Callable[[str, dict[str, Any]], Awaitable[Any]]
+    """Takes a name for its effects and the model's arguments. A HeadraceError goes back to the model."""
+
+
+@dataclass
+class Dialogue:
+    """One turn with a model. Every call is an effect, so after a restart the turn goes on where it was."""
+
+    step: Step
+    choice: ModelChoice
+    instructions: str = ""
+    context: str = ""
+    past: Conversation | None = None
+    messages: list[Message] = field(default_factory=list)
+    """Those of this turn."""
+    offers: Sequence[Offer] = ()
+    shape: Shape | None = None
+    """What the answer must be, as JSON."""
+    streams: bool = False
+    policy: EffectPolicy = field(default_factory=lambda: NO_POLICY)
+    name: str = "model"
+    """Tells it from other dialogues of the same step."""
+    abridge: Callable[[list[Message]], list[Message]] = list
+    """Leaves out of a request what this turn's earlier messages no longer need to say."""
+    replies: list[Reply] = field(default_factory=list)
+    data: Any = None
+    """The answer parsed, if JSON was asked for."""
+    _traced: int = 0
+
+    async def run(self, max_iterations: int, first_reply: Reply | None = None) -> Reply:
+        """Go on until the model answers. `first_reply` is one that was had already, while routing."""
+        reply = self._receive(first_reply) if first_reply else await self.ask()
+        while True:
+            calls = reply["message"].get("toolCalls")
+            fault = None if calls else self._read_data(reply)
+            if not calls and not fault:
+                return reply
+            if len(self.replies) >= max_iterations:
+                raise self._gave_up(fault)
+            if calls:
+                await self._call_tools(calls)
+            else:
+                self.messages.append(
+                    {"role": "user", "content": f"That is not usable: {fault}. Reply with JSON only."}
+                )
+            reply = await self.ask()
+
+    async def ask(self, more_tools: Sequence[ToolSpec] = (), *, must_call_tool: bool = False) -> Reply:
+        """One model call."""
+        tools = [*(offer.spec for offer in self.offers), *more_tools]
+        schema = self.shape.schema if self.shape else None
+        scrub = self.step.engine.secrets.scrub
+        request = Request(
+            self.choice, (), scrub(self.instructions), scrub(self.context), tools, must_call_tool, schema
+        )
+        model = self.choice.model or self.step.engine.settings.model or ""
+        call = partial(self._complete, request, model)
+        effect = Effect("model", model, self._for_trace(request), call, self.policy, only_reads=True)
+        return self._receive(await self.step.effect(f"{self.name}.{len(self.replies) + 1}", effect))
+
+    def closed(self, error: HeadraceError) -> list[Message]:
+        """The turn so far, with an outcome for each tool call that has none. Empty if no tool was called."""
+        calls = [call for message in self.messages for call in message.get("toolCalls", ())]
+        last = next((m for m in reversed(self.messages) if m["role"] == "assistant"), None)
+        if not calls or last is None:
+            return []
+        answered = {message.get("toolCallId") for message in self.messages[self.messages.index(last) :]}
+        cause = "Cancelled." if error.code == "stopped" else f"Failed: {error.message}"
+        unanswered = [call for call in last.get("toolCalls", ()) if call["id"] not in answered]
+        return [*self.messages, *(tool_message(call, cause, is_error=True) for call in unanswered)]
+
+    def unusable(self, code: str, message: str) -> HeadraceError:
+        """An error that blames the latest reply, so that retrying the run asks the model again."""
+        return RecordedError(
+            {"code": code, "message": message}, (self.step.key(f"{self.name}.{len(self.replies)}"),)
+        )
+
+    @property
+    def usage(self) -> Usage:
+        prompt = sum(reply["usage"]["prompt_tokens"] for reply in self.replies)
+        completion = sum(reply["usage"]["completion_tokens"] for reply in self.replies)
+        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+    @property
+    def reasoning(self) -> list[str]:
+        """What the model thought or did at each iteration."""
+        return [" ".join(filter(None, _thoughts(reply))) for reply in self.replies]
+
+    def _receive(self, reply: Reply) -> Reply:
+        self.replies.append(reply)
+        self.messages.append(reply["message"])
+        return reply
+
+    def _for_trace(self, request: Request) -> dict[str, Any]:
+        """Only what no earlier call has recorded, so that traces grow with the conversation and not its square."""
+        added, self._traced = self.messages[self._traced :], len(self.messages) + 1
+        if self.replies:
+            return {"messages": added}
+        recorded: dict[str, Any] = {
+            "instructions": request.instructions,
+            "context": request.context,
+            "messages": added,
+        }
+        if self.past and self.past.turns:
+            recorded["past"] = [*self.past.key, min(self.past.turns), self.past.length]
+        return {name: value for name, value in recorded.items() if value} | (
+            {"tools": [tool.name for tool in request.tools]} if request.tools else {}
+        )
+
+    async def _complete(self, request: Request, model: str, _: str) -> Reply:
+        step, past = self.step, self.past
+        turns = past.turns if past else {}
+        on_token = (
+            (lambda text: step.tell("token", text=text)) if self.streams and step.run.listener else None
+        )
+        oldest = min(turns, default=0)
+        first = max(past.first_fitting.get(model, 0), oldest) if past else 0
+        while True:
+            messages = window.request_messages(turns, first, self.abridge(self.messages))
+            try:
+                reply = await step.engine.service(models).complete(
+                    replace(request, messages=messages), on_token
+                )
+                break
+            except HeadraceError as error:
+                has_question = bool(self.messages) and self.messages[0]["role"] == "user"
+                later = (
+                    window.next_first(turns, first, has_question)
+                    if error.code == "context_overflow"
+                    else None
+                )
+                if later is None:
+                    raise
+                first = later
+        step.spend(reply["usage"]["total_tokens"], reply.get("cost"))
+        if past and first > oldest:
+            past.first_fitting[model] = first
+            step.note = {
+                "leftOutTurns": first - oldest,
+                "note": "The oldest turns do not fit the model's context.",
+            }
+        return reply
+
+    async def _call_tools(self, calls: list[ToolCall]) -> None:
+        results: dict[int, Message] = {}
+
+        async def answer(index: int) -> None:
+            results[index] = await self._call_tool(
+                f"{self.name}.{len(self.replies)}.tool.{index + 1}", calls[index]
+            )
+
+        try:
+            await gather(self.step, [partial(answer, index) for index in range(len(calls))])
+        finally:
+            self.messages += [results[index] for index in sorted(results)]
+
+    async def _call_tool(self, name: str, call: ToolCall) -> Message:
+        offers = {offer.spec.name: offer for offer in self.offers}
+        try:
+            if call["name"] not in offers:
+                raise HeadraceError(
+                    "unknown_tool", f'No tool is named "{call["name"]}".{did_you_mean(call["name"], offers)}'
+                )
+            return tool_message(call, await offers[call["name"]].call(name, arguments_of(call)))
+        except HeadraceError as error:
+            if error.code in ENDS_THE_STEP:
+                raise
+            return tool_message(call, error.message, is_error=True)
+
+    def _read_data(self, reply: Reply) -> str | None:
+        """Set `data`, or say what is wrong with the reply."""
+        if not self.shape and self.choice.response_format == "text":
+            return None
+        text = reply["message"]["content"]
+        try:
+            self.data = from_json(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
+        except ValueError:
+            return "it is not JSON"
+        return self.shape.fault(self.data) if self.shape else None
+
+    def _gave_up(self, fault: str | None) -> HeadraceError:
+        count = len(self.replies)
+        if fault:
+            return self.unusable("model_reply", f"The model's reply is not usable: {fault}.")
+        message = f"The model was still calling tools after {count} iterations. Raise the limit, or simplify the task."
+        return HeadraceError("max_iterations", message, iterations=count, reasoning=self.reasoning)
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    if isinstance(call["arguments"], str):
+        raise HeadraceError("bad_arguments", "The arguments are not a complete JSON object.")
+    return call["arguments"]
+
+
+def tool_message(call: ToolCall, result: Any, *, is_error: bool = False) -> Message:
+    message: Message = {
+        "role": "tool",
+        "toolCallId": call["id"],
+        "name": call["name"],
+        "content": to_text(result),
+    }
+    return {**message, "isError": True} if is_error else message
+
+
+def _thoughts(reply: Reply) -> list[str | None]:
+    message = reply["message"]
+    if calls := message.get("toolCalls"):
+        return [
+            reply.get("thinking"),
+            message["content"],
+            *(f"Call {c['name']}({to_text(c['arguments'])})." for c in calls),
+        ]
+    return [reply.get("thinking") or "Answer."]

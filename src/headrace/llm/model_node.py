@@ -1,0 +1,158 @@
+"""What the nodes that call a model have in common: choosing it, and keeping the turn."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import Field
+
+from headrace.engine.conversation import Conversation
+from headrace.engine.core import Engine
+from headrace.engine.step import Step
+from headrace.errors import HeadraceError
+from headrace.flow.checks import Check
+from headrace.flow.node import AnyNode, Node
+from headrace.flow.schema import EffectPolicy, EffectSettings
+from headrace.flow.settings import JsonSchema
+from headrace.flow.shapes import Shape
+from headrace.llm.dialogue import Dialogue, models
+from headrace.llm.messages import Message, ModelChoice, Reply
+from headrace.llm.models import Models
+from headrace.script.templates import Prompt
+from headrace.values import to_text
+
+
+class ModelSettings(EffectSettings):
+    model: str | None = Field(default=None, json_schema_extra={"format": "model"})
+    """`provider:model`. Defaults to the project's."""
+    prompt: Prompt | None = None
+    """The user's message."""
+    system_prompt: Prompt | None = None
+    """Who the model is, and how it should behave."""
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    """0 is the most predictable. The default is 0.7, except for models that refuse one."""
+    max_tokens: int | None = Field(default=None, ge=1)
+    """The longest reply. The default is 1,000, except for reasoning models, which need more."""
+    output_schema: JsonSchema | None = None
+    """A JSON Schema. The reply must match it, and comes parsed as `data`."""
+    send_ai_message: bool = True
+    """Turn this off to keep the reply from the user. Later nodes still see it."""
+
+
+S = TypeVar("S", bound=ModelSettings, covariant=True)
+
+
+class ModelNode(Node[S]):
+    provider: ClassVar[str | None] = None
+    """The provider that a bare model name means here."""
+
+    @cached_property
+    def attached_model(self) -> "ModelNode[ModelSettings] | None":
+        """Attached to this node, or to its memory."""
+        hosts: list[AnyNode] = [self, *self.attached.get("memory", ())]
+        found = (model for host in hosts for model in host.attached.get("model", ()))
+        return next((model for model in found if isinstance(model, ModelNode)), None)
+
+    @cached_property
+    def choice(self) -> ModelChoice:
+        """An attached model overrides this node's own."""
+        own = self.own_choice()
+        if self.attached_model is None:
+            return own
+        attached = {
+            name: value for name, value in vars(self.attached_model.choice).items() if value is not None
+        }
+        return ModelChoice(**vars(own) | attached)
+
+    def own_choice(self) -> ModelChoice:
+        model = self.settings.model
+        if model and self.provider and not model.startswith(f"{self.provider}:"):
+            model = f"{self.provider}:{model}"
+        return ModelChoice(model, self.settings.temperature, self.settings.max_tokens)
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        return Shape(self.settings.output_schema) if self.settings.output_schema else None
+
+    def check(self, check: Check) -> None:
+        check_model(check, self, self.choice.model)
+        is_only_a_model = self.attaches_as == "model" and self.attached_to and not self.sources
+        if not self.settings.prompt and not is_only_a_model and not self.needs_no_prompt(check):
+            self.error('"prompt" is required.')
+
+    async def warm_up(self, engine: Engine, progress: bool) -> None:
+        await engine.service(models).prepare(self.choice.model, progress=progress)
+
+    def needs_no_prompt(self, check: Check) -> bool:
+        return any(node.supplies_prompt for node in check.graph.upstream(self))
+
+    def dialogue(self, step: Step) -> Dialogue:
+        """A turn that opens with the node's prompt, or else with the snapshot that it was given."""
+        settings = self.settings
+        system_prompt = settings.system_prompt or (
+            self.attached_model and self.attached_model.settings.system_prompt
+        )
+        snapshot = step.input if isinstance(step.input, dict) and not settings.prompt else {}
+        instructions = system_prompt.render(step) if system_prompt else to_text(snapshot.get("sysPrompt", ""))
+        prompt = settings.prompt.render(step) if settings.prompt else _describe_snapshot(snapshot)
+        message: Message = {"role": "user", "content": prompt}
+        dialogue = Dialogue(
+            step, self.choice, instructions, messages=[message], shape=self.shape, policy=self.policy
+        )
+        dialogue.streams = self.speaks(step) and not self.shape
+        return dialogue
+
+    @cached_property
+    def policy(self) -> EffectPolicy:
+        return EffectPolicy.model_construct(timeout=self.settings.timeout, retry=self.settings.retry)
+
+    def speaks(self, step: Step) -> bool:
+        return self.settings.send_ai_message and step.frame.parent is None
+
+    def output(self, dialogue: Dialogue, reply: Reply) -> dict[str, Any]:
+        response = reply["message"]["content"]
+        output = {
+            "response": response,
+            "model": reply["model"],
+            "usage": dialogue.usage,
+            "stop_reason": reply["stop_reason"],
+        }
+        return (
+            output | {"data": dialogue.data}
+            if self.shape or self.choice.response_format != "text"
+            else output
+        )
+
+    def answer(self, step: Step, reply: Reply) -> None:
+        """Make the reply the run's response, unless something else is said after it."""
+        if self.speaks(step):
+            step.say(reply["message"]["content"], provisional=True)
+            step.session.append([{"role": "assistant", "content": reply["message"]["content"]}])
+
+
+def check_model(check: Check, node: AnyNode, model: str | None) -> None:
+    check.attempt(node, "model", lambda: Models(check.settings, check.secrets).resolve(model))
+
+
+@contextmanager
+def keeping_calls(dialogue: Dialogue, conversation: Conversation) -> Iterator[None]:
+    """If the turn fails after a tool was called, keep it, so that the model knows next time what was done."""
+    step = dialogue.step
+    key = step.key("partial")
+    if key in step.run.latest:  # The run is being retried, and will add the whole turn.
+        conversation.replace(step.run.latest[key].data, [])
+    try:
+        yield
+    except HeadraceError as error:
+        if closed := dialogue.closed(error):
+            step.run.record(key, "noted", conversation.append(closed))
+        raise
+
+
+def _describe_snapshot(snapshot: dict[str, Any]) -> str:
+    if "state" not in snapshot:
+        raise HeadraceError(
+            "missing_value", 'There is no "prompt", and the input has no "state" to stand in for one.'
+        )
+    return f"{to_text(snapshot.get('envPrompt', ''))}\n\nCurrent state:\n{to_text(snapshot['state'])}".strip()

@@ -1,0 +1,160 @@
+"""Calls a `@tool` function through the door: validated, approved if it must be, and journalled."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+from headrace.engine import approvals, ids
+from headrace.engine.effects import Effect
+from headrace.engine.incoming import as_message
+from headrace.engine.step import Step
+from headrace.errors import HeadraceError
+from headrace.flow.schema import Gate, ToolPolicy
+from headrace.flow.shapes import Shape
+from headrace.llm.dialogue import Dialogue, Offer
+from headrace.llm.messages import ModelChoice, ToolSpec
+from headrace.script.scope import Names
+from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Tool, ToolResult
+from headrace.values import from_python, pack, to_text
+
+log = logging.getLogger("headrace")
+_DEFAULT_TIMEOUT = 300
+_JSON_TRIES = 2
+
+
+def offer(step: Step, tool: Tool) -> Offer:
+    return Offer(spec(tool), lambda name, arguments: call(step, name, tool, arguments, tool.policy))
+
+
+def spec(tool: Tool, hidden: Sequence[str] = ()) -> ToolSpec:
+    schema = tool.parameters
+    if hidden:
+        properties = {name: field for name, field in schema["properties"].items() if name not in hidden}
+        required = [name for name in schema.get("required", ()) if name not in hidden]
+        schema = schema | {"properties": properties, "required": required}
+    return ToolSpec(tool.name, tool.description, schema)
+
+
+async def call(step: Step, name: str, tool: Tool, arguments: Mapping[str, Any], policy: ToolPolicy) -> Any:
+    """Raises HeadraceError `rejected` or `expired` if the call needed an approval and did not get it."""
+    arguments = tool.validate(arguments)
+    # A node can add a gate to a tool, and cannot take the tool's own away.
+    if gates := [gate for gate in (policy.approval, tool.policy.approval) if gate]:
+        arguments = await _approved(step, name, tool, arguments, gates)
+
+    async def invoke(idempotency_key: str) -> Any:
+        context = await _context(step, name, idempotency_key) if tool.context_parameter else None
+        try:
+            return recorded(await tool.call(arguments, context))
+        except HeadraceError:
+            raise
+        except Exception as error:
+            log.warning(
+                "The tool %s raised an error in run %s.", tool.name, ids.show(step.run.id), exc_info=True
+            )
+            raise HeadraceError(
+                "tool_error", f"{tool.name} raised {type(error).__name__}: {error}", transient=True
+            ) from None
+
+    step.tell("tool", name=tool.name, arguments=arguments)
+    scope = _scope(step, arguments)
+    effect = Effect(
+        "tool", tool.name, arguments, invoke, policy, default_timeout=_DEFAULT_TIMEOUT, scope=scope
+    )
+    result = await step.effect(name, effect)
+    if isinstance(result, dict) and "$memory" in result:
+        step.recall(f"{name}.memory", lambda: step.session.remember(result["$memory"]))
+        return result.get("$result")
+    return result
+
+
+def recorded(returned: ToolResult) -> Any:
+    """The result and its memory update as one value, so that neither is ever stored without the other."""
+    try:
+        return from_python(
+            {"$result": returned.result, "$memory": returned.memory} if returned.memory else returned.result
+        )
+    except HeadraceError as error:  # It has acted, so this must not look like a call that failed.
+        raise HeadraceError(
+            error.code, f"Its result cannot be stored. {error.message}", cut_off=True
+        ) from None
+
+
+def _scope(step: Step, arguments: Mapping[str, Any]) -> Names:
+    return Names({**dict.fromkeys(ARGUMENT_NAMES, arguments), **arguments}, step)
+
+
+async def _approved(
+    step: Step, name: str, tool: Tool, arguments: dict[str, Any], gates: list[Gate]
+) -> dict[str, Any]:
+    def first_gate_that_applies() -> int | None:
+        scope = _scope(step, arguments)
+        return next(
+            (index for index, gate in enumerate(gates) if not gate.when or gate.when.holds(scope)), None
+        )
+
+    index = step.recall(f"{name}.gate", first_gate_that_applies)
+    if index is None:
+        return arguments
+    summary = f"{tool.name}({', '.join(f'{key}={to_text(value)}' for key, value in arguments.items()):.500})"
+    decision = await approvals.ask(step, f"{name}.approval", summary, arguments, gates[index].expires)
+    if decision["status"] != "approved":
+        cause = (
+            "an operator rejected it" if decision["status"] == "rejected" else "nobody approved it in time"
+        )
+        raise HeadraceError(
+            decision["status"], f"{tool.name} did not run: {cause}. {decision.get('note') or ''}".strip()
+        )
+    return dict(decision["arguments"])
+
+
+async def _context(step: Step, name: str, idempotency_key: str) -> Context:
+    session = step.session
+    await session.load_turns()
+    llm = _ask_model(step, name)
+    return Context(
+        deepcopy(session.memory),
+        from_python(session.messages),
+        session.id,
+        idempotency_key,
+        llm,
+        step.engine.secrets.get,
+    )
+
+
+def _ask_model(step: Step, name: str) -> AskModel:
+    loop = asyncio.get_running_loop()
+    asked: list[str] = []
+
+    async def ask(
+        prompt: str, images: Sequence[Any], system: str, model: str | None, schema: dict[str, Any] | None
+    ) -> Any:
+        message = step.engine.secrets.scrub(as_message({"content": prompt, "attachments": images}))
+        # Named by what is asked, because a repeated tool need not ask the same things in the same order.
+        asked.append(digest := hashlib.sha256(pack((message, system, model, schema))).hexdigest()[:12])
+        dialogue = Dialogue(
+            step, ModelChoice(model), system, messages=[message], shape=Shape(schema) if schema else None
+        )
+        dialogue.name = f"{name}.llm.{digest}.{asked.count(digest)}"
+        reply = await dialogue.run(_JSON_TRIES)
+        return dialogue.data if schema else reply["message"]["content"]
+
+    def llm(
+        prompt: str,
+        *,
+        images: Sequence[Any] = (),
+        system: str = "",
+        model: str | None = None,
+        output_schema: dict[str, Any] | None = None,
+    ) -> Any:
+        answer = ask(prompt, images, system, model, output_schema)
+        return (
+            answer
+            if asyncio._get_running_loop() is loop
+            else asyncio.run_coroutine_threadsafe(answer, loop).result()
+        )
+
+    return llm

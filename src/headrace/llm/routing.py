@@ -1,0 +1,78 @@
+"""Has a model choose among a node's `promptCondition` edges, in one call that does as much as it can."""
+
+from typing import Any, Protocol, runtime_checkable
+
+from headrace.engine.routing import fall_back, take
+from headrace.engine.step import Go, Step
+from headrace.flow.checks import Check
+from headrace.flow.node import AnyNode, Edge, Routes
+from headrace.llm.briefing import converse
+from headrace.llm.dialogue import Dialogue
+from headrace.llm.messages import ModelChoice, ToolSpec
+from headrace.llm.model_node import ModelNode, check_model
+from headrace.llm.offers import tool_name
+
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+_NONE = ToolSpec("none", "None of the other conditions holds.", _NO_ARGUMENTS)
+_CHOOSE = (
+    "Decide how this conversation goes on. Call the one tool whose condition holds now, or else call none."
+)
+_MOVE_ON_OR_REPLY = (
+    "Each tool named go_to_ moves the conversation on. If the condition of one holds now, call it and write "
+    "nothing. Otherwise, reply to the user as instructed above."
+)
+
+
+@runtime_checkable
+class Stays(Protocol):
+    """A node that can take the model's reply to the routing question as its own next reply."""
+
+    async def conversation(self, step: Step, also: str | None = None) -> Dialogue: ...
+
+
+@runtime_checkable
+class TakesArguments(Protocol):
+    """A node whose arguments the route to it can carry."""
+
+    def open_arguments(self, step: Step) -> ToolSpec: ...
+
+
+async def ask_for_route(step: Step, routes: Routes) -> Go:
+    node = step.node
+    edges: dict[str, Edge] = {}
+    specs = []
+    for number, (prompt, edge) in enumerate(routes.prompted, 1):
+        name = tool_name(f"go_to_{edge.settings.target}")
+        name = f"{name}_{number}" if name in edges else name
+        edges[name] = edge
+        specs.append(ToolSpec(name, prompt.render(step), _arguments_for(edge, step)))
+    stays = node.settings.can_stay_on_node and step.port == "main" and not routes.otherwise
+    if stays and isinstance(node, Stays):
+        reply = await (await node.conversation(step, _MOVE_ON_OR_REPLY)).ask(specs)
+    else:
+        dialogue = await converse(step, _choice_of(node), _CHOOSE, with_memory=True)
+        reply = await dialogue.ask([*specs, _NONE], must_call_tool=True)
+    for call in reply["message"].get("toolCalls", ()):
+        if call["name"] in edges:
+            return take(
+                step, edges[call["name"]], {"arguments": call["arguments"]} if call["arguments"] else None
+            )
+    return fall_back(step, routes, {"reply": reply} if stays and isinstance(node, Stays) else None)
+
+
+def check_routes(check: Check) -> None:
+    for node in check.graph.nodes.values():
+        if not isinstance(node, ModelNode) and any(routes.prompted for routes in node.routes.values()):
+            check_model(check, node, None)
+
+
+def _choice_of(node: AnyNode) -> ModelChoice:
+    return ModelChoice(node.choice.model if isinstance(node, ModelNode) else None)
+
+
+def _arguments_for(edge: Edge, step: Step) -> dict[str, Any]:
+    return (
+        edge.target.open_arguments(step).parameters
+        if isinstance(edge.target, TakesArguments)
+        else _NO_ARGUMENTS
+    )

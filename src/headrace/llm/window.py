@@ -1,0 +1,40 @@
+"""Chooses what of a conversation goes into a request. Turns go whole or not at all."""
+
+from collections.abc import Mapping
+
+from headrace.llm.messages import Message
+
+EARLIER_RESULT_LENGTH = 4000
+RESULT_LENGTH = 200_000
+
+
+def shorten(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    return f"{text[: length * 3 // 4]}\n[{len(text) - length} characters left out]\n{text[-length // 4 :]}"
+
+
+def request_messages(turns: Mapping[int, list[Message]], first: int, new: list[Message]) -> list[Message]:
+    """The turns from number `first` on, then `new`. Tool results that the user has since answered are shortened."""
+    messages = [message for number, turn in turns.items() if number >= first for message in turn] + new
+    length = RESULT_LENGTH
+    for index in range(len(messages) - 1, -1, -1):
+        message = messages[index]
+        if message["role"] == "user":
+            length = EARLIER_RESULT_LENGTH
+        elif message["role"] == "tool" and len(message["content"]) > length:
+            messages[index] = {**message, "content": shorten(message["content"], length)}
+    return messages
+
+
+def next_first(turns: Mapping[int, list[Message]], first: int, has_new_question: bool) -> int | None:
+    """Where to start when the turns from `first` on were too long: a third of the way in. None if nothing can go.
+
+    A big step keeps the request's start, and so the provider's cache, the same for many turns.
+    """
+    starts = [
+        number for number, turn in turns.items() if number > first and turn and turn[0]["role"] == "user"
+    ]
+    if has_new_question and turns and max(turns) >= first:
+        starts.append(max(turns) + 1)
+    return starts[len(starts) // 3] if starts else None

@@ -1,0 +1,1 @@
+"""Outbound connections: which addresses they may reach, and the HTTP client that nodes share."""

@@ -1,0 +1,30 @@
+import logging
+from typing import Any
+
+from headrace.engine.step import Step
+from headrace.flow.node import Node
+from headrace.flow.schema import NodeSettings
+from headrace.script.templates import Template
+from headrace.values import to_json
+
+log = logging.getLogger("headrace.debug")
+
+
+class DebugSettings(NodeSettings):
+    value: Template | None = None
+    """What to show. Defaults to the input."""
+
+
+class Debug(Node[DebugSettings]):
+    """Shows a value in the log and the trace, and passes its input on."""
+
+    type_name = "debug"
+
+    def run(self, step: Step) -> Any:
+        value = step.input
+        if self.settings.value:
+            value = self.settings.value.render(step)
+            step.note = {"value": value}
+        if log.isEnabledFor(logging.INFO):
+            log.info("%s: %.2000s", self.id, to_json(value).decode())
+        return step.input

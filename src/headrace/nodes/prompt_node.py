@@ -1,0 +1,90 @@
+from typing import Any, Literal
+
+from pydantic import AliasChoices, Field
+
+from headrace.engine.step import Step
+from headrace.flow.checks import Check
+from headrace.flow.graph import Graph
+from headrace.flow.settings import Settings
+from headrace.llm.briefing import converse
+from headrace.llm.dialogue import Dialogue
+from headrace.llm.messages import ModelChoice
+from headrace.llm.model_node import ModelNode, keeping_calls
+from headrace.llm.offers import offers_for
+from headrace.nodes.ai_agent import AgentSettings
+from headrace.script.templates import Prompt
+
+_PROVIDERS = {"ChatOpenAI": "openai", "ChatAnthropic": "anthropic", "AzureChatOpenAI": "azure"}
+
+
+class LlmProperties(Settings):
+    model: str = Field(validation_alias=AliasChoices("model", "azureOpenAIApiDeploymentName"))
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    max_tokens: int | None = Field(
+        default=None, ge=1, validation_alias=AliasChoices("max_tokens", "maxTokens")
+    )
+
+
+class LlmConfig(Settings):
+    name: Literal["ChatOpenAI", "ChatAnthropic", "AzureChatOpenAI", "ChatGoogleGenerativeAI", "ChatGemini"]
+    properties: LlmProperties
+
+
+class PromptSettings(AgentSettings):
+    prompt: Prompt | None = None
+    """What the model should do at this point of the conversation."""
+    max_iterations: int = Field(default=10, ge=1, le=1000)
+    """The most model calls in one visit. If the model still calls tools then, the node fails."""
+    llm_config: LlmConfig | None = None
+    """Another way to write `model`, `temperature` and `maxTokens`."""
+
+
+class PromptNode(ModelNode[PromptSettings]):
+    """Has a model write the conversation's next message, knowing the messages and earlier nodes' output."""
+
+    type_name = "promptNode"
+    category = "Conversation"
+    handles = ("model", "tool")
+    output_fields = ("response", "usage", "model", "stop_reason", "data")
+
+    def link(self, graph: Graph) -> None:
+        self.is_in_messages = self.settings.send_ai_message
+
+    def own_choice(self) -> ModelChoice:
+        if (config := self.settings.llm_config) is None:
+            return super().own_choice()
+        given = config.properties
+        return ModelChoice(
+            f"{_PROVIDERS.get(config.name, 'gemini')}:{given.model}", given.temperature, given.max_tokens
+        )
+
+    def needs_no_prompt(self, check: Check) -> bool:
+        return True
+
+    def check(self, check: Check) -> None:
+        super().check(check)
+        for name in self.settings.tools:
+            check.tool(self, "tools", name)
+
+    async def conversation(self, step: Step, also: str | None = None) -> Dialogue:
+        task = (self.settings.system_prompt, self.settings.prompt, also)
+        dialogue = await converse(step, self.choice, *task, with_memory=also is not None)
+        dialogue.offers, dialogue.shape, dialogue.policy = (
+            offers_for(step, self.settings.tools),
+            self.shape,
+            self.policy,
+        )
+        dialogue.streams = self.speaks(step) and not self.shape
+        return dialogue
+
+    async def run(self, step: Step) -> Any:
+        dialogue = await self.conversation(step)
+        step.session.keep()
+        with keeping_calls(dialogue, step.session):
+            reply = await dialogue.run(self.settings.max_iterations, (step.carried or {}).get("reply"))
+        if self.speaks(step):
+            step.session.append(dialogue.messages)
+            step.say(reply["message"]["content"])
+        elif step.frame.parent is None and any(message["role"] == "tool" for message in dialogue.messages):
+            step.session.append(dialogue.messages[:-1])
+        return self.output(dialogue, reply)

@@ -1,0 +1,27 @@
+from typing import Any
+
+from headrace.engine.step import Step
+from headrace.flow.node import Node
+from headrace.flow.schema import NodeSettings
+from headrace.script.templates import Text
+
+
+class SaySettings(NodeSettings):
+    text: Text
+    """The message."""
+
+
+class Say(Node[SaySettings]):
+    """Sends the user a message, with no model call."""
+
+    type_name = "say"
+    category = "Conversation"
+    output_fields = ("response",)
+    is_in_messages = True
+
+    def run(self, step: Step) -> Any:
+        text = self.settings.text.render(step)
+        step.session.keep()
+        step.session.append([{"role": "assistant", "content": text}])
+        step.say(text)
+        return {"response": text}

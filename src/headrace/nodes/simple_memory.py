@@ -1,0 +1,50 @@
+from typing import Literal
+
+from pydantic import Field
+
+from headrace.engine.step import Step
+from headrace.engine.trigger import Trigger
+from headrace.flow.checks import Check
+from headrace.flow.node import Node
+from headrace.flow.schema import NodeSettings
+from headrace.script.templates import Identifier
+
+
+class MemorySettings(NodeSettings):
+    session_id: Identifier | None = None
+    """Each id has its own history. Defaults to the run's session id if it was given one, else `default`."""
+    memory_type: Literal["buffer", "window"] = "buffer"
+    """`buffer` sends the model the whole history, and `window` only the latest turns."""
+    window_size: int = Field(default=10, ge=1, le=1_000_000)
+    """How many turns a window holds. A turn is a message, its tool calls and its answer."""
+
+
+class SimpleMemory(Node[MemorySettings]):
+    """Gives the agent that it is attached to a history, which survives restarts."""
+
+    type_name = "simpleMemory"
+    category = "Agents"
+    attaches_as = "memory"
+    handles = ("model",)
+    takes_input = False
+    ports = ()
+
+    def check(self, check: Check) -> None:
+        if self.settings.session_id:
+            return
+        for node in (node for agent in self.attached_to for node in check.graph.upstream(agent)):
+            if isinstance(node, Trigger) and node.emits_request and not node.settings.session_id:
+                example = f'sessionId: "{{{{{node.name}.body.user_id}}}}"'
+                self.error(
+                    f'all callers of "{node.name}" would share one history. Set {example}.', "sessionId"
+                )
+                return
+
+    def history_id(self, step: Step) -> str:
+        if self.settings.session_id:
+            return self.settings.session_id.render(step)
+        return step.session.id if step.run.has_named_session else "default"
+
+    @property
+    def window(self) -> int | None:
+        return self.settings.window_size if self.settings.memory_type == "window" else None

@@ -1,0 +1,159 @@
+import hashlib
+from typing import Any
+
+from headrace.engine.step import Emit, Step
+from headrace.errors import HeadraceError, did_you_mean
+from headrace.flow.checks import Check
+from headrace.flow.node import Node
+from headrace.flow.schema import EffectSettings, ToolPolicy
+from headrace.llm import python_tools
+from headrace.llm.briefing import converse
+from headrace.llm.dialogue import Offer, arguments_of, tool_message
+from headrace.llm.messages import Message, ModelChoice, ToolCall, ToolSpec
+from headrace.llm.model_node import check_model
+from headrace.script.templates import Fields, Prompt
+from headrace.tools.definition import Tool
+
+_TRIES_TO_FILL = 3
+_FILL = (
+    "Call the tool {name} now, with arguments taken from the conversation and the results below. Never make "
+    "up a value. If a required one is missing, call nothing and say which."
+)
+
+
+class ToolSettings(ToolPolicy, EffectSettings):
+    tool_name: str
+    """A `@tool` in the project's tools folder."""
+    parameters: Fields | None = None
+    """Arguments that the flow fixes. The model neither sees nor changes them, and fills in the rest."""
+    prompt: Prompt | None = None
+    """Tells the model how to fill in the arguments."""
+    model: str | None = None
+    """`provider:model` for filling in the arguments. Defaults to the project's."""
+
+
+class ToolNode(Node[ToolSettings]):
+    """Calls a Python tool, and emits its result. Attached to an agent, it offers the tool to the model."""
+
+    type_name = "tool"
+    category = "Actions"
+    attaches_as = "tool"
+    ports = ("main", "rejected", "expired")
+    is_in_messages = True
+
+    def check(self, check: Check) -> None:
+        settings = self.settings
+        tool = check.tool(self, "toolName", settings.tool_name)
+        for field in settings.over_arguments:
+            check.allow_names(field, None)
+        if tool is None:
+            return
+        check.attempt(self, "approval", lambda: tool.check_names(settings, also=check.graph.by_name))
+        if settings.parameters and not isinstance(settings.parameters.source, dict):
+            self.error("write each argument under its name.", "parameters")
+        for name in self._pinned_names:
+            if name not in (known := tool.parameters["properties"]):
+                self.error(
+                    f'{tool.name} has no argument "{name}".{did_you_mean(name, known)}', f"parameters.{name}"
+                )
+        if self.sources and python_tools.spec(tool, self._pinned_names).parameters["properties"]:
+            check_model(check, self, settings.model)
+
+    def open_arguments(self, step: Step) -> ToolSpec:
+        return python_tools.spec(self._tool(step), self._pinned_names)
+
+    def offer(self, step: Step) -> Offer:
+        async def call(name: str, arguments: dict[str, Any]) -> Any:
+            return await self._call(step, name, arguments)
+
+        spec = self.open_arguments(step)
+        return Offer(
+            ToolSpec(spec.name, self.settings.description or spec.description, spec.parameters), call
+        )
+
+    async def run(self, step: Step) -> Any:
+        arguments = await self._fill(step)
+        try:
+            result = await self._call(step, "call", arguments)
+        except HeadraceError as error:
+            self._tell_conversation(step, arguments, error.message, is_error=True)
+            if error.code in ("rejected", "expired"):
+                return Emit((error.code, step.input))
+            raise
+        self._tell_conversation(step, arguments, result)
+        return result
+
+    @property
+    def _pinned_names(self) -> list[str]:
+        source = self.settings.parameters and self.settings.parameters.source
+        return list(source) if isinstance(source, dict) else []
+
+    def _tool(self, step: Step) -> Tool:
+        return step.engine.toolbox.get(self.settings.tool_name)
+
+    def _pinned(self, step: Step) -> dict[str, Any]:
+        return self.settings.parameters.fields(step) if self.settings.parameters else {}
+
+    async def _call(self, step: Step, name: str, arguments: dict[str, Any]) -> Any:
+        tool = self._tool(step)
+        # Recalled, so that a repeat after a restart has the same arguments as well as the same key.
+        pinned = step.recall(f"{name}.pinned", lambda: self._pinned(step)) if self.settings.parameters else {}
+        own = {
+            field: getattr(self.settings, field)
+            for field in self.settings.model_fields_set & {*ToolPolicy.model_fields}
+        }
+        return await python_tools.call(
+            step, name, tool, arguments | pinned, tool.policy.model_copy(update=own)
+        )
+
+    async def _fill(self, step: Step) -> dict[str, Any]:
+        """The arguments that are not pinned: from the route that led here, or else from a model."""
+        tool, spec = self._tool(step), self.open_arguments(step)
+        if not spec.parameters["properties"]:
+            return {}
+        pinned = self._pinned(step)
+        carried = (step.carried or {}).get("arguments")
+        if isinstance(carried, dict) and not _fault(tool, carried | pinned):
+            return carried
+        task = (self.settings.prompt, _FILL.format(name=tool.name))
+        dialogue = await converse(step, ModelChoice(self.settings.model), *task, with_memory=True)
+        for _ in range(_TRIES_TO_FILL):
+            message = (await dialogue.ask([spec]))["message"]
+            fault = f"The model found no arguments for {tool.name}: {message['content']:.300}"
+            for call in message.get("toolCalls", ()):
+                is_ours = call["name"] == tool.name and isinstance(call["arguments"], dict)
+                fault = (
+                    _fault(tool, arguments_of(call) | pinned)
+                    if is_ours
+                    else f"Call {tool.name}, with a JSON object."
+                )
+                if not fault:
+                    return arguments_of(call)
+                dialogue.messages.append(tool_message(call, fault, is_error=True))
+            if not message.get("toolCalls"):
+                break
+        raise dialogue.unusable("bad_arguments", fault)
+
+    def _tell_conversation(
+        self, step: Step, arguments: dict[str, Any], result: Any, *, is_error: bool = False
+    ) -> None:
+        """So that later prompts know what was done. A batch's items would only crowd them."""
+        if step.frame.parent is None:
+            identity = hashlib.sha256(
+                f"{step.run.id} {len(step.run.entries)} {step.key('')}".encode()
+            ).hexdigest()
+            call: ToolCall = {
+                "id": f"call_{identity[:20]}",
+                "name": self.settings.tool_name,
+                "arguments": arguments,
+            }
+            request: Message = {"role": "assistant", "content": "", "toolCalls": [call]}
+            step.session.append([request, tool_message(call, result, is_error=is_error)])
+
+
+def _fault(tool: Tool, arguments: dict[str, Any]) -> str:
+    try:
+        tool.validate(arguments)
+    except HeadraceError as error:
+        return error.message
+    return ""

@@ -1,0 +1,60 @@
+from functools import cached_property
+from typing import Any
+
+from headrace.bodies import write_body
+from headrace.engine.log import Reply
+from headrace.engine.step import Step
+from headrace.errors import HeadraceError
+from headrace.flow.checks import Check
+from headrace.flow.node import Node
+from headrace.flow.schema import NodeSettings
+from headrace.script.templates import Body, PublicHeaders, Template
+
+_SET_BY_THE_SERVER = ("content-length", "transfer-encoding", "connection")
+
+
+class ResponseSettings(NodeSettings):
+    body: Body | None = None
+    """Defaults to the input. In HTML and XML, inserted values are escaped."""
+    status_code: Template | None = None
+    """Defaults to 200."""
+    headers: PublicHeaders | None = None
+    content_type: str | None = None
+    """Defaults to JSON, or to plain text or bytes if the body is that."""
+
+
+class WebhookResponse(Node[ResponseSettings]):
+    """Answers the webhook's caller, and passes its input on. Only a run's first answer is sent."""
+
+    type_name = "webhookResponse"
+    category = "Triggers"
+
+    @cached_property
+    def _body(self) -> Template:
+        headers = self.settings.headers
+        content_type = self.settings.content_type or (headers.written("content-type") if headers else None)
+        return (self.settings.body or Body("{{input}}")).for_type(content_type)
+
+    def check(self, check: Check) -> None:
+        if (status := self.settings.status_code) and not status.expressions:
+            check.attempt(self, "statusCode", lambda: _status(status.source))
+
+    def run(self, step: Step) -> Any:
+        settings = self.settings
+        if step.run.reply:
+            step.note = {"note": "The caller has been answered already."}
+            return step.input
+        headers = settings.headers.fields(step) if settings.headers else {}
+        if headers:
+            headers = {name: value for name, value in headers.items() if name not in _SET_BY_THE_SERVER}
+        content_type = settings.content_type or headers.get("content-type")
+        body, headers["content-type"] = write_body(self._body.render(step), content_type)
+        status = _status(settings.status_code.render(step)) if settings.status_code else 200
+        step.run.reply = Reply(status, headers, b"" if status in (204, 304) else body)
+        return step.input
+
+
+def _status(given: Any) -> int:
+    if not str(given).strip().isdecimal() or not 200 <= int(given) <= 599:
+        raise HeadraceError("bad_value", f"The status code must be from 200 to 599, not {given!r:.40}.")
+    return int(given)

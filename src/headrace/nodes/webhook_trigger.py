@@ -1,0 +1,64 @@
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from headrace.engine.trigger import Trigger, TriggerSettings
+from headrace.flow.checks import Check
+from headrace.network.authentication import Authentication
+
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+
+
+class WebhookSettings(TriggerSettings):
+    path: str | None = None
+    """It answers at `/webhook/` and this. Defaults to the node's name."""
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE", "ANY"] = "POST"
+    authentication: Annotated[
+        Authentication | None,
+        BeforeValidator(lambda given: {"type": given} if isinstance(given, str) else given),
+    ] = None
+    """`none`, or how callers prove who they are. It must be stated if the server listens beyond loopback."""
+    response_mode: Literal["wait", "immediate"] = "wait"
+    """With `immediate`, the caller gets 202 and a `resultUrl` as soon as the run is stored."""
+
+
+class WebhookTrigger(Trigger[WebhookSettings]):
+    """Starts a run for each HTTP request to its path."""
+
+    type_name = "webhookTrigger"
+    emits_request = True
+    output_fields = ("body", "query", "headers", "method", "path", "auth")
+
+    @property
+    def path(self) -> str:
+        return (self.settings.path or self.name).strip().strip("/")
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return METHODS if self.settings.method == "ANY" else (self.settings.method,)
+
+    def as_input(self, body: Any) -> Any:
+        method = "POST" if "POST" in self.methods else self.methods[0]
+        return {
+            "body": body,
+            "query": {},
+            "headers": {},
+            "method": method,
+            "path": f"/webhook/{self.path}",
+            "auth": None,
+        }
+
+    def check(self, check: Check) -> None:
+        if not self.path or any(character in self.path for character in "?#"):
+            self.error("a path cannot be empty, or hold ? or #.", "path")
+        for method in self.methods:
+            if other := check.claim(self, ("webhook", self.path, method)):
+                self.error(f"{method} /webhook/{self.path} already belongs to {other.id}.", "path")
+                break
+        authentication = self.settings.authentication
+        if authentication is None and check.is_public:
+            self.error(
+                'the server listens beyond loopback, so state its "authentication", even if that is none.'
+            )
+        if authentication and authentication.secret:
+            check.secret(self, "authentication.secret", authentication.secret)
