@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import typer
+
+from headrace.cli.common import HERE, ProjectOption, run
+from headrace.errors import HeadraceError
+from headrace.layout import DATA_FOLDER, find_project
+
+commands = typer.Typer()
+
+
+@commands.command()
+def backup(file: Path, project: ProjectOption = HERE) -> None:
+    """Write a consistent copy of the database, also while a server runs."""
+    if file.exists():
+        raise HeadraceError("usage", f"{file} exists already. Choose another name.")
+    run(_copy(find_project(project), file))
+    print(f"Wrote {file}.")
+
+
+async def _copy(root: Path, target: Path) -> None:
+    from headrace.data_folder import DataFolder
+    from headrace.store.sqlite import Sqlite
+
+    database = Sqlite(DataFolder(root / DATA_FOLDER).database)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f"{target.name}.partial")
+        partial.unlink(missing_ok=True)
+        partial.touch(mode=0o600)
+        await database.backup(partial)
+        partial.replace(target)
+    finally:
+        await database.close()

@@ -1,0 +1,67 @@
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json, printable
+from headrace.flow.problems import Problem, errors_in
+
+commands = typer.Typer()
+
+
+@commands.command()
+def check(
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of a flow file.")] = False,
+    mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a drawing of the flows.")] = False,
+    as_json: JsonOption = False,
+    project: ProjectOption = HERE,
+) -> None:
+    """Report every fault in the project's files, without running a flow."""
+    from headrace.catalog import CATALOG
+    from headrace.flow import diagram, json_schema
+    from headrace.layout import find_project
+    from headrace.project import Project
+
+    if schema:
+        print_json(json_schema.flow_schema(CATALOG))
+        return
+    graph, problems = Project(find_project(project)).check()
+    failed = bool(problems if strict else errors_in(problems))
+    if as_json:
+        print_json({"ok": not failed, "problems": [asdict(problem) for problem in problems]})
+    elif mermaid and not failed:
+        print(diagram.mermaid(graph))
+    else:
+        _print_problems(problems)
+        errors = len(errors_in(problems))
+        print(
+            ", ".join(
+                map(_count, (len(graph.files), errors, len(problems) - errors), ("flow", "error", "warning"))
+            )
+        )
+    raise typer.Exit(int(failed))
+
+
+@commands.command()
+def deploy(as_json: JsonOption = False, project: ProjectOption = HERE) -> None:
+    """Make the files live. A flow that fails its check keeps its working version."""
+    deployment = call(project, "POST", "/deploy", runs_flows=True)
+    if as_json:
+        print_json(deployment)
+    else:
+        _print_problems([Problem(**problem) for problem in deployment["problems"]])
+        print(f"Live: {', '.join(deployment['flows']) or 'no flows'}.")
+        if deployment["heldBack"]:
+            print(f"Not deployed: {', '.join(deployment['heldBack'])}.")
+    raise typer.Exit(int(not deployment["ok"]))
+
+
+def _print_problems(problems: Sequence[Problem]) -> None:
+    for problem in problems:
+        print(printable(str(problem)))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

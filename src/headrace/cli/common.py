@@ -1,0 +1,105 @@
+"""What commands share: their options, their event loop, and how they print."""
+
+import json
+import re
+import sys
+from collections.abc import Coroutine, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from headrace.errors import HeadraceError
+
+T = TypeVar("T")
+
+
+def _nearest_project(context: typer.Context, given: Path | None) -> Path:
+    """`--project` may stand before or after any part of a command."""
+    parent = context.parent
+    while given is None and parent:
+        given, parent = parent.params.get("project"), parent.parent
+    return Path(given or ".")
+
+
+ProjectOption = Annotated[
+    Path,
+    typer.Option(
+        "--project", metavar="DIR", callback=_nearest_project, help="The project's folder.  [default: .]"
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+HERE: Any = None
+"""The default of a ProjectOption, which its callback replaces."""
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    if sys.platform == "win32":
+        import asyncio
+
+        return asyncio.run(work)
+    import uvloop
+
+    return uvloop.run(work)
+
+
+def call(
+    project: Path, method: str, path: str, body: Any = None, *, runs_flows: bool = False, **query: Any
+) -> Any:
+    """One request to the project's API."""
+    from headrace.cli.connection import connect
+
+    async def once() -> Any:
+        async with connect(project, runs_flows=runs_flows) as connection:
+            return await connection.call(method, path, body, **query)
+
+    return run(once())
+
+
+def parse_json(text: str, option: str) -> Any:
+    """JSON from an option: as given, from `@file`, or from standard input for `-`."""
+    from headrace.values import from_json
+
+    try:
+        return from_json(
+            sys.stdin.buffer.read()
+            if text == "-"
+            else Path(text[1:]).read_bytes()
+            if text[:1] == "@"
+            else text
+        )
+    except (OSError, ValueError) as error:
+        raise HeadraceError(
+            "usage", f"{option} needs JSON, such as '{{\"a\": 1}}' or '\"text\"': {error}"
+        ) from None
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def print_listing(listing: Mapping[str, Any], columns: Sequence[str], as_json: bool, empty: str) -> None:
+    if as_json:
+        print_json(listing)
+    elif not listing["items"]:
+        print(empty)
+    else:
+        rows = [
+            list(columns),
+            *([_cell(item.get(column)) for column in columns] for item in listing["items"]),
+        ]
+        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+        for row in rows:
+            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        if listing.get("next"):
+            print(f"More with: --cursor {listing['next']}")
+
+
+def printable(text: str) -> str:
+    """Without the control codes that would let a user's text drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def _cell(value: Any) -> str:
+    text = "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    return " ".join(printable(text).split())

@@ -1,0 +1,92 @@
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from headrace.cli.common import HERE, JsonOption, ProjectOption, call, parse_json, print_json, print_listing
+
+commands = typer.Typer()
+runs = typer.Typer(invoke_without_command=True, help="List runs, look into one, or act on it.")
+commands.add_typer(runs, name="runs")
+RunId = Annotated[str, typer.Argument(metavar="ID", callback=lambda id: quote(id, safe=""))]
+_COLUMNS = ("id", "flow", "trigger", "status", "startedAt", "seconds", "tokens", "cost")
+
+
+@commands.command("run")
+def start(
+    trigger: str,
+    input: Annotated[str, typer.Option(metavar="JSON", help="Also @FILE, or - for standard input.")] = "{}",
+    session: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    project: ProjectOption = HERE,
+) -> None:
+    """Start a run, wait for it, and print it as JSON. A webhook takes the input as its body."""
+    body = {"trigger": trigger, "input": parse_json(input, "--input"), "sessionId": session}
+    print_outcome(call(project, "POST", "/runs", body, runs_flows=True))
+
+
+@runs.callback()
+@runs.command("list")
+def list_runs(
+    context: typer.Context,
+    status: str | None = None,
+    flow: str | None = None,
+    session: str | None = None,
+    limit: int = 20,
+    cursor: str | None = None,
+    as_json: JsonOption = False,
+    project: ProjectOption = HERE,
+) -> None:
+    """List runs, newest first."""
+    if context.invoked_subcommand is None:
+        listing = call(
+            project, "GET", "/runs", status=status, flow=flow, session=session, limit=limit, cursor=cursor
+        )
+        print_listing(listing, _COLUMNS, as_json, "No runs.")
+
+
+@runs.command()
+def show(
+    id: RunId,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
+    project: ProjectOption = HERE,
+) -> None:
+    """Print a run with every step and effect, as JSON."""
+    print_json(call(project, "GET", f"/runs/{id}"))
+
+
+@runs.command()
+def cancel(id: RunId, project: ProjectOption = HERE) -> None:
+    """Start nothing more in a run."""
+    print(call(project, "POST", f"/runs/{id}/cancel", runs_flows=True, wait=True)["status"])
+
+
+@runs.command()
+def retry(id: RunId, project: ProjectOption = HERE) -> None:
+    """Take a failed run on from the step that failed."""
+    print_outcome(call(project, "POST", f"/runs/{id}/retry", runs_flows=True, wait=True))
+
+
+@runs.command()
+def resolve(
+    id: RunId,
+    happened: Annotated[bool, typer.Option("--happened/--not-happened", help="If not, it is tried again.")],
+    result: Annotated[str, typer.Option(metavar="JSON", help="What it returned.")] = "null",
+    effect: Annotated[str | None, typer.Option(metavar="KEY", help="If several are uncertain.")] = None,
+    project: ProjectOption = HERE,
+) -> None:
+    """Say whether an uncertain run's effect happened."""
+    body = {"happened": happened, "result": parse_json(result, "--result"), "effect": effect}
+    print_outcome(call(project, "POST", f"/runs/{id}/resolve", body, runs_flows=True, wait=True))
+
+
+@runs.command()
+def usage(days: float = 1, as_json: JsonOption = False, project: ProjectOption = HERE) -> None:
+    """Show each flow's runs, tokens and cost."""
+    listing = call(project, "GET", "/usage", seconds=days * 86400)
+    print_listing(listing, ("flow", "runs", "tokens", "cost"), as_json, "No runs.")
+
+
+def print_outcome(run: dict[str, Any]) -> None:
+    print_json({name: value for name, value in run.items() if name not in ("input", "steps", "effects")})
+    if run["status"] in ("failed", "cancelled"):
+        raise typer.Exit(1)

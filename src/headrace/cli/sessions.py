@@ -1,0 +1,60 @@
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json, print_listing, printable
+
+commands = typer.Typer()
+sessions = typer.Typer(
+    invoke_without_command=True, help="List, read or clear sessions and agents' histories."
+)
+commands.add_typer(sessions, name="sessions")
+SessionId = Annotated[
+    str, typer.Argument(metavar="ID", callback=lambda id: quote(id, safe="").replace(".", "%2E"))
+]
+_COLUMNS = ("id", "flow", "kind", "waitingOn", "updatedAt")
+
+
+@sessions.callback()
+@sessions.command("list")
+def list_sessions(
+    context: typer.Context,
+    flow: str | None = None,
+    limit: int = 20,
+    cursor: str | None = None,
+    as_json: JsonOption = False,
+    project: ProjectOption = HERE,
+) -> None:
+    """List them, most recently changed first."""
+    if context.invoked_subcommand is None:
+        listing = call(project, "GET", "/sessions", flow=flow, limit=limit, cursor=cursor)
+        print_listing(listing, _COLUMNS, as_json, "No sessions.")
+
+
+@sessions.command()
+def show(
+    id: SessionId, flow: str | None = None, as_json: JsonOption = False, project: ProjectOption = HERE
+) -> None:
+    """Print the memory and messages under an id."""
+    found = call(project, "GET", f"/sessions/{id}", flow=flow)
+    if as_json:
+        print_json(found)
+        return
+    for item in found["items"]:
+        print(
+            f"{item['kind']} in {item['flow']}"
+            + (f", waiting on {item['waitingOn']}" if item["waitingOn"] else "")
+        )
+        lines = [f"  memory.{name} = {value!r}" for name, value in item["memory"].items()]
+        for message in item["messages"]:
+            calls = [f"{each['name']}({each['arguments']})" for each in message.get("toolCalls", ())]
+            lines.append(f"  {message['role']}: {' '.join([message['content'], *calls]).strip()}")
+        print(printable("\n".join(lines)))
+
+
+@sessions.command()
+def clear(id: SessionId, flow: str | None = None, project: ProjectOption = HERE) -> None:
+    """Forget the memory and messages under an id."""
+    for item in call(project, "DELETE", f"/sessions/{id}", flow=flow, runs_flows=True)["items"]:
+        print(f"Cleared the {item['kind']} in {item['flow']}.")

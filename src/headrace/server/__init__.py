@@ -1,0 +1,1 @@
+"""HTTP: webhooks on plain ASGI for speed, and the API on FastAPI."""

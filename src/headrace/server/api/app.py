@@ -1,0 +1,62 @@
+"""Puts the API together. The token has been checked before a request gets here."""
+
+import pkgutil
+from collections.abc import MutableMapping
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from headrace.agent import Agent
+from headrace.bodies import parse_body
+from headrace.errors import HeadraceError
+from headrace.server import api
+from headrace.server.api.common import Json
+from headrace.server.asgi import JSON, Request, describe
+from headrace.values import to_json
+
+
+class Api:
+    def __init__(self, agent: Agent) -> None:
+        self.fastapi = FastAPI(
+            title="Headrace",
+            version=version("headrace"),
+            openapi_url="/api/openapi.json",
+            docs_url=None,
+            redoc_url=None,
+            default_response_class=Json,
+            dependencies=[Depends(HTTPBearer(auto_error=False))],
+            exception_handlers=dict.fromkeys(
+                (HeadraceError, RequestValidationError, HTTPException), _explain
+            ),
+        )
+        self.fastapi.state.agent = agent
+        for module in pkgutil.iter_modules(api.__path__):
+            if router := getattr(import_module(f"{api.__name__}.{module.name}"), "router", None):
+                self.fastapi.include_router(router, prefix="/api")
+
+    async def handle(self, request: Request) -> None:
+        """Bodies are read by the same rules and limits as a webhook's, so `curl -d` needs no header."""
+        raw = await request.body()
+        pending = [to_json(parse_body(raw, "application/json")) if raw else b""]
+
+        async def receive() -> MutableMapping[str, Any]:
+            return {"type": "http.request", "body": pending.pop()} if pending else await request.receive()
+
+        headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+        await self.fastapi({**request.scope, "headers": [*headers, *JSON]}, receive, request.send)
+
+
+async def _explain(_: object, error: Exception) -> Json:
+    if isinstance(error, HeadraceError):
+        status, body, headers = describe(error)
+        return Json(body, status, headers)
+    if isinstance(error, HTTPException):
+        return Json({"error": error.detail, "code": "http"}, error.status_code, error.headers)
+    faults = error.errors() if isinstance(error, RequestValidationError) else []
+    message = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    return Json({"error": f"{message}.", "code": "bad_request"}, 422)

@@ -1,0 +1,43 @@
+from typing import Literal
+
+from fastapi import APIRouter
+from pydantic import StrictBool
+
+from headrace.engine import ids, operator, trace
+from headrace.server.api.common import Body, Json, Limit, TheAgent, page
+from headrace.store import listings
+
+router = APIRouter(tags=["approvals"])
+
+
+class Decision(Body):
+    approved: StrictBool
+    by: str | None = None
+    """Who decided, for the record."""
+    note: str | None = None
+    """For the record. A model whose call is rejected is told it."""
+
+
+@router.get("/approvals")
+async def list_approvals(
+    agent: TheAgent,
+    status: Literal["pending", "approved", "rejected", "expired", "withdrawn", "all"] = "pending",
+    cursor: str | None = None,
+    limit: Limit = 100,
+) -> Json:
+    before = ids.read(cursor, "approval") if cursor else None
+    rows = await listings.approvals(
+        agent.database, limit + 1, before=before, status=None if status == "all" else status
+    )
+    return page(rows, limit, trace.approval, lambda row: ids.show(row.id))
+
+
+@router.get("/approvals/{id}")
+async def get_approval(agent: TheAgent, id: str) -> Json:
+    return Json(trace.approval(await operator.find_approval(agent.engine, ids.read(id, "approval"))))
+
+
+@router.post("/approvals/{id}")
+async def decide(agent: TheAgent, id: str, decision: Decision) -> Json:
+    """An approval is decided once. A second decision gets 409 and changes nothing."""
+    return Json(await agent.decide(id, decision.approved, by=decision.by, note=decision.note))

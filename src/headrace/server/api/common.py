@@ -1,0 +1,57 @@
+"""What the API's routes share."""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Query, Request, Response
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from headrace.agent import Agent
+from headrace.server import asgi
+from headrace.values import to_json
+
+T = TypeVar("T")
+
+
+async def _agent(request: Request) -> Agent:
+    agent: Agent = request.app.state.agent
+    return agent
+
+
+TheAgent = Annotated[Agent, Depends(_agent)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", use_attribute_docstrings=True)
+
+
+class Json(Response):
+    """Keeps every digit of a whole number, and writes bytes as base64."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content)
+
+
+class Events(Response):
+    media_type = "text/event-stream"
+
+    def __init__(self, events: AsyncGenerator[dict[str, Any], None]) -> None:
+        super().__init__()
+        self._events = events
+
+    async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
+        await asgi.Request(scope, receive, send).respond_with_events(self._events)
+
+
+def page(rows: Sequence[T], limit: int, show: Callable[[T], Any], cursor: Callable[[T], str]) -> Json:
+    """Takes one row more than the limit, to know whether another page follows."""
+    return Json(
+        {
+            "items": [show(row) for row in rows[:limit]],
+            "next": cursor(rows[limit - 1]) if rows[limit:] else None,
+        }
+    )

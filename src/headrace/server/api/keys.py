@@ -1,0 +1,83 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Path
+from pydantic import StringConstraints
+
+from headrace.agent import Agent
+from headrace.keys import Key
+from headrace.llm.dialogue import models
+from headrace.server.api.common import Body, Json, TheAgent
+
+router = APIRouter(tags=["keys"])
+Name = Annotated[
+    str, Path(pattern=r"^[\w.-]{1,100}$", description="A provider, or the NAME of a ${secret.NAME}.")
+]
+Value = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=65536)]
+
+
+class NewKey(Body):
+    value: Value
+
+
+class Candidate(Body):
+    value: Value | None = None
+    """A key to try without storing it. By default, the one in use."""
+
+
+@router.get("/keys")
+async def list_keys(agent: TheAgent) -> Json:
+    """Each provider with where its key comes from, and each named secret. Never a value."""
+    providers = agent.engine.service(models).providers()
+    items = [
+        {"name": each.name, "kind": each.kind, "address": each.address, "source": each.key_source}
+        for each in providers
+    ]
+    secrets = set(agent.engine.secrets.keys.names()) - {each.name for each in providers}
+    return Json(
+        {
+            "items": items
+            + [
+                {"name": name, "kind": "secret", "address": None, "source": "store"}
+                for name in sorted(secrets)
+            ]
+        }
+    )
+
+
+@router.put("/keys/{name}")
+async def set_key(agent: TheAgent, name: Name, key: NewKey) -> Json:
+    """A provider's key is tied to that provider's present address."""
+    name, address = _provider(agent, name)
+    agent.engine.secrets.keys.set(name, Key(agent.engine.secrets.hide(key.value), address))
+    return Json({"name": name, "address": address})
+
+
+@router.delete("/keys/{name}")
+async def remove_key(agent: TheAgent, name: Name) -> Json:
+    agent.engine.secrets.keys.remove(_provider(agent, name)[0])
+    return Json({"name": name})
+
+
+@router.post("/keys/{name}/validate")
+async def validate_key(agent: TheAgent, name: Name, candidate: Candidate | None = None) -> Json:
+    """Asks the provider for its models, which it only lists for a good key."""
+    key = candidate.value if candidate else None
+    return Json(
+        {
+            "name": name,
+            "models": await agent.engine.service(models).list_models(_provider(agent, name)[0], key),
+        }
+    )
+
+
+@router.get("/providers/{name}/models")
+async def list_models(agent: TheAgent, name: Name) -> Json:
+    return Json({"items": await agent.engine.service(models).list_models(name)})
+
+
+def _provider(agent: Agent, name: str) -> tuple[str, str | None]:
+    """The provider that a name means in any letter case, and its address. A named secret has none."""
+    known = (
+        each for each in agent.engine.service(models).providers() if each.name.casefold() == name.casefold()
+    )
+    return next(((each.name, each.address or each.name) for each in known), (name, None))

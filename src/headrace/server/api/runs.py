@@ -1,0 +1,114 @@
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+
+from headrace.engine import ids, trace
+from headrace.engine.callers import is_settled, is_stored
+from headrace.engine.log import StoredRun
+from headrace.engine.store import Status
+from headrace.llm.prompts import prompt_of
+from headrace.server.api.common import Body, Events, Json, Limit, TheAgent, page
+from headrace.store import listings
+
+router = APIRouter(tags=["runs"])
+Wait = Annotated[bool, Query(description="Answer only when the run is no longer running.")]
+
+
+class NewRun(Body):
+    trigger: str
+    """A trigger's name, or `file-stem/name`."""
+    input: Any = None
+    """For a webhook, the body."""
+    session_id: str | int | None = None
+
+
+class Resolution(Body):
+    happened: bool
+    result: Any = None
+    """What the effect returned, if it happened."""
+    effect: str | None = None
+    """The effect's key, if several are uncertain."""
+
+
+@router.get("/runs")
+async def list_runs(
+    agent: TheAgent,
+    status: Status | None = None,
+    flow: str | None = None,
+    session: str | None = None,
+    cursor: str | None = None,
+    limit: Limit = 50,
+) -> Json:
+    """Newest first. Pass `next` as `cursor` for the following page."""
+    before = ids.read(cursor) if cursor else None
+    rows = await listings.runs(
+        agent.database, limit + 1, before=before, status=status, flow=flow, session=session
+    )
+    return page(rows, limit, trace.summary, lambda row: ids.show(row.id))
+
+
+@router.post("/runs")
+async def start_run(
+    agent: TheAgent,
+    new: NewRun,
+    wait: Wait = True,
+    accept: Annotated[str, Header(include_in_schema=False)] = "",
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> Response:
+    """With `Accept: text/event-stream`, the run's events are streamed."""
+    admission = agent.admission(new.trigger, new.input, new.session_id)
+    if "text/event-stream" in accept:
+        return Events(shown(agent.engine.stream(idempotency_key, wanted=is_settled, **admission)))
+    run_id = await agent.engine.start_once(idempotency_key, **admission)
+    return Json(trace.outcome(await agent.engine.result(run_id, is_settled if wait else is_stored)))
+
+
+@router.get("/runs/{id}")
+async def get_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
+    """The run with every step and effect."""
+    if wait:
+        await agent.result(id)
+    return Json(await agent.trace(id))
+
+
+@router.get("/runs/{id}/prompt")
+async def get_prompt(agent: TheAgent, id: str, effect: str) -> Json:
+    """All that one of the run's model calls was sent."""
+    store = agent.engine.store
+    return Json(await prompt_of(store, await StoredRun.load(store, ids.read(id)), effect))
+
+
+@router.post("/runs/{id}/cancel")
+async def cancel_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
+    """Start nothing more. An action that is under way finishes first."""
+    await agent.cancel(id)
+    await agent.result(id, timeout=1)
+    return await get_run(agent, id, wait)
+
+
+@router.post("/runs/{id}/retry")
+async def retry_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
+    """Go on from the step that failed."""
+    await agent.retry(id)
+    return await get_run(agent, id, wait)
+
+
+@router.post("/runs/{id}/resolve")
+async def resolve_run(agent: TheAgent, id: str, resolution: Resolution, wait: Wait = False) -> Json:
+    """Say whether an uncertain effect happened. If it did not, it is tried again."""
+    await agent.resolve(id, resolution.happened, resolution.result, effect=resolution.effect)
+    return await get_run(agent, id, wait)
+
+
+@router.get("/usage")
+async def get_usage(agent: TheAgent, seconds: Annotated[float, Query(gt=0, le=1e9)] = 86400) -> Json:
+    """Runs, tokens and cost for each flow, over the last so many seconds."""
+    return Json({"items": await listings.usage(agent.database, agent.engine.clock.now() - seconds)})
+
+
+async def shown(events: AsyncGenerator[dict[str, Any], None]) -> AsyncGenerator[dict[str, Any], None]:
+    async with aclosing(events):
+        async for event in events:
+            yield trace.shown_event(event)

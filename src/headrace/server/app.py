@@ -1,0 +1,87 @@
+"""The ASGI application: it vets each request, and hands it to the webhooks, the API or the editor."""
+
+import asyncio
+import hmac
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from headrace.errors import HeadraceError
+from headrace.keys import kept_token
+from headrace.server.asgi import Receive, Request, Scope, Send
+from headrace.server.origins import Origins, answer_preflight
+from headrace.server.webhooks import Webhooks
+
+if TYPE_CHECKING:
+    from headrace.agent import Agent
+
+Handler = Callable[[Request], Awaitable[None]]
+
+
+class App:
+    def __init__(self, agent: "Agent") -> None:
+        self._agent = agent
+        self._origins = Origins(agent.project.settings.server)
+        self.command_token = agent.engine.secrets.hide(secrets.token_urlsafe(32))
+        """For the command line on this machine, so that HEADRACE_TOKEN is never written to disk."""
+        self._api: Handler | None = None
+        self._routes: dict[str, Handler] = {
+            "webhook": lambda request: self._webhooks.call(request),
+            "results": lambda request: self._webhooks.poll(request),
+            "healthz": self._health,
+            "api": self._call_api,
+        }
+        """By the first part of the path."""
+
+    @cached_property
+    def token(self) -> str:
+        return os.environ.get("HEADRACE_TOKEN") or kept_token(self._agent.data.path / "token")
+
+    @cached_property
+    def _webhooks(self) -> Webhooks:
+        return Webhooks(self._agent.engine)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        request = Request(scope, receive, send)
+        try:
+            if self._origins.admit(request) and "access-control-request-method" in request.headers:
+                await answer_preflight(request)
+            else:
+                await self._routes.get(request.path[1:].partition("/")[0], self._page)(request)
+        except HeadraceError as error:
+            await request.refuse(error)
+
+    def require_token(self, request: Request) -> None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        tokens = (self.command_token, self.token)
+        if scheme.lower() != "bearer" or not any(
+            hmac.compare_digest(given.encode(), t.encode()) for t in tokens
+        ):
+            message = "Send the token that the server printed, or HEADRACE_TOKEN, as Authorization: Bearer."
+            raise HeadraceError("unauthorized", message, www_authenticate="Bearer")
+
+    async def _health(self, request: Request) -> None:
+        self._agent.engine.journal.require_working()
+        is_live = self._agent.engine.is_serving
+        await request.respond_json(200 if is_live else 503, {"status": "ok" if is_live else "not serving"})
+
+    async def _call_api(self, request: Request) -> None:
+        self.require_token(request)
+        if self._api is None:
+            self._api = await asyncio.to_thread(self._build_api)
+        await self._api(request)
+
+    def _build_api(self) -> Handler:
+        """FastAPI takes longer to import than all else takes to start, so it waits until it is needed."""
+        from headrace.server.api.app import Api
+
+        return Api(self._agent).handle
+
+    async def _page(self, request: Request) -> None:
+        from headrace.server.editor import serve_page
+
+        await serve_page(request)

@@ -1,0 +1,27 @@
+name: Chat
+nodes:
+  - type: webhookTrigger
+    name: webhookTrigger
+    path: chat
+
+  - type: aiAgent
+    name: agent
+    systemPrompt: You are a helpful assistant.
+    prompt: "{{webhookTrigger.body.message}}"
+
+  # Each user_id has a history of its own. The model sees its last ten turns.
+  - type: simpleMemory
+    name: history
+    sessionId: "{{webhookTrigger.body.user_id}}"
+    memoryType: window
+    windowSize: 10
+
+  - type: webhookResponse
+    name: reply
+    body:
+      response: "{{agent.response}}"
+
+edges:
+  - {source: webhookTrigger, target: agent}
+  - {source: history, target: agent, type: memory}
+  - {source: agent, target: reply}

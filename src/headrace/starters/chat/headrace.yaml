@@ -1,0 +1,3 @@
+# For another model, store its provider's key with `headrace keys set openai` (or anthropic, or gemini),
+# name it here as provider:model, and restart.
+model: local:HuggingFaceTB/SmolLM2-360M-Instruct

@@ -1,0 +1,1 @@
+"""Runs flows without touching the world: scenario tests, and shadow mode."""
