@@ -1,0 +1,1 @@
+"""Measures Headrace beside Node-RED and LangGraph. docs/performance.md gives the method."""

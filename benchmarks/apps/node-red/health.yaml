@@ -1,0 +1,2 @@
+- {id: health, type: http in, method: get, url: /healthz, wires: [[respond]]}
+- {id: respond, type: http response, wires: []}

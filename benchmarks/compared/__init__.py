@@ -1,0 +1,1 @@
+"""The workloads that Headrace and its peers run side by side."""

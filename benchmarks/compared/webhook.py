@@ -1,0 +1,24 @@
+from benchmarks.harness.contenders import NODE_RED, LangGraph, NodeRed
+from benchmarks.harness.load import CPU_US, Exchange, hammer
+from benchmarks.harness.results import Ratio
+from benchmarks.harness.scenario import Bench, scenario
+
+CONNECTIONS = 64
+ORDERS: list[Exchange] = [
+    ({"order": f"A-{n}", "amount": 7 * n}, {"order": f"A-{n}", "lane": "review" if 7 * n > 100 else "direct"})
+    for n in range(30)
+]
+
+
+@scenario(Ratio("Webhook, CPU", CPU_US, NODE_RED, 2))
+async def webhook(bench: Bench) -> None:
+    """Take a webhook, set a field, branch and respond, over 64 connections."""
+    servers = [await bench.start(kind("orders")) for kind in bench.entrants(NodeRed, LangGraph)]
+    answered = dict.fromkeys(servers, 0)
+    for server in servers:
+        answered[server] += (await hammer(server, "orders", ORDERS, bench.size(4, 2), CONNECTIONS)).count
+    for server in bench.rounds(servers, 5):
+        load = await hammer(server, "orders", ORDERS, 2, CONNECTIONS)
+        bench.figures.record(server.name, load.in_microseconds())
+        answered[server] += load.count
+        await server.expect_stored(answered[server])

@@ -1,0 +1,1 @@
+"""What every scenario stands on: processes, contenders, load, and the mock model."""

@@ -1,0 +1,1 @@
+"""Results as tables, a chart, and the figures in the manual."""

@@ -1,0 +1,1 @@
+"""Headrace alone, at sizes that look for slow corners."""
