@@ -79,6 +79,18 @@ def resolve(
     print_outcome(call(project, "POST", f"/runs/{id}/resolve", body, runs_flows=True, wait=True))
 
 
+@runs.command("to-test")
+def to_test(
+    id: RunId,
+    name: Annotated[str | None, typer.Option(help="The file's stem.  [default: run-ID]")] = None,
+    project: ProjectOption = HERE,
+) -> None:
+    """Write a run, or a session's whole conversation, as a scenario in the tests folder."""
+    print(
+        f"Wrote {call(project, 'POST', f'/runs/{id}/scenario', {'name': name})['file']}. Play it with: headrace test"
+    )
+
+
 @runs.command()
 def usage(days: float = 1, as_json: JsonOption = False, project: ProjectOption = HERE) -> None:
     """Show each flow's runs, tokens and cost."""

@@ -201,8 +201,8 @@ class Run:
             (self.replies, session.memory, self.error, reply and (*reply,), last, progress, entries, records)
         )
         names = (self.id, trigger.flow.id, trigger.name, session.id)
-        standing = (int(session.is_kept), status, self.graph.version, self.engine.clock.now(), self.wake_at)
-        journal.put(RunRow(*names, *standing, self.tokens, self.cost, state))
+        kept, version, now = int(session.is_kept), self.graph.version, self.engine.clock.now()
+        journal.put(RunRow(*names, kept, status, version, now, self.wake_at, self.tokens, self.cost, state))
         output = self.values[last] if last else None
         result = Result(*names, status, self.replies[:], output, session.memory, self.error, reply)
         notices, self.notices = self.notices, ()

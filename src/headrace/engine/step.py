@@ -89,7 +89,7 @@ class Step:
 
     async def sleep(self, name: str, seconds: float) -> None:
         """Wait, across restarts too. A long wait takes the run out of memory."""
-        until = self.recall(name, lambda: self.engine.clock.now() + seconds)
+        until = self.recall(f"{name}.until", lambda: self.engine.clock.now() + seconds)
         while self.engine.clock.now() < until:
             await self.pause(self.key(name), "running", until)
 

@@ -95,13 +95,14 @@ def effects(records: list[Record]) -> list[dict[str, Any]]:
             if phase == "done":
                 by_key[key] |= {"result": data, "error": None}
             elif data:
-                by_key[key]["error"] = {
-                    "code": data.get("code", "outcome_unknown"),
-                    "message": data["message"],
-                }
+                by_key[key]["error"] = _error(phase, data)
         if key in by_key:
             by_key[key]["status"] = _STATUS[phase]
     return list(by_key.values())
+
+
+def _error(phase: str, data: dict[str, Any]) -> dict[str, Any]:
+    return {"code": "outcome_unknown", "message": data["message"]} if phase == "unknown" else data
 
 
 def approval(row: ApprovalRow) -> dict[str, Any]:

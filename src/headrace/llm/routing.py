@@ -42,7 +42,7 @@ async def ask_for_route(step: Step, routes: Routes) -> Go:
     edges: dict[str, Edge] = {}
     specs = []
     for number, (prompt, edge) in enumerate(routes.prompted, 1):
-        name = tool_name(f"go_to_{edge.settings.target}")
+        name = route_name(edge.settings.target)
         name = f"{name}_{number}" if name in edges else name
         edges[name] = edge
         specs.append(ToolSpec(name, prompt.render(step), _arguments_for(edge, step)))
@@ -58,6 +58,10 @@ async def ask_for_route(step: Step, routes: Routes) -> Go:
                 step, edges[call["name"]], {"arguments": call["arguments"]} if call["arguments"] else None
             )
     return fall_back(step, routes, {"reply": reply} if stays and isinstance(node, Stays) else None)
+
+
+def route_name(target: str) -> str:
+    return tool_name(f"go_to_{target}")
 
 
 def check_routes(check: Check) -> None:

@@ -44,5 +44,5 @@ class Delay(Node[DelaySettings]):
             seconds = _seconds(self.settings.duration.render(step))
         except ValueError as error:
             raise HeadraceError("bad_value", f"{error}.") from None
-        await step.sleep("until", seconds)
+        await step.sleep("delay", seconds)
         return step.input

@@ -1,0 +1,34 @@
+import re
+
+from fastapi import APIRouter
+
+from headrace.errors import HeadraceError
+from headrace.server.api.common import Body, Json, TheAgent
+from headrace.testing.recording import scenario_of
+
+router = APIRouter(tags=["runs"])
+
+
+class NewScenario(Body):
+    name: str | None = None
+    """The file's stem. Defaults to `run-` and the id."""
+
+
+@router.get("/runs/{id}/scenario")
+async def get_scenario(agent: TheAgent, id: str) -> Json:
+    """A run, or a session's conversation, as the text of a scenario."""
+    return Json({"yaml": await scenario_of(agent, id)})
+
+
+@router.post("/runs/{id}/scenario")
+async def save_scenario(agent: TheAgent, id: str, new: NewScenario | None = None) -> Json:
+    """Write that scenario into the project's tests folder."""
+    text = await scenario_of(agent, id)
+    stem = re.sub(r"[^\w-]+", "-", (new and new.name) or f"run-{id}")[:80]
+    file = f"tests/{stem}.yaml"
+    path = agent.project.root / file
+    if path.exists():
+        raise HeadraceError("conflict", f"{file} exists already. Choose another name.")
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return Json({"file": file, "yaml": text})

@@ -1,0 +1,66 @@
+"""Compares what a scenario expects with what happened."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from headrace.flow.document import Location
+from headrace.script.scope import MISSING
+from headrace.testing.scenario import Expectation
+from headrace.values import to_json
+
+_NOT_FOR_A_LIVE_MODEL = ("outputs", "modelCalls", "response", "reply")
+
+
+class Difference(NamedTuple):
+    location: Location
+    """In the scenario's file."""
+    message: str
+
+
+def differences(expectation: Expectation, actual: dict[str, Any], *, is_live: bool) -> Iterator[Difference]:
+    """In the order in which they came about, so that the first is the cause of the others."""
+    expected = expectation.model_dump(by_alias=True, exclude_unset=True)
+    for name in _NOT_FOR_A_LIVE_MODEL if is_live else ():
+        expected.pop(name, None)
+    path, outputs = expected.pop("path", None), expected.pop("outputs", None) or {}
+    shared = _shared_start(path, actual["path"]) if path is not None else actual["path"]
+    for name in (name for name in dict.fromkeys(shared) if name in outputs):
+        yield from compare(outputs.pop(name), actual["outputs"].get(name, MISSING), ("outputs", name))
+    if path is not None and path != actual["path"]:
+        wanted, got = (
+            f'"{each[len(shared)]}"' if each[len(shared) :] else "the end" for each in (path, actual["path"])
+        )
+        after = f' (after "{shared[-1]}")' if shared else ""
+        yield Difference(
+            ("path", len(shared)), f"step {len(shared) + 1} of the path{after}: expected {wanted}, got {got}"
+        )
+    if actual["status"] == "failed" and not expected.keys() & {"status", "error"}:
+        expected["status"] = "completed"
+    expected.pop("contains", None)
+    for index, text in enumerate(expectation.contains):
+        if text.casefold() not in (actual["response"] or "").casefold():
+            yield Difference(
+                ("contains", index), f"the response lacks {_show(text)}: {_show(actual['response'])}"
+            )
+    yield from compare({"outputs": outputs, **expected}, actual, ())
+
+
+def compare(expected: Any, actual: Any, at: Location) -> Iterator[Difference]:
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        for name, value in expected.items():
+            yield from compare(value, actual.get(name, MISSING), (*at, name))
+    elif isinstance(expected, list) and isinstance(actual, list):
+        for index, pair in enumerate(zip_longest(expected, actual, fillvalue=MISSING)):
+            yield from compare(*pair, (*at, index))
+    elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
+        yield Difference(at, f"{'.'.join(map(str, at))}: expected {_show(expected)}, got {_show(actual)}")
+
+
+def _shared_start(one: Sequence[str], other: Sequence[str]) -> Sequence[str]:
+    pairs = enumerate(zip_longest(one, other))
+    return one[: next((index for index, (mine, theirs) in pairs if mine != theirs), len(one))]
+
+
+def _show(value: Any) -> str:
+    return "nothing" if value is MISSING else f"{to_json(value).decode():.300}"

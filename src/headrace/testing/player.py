@@ -1,0 +1,176 @@
+"""Plays a scenario on the real engine, with a database of its own and a clock that it moves."""
+
+import tempfile
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC
+from pathlib import Path
+from typing import Any
+
+from headrace.agent import Agent
+from headrace.engine import ids, trace
+from headrace.engine.log import Entry, Result
+from headrace.engine.run import Run
+from headrace.engine.store import UNFINISHED
+from headrace.engine.trigger import Trigger
+from headrace.errors import HeadraceError
+from headrace.flow.graph import Sources
+from headrace.flow.problems import errors_in
+from headrace.project import Project
+from headrace.store import listings
+from headrace.testing.clock import ManualClock
+from headrace.testing.differences import Difference, compare, differences
+from headrace.testing.scenario import Move, ScenarioSettings
+from headrace.testing.stand_ins import StandIns
+from headrace.tools.toolbox import Toolbox
+from headrace.values import from_json
+
+_MOST_PENDING = 10_000
+
+
+@asynccontextmanager
+async def stage(
+    root: Path,
+    scenario: ScenarioSettings,
+    *,
+    is_live: bool = False,
+    sources: Sources | None = None,
+    toolbox: Toolbox | None = None,
+) -> AsyncIterator["Player"]:
+    """By default on the project's files as they are."""
+    start = scenario.now and scenario.now.replace(tzinfo=scenario.now.tzinfo or UTC)
+    clock = ManualClock(start.timestamp() if start else time.time())
+    with tempfile.TemporaryDirectory() as data:
+        async with Agent.prepare(Project(root), data=Path(data), clock=clock) as agent:
+            engine, project = agent.engine, agent.project
+            engine.is_offline, engine.tells_handlers = True, False
+            toolbox = toolbox or project.toolbox()
+            graph = project.compile(project.read()[0] if sources is None else sources, toolbox)
+            if errors := errors_in([*toolbox.problems, *graph.problems]):
+                raise HeadraceError("bad_project", "\n".join(map(str, errors)))
+            engine.go_live(graph, toolbox)
+            if scenario.timers:
+                await engine.serve()
+            yield Player(agent, clock, scenario, is_live)
+
+
+class Player:
+    def __init__(self, agent: Agent, clock: ManualClock, scenario: ScenarioSettings, is_live: bool) -> None:
+        self._agent, self._clock, self._scenario, self._is_live = agent, clock, scenario, is_live
+        self._stand_ins = StandIns(scenario.stubs, is_live=is_live)
+        self._seen: dict[int, int] = {}
+        """How many entries of each run have been looked at."""
+        self._path: list[str] = []
+        self._outputs: dict[str, Any] = {}
+        self._latest: Result | None = None
+        self._results: dict[int, Result] = {}
+        agent.engine.perform = self._stand_ins.perform
+        agent.engine.observers.append(self._observe)
+
+    async def play(self) -> AsyncGenerator[Difference, None]:
+        for index, move in enumerate(self._scenario.steps):
+            self._stand_ins.add(move.model, move.stubs)
+            try:
+                await self._act(move)
+                await self._clock.advance(move.advance, self._agent.engine.quiet)
+            except HeadraceError as error:
+                yield Difference(("steps", index), error.message)
+                return
+            for location, message in self._judge(move, is_last=move is self._scenario.steps[-1]):
+                yield Difference(("steps", index, *location), message)
+
+    async def _act(self, move: Move) -> None:
+        agent, engine = self._agent, self._agent.engine
+        match move.action:
+            case "send":
+                name = move.trigger or self._scenario.trigger or self._only_trigger()
+                admission = agent.admission(name, move.send, move.session or self._scenario.session)
+                if move.request:
+                    admission["input"] |= move.request
+                if admission["trigger"].is_unattended or (
+                    not move.session and admission["trigger"].session_id(admission["input"])
+                ):
+                    admission["session_id"] = None
+                engine.start(**admission)
+            case "mqtt":
+                from headrace.mqtt import deliver
+
+                for reading in move.mqtt:
+                    deliver(engine, reading.topic, reading.payload, retain=reading.retain)
+            case "approve" | "reject":
+                wanted = move.approve if move.action == "approve" else move.reject
+                await agent.decide(
+                    await self._pending_approval(wanted), move.action == "approve", by="scenario"
+                )
+            case "resolve" if move.resolve:
+                await agent.resolve(self._oldest("uncertain"), move.resolve.happened, move.resolve.result)
+            case "cancel":
+                await agent.cancel(self._oldest(*UNFINISHED))
+
+    def _judge(self, move: Move, *, is_last: bool) -> list[Difference]:
+        script, latest = self._stand_ins, self._latest
+        found = []
+        if move.expect:
+            outcome: dict[str, Any] = (
+                trace.outcome(latest) if latest else dict.fromkeys(("status", "response", "error"))
+            )
+            if outcome.get("reply"):
+                with suppress(ValueError):
+                    outcome["reply"]["body"] = from_json(outcome["reply"]["body"])
+            actual = {
+                **outcome,
+                "path": self._path,
+                "outputs": self._outputs,
+                "calls": script.calls,
+                "modelCalls": script.model_calls,
+            }
+            cause = (
+                f" ({latest.error['node']} failed: {latest.error['message']})"
+                if latest and latest.error
+                else ""
+            )
+            for location, message in differences(move.expect, actual, is_live=self._is_live):
+                found.append(Difference(("expect", *location), message + cause))
+            self._path, script.calls, script.model_calls = [], [], 0
+        elif latest and latest.error and not script.gaps:
+            found.append(Difference((), f"{latest.error['node']} failed: {latest.error['message']}"))
+        found += [Difference((), gap) for gap in script.gaps]
+        script.gaps = []
+        if is_last and script.answers:
+            found.append(
+                Difference((), f"the model was never asked for {len(script.answers)} of its answers")
+            )
+        return found
+
+    def _observe(self, run: Run, result: Result) -> None:
+        for position in range(self._seen.get(run.id, 1), len(run.entries)):
+            entry = Entry(*run.entries[position])
+            name = entry.node.partition("/")[2]
+            self._path += [name] * (entry.kind == "step")
+            if entry.kind == "step" and entry.port:
+                self._outputs[name] = run.values[position]
+        self._seen[run.id] = len(run.entries)
+        self._latest = self._results[run.id] = result
+
+    def _only_trigger(self) -> str:
+        nodes = self._agent.engine.graph.nodes.values()
+        found = [node.id for node in nodes if isinstance(node, Trigger) and not node.sources]
+        if len(found) != 1:
+            raise HeadraceError("usage", f'Name a "trigger": {", ".join(found)}.')
+        return found[0]
+
+    def _oldest(self, *statuses: str) -> str:
+        for result in self._results.values():
+            if result.status in statuses:
+                return result.id
+        raise HeadraceError("usage", f"No run is {' or '.join(sorted(statuses))}.")
+
+    async def _pending_approval(self, arguments: object) -> str:
+        pending = await listings.approvals(self._agent.database, _MOST_PENDING, before=None, status="pending")
+        for row in reversed(pending):
+            if arguments is True or not any(compare(arguments, trace.approval(row)["arguments"], ())):
+                return ids.show(row.id)
+        raise HeadraceError(
+            "usage", f"No such approval is pending. The path was: {', '.join(self._path) or 'empty'}."
+        )

@@ -1,0 +1,188 @@
+"""Writes a real run, with the turns of its conversation that came before, as a scenario."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from headrace.agent import Agent
+from headrace.engine import ids, trace
+from headrace.engine.clock import iso
+from headrace.engine.log import StoredRun
+from headrace.engine.trigger import AnyTrigger
+from headrace.errors import HeadraceError
+from headrace.flow.document import Location
+from headrace.store import listings
+from headrace.testing.player import stage
+from headrace.testing.scenario import ScenarioSettings
+from headrace.values import from_json, from_python
+
+_MOST_TURNS = 1000
+_MAY_VARY = ("outputs", "calls", "memory", "reply", "response")
+
+
+async def scenario_of(agent: Agent, run_or_session: str) -> str:
+    runs = await _runs(agent, run_or_session)
+    engine, first = agent.engine, runs[0]
+    graph = await engine.versions.graph(runs[-1].row.version)
+    scenario: dict[str, Any] = {
+        "name": f"Run {runs[-1].result.id} of {first.row.flow}",
+        "now": iso(first.entries[0].started),
+        "timers": False,
+        "steps": [],
+    }
+    for run in runs:
+        trigger = engine.trigger(
+            f"{run.row.flow}/{run.row.trigger}", await engine.versions.graph(run.row.version)
+        )
+        scenario["steps"] += _moves(run, trigger)
+    scenario = from_python(engine.secrets.scrub(scenario))
+    # Played on the run's own version, whatever still differs must come from a clock or a random number.
+    with suppress(HeadraceError):
+        settings = ScenarioSettings.model_validate(scenario)
+        async with stage(
+            agent.project.root, settings, sources=graph.sources, toolbox=engine.toolbox
+        ) as player:
+            for location in [difference.location async for difference in player.play()]:
+                _forget(scenario, location)
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.width, yaml.sort_base_mapping_type_on_output = 4096, False  # type: ignore[assignment]
+    yaml.dump(scenario, text)
+    return text.getvalue()
+
+
+async def _runs(agent: Agent, name: str) -> list[StoredRun]:
+    store = agent.engine.store
+    try:
+        last = await StoredRun.load(store, ids.read(name))
+    except HeadraceError:
+        latest = await listings.runs(agent.database, 1, before=None, status=None, flow=None, session=name)
+        if not latest:
+            raise ids.not_found(name, "run or session") from None
+        last = await StoredRun.load(store, latest[0].id)
+    row = last.row
+    earlier = await listings.runs(
+        agent.database, _MOST_TURNS, before=row.id, status=None, flow=row.flow, session=row.session
+    )
+    return [*[await StoredRun.load(store, each.id) for each in reversed(earlier)], last]
+
+
+def _moves(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
+    input, effects = run.values[0], trace.effects(run.records)
+    send: dict[str, Any] = {"send": trigger.body(input), "trigger": trigger.id}
+    if trigger.emits_request:
+        send["request"] = {
+            name: input[name] for name in ("method", "query", "headers", "auth") if input[name]
+        }
+    # A stubbed tool asks the model nothing.
+    asked = [
+        effect
+        for effect in effects
+        if effect["kind"] == "model" and ".llm." not in effect["key"].rpartition("#")[2]
+    ]
+    answers = [
+        _scripted(effect) | _answer(effect) for effect in asked if effect["status"] in ("done", "failed")
+    ]
+    stubs: dict[str, list[dict[str, Any]]] = {}
+    for effect in effects:
+        if effect["kind"] != "model":
+            stubs.setdefault(_name(effect), []).append(_scripted(effect) | _stub(effect))
+    send |= {name: script for name, script in (("model", answers), ("stubs", stubs)) if script}
+    moves = [send, *_waits(run), *([{"cancel": True}] if run.row.status == "cancelled" else [])]
+    moves[-1]["expect"] = _expectation(run, effects)
+    return moves
+
+
+def _waits(run: StoredRun) -> Iterator[dict[str, Any]]:
+    """What the run waited for, in order: time, and operators' decisions."""
+    events: list[tuple[float, dict[str, Any] | None]] = []
+    approvals = {record.key for record in run.records if record.phase == "asked"}
+    for key, phase, at, data in run.records:
+        if phase == "noted" and key.endswith(".until") and data <= run.row.updated:
+            events.append((data, None))
+        elif phase == "asked" and data["status"] == "expired":
+            events.append((at, None))
+        elif phase == "asked" and data["status"] in ("approved", "rejected"):
+            which = data["arguments"] if isinstance(data["arguments"], dict) and len(approvals) > 1 else True
+            events.append((at, {"approve" if data["status"] == "approved" else "reject": which}))
+    now = run.entries[0].started
+    for at, decision in sorted(events, key=lambda event: event[0]):
+        if decision is None:
+            yield {"advance": math.ceil(at - now)}
+            now = at
+        else:
+            yield decision
+
+
+def _expectation(run: StoredRun, effects: list[dict[str, Any]]) -> dict[str, Any]:
+    shown = trace.trace(run)
+    scripted = {effect["node"] for effect in effects}
+    computed = [
+        step
+        for step in shown["steps"]
+        if step["kind"] == "step" and step["port"] and step["node"] not in scripted
+    ]
+    actions = [effect for effect in effects if effect["kind"] not in ("model", "handler")]
+    expected = {
+        "path": shown["path"],
+        "outputs": {step["node"]: step["output"] for step in computed if step["output"] is not step["input"]},
+        "calls": [{"call": _name(effect), "arguments": effect["arguments"]} for effect in actions],
+        **{name: shown[name] for name in ("status", "response", "reply", "memory")},
+    }
+    if expected["reply"]:
+        with suppress(ValueError):
+            expected["reply"]["body"] = from_json(expected["reply"]["body"])
+    return {name: value for name, value in expected.items() if value or name == "calls"}
+
+
+def _name(effect: dict[str, Any]) -> str:
+    return str(effect["name"].rpartition("/")[2])
+
+
+def _scripted(effect: dict[str, Any]) -> dict[str, Any]:
+    branch = effect["step"].rsplit("/", 2)[0] + "/" if effect["step"].count("/") > 1 else None
+    fields = {"node": effect["node"] if effect["kind"] == "model" else None, "branch": branch}
+    if effect["status"] != "done":
+        error = dict(effect.get("error") or {"message": "It had not finished."})
+        is_cut_off = effect["status"] != "failed" or error.get("code") == "outcome_unknown"
+        fields |= {
+            "error": error.pop("message"),
+            "code": error.pop("code", None),
+            "details": error,
+            "cutOff": is_cut_off,
+        }
+    return {name: value for name, value in fields.items() if value}
+
+
+def _answer(effect: dict[str, Any]) -> dict[str, Any]:
+    message = effect.get("result", {}).get("message", {})
+    calls = [{"call": call["name"], "arguments": call["arguments"]} for call in message.get("toolCalls", ())]
+    return {name: value for name, value in (("text", message.get("content")), ("calls", calls)) if value}
+
+
+def _stub(effect: dict[str, Any]) -> dict[str, Any]:
+    match effect:
+        case {"result": {"$memory": memory, "$result": result}}:
+            return {"result": result, "memory": memory}
+        case {"result": result}:
+            return {"result": result}
+    return {}
+
+
+def _forget(scenario: dict[str, Any], location: Location) -> None:
+    """Remove the innermost field that holds the place, unless it is about the way that the run took."""
+    fields = [index for index, key in enumerate(location) if isinstance(key, str)]
+    if (
+        location[2:3] != ("expect",)
+        or location[3] not in _MAY_VARY
+        or location[fields[-1]] in ("calls", "call")
+    ):
+        return
+    holder: Any = scenario
+    with suppress(KeyError):
+        for key in location[: fields[-1]]:
+            holder = holder[key]
+        del holder[location[fields[-1]]]
