@@ -63,6 +63,7 @@ class Agent:
         self.data = data
         self.database = store.database
         self.engine = Engine(
+            project.root,
             store,
             project.settings,
             project.secrets,

@@ -35,11 +35,11 @@ class KeyStore:
 
     def get(self, name: str) -> Key | None:
         if name in self._sealed and name not in self._opened:
-            self._opened[name] = self._unseal(name)
+            self._opened[name] = self._open(name)
         return self._opened.get(name)
 
     def set(self, name: str, key: Key) -> None:
-        self._save(self._sealed | {name: self._cipher.encrypt(json.dumps(asdict(key)).encode()).decode()})
+        self._save(self._sealed | {name: self.seal(json.dumps(asdict(key)).encode()).decode()})
 
     def remove(self, name: str) -> None:
         if name not in self._sealed:
@@ -48,22 +48,31 @@ class KeyStore:
             )
         self._save({other: sealed for other, sealed in self._sealed.items() if other != name})
 
+    def seal(self, data: bytes) -> bytes:
+        return self._cipher.encrypt(data)
+
+    def unseal(self, sealed: bytes) -> bytes | None:
+        """None if it was sealed under another master key."""
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return self._cipher.decrypt(sealed)
+        except InvalidToken:
+            return None
+
     def _save(self, sealed: dict[str, str]) -> None:
         write_private(self._path, json.dumps({"format": 1, "keys": sealed}, indent=2))
         self._sealed = sealed
         self._opened.clear()
 
-    def _unseal(self, name: str) -> Key:
-        from cryptography.fernet import InvalidToken
-
-        try:
-            return Key(**json.loads(self._cipher.decrypt(self._sealed[name])))
-        except InvalidToken:
-            raise HeadraceError(
-                "wrong_master_key",
-                f'The key "{name}" was stored under another master key. Set HEADRACE_MASTER_KEY to that '
-                f"one, or store the key again with: headrace keys set {name}",
-            ) from None
+    def _open(self, name: str) -> Key:
+        if opened := self.unseal(self._sealed[name].encode()):
+            return Key(**json.loads(opened))
+        raise HeadraceError(
+            "wrong_master_key",
+            f'The key "{name}" was stored under another master key. Set HEADRACE_MASTER_KEY to that '
+            f"one, or store the key again with: headrace keys set {name}",
+        )
 
     @cached_property
     def _cipher(self) -> "Fernet":

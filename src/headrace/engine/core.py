@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from headrace.engine import effects, ids
@@ -55,6 +56,7 @@ class Engine:
 
     def __init__(
         self,
+        root: Path,
         store: Store,
         settings: ProjectSettings,
         secrets: Secrets,
@@ -63,6 +65,8 @@ class Engine:
         ask_for_route: Callable[[Step, Routes], Coroutine[Any, Any, Go]],
         clock: Clock,
     ) -> None:
+        self.root = root
+        """The project's folder."""
         self.store = store
         self.settings = settings
         self.secrets = secrets
@@ -209,6 +213,24 @@ class Engine:
             yield {"type": "done", "run": ending.result()}
         finally:
             ending.cancel()
+
+    def wake(self, run_id: int, key: str) -> None:
+        """End a run's `pause` under this key, wherever the run is. It does nothing if the run has ended."""
+
+        def wake(run: Run) -> None:
+            if run.status not in UNFINISHED:
+                raise HeadraceError("conflict", "The run has ended.")
+            run.wake(key)
+
+        async def fetch_and_wake() -> None:
+            with suppress(HeadraceError):
+                await self.dispatcher.change(run_id, wake)
+
+        if run := self.dispatcher.live.get(run_id):
+            if key in run.waits:
+                run.wake(key)
+        else:
+            self.background(fetch_and_wake())
 
     def service(self, make: Callable[["Engine"], ServiceT]) -> ServiceT:
         """The one that `make` builds, on first use. It is closed with the engine."""

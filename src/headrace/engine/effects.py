@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from headrace.engine import budget
@@ -134,7 +133,11 @@ class _Passage:
         run, effect = self.run, self.effect
         self._require_go_ahead()
         has_budget = effect.kind == "model" and budget.admit_call(self.step)
-        self._begin()
+        match run.latest.get(self.key):
+            case Record(data={"try": number}):
+                self._begin(**{"try": number})
+            case _:
+                self._begin()
         if self.once:
             run.journal.put(OnceRow(*self.once, run.id, None))
         if has_budget or not effect.only_reads:
@@ -193,18 +196,15 @@ class _Passage:
         failure = self.scrub({"code": error.code, "message": error.message, **error.details})
         if error.cut_off and not self.effect.is_repeatable:
             self._doubt(failure["message"])
-        elif retry and error.transient and (tries := self._tries()) < retry.attempts:
+        elif (
+            retry and error.transient and (tries := run.latest[self.key].data.get("try", 1)) < retry.attempts
+        ):
             retry_at = self.step.engine.clock.now() + retry.backoff * 2 ** (tries - 1)
-            conclude(run, self.key, self.once, "cleared", failure | {"retryAt": retry_at})
+            conclude(run, self.key, self.once, "cleared", failure | {"retryAt": retry_at, "try": tries + 1})
         elif error.code == "stopped":
             conclude(run, self.key, self.once, "cleared")
         else:
             conclude(run, self.key, self.once, "failed", failure)
-
-    def _tries(self) -> int:
-        """Since it last failed for good, so that a retried run gets all its tries again."""
-        phases = (phase for key, phase, _, _ in reversed(self.run.records) if key == self.key)
-        return sum(phase == "started" for phase in takewhile(lambda phase: phase != "failed", phases))
 
     def _doubt(self, cause: str) -> None:
         run, effect = self.run, self.effect

@@ -1,7 +1,8 @@
 """One run in memory, and how it is written to the journal and read back."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.engine.clock import Timer
@@ -86,6 +87,7 @@ class Run:
         self.frames: dict[str, Frame] = {}
         self.tasks: set[asyncio.Task[Any]] = set()
         self.waits: dict[str, Wait] = {}
+        self.holders: dict[Hashable, deque[tuple[str, asyncio.Future[None]]]] = {}
         self.attempts: dict[str, asyncio.Task[Any]] = {}
         """Unrepeatable calls, whose outcome must survive even a failed commit."""
         self.reading: dict[str, asyncio.Timeout] = {}

@@ -1,11 +1,16 @@
 """Values that outlive runs, such as flow variables and budgets. They commit with the runs that changed them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol
+from weakref import WeakSet
 
 from headrace.engine.journal import Journal
 from headrace.engine.store import StateRow
 from headrace.values import pack, unpack
+
+
+class Watcher(Protocol):
+    def changed(self, name: str) -> None: ...
 
 
 class SharedState:
@@ -13,6 +18,7 @@ class SharedState:
         self._journal = journal
         self._scopes: dict[str, dict[str, Any]] = {}
         self._changed: set[tuple[str, str]] = set()
+        self._watchers: dict[str, WeakSet[Watcher]] = {}
         for row in rows:
             self._scopes.setdefault(row.scope, {})[row.name] = unpack(row.value)
 
@@ -25,14 +31,22 @@ class SharedState:
 
     def set(self, scope: str, name: str, value: Any) -> None:
         self._scopes.setdefault(scope, {})[name] = value
-        self._changed.add((scope, name))
-        self._journal.touch(self)
+        self._note_change(scope, name)
 
     def delete(self, scope: str, name: str) -> None:
         if name in self.scope(scope):
             del self._scopes[scope][name]
-            self._changed.add((scope, name))
-            self._journal.touch(self)
+            self._note_change(scope, name)
+
+    def watch(self, scope: str, watcher: Watcher) -> None:
+        """Tell `watcher`, for as long as it exists, the name of each value that is set or deleted."""
+        self._watchers.setdefault(scope, WeakSet()).add(watcher)
+
+    def _note_change(self, scope: str, name: str) -> None:
+        self._changed.add((scope, name))
+        self._journal.touch(self)
+        for watcher in self._watchers.get(scope, ()):
+            watcher.changed(name)
 
     def checkpoint(self, journal: Journal) -> None:
         """Only a value's latest form is written, however often it changed since the last commit."""

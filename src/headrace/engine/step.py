@@ -1,5 +1,7 @@
 """One visit to a node: its input, the names that its templates see, and all that it may do."""
 
+import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,6 +10,7 @@ from headrace.engine import budget, effects, ids
 from headrace.engine.clock import iso
 from headrace.engine.conversation import Conversation
 from headrace.engine.store import Status
+from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 from headrace.script.scope import MISSING, WithBody
 from headrace.tools.events import Event, MessageEvent
@@ -101,12 +104,23 @@ class Step:
     @asynccontextmanager
     async def hold(self, *key: Hashable) -> AsyncIterator[None]:
         """Keep other runs out until what this step has changed is on disk."""
-        locks, journal = self.engine.locks, self.run.journal
+        run, locks = self.run, self.engine.locks
+        # The run's own strands queue here first, so that it can park while one of them holds the lock.
+        line = run.holders.setdefault(key, deque())
+        if line and self.frame.key.startswith(line[0][0]):
+            message = "The step that called this one holds the same history or onceKey. Give each its own."
+            raise HeadraceError("conflict", message)
+        line.append((self.key(""), turn := asyncio.get_running_loop().create_future()))
+        if len(line) > 1:
+            await run.suspend(turn)
         await locks.acquire(key)
         try:
             yield
         finally:
-            journal.after_commit(lambda: locks.release(key))
+            run.journal.after_commit(lambda: locks.release(key))
+            line.popleft()
+            if line:
+                run.resume(line[0][1])
 
     def say(self, text: str, *, provisional: bool = False) -> None:
         """Answer the user. A provisional answer gives way to whatever the run says next."""
@@ -129,7 +143,8 @@ class Step:
     def lookup(self, name: str) -> Any:
         match name:
             case "input":
-                return WithBody(self.input) if self._is_request(self.input) else self.input
+                is_request = self._is_request(self.input) or (self.frame.parent and self._follows_a_webhook())
+                return WithBody(self.input) if is_request else self.input
             case "memory":
                 return self.session.memory
             case "messages":
@@ -162,6 +177,10 @@ class Step:
 
     def reference(self, source: str, name: str) -> str:
         return self.engine.secrets.look_up(source, name)
+
+    def _follows_a_webhook(self) -> bool:
+        source = self.run.graph.nodes[self.run.entries[self.source][1]]
+        return source.emits_request and isinstance(self.input, dict)
 
     def _is_request(self, value: Any) -> bool:
         return value is self.run.input and self.run.trigger.emits_request

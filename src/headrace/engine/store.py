@@ -94,6 +94,16 @@ class ApprovalRow(NamedTuple):
     details: bytes
 
 
+class FileRow(NamedTuple):
+    """A file that a run made, such as a screenshot."""
+
+    run: int
+    id: str
+    name: str
+    media_type: str
+    content: bytes
+
+
 class VersionRow(NamedTuple):
     id: int
     deployed: int
@@ -121,6 +131,7 @@ KEY_LENGTH: dict[type[Row], int] = {
     OnceRow: 2,
     ClaimRow: 1,
     ApprovalRow: 1,
+    FileRow: 2,
     VersionRow: 1,
     SourceRow: 1,
 }

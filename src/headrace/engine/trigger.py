@@ -30,8 +30,6 @@ S = TypeVar("S", bound=TriggerSettings, covariant=True)
 class Trigger(Node[S]):
     category = "Triggers"
     is_trigger = True
-    emits_request: ClassVar[bool] = False
-    """Its output is an HTTP request, whose `body` is what the caller means."""
     is_unattended: ClassVar[bool] = False
     """Nobody waits for its runs, so an effect of unknown outcome fails them instead of blocking."""
 

@@ -66,6 +66,8 @@ class Node(Generic[S]):
     attaches_as: ClassVar[Handle | None] = None
     takes_input: ClassVar[bool] = True
     is_trigger: ClassVar[bool] = False
+    emits_request: ClassVar[bool] = False
+    """Its output is an HTTP request, whose `body` is what the caller means."""
     gathers: ClassVar[bool] = False
     """Runs once, on `{source name: output}`, when nothing else in the run can still reach it."""
     pauses: ClassVar[bool] = False

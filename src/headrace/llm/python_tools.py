@@ -43,7 +43,7 @@ async def call(step: Step, name: str, tool: Tool, arguments: Mapping[str, Any], 
     arguments = tool.validate(arguments)
     # A node can add a gate to a tool, and cannot take the tool's own away.
     if gates := [gate for gate in (policy.approval, tool.policy.approval) if gate]:
-        arguments = await _approved(step, name, tool, arguments, gates)
+        arguments = await approved(step, name, tool.name, arguments, gates)
 
     async def invoke(idempotency_key: str) -> Any:
         context = await _context(step, name, idempotency_key) if tool.context_parameter else None
@@ -60,7 +60,7 @@ async def call(step: Step, name: str, tool: Tool, arguments: Mapping[str, Any], 
             ) from None
 
     step.tell("tool", name=tool.name, arguments=arguments)
-    scope = _scope(step, arguments)
+    scope = argument_scope(step, arguments)
     effect = Effect(
         "tool", tool.name, arguments, invoke, policy, default_timeout=_DEFAULT_TIMEOUT, scope=scope
     )
@@ -74,24 +74,26 @@ async def call(step: Step, name: str, tool: Tool, arguments: Mapping[str, Any], 
 def recorded(returned: ToolResult) -> Any:
     """The result and its memory update as one value, so that neither is ever stored without the other."""
     try:
-        return from_python(
-            {"$result": returned.result, "$memory": returned.memory} if returned.memory else returned.result
-        )
+        result = from_python(returned.result)
+        # A result that happens to look like an update is wrapped too, so that it is never taken for one.
+        if returned.memory or (isinstance(result, dict) and "$memory" in result):
+            return {"$result": result, "$memory": from_python(returned.memory or {})}
+        return result
     except HeadraceError as error:  # It has acted, so this must not look like a call that failed.
         raise HeadraceError(
             error.code, f"Its result cannot be stored. {error.message}", cut_off=True
         ) from None
 
 
-def _scope(step: Step, arguments: Mapping[str, Any]) -> Names:
+def argument_scope(step: Step, arguments: Mapping[str, Any]) -> Names:
     return Names({**dict.fromkeys(ARGUMENT_NAMES, arguments), **arguments}, step)
 
 
-async def _approved(
-    step: Step, name: str, tool: Tool, arguments: dict[str, Any], gates: list[Gate]
+async def approved(
+    step: Step, name: str, tool_name: str, arguments: dict[str, Any], gates: list[Gate]
 ) -> dict[str, Any]:
     def first_gate_that_applies() -> int | None:
-        scope = _scope(step, arguments)
+        scope = argument_scope(step, arguments)
         return next(
             (index for index, gate in enumerate(gates) if not gate.when or gate.when.holds(scope)), None
         )
@@ -99,14 +101,14 @@ async def _approved(
     index = step.recall(f"{name}.gate", first_gate_that_applies)
     if index is None:
         return arguments
-    summary = f"{tool.name}({', '.join(f'{key}={to_text(value)}' for key, value in arguments.items()):.500})"
+    summary = f"{tool_name}({', '.join(f'{key}={to_text(value)}' for key, value in arguments.items()):.500})"
     decision = await approvals.ask(step, f"{name}.approval", summary, arguments, gates[index].expires)
     if decision["status"] != "approved":
         cause = (
             "an operator rejected it" if decision["status"] == "rejected" else "nobody approved it in time"
         )
         raise HeadraceError(
-            decision["status"], f"{tool.name} did not run: {cause}. {decision.get('note') or ''}".strip()
+            decision["status"], f"{tool_name} did not run: {cause}. {decision.get('note') or ''}".strip()
         )
     return dict(decision["arguments"])
 

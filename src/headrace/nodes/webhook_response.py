@@ -41,6 +41,8 @@ class WebhookResponse(Node[ResponseSettings]):
 
     def run(self, step: Step) -> Any:
         settings = self.settings
+        if step.frame.parent:  # Its caller is a node, which takes the body as the result.
+            return self._body.render(step)
         if step.run.reply:
             step.note = {"note": "The caller has been answered already."}
             return step.input

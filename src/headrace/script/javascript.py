@@ -1,6 +1,7 @@
 """Runs JavaScript expressions in QuickJS, which can reach nothing outside itself."""
 
 import base64
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -14,13 +15,18 @@ from headrace.errors import HeadraceError
 from headrace.script.scope import MISSING, Keys, Scope, child
 from headrace.values import from_json, map_leaves, to_json
 
-# Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as a tagged object.
-PRELUDE = r"""
-Object.defineProperty(Array.prototype, "last", { get() { return this[this.length - 1]; } });
-const __revive = (_, v) => v?.$integer ? BigInt(v.$integer) : v?.$bytes != null ? Uint8Array.fromBase64(v.$bytes) : v;
-const __decode = (json) => json.includes('{"$') ? JSON.parse(json, __revive) : JSON.parse(json);
+# Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
+# which is random so that nobody's data can pass for one.
+_TAG = os.urandom(6).hex()
+_INTEGER, _BYTES = f"{_TAG}i", f"{_TAG}b"
+PRELUDE = f"""
+const __TAG = "{_TAG}", __INTEGER = "{_INTEGER}", __BYTES = "{_BYTES}";
+Object.defineProperty(Array.prototype, "last", {{ get() {{ return this[this.length - 1]; }} }});
+const __revive = (_, v) =>
+  v?.[__INTEGER] ? BigInt(v[__INTEGER]) : v?.[__BYTES] != null ? Uint8Array.fromBase64(v[__BYTES]) : v;
+const __decode = (json) => json.includes(__TAG) ? JSON.parse(json, __revive) : JSON.parse(json);
 const __encode = (value) => JSON.stringify(value, (_, v) =>
-  typeof v === "bigint" ? { $integer: String(v) } : v instanceof Uint8Array ? { $bytes: v.toBase64() } : v);
+  typeof v === "bigint" ? {{ [__INTEGER]: String(v) }} : v instanceof Uint8Array ? {{ [__BYTES]: v.toBase64() }} : v);
 """
 _LARGEST_EXACT = 2**53
 _KEYWORDS = """
@@ -55,7 +61,7 @@ def encode(value: Any) -> str:
 def decode(json: str) -> Any:
     """What `__encode` wrote."""
     value = from_json(json)
-    return _untag(value) if '{"$' in json else value
+    return _untag(value) if _TAG in json else value
 
 
 def explain(error: Exception) -> str:
@@ -162,20 +168,19 @@ def _select(read: Callable[[str], Any], selection: Selection) -> dict[str, Any]:
 
 def _tag(leaf: Any) -> Any:
     if isinstance(leaf, bytes):
-        return {"$bytes": leaf}
+        return {_BYTES: leaf}
     if isinstance(leaf, int) and abs(leaf) >= _LARGEST_EXACT:
-        return {"$integer": str(leaf)}
+        return {_INTEGER: str(leaf)}
     return leaf
 
 
 def _untag(value: Any) -> Any:
-    match value:
-        case {"$integer": str(digits)}:
-            return int(digits)
-        case {"$bytes": str(data)}:
-            return base64.b64decode(data)
-        case dict():
-            return {key: _untag(item) for key, item in value.items()}
-        case list():
-            return [_untag(item) for item in value]
-    return value
+    if isinstance(value, list):
+        return [_untag(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if _INTEGER in value:
+        return int(value[_INTEGER])
+    if _BYTES in value:
+        return base64.b64decode(value[_BYTES])
+    return {key: _untag(item) for key, item in value.items()}

@@ -50,7 +50,7 @@ async def sweep(database: Database, ended_before: float) -> None:
             return
         bounds, after = (after, batch[-1][0], ended_before), batch[-1][0]
         # The condition is tested again as they go, because a run may have been retried meanwhile.
-        columns = {"logs": "run", "claims": "run", "runs": "id"}
+        columns = {"logs": "run", "claims": "run", "files": "run", "runs": "id"}
         old = f"SELECT id FROM runs WHERE {is_old}"
         await database.transact(
             [(f"DELETE FROM {table} WHERE {run} IN ({old})", bounds) for table, run in columns.items()]

@@ -18,6 +18,7 @@ TABLES: dict[type[Row], str] = {
     rows.OnceRow: "once",
     rows.ClaimRow: "claims",
     rows.ApprovalRow: "approvals",
+    rows.FileRow: "files",
     rows.VersionRow: "versions",
     rows.SourceRow: "sources",
 }

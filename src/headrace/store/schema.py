@@ -37,6 +37,10 @@ MIGRATIONS = [
         status TEXT NOT NULL, expires_at {real}, decided_at {real}, details {blob} NOT NULL
     );
     CREATE INDEX approvals_by_status ON approvals (status, id);
+    CREATE TABLE files (
+        run {integer} NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL, media_type TEXT NOT NULL,
+        content {blob} NOT NULL, PRIMARY KEY (run, id)
+    );
     CREATE TABLE versions (id {id}, deployed {integer} NOT NULL, files {blob} NOT NULL);
     CREATE TABLE sources (digest TEXT PRIMARY KEY, text TEXT NOT NULL)
     """,
