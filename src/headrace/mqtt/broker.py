@@ -1,0 +1,271 @@
+"""Keeps one broker connected and subscribed, for as long as the engine lives."""
+
+import asyncio
+import hashlib
+import logging
+import os
+from contextlib import suppress
+from typing import Any
+
+import mqtt5
+
+from headrace.engine import effects
+from headrace.engine.clock import iso
+from headrace.engine.core import Engine
+from headrace.errors import HeadraceError
+from headrace.mqtt.address import Address, tls_context
+from headrace.mqtt.connection import Connection, in_words
+from headrace.mqtt.inbox import Inbox
+from headrace.mqtt.inputs import Input
+from headrace.mqtt.topics import cover, matches_any
+
+log = logging.getLogger("headrace")
+_SCOPE = "mqtt"
+_ANSWER_SECONDS = 10
+_PAUSES = (0.1, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 5)
+_CATCH_UP_SECONDS = 2
+FIRST_REFUSAL = 128
+"""Reason codes from here on are failures."""
+
+
+class Broker:
+    """Its waits are the network's and not the flows', so they run on real time."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self._engine = engine
+        self.name = name
+        self.settings = engine.settings.brokers[name]
+        self.inbox = Inbox(engine, name)
+        self.error: str | None = None
+        self.published = 0
+        self.window = asyncio.Semaphore()
+        """How many more unconfirmed messages the broker takes."""
+        self._connection: Connection | None = None
+        self._since: float | None = None
+        self._is_up = asyncio.Event()
+        self._has_news = asyncio.Event()
+        self._subscribed: dict[str, tuple[str, int]] = {}
+        """What each input has been subscribed to on this connection."""
+        self._refused: dict[str, str] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    def open(self) -> None:
+        if self._task is None and not self._engine.is_offline:
+            self._task = asyncio.create_task(self._stay_connected())
+
+    def subscribe(self, node: Input) -> None:
+        self.inbox.add(node)
+        self._has_news.set()
+        self.open()
+
+    def unsubscribe(self, node: Input) -> None:
+        """Acted on later, so that an input which a deploy puts back loses nothing."""
+        self.inbox.remove(node)
+        self._has_news.set()
+
+    async def connection(self) -> Connection:
+        self.open()
+        while self._connection is None or self._connection.loss:
+            self._is_up.clear()
+            await self._is_up.wait()
+        return self._connection
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.gather(self._task, return_exceptions=True)
+            await asyncio.sleep(0)  # Lets the socket close.
+
+    def status(self) -> dict[str, Any]:
+        url, error = None, self.error or " ".join(self._refused.values()) or None
+        try:
+            url = str(Address.of(self.settings, self._engine.secrets))
+        except HeadraceError as fault:
+            error = fault.message
+        connection = self._connection if self._since else None
+        return {
+            "name": self.name,
+            "url": url,
+            "connected": connection is not None,
+            "error": self._engine.secrets.scrub(error),
+            "since": self._since and iso(self._since),
+            "version": connection and connection.version,
+            "subscriptions": sorted({filter for filter, _ in self._subscribed.values()}),
+            "received": self.inbox.received,
+            "waiting": self.inbox.waiting,
+            "dropped": self.inbox.dropped,
+            "published": self.published,
+        }
+
+    async def _stay_connected(self) -> None:
+        failures = 0
+        while True:
+            began = self._engine.clock.now()
+            try:
+                await self._serve(await self._connect())
+            except Exception as error:
+                reason = _explain(error)
+                if reason != self.error:
+                    log.warning('Broker "%s" is not connected: %s', self.name, reason)
+                self.error = reason
+            was_steady = self._engine.clock.now() - began > _PAUSES[-1]
+            failures = 0 if was_steady else failures + 1
+            await asyncio.sleep(_PAUSES[min(failures, len(_PAUSES) - 1)])
+
+    async def _connect(self) -> Connection:
+        settings, engine = self.settings, self._engine
+        address = Address.of(settings, engine.secrets)
+        tls = tls_context(settings.tls, engine.secrets, engine.root) if address.is_secure else None
+        hello = mqtt5.ConnectPacket(
+            await self._client_id(),
+            username=address.username,
+            password=address.password.encode() if address.password else None,
+            keep_alive=int(settings.keep_alive),
+            session_expiry_interval=int(settings.session_expiry),
+        )
+
+        async def greet(version: str) -> Connection:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    lambda: Connection(version, self.inbox), address.host, address.port, ssl=tls
+                )
+                try:
+                    code = (await connection.ask(0, hello)).reason_code
+                except BaseException as error:
+                    connection.abort("it gave no answer")
+                    if isinstance(error, ConnectionError):
+                        raise _WrongVersionError(error) from None
+                    raise
+            if code.value:
+                connection.abort("it refused")
+                is_version = code == mqtt5.ConnAckReasonCode.UNSUPPORTED_PROTOCOL_VERSION
+                raise (_WrongVersionError if is_version else ConnectionError)(f"it refused: {in_words(code)}")
+            return connection
+
+        if not settings.version:
+            with suppress(_WrongVersionError):
+                return await greet("5")
+        return await greet(settings.version or "3.1.1")
+
+    async def _client_id(self) -> str:
+        """A shadow server has state of its own, and so never takes over the real one's session."""
+        engine = self._engine
+        if self.settings.client_id and engine.perform is effects.call_for_real:
+            return engine.secrets.expand(self.settings.client_id)
+        if not engine.state.get(_SCOPE, "identity"):
+            engine.state.set(_SCOPE, "identity", os.urandom(16).hex())
+        identity = f"{engine.state.get(_SCOPE, 'identity')}/{self.name}"
+        await engine.journal.commit()
+        return "headrace" + hashlib.sha256(identity.encode()).hexdigest()[:15]  # Every broker takes 23.
+
+    async def _serve(self, connection: Connection) -> None:
+        self._subscribed, self._refused = {}, {}
+        self._connection, self.window = connection, asyncio.Semaphore(connection.welcome.receive_max)
+        connection.on_loss = self._has_news.set
+        watching = asyncio.create_task(self._keep_alive(connection))
+        try:
+            await self._update_subscriptions(connection)
+            self._is_up.set()
+            await self._catch_up(connection)
+            if self.error:
+                log.info('Broker "%s" is connected.', self.name)
+            self.error, self._since = None, self._engine.clock.now()
+            while not connection.loss:
+                await self._has_news.wait()
+                self._has_news.clear()
+                await self._update_subscriptions(connection)
+            raise ConnectionError(connection.loss)
+        finally:
+            watching.cancel()
+            connection.close()
+            self._connection = self._since = None
+
+    async def _update_subscriptions(self, connection: Connection) -> None:
+        engine, inbox, name = self._engine, self.inbox, f"filters:{self.name}"
+        if not engine.is_serving:
+            return
+        if inbox.has_missed:
+            raise ConnectionError("reconnecting, for the messages that could not be stored")
+        inbox.drain()
+        wanted = {id: node.subscription for id, node in inbox.inputs.items()}
+        filters = cover(dict(sorted(wanted.values())))
+        before = cover(dict(sorted(self._subscribed.values())))
+        newcomers = {id: filter for id, (filter, _) in wanted.items() - self._subscribed.items()}
+        # The session outlives this process, so what it holds must be on disk before it is asked for.
+        known = engine.state.get(_SCOPE, name, [])
+        if filters.keys() - known:
+            engine.state.set(_SCOPE, name, sorted({*known, *filters}))
+            await engine.journal.commit()
+        due = [
+            filter
+            for filter, qos in filters.items()
+            if before.get(filter) != qos or matches_any(newcomers.values(), filter)
+        ]
+        if due:
+            inbox.wants_retained = set(newcomers)
+        answers = {filter: _subscribe(connection, filter, filters[filter]) for filter in due}
+        if obsolete := sorted(known - filters.keys()):
+            await connection.ask(id := connection.new_id(), mqtt5.UnsubscribePacket(id, obsolete))
+            engine.state.set(_SCOPE, name, sorted(filters))
+        self._refused = {each: self._refused[each] for each in self._refused.keys() & filters.keys() - due}
+        for filter, answer in answers.items():
+            if (code := (await answer).reason_codes[0]).value >= FIRST_REFUSAL:
+                self._refused[filter] = f'It refused the subscription to "{filter}": {in_words(code)}.'
+                log.error('Broker "%s": %s', self.name, self._refused[filter])
+        self._subscribed = wanted
+
+    async def _catch_up(self, connection: Connection) -> None:
+        """Nothing marks a message that the broker has kept, so all count as kept until it has none to add."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                while self.inbox.is_catching_up:
+                    before = self.inbox.acknowledged
+                    await self._engine.journal.commit()
+                    await connection.round_trip()
+                    self.inbox.is_catching_up = self.inbox.acknowledged != before
+        self.inbox.is_catching_up = False
+
+    async def _keep_alive(self, connection: Connection) -> None:
+        seconds = connection.welcome.server_keep_alive or self.settings.keep_alive
+        with suppress(ConnectionError):
+            while True:
+                heard = connection.packets_heard
+                connection.round_trip()
+                await asyncio.sleep(seconds / 2)
+                if connection.packets_heard == heard and not connection.is_paused:
+                    connection.abort(f"it gave no sign of life for {seconds / 2:g} s")
+
+
+class _WrongVersionError(ConnectionError):
+    """The broker said so, or hung up without a word, as some old ones do."""
+
+
+class Brokers:
+    def __init__(self, engine: Engine) -> None:
+        self.by_name = {name: Broker(engine, name) for name in engine.settings.brokers}
+
+    async def close(self) -> None:
+        for broker in self.by_name.values():
+            await broker.close()
+
+
+def broker(engine: Engine, name: str) -> Broker:
+    try:
+        return engine.service(Brokers).by_name[name]
+    except KeyError:
+        raise HeadraceError("bad_broker", f'headrace.yaml has no broker "{name}".') from None
+
+
+def _subscribe(connection: Connection, filter: str, qos: int) -> asyncio.Future[Any]:
+    """Without `retain_as_published`, the retain flag marks only what was stored before the subscription."""
+    wish = mqtt5.TopicFilter(filter, max_qos=mqtt5.QoS(qos), retain_as_published=False)
+    return connection.ask(id := connection.new_id(), mqtt5.SubscribePacket(id, [wish]))
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return f"It gave no answer within {_ANSWER_SECONDS} s."
+    if isinstance(error, ConnectionRefusedError):
+        return "Nothing is listening at its address."
+    text = str(error).rstrip(".") or type(error).__name__
+    return f"{text[0].upper()}{text[1:]}."

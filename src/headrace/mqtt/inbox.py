@@ -1,0 +1,222 @@
+"""The way in: routes messages to inputs, holds back a flood, and acknowledges in order what is on disk."""
+
+import logging
+from collections import deque
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import mqtt5
+
+from headrace import limits
+from headrace.engine.core import Engine
+from headrace.engine.log import Result
+from headrace.engine.run import Run
+from headrace.errors import HeadraceError
+from headrace.mqtt.connection import Connection
+from headrace.mqtt.inputs import Input, Message
+from headrace.mqtt.topics import overlap
+
+log = logging.getLogger("headrace")
+RUNS_AT_ONCE = 500
+"""For each input. Later messages wait in its line."""
+WAITING_MESSAGES = 10_000
+"""For each input, at QoS 0. The protocol itself bounds the others, which are not acknowledged while they wait."""
+LINE_BYTES = 32 * limits.MIB
+"""Of an input's waiting payloads, and again of its running ones."""
+_LATE_SECONDS = 1
+
+
+@dataclass(slots=True)
+class _Receipt:
+    packet_id: int
+    qos: int
+    owed: int = 0
+    """How many inputs have yet to admit the message."""
+
+
+@dataclass(slots=True)
+class _Waiting:
+    message: Message
+    size: int
+    since: float
+    receipt: _Receipt | None
+
+
+@dataclass
+class _Line:
+    promised: deque[_Waiting] = field(default_factory=deque)
+    droppable: deque[_Waiting] = field(default_factory=deque)
+    waiting_bytes: int = 0
+    running: dict[int, int] = field(default_factory=dict)
+    running_bytes: int = 0
+
+    def __len__(self) -> int:
+        return len(self.promised) + len(self.droppable)
+
+    def oldest(self) -> deque[_Waiting]:
+        return min(filter(None, (self.promised, self.droppable)), key=lambda queue: queue[0].since)
+
+
+class Inbox:
+    def __init__(self, engine: Engine, broker: str) -> None:
+        self._engine = engine
+        self._broker = broker
+        self._scope = f"mqtt-received:{broker}"
+        """QoS 2 messages that are admitted and that the broker may still send again."""
+        self.inputs: dict[str, Input] = {}
+        self.wants_retained: set[str] = set()
+        self.is_catching_up = False
+        """The broker may be sending what it has kept for a long time."""
+        self.has_missed = False
+        """Messages went unanswered, and only a new connection brings them again."""
+        self.received = self.acknowledged = self.dropped = 0
+        self._connection: Connection | None = None
+        self._receipts: deque[_Receipt] = deque()
+        self._lines: dict[str, _Line] = {}
+        self._retry_is_set = False
+        self._inputs_for = lru_cache(maxsize=20_000)(self._match)
+        engine.observers.append(self._on_commit)
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._lines.values()))
+
+    def add(self, node: Input) -> None:
+        self.inputs[node.id] = node
+        self._lines.setdefault(node.id, _Line())
+        self._inputs_for.cache_clear()
+
+    def remove(self, node: Input) -> None:
+        self.inputs.pop(node.id, None)
+        self._inputs_for.cache_clear()
+        if self._engine.journal.failure:
+            self.has_missed = True
+            self._lines.clear()
+
+    def begin(self, connection: Connection, is_resumed: bool) -> None:
+        self._connection, self.is_catching_up, self.has_missed = connection, is_resumed, False
+        self._receipts.clear()
+        self.wants_retained = set(self.inputs)
+        if is_resumed:  # The broker sends again all that it has no answer to.
+            for line in self._lines.values():
+                line.waiting_bytes -= sum(each.size for each in line.promised)
+                line.promised.clear()
+        else:
+            for packet_id in list(self._engine.state.scope(self._scope)):
+                self._engine.state.delete(self._scope, packet_id)
+
+    def receive(self, packets: list[mqtt5.PublishPacket]) -> None:
+        engine, inputs_for = self._engine, self._inputs_for
+        if self.has_missed or not engine.is_serving:
+            self.has_missed = True
+            return
+        self.received += len(packets)
+        for packet in packets:
+            topic, data, retain, receipt, qos = packet.topic, packet.payload, packet.retain, None, 0
+            if packet_id := packet.packet_id:
+                qos = packet.qos.value
+                self._receipts.append(receipt := _Receipt(packet_id, qos))
+                if qos == 2 and packet.duplicate and engine.state.get(self._scope, str(packet_id)):
+                    continue
+            for node in inputs_for(topic):
+                if retain and node.id not in self.wants_retained:
+                    continue
+                if message := node.take(engine, topic, data, qos, retain, qos > 0 and self.is_catching_up):
+                    self._line_up(node, _Waiting(message, len(data), engine.clock.now(), receipt))
+            if qos == 2 and receipt and not receipt.owed:
+                self._note_admitted(receipt)
+        self._acknowledge()
+
+    def release(self, packet_id: int) -> None:
+        self._engine.state.delete(self._scope, str(packet_id))
+        self._send_once_stored([mqtt5.PubCompPacket(packet_id)])
+
+    def drain(self) -> None:
+        """Admit what there is room for. What waits for an input that is gone has nowhere to go."""
+        self._retry_is_set = False
+        if not self._engine.is_serving:
+            return
+        for name in list(self._lines):
+            if name in self.inputs:
+                self._admit(self.inputs[name])
+                continue
+            line = self._lines.pop(name)
+            self._drop(len(line), f"{name} was removed while they waited")
+            for each in line.promised:
+                self._settle(each)
+        self._acknowledge()
+
+    def _match(self, topic: str) -> list[Input]:
+        return [node for node in self.inputs.values() if overlap(node.subscription[0], topic)]
+
+    def _line_up(self, node: Input, waiting: _Waiting) -> None:
+        line = self._lines[node.id]
+        line.waiting_bytes += waiting.size
+        (line.promised if waiting.receipt else line.droppable).append(waiting)
+        if waiting.receipt:
+            waiting.receipt.owed += 1
+        self._admit(node)
+        while line.droppable and (len(line.droppable) > WAITING_MESSAGES or line.waiting_bytes > LINE_BYTES):
+            line.waiting_bytes -= line.droppable.popleft().size
+            self._drop(1, f"{node.id} cannot keep up, and QoS 0 cannot be held back")
+
+    def _admit(self, node: Input) -> None:
+        engine, line = self._engine, self._lines[node.id]
+        while line and len(line.running) < RUNS_AT_ONCE and line.running_bytes < LINE_BYTES:
+            queue = line.oldest()
+            first = queue[0]
+            is_late = engine.clock.now() - first.since > _LATE_SECONDS
+            try:
+                run = node.admit(engine, first.message | {"queued": True} if is_late else first.message)
+            except HeadraceError:  # The engine or the session is full.
+                if not self._retry_is_set:
+                    self._retry_is_set = True
+                    engine.clock.call_at(engine.clock.now() + 0.05, self.drain)
+                return
+            queue.popleft()
+            line.running[run.id] = first.size
+            line.running_bytes += first.size
+            line.waiting_bytes -= first.size
+            self._settle(first)
+
+    def _on_commit(self, run: Run, _: Result) -> None:
+        line = self._lines.get(run.trigger.id)
+        if line is not None and run.id in line.running and run.id not in self._engine.dispatcher.live:
+            line.running_bytes -= line.running.pop(run.id)
+            if line and (node := self.inputs.get(run.trigger.id)):
+                self._admit(node)
+                self._acknowledge()
+
+    def _settle(self, waiting: _Waiting) -> None:
+        if receipt := waiting.receipt:
+            receipt.owed -= 1
+            if receipt.qos == 2 and not receipt.owed:
+                self._note_admitted(receipt)
+
+    def _note_admitted(self, receipt: _Receipt) -> None:
+        self._engine.state.set(self._scope, str(receipt.packet_id), True)
+
+    def _acknowledge(self) -> None:
+        receipts, answers = self._receipts, list["mqtt5.Packet"]()
+        while receipts and not receipts[0].owed:
+            receipt = receipts.popleft()
+            answers.append(
+                (mqtt5.PubAckPacket if receipt.qos == 1 else mqtt5.PubRecPacket)(receipt.packet_id)
+            )
+        if answers:
+            self.acknowledged += len(answers)
+            self._send_once_stored(answers)
+        # The last resort, because the answers to our own publishes wait behind what is not read.
+        if self._connection and (receipts or self._connection.is_paused):
+            self._connection.pause(any(line.waiting_bytes > LINE_BYTES for line in self._lines.values()))
+
+    def _send_once_stored(self, packets: list["mqtt5.Packet"]) -> None:
+        if connection := self._connection:
+            self._engine.journal.after_commit(lambda: connection.send(packets))
+
+    def _drop(self, count: int, reason: str) -> None:
+        if len(str(self.dropped + count)) > len(str(self.dropped)) or (count and not self.dropped):
+            log.warning(
+                'Broker "%s": %d messages dropped so far: %s.', self._broker, self.dropped + count, reason
+            )
+        self.dropped += count

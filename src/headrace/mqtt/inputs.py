@@ -1,0 +1,70 @@
+"""What the connection needs of an `mqttIn` node, and payloads as values."""
+
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+
+from headrace import limits
+from headrace.errors import HeadraceError
+from headrace.mqtt.topics import overlap
+from headrace.values import from_json, to_json
+
+if TYPE_CHECKING:
+    from headrace.engine.core import Engine
+    from headrace.engine.run import Run
+
+Datatype = Literal["auto", "json", "text", "bytes"]
+Message = dict[str, Any]
+
+
+@runtime_checkable
+class Input(Protocol):
+    id: str
+
+    @property
+    def subscription(self) -> tuple[str, int]:
+        """Its filter and QoS."""
+
+    def take(
+        self, engine: "Engine", topic: str, data: bytes, qos: int, retain: bool, is_queued: bool
+    ) -> Message | None:
+        """Put a message in the caches that it feeds. Returns it if it needs a run as well."""
+
+    def admit(self, engine: "Engine", message: Message) -> "Run": ...
+
+
+def deliver(engine: "Engine", topic: str, payload: Any, retain: bool = False) -> int:
+    """Hand a value, or raw bytes, to the matching `mqttIn` nodes as a broker would. Returns how many match."""
+    inputs = [
+        node
+        for node in engine.graph.nodes.values()
+        if isinstance(node, Input) and overlap(node.subscription[0], topic)
+    ]
+    for node in inputs:
+        if message := node.take(engine, topic, encode(payload), node.subscription[1], retain, False):
+            node.admit(engine, message)
+    return len(inputs)
+
+
+def encode(payload: Any) -> bytes:
+    if isinstance(payload, bytes):
+        return payload
+    return payload.encode(errors="replace") if isinstance(payload, str) else to_json(payload)
+
+
+def decode(data: bytes, datatype: Datatype) -> Any:
+    """Raises ValueError if the payload is not of that type."""
+    if len(data) > limits.BODY_BYTES:
+        raise ValueError(f"is larger than {limits.BODY_BYTES // limits.MIB} MiB")
+    if datatype == "bytes":
+        return data
+    if datatype != "text":
+        try:
+            return from_json(data)
+        except (ValueError, HeadraceError) as error:
+            if datatype == "json":
+                raise ValueError(f"is not JSON ({error})") from None
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        if datatype == "text":
+            raise ValueError("is not UTF-8 text") from None
+        return data

@@ -1,0 +1,91 @@
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field
+
+from headrace.engine.core import Engine
+from headrace.engine.run import Run
+from headrace.engine.step import Step
+from headrace.engine.trigger import Trigger, TriggerSettings
+from headrace.errors import HeadraceError
+from headrace.flow.checks import Check
+from headrace.mqtt.address import check_broker
+from headrace.mqtt.broker import broker
+from headrace.mqtt.inputs import Datatype, Message, decode
+from headrace.mqtt.topics import Filter
+from headrace.nodes.agent_states import AgentStates
+
+
+class InSettings(TriggerSettings):
+    topic: Filter
+    """A topic, or a filter in which `+` stands for one level and `#` for all that follow."""
+    qos: int = Field(default=1, ge=0, le=2)
+    """At 0, messages are lost while Headrace is away. At 1 and 2 the broker keeps them."""
+    datatype: Datatype = "auto"
+    """With `auto`, a payload is JSON if it parses, else text if it is UTF-8, else bytes."""
+    broker: str = Field(default="default", json_schema_extra={"format": "broker"})
+    """One of the `brokers` in headrace.yaml."""
+
+
+class MqttIn(Trigger[InSettings]):
+    """Starts a run for each message on a topic. A message that only feeds `agentStates` needs no run."""
+
+    type_name = "mqttIn"
+    output_fields = ("topic", "payload", "qos", "retain", "queued")
+    is_unattended = True
+
+    @cached_property
+    def subscription(self) -> tuple[str, int]:
+        return self.settings.topic, self.settings.qos
+
+    @cached_property
+    def _caches(self) -> list[AgentStates]:
+        """The nodes that it leads to, if they are all caches."""
+        targets = self.routes["main"].forward if "main" in self.routes else []
+        caches = [node for node in targets if isinstance(node, AgentStates)]
+        return caches if caches == targets else []
+
+    def check(self, check: Check) -> None:
+        check_broker(check, self, self.settings.broker)
+
+    def start(self, engine: Engine) -> None:
+        broker(engine, self.settings.broker).subscribe(self)
+
+    def stop(self, engine: Engine) -> None:
+        broker(engine, self.settings.broker).unsubscribe(self)
+
+    def take(
+        self, engine: Engine, topic: str, data: bytes, qos: int, retain: bool, is_queued: bool
+    ) -> Message | None:
+        marks: dict[str, Any] = {"queued": True} if is_queued else {}
+        try:
+            payload = decode(data, self.settings.datatype)
+        except ValueError as error:
+            payload, marks["fault"] = data[:1024], f"The payload on {topic} {error}."
+        else:
+            if self._caches:
+                for cache in self._caches:
+                    cache.cycle(engine).hear(topic, payload, not (retain or is_queued), qos > 0)
+                return None
+        return {"topic": topic, "payload": payload, "qos": qos, "retain": retain, **marks}
+
+    def admit(self, engine: Engine, message: Message) -> Run:
+        return engine.start(self, message)
+
+    def session_id(self, input: Any) -> str | None:
+        """A message that names no session gets a run of its own to fail in, which holds up no other."""
+        try:
+            return super().session_id(input)
+        except HeadraceError:
+            return None
+
+    def as_input(self, body: Any) -> Any:
+        given = body if isinstance(body, dict) and "payload" in body else {"payload": body}
+        return {"topic": self.settings.topic, "qos": self.settings.qos, "retain": False} | given
+
+    def run(self, step: Step) -> Any:
+        if not step.source and "fault" in step.input:
+            raise HeadraceError("bad_payload", step.input["fault"])
+        if not step.source and not step.run.has_named_session:
+            super().session_id(step.input)
+        return super().run(step)
