@@ -15,6 +15,7 @@ from benchmarks.harness.installs import cache_folder
 from benchmarks.harness.processes import CORES, LOAD_CORE
 from benchmarks.harness.results import Result
 from benchmarks.harness.scenario import Options, Scenario
+from benchmarks.report.publish import publish
 from benchmarks.report.tables import figures_table, targets_table
 
 
@@ -78,6 +79,8 @@ def main() -> int:
     record = {"options": asdict(options), "results": [asdict(result) for result in results]}
     file.write_text(json.dumps(record, indent=1, ensure_ascii=False))
     print(f"\nEvery round is in {file}")
+    if arguments.publish:
+        publish(results, {each.name for each in GROUPS["compared"]})
     return any(result.error for result in results)
 
 

@@ -1,10 +1,42 @@
 """Every scenario, in the order that they run."""
 
 from benchmarks.compared.agent_turn import agent_turn
+from benchmarks.compared.chain import chain
+from benchmarks.compared.faults import crash, crash_in_action, crowded_conversation
 from benchmarks.compared.long_conversation import long_conversation
+from benchmarks.compared.model_calls import model_calls
+from benchmarks.compared.start_up import start_up
 from benchmarks.compared.webhook import webhook
+from benchmarks.wide.databases import many_runs, waiting_conversations
+from benchmarks.wide.large_values import large_body
+from benchmarks.wide.models import long_history, many_tools, providers, streaming
+from benchmarks.wide.projects import command_line, large_project
+from benchmarks.wide.traffic import slow_neighbour, steady_load
 
 GROUPS = {
-    "compared": [webhook, agent_turn, long_conversation],
+    "compared": [
+        webhook,
+        agent_turn,
+        chain,
+        start_up,
+        long_conversation,
+        model_calls,
+        crash,
+        crash_in_action,
+        crowded_conversation,
+    ],
+    "wide": [
+        streaming,
+        providers,
+        many_tools,
+        long_history,
+        large_body,
+        large_project,
+        command_line,
+        many_runs,
+        waiting_conversations,
+        slow_neighbour,
+        steady_load,
+    ],
 }
 SCENARIOS = {scenario.name: scenario for group in GROUPS.values() for scenario in group}

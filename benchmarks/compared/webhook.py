@@ -2,12 +2,17 @@ from benchmarks.harness.contenders import NODE_RED, LangGraph, NodeRed
 from benchmarks.harness.load import CPU_US, Exchange, hammer
 from benchmarks.harness.results import Ratio
 from benchmarks.harness.scenario import Bench, scenario
+from benchmarks.harness.servers import Server
 
 CONNECTIONS = 64
 ORDERS: list[Exchange] = [
     ({"order": f"A-{n}", "amount": 7 * n}, {"order": f"A-{n}", "lane": "review" if 7 * n > 100 else "direct"})
     for n in range(30)
 ]
+
+
+async def order(server: Server, number: int) -> None:
+    await server.exchange("orders", *ORDERS[number % len(ORDERS)])
 
 
 @scenario(Ratio("Webhook, CPU", CPU_US, NODE_RED, 2))

@@ -13,7 +13,7 @@ from typing import Any, Self
 from ruamel.yaml import YAML
 
 from benchmarks.harness import installs
-from benchmarks.harness.errors import BenchmarkError
+from benchmarks.harness.errors import BenchmarkError, expect
 from benchmarks.harness.installs import APPS
 from benchmarks.harness.servers import Server
 
@@ -60,11 +60,17 @@ class Headrace(Contender):
             YAML().dump(content, file)
         return self
 
+    def edit(self, flow: str, node: str, **settings: Any) -> Self:
+        content = YAML().load(self.folder / "flows" / f"{flow}.yaml")
+        next(each for each in content["nodes"] if each["name"] == node).update(settings)
+        return self.write(f"flows/{flow}.yaml", content)
+
     def configure(self, **settings: Any) -> Self:
         """Name the mock model and the broker, if there are any. All else keeps its default."""
         if url := self.environment.get("MOCK_URL"):
             provider = {"kind": "openai-compatible", "baseUrl": f"{url}/v1"}
-            settings = {"model": "mock:instant", "providers": {"mock": provider}} | settings
+            model = f"mock:{self.environment.get('MODEL', 'instant')}"
+            settings = {"model": model, "providers": {"mock": provider}} | settings
         if port := self.environment.get("BROKER_PORT"):
             settings["brokers"] = {"default": {"url": f"mqtt://127.0.0.1:{port}"}}
         return self.write("headrace.yaml", settings)
@@ -88,6 +94,10 @@ class Headrace(Contender):
     async def api(self, method: str, path: str, **query: str) -> Any:
         headers = {"authorization": f"Bearer {self.environment['HEADRACE_TOKEN']}"}
         return await self.request(method, f"/api/{path}", params=query, headers=headers)
+
+    async def deploy(self) -> None:
+        deployment = await self.api("POST", "deploy")
+        expect(deployment["problems"], [], "The deploy's problems")
 
     def query(self, sql: str, *parameters: object) -> Any:
         """One value, read from the database file and not from the server's memory."""

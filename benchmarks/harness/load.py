@@ -6,8 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
-from benchmarks.harness.errors import BenchmarkError, expect
+from benchmarks.harness.errors import BenchmarkError
 from benchmarks.harness.installs import program
 from benchmarks.harness.processes import Process
 from benchmarks.harness.servers import Server
@@ -57,12 +58,27 @@ async def repeat(
     return Load(count, (server.cpu_seconds() - cpu) / count, count / seconds, percentile(latencies, 99))
 
 
+async def paced(
+    operation: Callable[[int], Awaitable[object]], per_second: int, seconds: float
+) -> list[float]:
+    """The latencies of operations that start on schedule, however slowly earlier ones are answered."""
+    tasks, began = [], time.perf_counter()
+    for number in range(int(per_second * seconds)):
+        await asyncio.sleep(began + number / per_second - time.perf_counter())
+        tasks.append(asyncio.create_task(timed(operation(number))))
+    return await asyncio.gather(*tasks)
+
+
+async def typical_ms(operation: Callable[[], Awaitable[object]], times: int = 5) -> float:
+    return median([await timed(operation()) for _ in range(times)]) * 1e3
+
+
 async def hammer(
     server: Server, path: str, exchanges: Sequence[Exchange], seconds: int, connections: int
 ) -> Load:
     """Load from wrk, for webhooks that answer faster than Python can ask."""
     for body, answer in (exchanges[0], exchanges[-1]):
-        expect(await server.webhook(path, body), answer, f"{server.name}'s answer")
+        await server.exchange(path, body, answer)
     script = Path(__file__).with_name("wrk.lua")
     texts = [json.dumps(each, separators=(",", ":")) for exchange in exchanges for each in exchange]
     options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", f"--script={script}"]

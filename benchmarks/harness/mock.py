@@ -16,7 +16,7 @@ import uvloop
 from aiohttp import web
 
 from benchmarks.harness.installs import ROOT
-from benchmarks.harness.processes import LOAD_CORE
+from benchmarks.harness.processes import LOAD_CORE, until
 from benchmarks.harness.servers import Server
 from tests.mock_models import Answer, Call
 from tests.mock_wires import Anthropic, Chat, Gemini, Responses
@@ -54,6 +54,12 @@ class Mock(Server):
     async def counts(self) -> Counter[str]:
         """Of model calls, as `model`, and of each action by its path."""
         return Counter(await self.request("GET", "/counts"))
+
+    async def wait_for(self, prefix: str, count: int) -> None:
+        async def has_happened() -> bool:
+            return sum(n for name, n in (await self.counts()).items() if name.startswith(prefix)) >= count
+
+        await until(has_happened, f"{count:,} calls of {prefix}")
 
     async def release(self) -> None:
         await self.request("POST", "/release")
@@ -111,7 +117,7 @@ def _answer(messages: list[tuple[str, str]], tools: dict[str, Any]) -> Answer:
 def _serve(port: int) -> None:
     service, app = _Service(), web.Application(client_max_size=2**28)
     app.add_routes([web.post(path, partial(service.complete, wire)) for path, wire in _WIRES.items()])
-    app.add_routes([web.post("/act/{action:.+}", service.act), web.post("/release", service.release)])
+    app.add_routes([web.route("*", "/act/{action:.+}", service.act), web.post("/release", service.release)])
     app.add_routes([web.get("/counts", service.report), web.get("/healthz", service.report)])
     web.run_app(app, host="127.0.0.1", port=port, backlog=8192, access_log=None, loop=uvloop.new_event_loop())
 

@@ -6,11 +6,14 @@ from typing import Any
 
 import aiohttp
 
-from benchmarks.harness.errors import BenchmarkError
+from benchmarks.harness.errors import BenchmarkError, expect
 from benchmarks.harness.processes import Process
 
 
 class Server(Process):
+    first_request: tuple[str, str, object] = ("GET", "/healthz", None)
+    """It counts as started once it answers this method, path and body."""
+
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
@@ -25,8 +28,9 @@ class Server(Process):
         await super().__aexit__()
 
     async def is_ready(self) -> bool:
+        method, path, body = self.first_request
         with suppress(aiohttp.ClientError):
-            async with self.http.get("/healthz") as response:
+            async with self.http.request(method, path, json=body) as response:
                 return response.ok
         return False
 
@@ -39,3 +43,6 @@ class Server(Process):
 
     async def webhook(self, path: str, body: object) -> Any:
         return await self.request("POST", f"/webhook/{path}", json=body)
+
+    async def exchange(self, path: str, body: object, answer: object) -> None:
+        expect(await self.webhook(path, body), answer, f"{self.name}'s answer at {path}")

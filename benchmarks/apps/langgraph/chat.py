@@ -7,7 +7,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from serving import Webhooks, serve, thread
 
-KEPT_MESSAGES = 20
+KEPT_MESSAGES = 2 * int(os.environ.get("WINDOW", 10))
 model = ChatOpenAI(
     model=os.environ.get("MODEL", "instant"), base_url=f"{os.environ['MOCK_URL']}/v1", api_key="unused"
 )
