@@ -1,0 +1,157 @@
+"""One QuickJS instance that holds a node's scripts, and takes turns in it within limits of time and memory."""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+import quickjs
+
+from headrace import limits
+from headrace.errors import HeadraceError
+from headrace.script.javascript import decode, encode, new_context
+from headrace.script.sandbox.languages import answer
+from headrace.values import to_json
+
+Part = Literal["code", "initialize"]
+Start = Part | int
+"""What a turn begins with: one of the scripts, or a timer's callback."""
+Row = tuple[str, str, str | None]
+"""A variable's scope, name and JSON, which is None if it is not set."""
+
+_RUNTIME = ("buffer", "values", "library", "variables", "turns", "languages")
+_POSITION = re.compile(r"\b(code|initialize):(\d+)")
+_INTERRUPTED = "InternalError: interrupted"
+_OUT_OF_MEMORY = "InternalError: out of memory"
+_SWEEP_SECONDS = 0.05
+
+
+class Fault(msgspec.Struct):
+    message: str
+    part: str | None = None
+    line: int | None = None
+    input: Any = None
+    """The message that the script gave to `node.error`."""
+
+    def as_error(self, kind: type[HeadraceError] = HeadraceError) -> HeadraceError:
+        where = "" if self.line is None else f"Line {self.line} of {self.part}: "
+        return kind("script_error", f"{where}{self.message}", line=self.line, cause=self.message)
+
+
+class Turn(msgspec.Struct, rename="camel"):
+    """What a script wants done."""
+
+    sends: list[tuple[int, Any]]
+    faults: list[Fault]
+    writes: list[Row]
+    timers: list[tuple[int, float, bool]]
+    """Each new timer's id, its seconds, and whether it repeats."""
+    cleared: list[int]
+    logs: list[tuple[str, str]]
+    status: Any = None
+    notes: dict[str, Any] | None = None
+    """The variables that it read and the times and random numbers that it drew, so that it can be replayed."""
+    is_ready: bool = False
+    """The start-up code has finished."""
+    is_out_of_memory: bool = False
+
+    def for_replay(self) -> dict[str, Any]:
+        """Its notes as values, because the tags in their JSON hold only in this process."""
+        notes = self.notes or {}
+        reads = [(kind, name, [decode(json)] if json else []) for kind, name, json in notes["reads"]]
+        return notes | {"reads": reads}
+
+
+class OutOfTime(HeadraceError):
+    pass
+
+
+def compile_script(source: str, part: Part) -> bytes:
+    """Raises ValueError if it is not JavaScript. It runs nothing."""
+    wrapped = f"(async function ({'msg' if part == 'code' else ''}) {{ {source}\n}})"
+    try:
+        bytecode: bytes = quickjs.Context().compile(wrapped, part)
+    except quickjs.JSException as error:
+        fault = _fault(error)
+        raise ValueError(f"line {min(fault.line or 1, len(source.splitlines()))}: {fault.message}") from None
+    return bytecode
+
+
+@cache
+def _runtime() -> list[bytes]:
+    folder, context = files(__package__), quickjs.Context()
+    return [context.compile((folder / f"{name}.js").read_text("utf-8"), f"{name}.js") for name in _RUNTIME]
+
+
+class Machine:
+    """Any thread may use it, but only one at a time."""
+
+    is_spoiled = False
+    """A runaway script has left work or data in it, so it must be replaced."""
+
+    def __init__(self, code: str, initialize: str, settings: dict[str, Any]) -> None:
+        self._context = context = new_context()
+        for bytecode in _runtime():
+            context.eval_bytecode(bytecode)
+        configure, self._begin, self._answer, self._finish = (
+            context.eval(f"__turns.{name}") for name in ("configure", "begin", "answer", "finish")
+        )
+        scripts = (compile_script(code, "code"), compile_script(initialize, "initialize"))
+        configure(encode(settings), *map(context.eval_bytecode, scripts))
+
+    def take(self, header: list[Any], message: str, seconds: float, *, with_reads: bool) -> Turn:
+        """Run until the script has nothing left to do but wait for timers."""
+        deadline = time.process_time() + seconds
+
+        def call(function: Callable[..., Any], *arguments: Any) -> Any:
+            if (left := deadline - time.process_time()) <= 0:
+                raise quickjs.JSException(_INTERRUPTED)
+            self._context.set_time_limit(left)
+            return function(*arguments)
+
+        try:
+            call(self._begin, to_json(header).decode(), message)
+            while True:
+                while call(self._context.execute_pending_job):
+                    pass
+                result = decode(call(self._finish, with_reads))
+                if isinstance(result, dict):
+                    break
+                call(self._answer, encode(answer(result, deadline)))
+            turn = msgspec.convert(result, Turn)
+            if turn.is_out_of_memory:
+                raise quickjs.JSException(_OUT_OF_MEMORY)
+        except quickjs.JSException as error:
+            self._sweep()
+            raise _explain(_fault(error), seconds) from None
+        return turn
+
+    def _sweep(self) -> None:
+        """End the promise chains that a stopped turn left, so that they cannot act in the next."""
+        deadline = time.monotonic() + _SWEEP_SECONDS
+        self._context.set_time_limit(0)
+        self.is_spoiled = True
+        while self.is_spoiled and time.monotonic() < deadline:
+            with suppress(quickjs.JSException):
+                self.is_spoiled = self._context.execute_pending_job()
+        self._context.gc()
+        self.is_spoiled |= self._context.memory()["malloc_size"] > limits.SCRIPT_BYTES / 2
+
+
+def _fault(error: Exception) -> Fault:
+    message, _, stack = str(error).partition("\n")
+    position = _POSITION.search(stack)
+    return Fault(message, position[1], int(position[2])) if position else Fault(message)
+
+
+def _explain(fault: Fault, seconds: float) -> HeadraceError:
+    if fault.message == _INTERRUPTED:
+        fault.message = f"The script ran for more than {seconds:g} s without a pause. Does a loop never end?"
+        return fault.as_error(OutOfTime)
+    if fault.message in (_OUT_OF_MEMORY, "null") or fault.message.startswith("(Failed"):
+        fault.message = f"The script needed more than {limits.SCRIPT_BYTES // limits.MIB} MiB of memory."
+    return fault.as_error()

@@ -1,0 +1,115 @@
+"""Decides where each turn of a script is taken: at once if it is quick, and in a thread if it is slow.
+
+A turn changes nothing until it is accepted, so one that proves slow, or that read a variable which has changed
+meanwhile, is simply taken again.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from headrace import limits
+from headrace.errors import HeadraceError
+from headrace.script.javascript import encode
+from headrace.script.sandbox.machine import Machine, OutOfTime, Start, Turn
+from headrace.script.sandbox.variables import Store, Variables
+
+QUICK_SECONDS = 0.02
+SLOW_SECONDS = 2
+MOST_WAITING = 1000
+_THREAD_TRIES = 3
+
+History = Iterable[tuple[Start, dict[str, Any]]]
+"""A message's earlier turns, each with its notes."""
+
+
+class Request(NamedTuple):
+    start: Start
+    message: Callable[[], str] = str
+    history: Callable[[], History] = tuple
+
+
+class Program:
+    is_slow = False
+    waiting = 0
+    """Turns that are in the thread, or in line for it."""
+
+    def __init__(
+        self,
+        code: str,
+        initialize: str,
+        settings: dict[str, Any],
+        store: Store,
+        scopes: Mapping[str, str],
+        now: Callable[[], float],
+    ) -> None:
+        self.machine = Machine(code, initialize, settings)
+        self.variables = Variables(store, scopes, f"{code}\n{initialize}")
+        self._now = now
+        self._line = asyncio.Lock()
+        self._callbacks: set[int] = set()
+        """The timers whose callbacks the machine holds, just as they were when their last turn was accepted."""
+        self._forgotten: list[int] = []
+
+    def take_if_quick(self, request: Request) -> Turn | None:
+        if not self.is_slow and not self.waiting:
+            try:
+                return self.take(request, QUICK_SECONDS)
+            except OutOfTime:
+                self.is_slow = True
+        return None
+
+    def take(self, request: Request, seconds: float = limits.SCRIPT_SECONDS) -> Turn:
+        """Nothing else moves meanwhile."""
+        turn = self._prepare(request, seconds, with_reads=False)()
+        self.variables.delivered()
+        return turn
+
+    async def take_aside(self, request: Request) -> Turn:
+        """Other runs go on meanwhile, and this node's messages stay in order."""
+        if self.waiting >= MOST_WAITING:
+            raise HeadraceError(
+                "overloaded", f"{MOST_WAITING} messages wait for this slow script.", transient=True
+            )
+        self.waiting += 1
+        try:
+            async with self._line:
+                for _ in range(_THREAD_TRIES):
+                    work, started = self._prepare(request, SLOW_SECONDS, with_reads=True), time.monotonic()
+                    turn = await asyncio.to_thread(work)
+                    self.variables.delivered()
+                    self.is_slow = time.monotonic() - started > QUICK_SECONDS / 2
+                    if not self.variables.have_changed(turn.notes["reads"] if turn.notes else []):
+                        return turn
+                    self.forget(timer for timer, _, _ in turn.timers)
+                return self.take(request, SLOW_SECONDS)
+        finally:
+            self.waiting -= 1
+
+    def keep(self, timers: Iterable[int]) -> None:
+        self._callbacks.update(timers)
+
+    def forget(self, timers: Iterable[int]) -> None:
+        for timer in timers:
+            self._callbacks.discard(timer)
+            self._forgotten.append(timer)
+
+    def _prepare(self, request: Request, seconds: float, *, with_reads: bool) -> Callable[[], Turn]:
+        """Gather all that the turn needs, so that a thread touches nothing but the machine."""
+        start, is_timer = request.start, isinstance(request.start, int)
+        history = [*request.history()] if is_timer and start not in self._callbacks else []
+        message = request.message() if history or not is_timer else ""
+        self._callbacks.difference_update([start])  # A turn that is given up leaves its closure half changed.
+        header = [start, self._now() * 1000, self.variables.changes(), self._forgotten, None]
+        self._forgotten = []
+
+        def work() -> Turn:
+            for earlier, notes in history:
+                reads = [(kind, name, encode(*held)) for kind, name, held in notes["reads"] if held]
+                self.machine.take(
+                    [earlier, 0, [], [], notes | {"reads": reads}], message, seconds, with_reads=False
+                )
+            return self.machine.take(header, message, seconds, with_reads=with_reads)
+
+        return work

@@ -1,0 +1,123 @@
+// `node`, `env`, `console`, timers and the clock. All that a script does happens in turns: one for each message and
+// one for each timer. A turn changes nothing outside; it returns what it wants done.
+"use strict";
+
+const __turns = (() => {
+  const { encode, decode, parse } = __values;
+  const MOST_DRAWS = 1000;
+  const MOST_LOGS = 100;
+  const callbacks = new Map();
+  let turn, settings, scripts, lastTimer;
+
+  /** Notes what a replay of this turn could not work out again. */
+  function draw(fresh) {
+    const value = turn.replayed?.draws.shift() ?? fresh;
+    if (turn.draws.length < MOST_DRAWS) turn.draws.push(value);
+    return value;
+  }
+
+  const { random } = Math;
+  const realNow = Date.now;
+  const now = () => draw(realNow() + turn.clockOffset);
+  Math.random = () => draw(random());
+  Date.now = now;
+  globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
+    construct: (Real, given, Subclass) => Reflect.construct(Real, given.length ? given : [now()], Subclass),
+    apply: () => String(new Date()),
+  });
+
+  function fault(error, more) {
+    const [, part, line] = /\b(code|initialize):(\d+)/.exec(error?.stack ?? new Error().stack) ?? [];
+    return { message: util.inspect(error), part, line: Number(line), ...more };
+  }
+  const thrown = (error) => {
+    turn.isOutOfMemory ||= error === null || (error instanceof InternalError && error.message === "out of memory");
+    turn.faults.push(encode(fault(error)));
+  };
+
+  function send(messages) {
+    (Array.isArray(messages) ? messages : [messages]).forEach((forOutput, output) => {
+      for (const message of Array.isArray(forOutput) ? forOutput : [forOutput]) {
+        if (message != null && output < settings.outputs) turn.sends.push(encode([output, message]));
+      }
+    });
+  }
+  const logger = (level) => (value) => {
+    if (turn.logs.length < MOST_LOGS) turn.logs.push([level, util.inspect(value).slice(0, 2000)]);
+  };
+  const report = (error, msg) => turn.faults.push(encode(fault(error, { input: msg })));
+
+  const node = {
+    send,
+    done: (error) => void (error && report(error)),
+    error: (error, msg) => void (msg && typeof msg === "object" ? report(error, msg) : logger("error")(error)),
+    warn: logger("warning"),
+    log: logger("info"),
+    debug: logger("debug"),
+    trace: logger("debug"),
+    status: (status) => void (turn.status = typeof status === "object" ? status : { text: String(status) }),
+    on(event) {
+      if (event !== "close") throw new Error(`A script cannot listen for "${event}"`);
+    },
+  };
+  const print = (write) => (...values) => write(util.format(...values));
+
+  const schedule = (repeats) => (callback, delay, ...given) => {
+    if (typeof callback !== "function") throw new TypeError("A timer needs a function to call");
+    const id = draw(++lastTimer);
+    turn.timers.set(id, { run: () => callback(...given), seconds: (delay >= 1 ? Number(delay) : 1) / 1000, repeats });
+    return id;
+  };
+  const clear = (id) => void (typeof id === "number" && !turn.timers.delete(id) && turn.cleared.push(id));
+
+  Object.assign(globalThis, {
+    node,
+    env: { get: (name) => (Object.hasOwn(settings.env, name) ? settings.env[name] : undefined) },
+    console: { log: print(node.log), info: print(node.log), debug: print(node.debug), warn: print(node.warn) },
+    setTimeout: schedule(false),
+    setInterval: schedule(true),
+    clearTimeout: clear,
+    clearInterval: clear,
+  });
+  console.error = print(logger("error"));
+
+  return {
+    /** Asks Python for something, and resolves within the same turn. */
+    ask: (question) => new Promise((resolve) => turn.questions.push({ json: encode(question), resolve })),
+    env: () => settings.env,
+
+    configure(json, code, initialize) {
+      settings = decode(json);
+      scripts = { code, initialize };
+      lastTimer = realNow() * 1000;
+      Object.assign(node, { id: settings.id, name: settings.name, outputCount: settings.outputs });
+    },
+
+    begin(header, message) {
+      const [start, time, changes, forgotten, replayed] = parse(header);
+      turn = { replayed, isTimer: typeof start === "number", clockOffset: time - realNow(), timers: new Map() };
+      for (const list of ["sends", "faults", "logs", "cleared", "draws", "questions"]) turn[list] = [];
+      forgotten.forEach((id) => callbacks.delete(id));
+      __variables.begin(changes, replayed?.reads);
+      if (start === "code") scripts.code.call(globalThis, decode(message)).then(send).catch(thrown);
+      else if (start === "initialize") scripts.initialize().catch(thrown).then(() => (turn.isReady = true));
+      else (async () => callbacks.get(start)())().catch(thrown);
+    },
+
+    answer: (json) => turn.questions.shift().resolve(decode(json)),
+
+    /** The next question, or else what the turn did. */
+    finish(withReads) {
+      if (turn.questions.length) return turn.questions[0].json;
+      const { logs, status, cleared, isReady, isOutOfMemory } = turn;
+      const timers = [];
+      for (const [id, { run, seconds, repeats }] of turn.timers) {
+        callbacks.set(id, run);
+        timers.push([id, seconds, repeats]);
+      }
+      const notes = withReads || timers.length || turn.isTimer ? { reads: __variables.reads(), draws: turn.draws } : undefined;
+      const rest = encode({ writes: __variables.writes(), timers, cleared, logs, status, notes, isReady, isOutOfMemory });
+      return `{"sends":[${turn.sends}],"faults":[${turn.faults}],${rest.slice(1)}`;
+    },
+  };
+})();

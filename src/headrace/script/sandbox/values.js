@@ -1,0 +1,67 @@
+// How values cross between a script and its flow: as JSON, in which bytes and long whole numbers are tagged objects.
+"use strict";
+
+const __values = (() => {
+  const { parse, stringify } = JSON;
+  let isCrossing = false;
+
+  // A `toJSON` on these types is much faster than a replacer, which would be called for every value.
+  const writesAs = (Type, toJSON) =>
+    Object.defineProperty(Type.prototype, "toJSON", { value: toJSON, writable: true, configurable: true });
+  writesAs(Uint8Array, function () {
+    if (isCrossing) return { [__BYTES]: this.toBase64() };
+    return Buffer.isBuffer(this) ? { type: "Buffer", data: [...this] } : this;
+  });
+  writesAs(BigInt, function () {
+    return isCrossing ? { [__INTEGER]: String(this) } : JSON.rawJSON(String(this));
+  });
+  writesAs(Error, function () {
+    return isCrossing ? { name: this.name, message: this.message, ...this } : this;
+  });
+
+  const keepDigits = (_, value, { source }) =>
+    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
+  JSON.parse = (text, reviver) => parse(text, reviver ?? (/\d{16}/.test(text) ? keepDigits : undefined));
+
+  // Variables also keep what only JavaScript knows.
+  const REVIVE = {
+    __proto__: null,
+    Date: (time) => new Date(time),
+    Map: (entries) => new Map(entries),
+    Set: (items) => new Set(items),
+    Number,
+  };
+  function preserve(key, value) {
+    const original = this[key];
+    if (typeof value === "function") throw new TypeError("A variable is stored on disk, so it cannot hold a function");
+    if (typeof value === "number") return Number.isFinite(value) ? value : { $js: "Number", value: String(value) };
+    if (original instanceof Date) return { $js: "Date", value };
+    if (value instanceof Map) return { $js: "Map", value: [...value] };
+    return value instanceof Set ? { $js: "Set", value: [...value] } : value;
+  }
+  const revive = (key, value) => {
+    const plain = __revive(key, value);
+    return plain instanceof Uint8Array ? Buffer.from(plain.buffer) : plain;
+  };
+  const restore = (key, value) => (value?.$js in REVIVE ? REVIVE[value.$js](value.value) : revive(key, value));
+
+  const HALF_A_CHARACTER = /\\(?:ud[89a-f]..|.)/g;
+  const encode = (value, replacer) => {
+    isCrossing = true;
+    try {
+      const json = stringify(value, replacer);
+      return json?.includes("\\ud") ? json.replace(HALF_A_CHARACTER, (code) => (code[2] ? "\ufffd" : code)) : json;
+    } finally {
+      isCrossing = false;
+    }
+  };
+  const decode = (json) => json && parse(json, json.includes(__TAG) ? revive : undefined);
+
+  return {
+    parse,
+    encode,
+    decode,
+    preserve: (value) => encode(value, preserve),
+    restore: (json) => (json?.includes('"$js"') ? parse(json, restore) : decode(json)),
+  };
+})();
