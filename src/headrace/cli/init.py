@@ -29,4 +29,5 @@ def init(
             "for decisions. For a better one, run `headrace keys set openai` (or anthropic, or gemini) and change\n"
             f"`model` in {folder / 'headrace.yaml'}, for example to {starters.HOSTED_MODELS['OPENAI_API_KEY']}."
         )
-    print("Next: headrace serve" + ("" if folder == Path(os.curdir) else f" --project {folder}"))
+    command = "simulate" if starter == "factory" else "serve"
+    print(f"Next: headrace {command}" + ("" if folder == Path(os.curdir) else f" --project {folder}"))

@@ -29,10 +29,10 @@ def serve(
 
 
 async def _serve(folder: Path, host: str, port: int, is_shadow: bool) -> None:
+    from headrace import shadow
     from headrace.agent import Agent
     from headrace.project import Project
     from headrace.server import serving
-    from headrace.testing import shadow
 
     project = Project(folder, is_public=serving.is_public(host))
     async with Agent.prepare(project, data=shadow.data_folder(project) if is_shadow else None) as agent:

@@ -137,9 +137,9 @@ class Engine:
     async def quiet(self) -> None:
         """Wait until every run has ended or parked, and that is on disk."""
         await self.journal.commit()
-        while self.dispatcher.is_busy or self._tasks:
+        while self.dispatcher.is_busy or self._tasks or self.journal.is_writing:
             await asyncio.sleep(0.002)
-            await self.journal.commit()
+            self.journal.require_working()
 
     def trigger(self, name: str, graph: Graph | None = None) -> AnyTrigger:
         return cast(AnyTrigger, (graph or self.graph).find(name, only_triggers=True))

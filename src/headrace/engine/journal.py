@@ -35,6 +35,10 @@ class Journal:
         if self._writer is None:
             self._start_writing()
 
+    @property
+    def is_writing(self) -> bool:
+        return self._writer is not None
+
     def is_behind(self, on: Durable) -> bool:
         return on in self._changed
 

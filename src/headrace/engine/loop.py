@@ -158,6 +158,7 @@ def _fail(step: Step, error: HeadraceError) -> None:
     records = error.records if isinstance(error, RecordedError) else ()
     if frame is run.root:
         run.error = run.error or failure
+    if frame is run.root or frame.error:  # A halted frame passes no failure up.
         run.failed_records = (*run.failed_records, *records)
     halt(frame, RecordedError(failure, records))
 

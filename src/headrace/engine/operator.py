@@ -38,7 +38,7 @@ async def retry(engine: "Engine", run_id: int) -> None:
             raise HeadraceError(
                 "conflict", "Its session has an unfinished run. Retry it once that has ended."
             )
-        for key in run.failed_records:
+        for key in dict.fromkeys(run.failed_records):
             run.record(key, "cleared", run.latest[key].data.get("resume"))
         run.error, run.failed_records, run.recoveries, run.status = None, (), 0, "running"
         run.published = None

@@ -77,7 +77,7 @@ class Step:
 
     async def effect(self, name: str, effect: effects.Effect) -> Any:
         """The only way to reach the world. `name` tells it from this visit's other effects."""
-        return await effects.perform(self, self.key(name), effect)
+        return await (self.node.supervisor or effects.perform)(self, self.key(name), effect)
 
     def recall(self, name: str, compute: Callable[[], T]) -> T:
         """Call `compute` once. After a restart, its value comes back without another call."""

@@ -1,6 +1,6 @@
 """The base class of every node type, and the edges that leave a node."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args
 
@@ -12,6 +12,7 @@ from headrace.script.templates import Compiled, Condition, Prompt
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
+    from headrace.engine.effects import Effect
     from headrace.engine.step import Step
     from headrace.flow.checks import Check
     from headrace.flow.graph import Flow, Graph
@@ -78,6 +79,8 @@ class Node(Generic[S]):
     """What it emits joins the conversation, so that prompts need not repeat it."""
     ports: tuple[str, ...] = ("main",)
     """Its outputs, besides `error`."""
+    supervisor: "Callable[[Step, str, Effect], Awaitable[Any]] | None" = None
+    """Another node may set this in `link`, to stand between this one and the door for effects."""
 
     def __init_subclass__(cls) -> None:
         for base in cls.__dict__.get("__orig_bases__", ()):

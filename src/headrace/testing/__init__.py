@@ -1,1 +1,5 @@
-"""Runs flows without touching the world: scenario tests, and shadow mode."""
+"""Scenario tests, which run flows on the real engine without touching the world."""
+
+from headrace.testing.files import Scenario, scenarios
+
+__all__ = ["Scenario", "scenarios"]
