@@ -1,16 +1,21 @@
 """Work that a node runs inside its own step: calls side by side, and parts of the graph as subroutines."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from headrace import limits
 from headrace.engine import loop
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
+from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
+
+if TYPE_CHECKING:
+    from headrace.engine.run import Run
 
 T = TypeVar("T")
 
@@ -47,14 +52,72 @@ async def branch(step: Step, name: str, value: Any, way: str | AnyNode) -> Any:
 
     The branch has its own outputs and step limit, and once it has finished it never runs again.
     """
+    return await _branch(step, name, value, way, is_halted=False)
+
+
+def last_port(step: Step, name: str) -> str | None:
+    """The port on which a finished branch's last output left."""
+    return Entry._make(step.run.entries[step.run.latest[step.key(name)].data]).port
+
+
+async def batch(
+    step: Step, values: Sequence[Any], port: str, concurrency: int, *, collects: bool
+) -> list[Any | RecordedError]:
+    """A branch for each value, a few at a time. The first failure halts the others, unless it is collected."""
+    run = step.run
+    outcomes: list[Any] = [None] * len(values)
+    indexes = iter(range(len(values)))
+    has_failed = False
+
+    async def work() -> None:
+        nonlocal has_failed
+        for index in indexes:
+            recorded = len(run.records)
+            try:
+                outcomes[index] = await _branch(step, str(index), values[index], port, is_halted=has_failed)
+            except RecordedError as error:
+                outcomes[index] = RecordedError({"index": index} | error.failure, error.records)
+                if not collects:
+                    has_failed = True
+                    _halt_branches(step)
+                    raise outcomes[index] from None
+            # After a crash, only the items that were under way repeat a call. One that made none need only yield.
+            await (run.journal.commit() if len(run.records) > recorded + 1 else asyncio.sleep(0))
+
+    await gather(step, [work] * min(concurrency, len(values)))
+    return outcomes
+
+
+class Turns:
+    """A lock for the strands of one run, first come first served. Those in line count as waiting, not as busy."""
+
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._line: deque[asyncio.Future[None]] = deque()
+
+    async def __aenter__(self) -> None:
+        self._line.append(asyncio.get_running_loop().create_future())
+        if len(self._line) > 1:
+            await self._run.suspend(self._line[-1])
+
+    async def __aexit__(self, *_: object) -> None:
+        self._line.popleft()
+        if self._line:
+            self._run.resume(self._line[0])
+
+
+async def _branch(step: Step, name: str, value: Any, way: str | AnyNode, *, is_halted: bool) -> Any:
+    """A halted branch starts nothing. If it had begun, it is still taken up, so that it can tidy up."""
     run, key = step.run, step.key(name)
+    is_halted = is_halted or step.frame.error is not None
     record = run.latest.get(key)
     if record is None or record.phase == "cleared":
         frame = run.frames.get(f"{key}/")
         if frame is None:
-            step.proceed()
+            if is_halted:
+                raise stopped()
             frame = Frame.restore(run, f"{key}/", record.data) if record else _open(step, key, value, way)
-        await _drive(step, frame)
+        await _drive(step, frame, is_halted)
         if frame.error and frame.error.code == "stopped":
             raise stopped()
         del run.frames[frame.key]
@@ -82,12 +145,18 @@ def _open(step: Step, key: str, value: Any, way: str | AnyNode) -> Frame:
     return frame
 
 
-async def _drive(step: Step, frame: Frame) -> None:
-    frame.parent, frame.error = step.frame, step.frame.error and stopped()
+async def _drive(step: Step, frame: Frame, is_halted: bool) -> None:
+    frame.parent, frame.error = step.frame, stopped() if is_halted else None
     frame.ended = asyncio.get_running_loop().create_future()
     step.run.frames[frame.key] = frame
     loop.advance(frame)
     await step.run.suspend(frame.ended)
+
+
+def _halt_branches(step: Step) -> None:
+    for frame in list(step.run.frames.values()):
+        if frame.error is None and frame.key.startswith(step.key("")):
+            loop.halt(frame, stopped())
 
 
 def _most_telling(errors: Iterable[Exception]) -> Exception:

@@ -1,19 +1,22 @@
 """The tools that a node's model is offered: the nodes attached to it, and the global Python tools."""
 
-import re
 from typing import Any, Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
 
-from headrace.engine.branches import branch
+from headrace.engine.branches import branch, last_port
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
-from headrace.flow.node import AnyNode, compiled_fields
+from headrace.flow.node import AnyNode
 from headrace.flow.schema import AttachableSettings
 from headrace.flow.shapes import Shape
 from headrace.llm import python_tools
 from headrace.llm.dialogue import Offer
 from headrace.llm.messages import ToolSpec
+from headrace.llm.signatures import arguments_of_node
+from headrace.llm.signatures import tool_name as tool_name
+from headrace.values import to_text
 
+NOT_APPROVED = ("rejected", "expired")
 _DESCRIBED: WeakKeyDictionary[AnyNode, tuple[ToolSpec, Shape]] = WeakKeyDictionary()
 
 
@@ -22,6 +25,13 @@ class OffersItself(Protocol):
     """A node with its own idea of how a model calls it. Any other runs on the arguments as its input."""
 
     def offer(self, step: Step) -> Offer: ...
+
+
+@runtime_checkable
+class DescribesItself(Protocol):
+    """A node that knows a better description and arguments than its settings suggest."""
+
+    def default_spec(self) -> ToolSpec: ...
 
 
 def offers_for(step: Step, tool_names: list[str]) -> list[Offer]:
@@ -42,35 +52,23 @@ def offer_node(step: Step, node: AnyNode) -> Offer:
         if fault := shape.fault(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         step.tell("tool", name=spec.name, arguments=arguments)
-        return await branch(step, name, arguments, node)
+        output = await branch(step, name, arguments, node)
+        if (port := last_port(step, name)) in NOT_APPROVED:  # Or the model would take it for a success.
+            raise HeadraceError(port, f"{spec.name} was not done, but {port}: {to_text(output):.500}")
+        return output
 
     return Offer(spec, call)
-
-
-def tool_name(text: str) -> str:
-    """As every provider accepts it."""
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", text)
-    return (name if name[0].isalpha() else f"tool_{name}")[:60]
 
 
 def _described(node: AnyNode) -> tuple[ToolSpec, Shape]:
     if node not in _DESCRIBED:
         settings = node.settings if isinstance(node.settings, AttachableSettings) else None
-        schema = (settings and settings.input_schema) or _mentioned_inputs(node)
-        description = (settings and settings.description) or node.settings.display_name or node.name
+        default = node.default_spec() if isinstance(node, DescribesItself) else None
+        schema = (settings and settings.input_schema) or (
+            default.parameters if default else arguments_of_node(node)
+        )
+        description = (settings and settings.description) or (
+            default.description if default else node.settings.display_name or node.name
+        )
         _DESCRIBED[node] = ToolSpec(tool_name(node.name), description, schema), Shape(schema)
     return _DESCRIBED[node]
-
-
-def _mentioned_inputs(node: AnyNode) -> dict[str, Any]:
-    expressions = [each for _, field in compiled_fields(node.settings) for each in field.expressions]
-    mentions = [
-        (keys, each) for each in expressions for keys in each.paths if keys[0] == "input" and keys[1:]
-    ]
-    scalar = {"type": ["string", "number", "boolean"]}
-    return {
-        "type": "object",
-        "properties": {keys[1]: {"type": "object"} if keys[2:] else scalar for keys, _ in mentions},
-        "required": sorted({keys[1] for keys, expression in mentions if "??" not in expression.source}),
-        "additionalProperties": False,
-    }

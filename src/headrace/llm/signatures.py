@@ -1,0 +1,92 @@
+"""How a node or a whole flow looks as a tool, worked out from what its templates read."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, cast
+
+from headrace.engine.trigger import AnyTrigger
+from headrace.errors import HeadraceError, did_you_mean
+from headrace.flow.graph import Graph, reach
+from headrace.flow.node import AnyNode, compiled_fields
+from headrace.llm.messages import ToolSpec
+from headrace.script.scope import Keys
+from headrace.script.templates import Template
+
+_REQUEST_FIELDS = ("body", "query", "headers", "method", "path", "auth")
+
+
+class Mention(NamedTuple):
+    keys: Keys
+    is_required: bool
+
+
+def tool_name(text: str) -> str:
+    """As every provider accepts it."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", text)
+    return (name if name[:1].isalpha() else f"tool_{name}")[:60]
+
+
+def entry_of(graph: Graph, name: str) -> AnyTrigger:
+    """Where a call to `file-stem` or `file-stem/trigger` begins. A manual trigger goes before other kinds."""
+    if "/" in name:
+        return cast(AnyTrigger, graph.find(name, only_triggers=True))
+    flow = graph.flows.get(re.sub(r"\.ya?ml$", "", name))
+    if flow is None:
+        raise HeadraceError("not_found", f'There is no flow "{name}".{did_you_mean(name, graph.flows)}')
+    triggers = [node for node in flow.nodes.values() if node.is_trigger]
+    triggers = [node for node in triggers if node.type_name == "trigger"] or triggers
+    if not triggers:
+        raise HeadraceError("not_found", f'The flow "{name}" has no trigger. Add one of type "trigger".')
+    if len(triggers) > 1:
+        choices = " or ".join(node.id for node in triggers)
+        raise HeadraceError("ambiguous", f'The flow "{name}" has several triggers. Write {choices}.')
+    return cast(AnyTrigger, triggers[0])
+
+
+def arguments_of_node(node: AnyNode) -> dict[str, Any]:
+    """Each `input.x` that its settings mention, and nothing else."""
+    mentions = list(_mentions([node.settings], ("input",)))
+    scalar = {"type": ["string", "number", "boolean"]}
+    properties = {keys[0]: {} if keys[1:] else scalar for keys, _ in mentions}
+    return _object(properties, mentions) | {"additionalProperties": False}
+
+
+def of_flow(trigger: AnyTrigger) -> ToolSpec:
+    """Its arguments are open, because scripts and tools can read fields that no template names."""
+    nodes = [node for node in reach([trigger], _used_by) if node.flow is trigger.flow]
+    edges = {node: [e.settings for r in node.routes.values() for e in r.edges] for node in (trigger, *nodes)}
+    first = [trigger.settings, *edges[trigger], *(node.settings for node in trigger.targets)]
+    later = [*(node.settings for node in nodes), *(edge for node in nodes for edge in edges[node])]
+    body = ("body",) if trigger.emits_request else ()
+    mentions = list(_mentions(first, ("input", *body)))
+    if body:
+        mentions += [each for each in _mentions(first, ("input",)) if each.keys[0] not in _REQUEST_FIELDS]
+    for root in ((trigger.name, *body), ("nodes", trigger.name, *body)):
+        mentions += _mentions(first, root)
+        # A run may never come to these.
+        mentions += [Mention(keys, False) for keys, _ in _mentions(later, root)]
+    properties: dict[str, Any] = {keys[0]: {} for keys, _ in mentions}
+    if any(node.category == "Conversation" for node in nodes):
+        properties.setdefault("message", {"type": "string", "description": "What the user says."})
+    if any(node.settings.human_in_the_loop for node in nodes):
+        properties.setdefault("sessionId", {"type": "string", "description": "To go on with a conversation."})
+    flow = trigger.flow
+    return ToolSpec(tool_name(flow.id), flow.settings.description or flow.name, _object(properties, mentions))
+
+
+def _used_by(node: AnyNode) -> list[AnyNode]:
+    return [*node.targets, *(each for attached in node.attached.values() for each in attached)]
+
+
+def _mentions(settings: Iterable[Any], root: Keys) -> Iterator[Mention]:
+    for _, field in compiled_fields(list(settings)):
+        for expression in field.expressions:
+            for keys in expression.paths:
+                if keys[: len(root)] == root and keys[len(root) :]:
+                    is_required = "??" not in expression.source and "?." not in expression.source
+                    yield Mention(keys[len(root) :], is_required and isinstance(field, Template))
+
+
+def _object(properties: dict[str, Any], mentions: list[Mention]) -> dict[str, Any]:
+    required = sorted({keys[0] for keys, is_required in mentions if is_required})
+    return {"type": "object", "properties": dict(sorted(properties.items())), "required": required}
