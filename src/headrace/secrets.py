@@ -93,7 +93,7 @@ class Secrets:
         """`value` without any secret in it: the same object if it held none."""
         if self._hidden:
             packed = pack(value)
-            if any(secret in packed for secret in self._hidden):
+            if any(map(packed.__contains__, self._hidden)):
                 return map_leaves(value, self._redact)
         return value
 

@@ -141,7 +141,7 @@ def _open(step: Step, key: str, value: Any, way: str | AnyNode) -> Frame:
             "too_deep", f"Batches and flows call each other more than {limits.BRANCH_DEPTH} deep."
         )
     frame = Frame(step.run, f"{key}/")
-    loop.open_branch(Step(frame, step.node, step.source, 0, None, None), value, way)
+    loop.open_branch(Step(step.run, frame, step.node, step.source, step.input, 0), value, way)
     return frame
 
 

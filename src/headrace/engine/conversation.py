@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, Literal
 
+from msgspec import Struct
+
 from headrace.engine.journal import Journal
 from headrace.engine.store import ConversationRow, TurnRow
 from headrace.llm.messages import Message
@@ -13,39 +15,42 @@ if TYPE_CHECKING:
 Kind = Literal["session", "history"]
 
 
-class Conversation:
-    is_kept = False
+class Conversation(Struct, eq=False):
+    engine: "Engine"
+    flow: str
+    kind: Kind
+    id: str
+    is_kept: bool = False
     """A session that nobody named is only stored once there is a reason to come back to it."""
-    length = 0
+    memory: dict[str, Any] = {}
     waiting: str | None = None
     """The id of the node that waits for the user."""
     waiting_trigger: str | None = None
-    _stored_length = 0
+    outputs: dict[str, Any] = {}
+    """The latest output of each node, while the conversation waits."""
+    first_fitting: dict[str, int] = {}
+    """For a model whose context this has outgrown, the first turn that is still sent."""
+    length: int = 0
+    turns: dict[int, list[Message]] = {}
+    """Those that are loaded, by number."""
+    _stored_length: int = 0
     _unsaved: frozenset[int] = frozenset()
 
-    def __init__(self, engine: "Engine", flow: str, kind: Kind, id: str) -> None:
-        self._engine = engine
-        self.key = (flow, kind, id)
-        self.id = id
-        self.memory: dict[str, Any] = engine.memory_schema.defaults
-        self.outputs: dict[str, Any] = {}
-        """The latest output of each node, while the conversation waits."""
-        self.first_fitting: dict[str, int] = {}
-        """For a model whose context this has outgrown, the first turn that is still sent."""
-        self.turns: dict[int, list[Message]] = {}
-        """Those that are loaded, by number."""
+    @property
+    def key(self) -> tuple[str, Kind, str]:
+        return self.flow, self.kind, self.id
 
     async def load(self) -> None:
-        self.is_kept = True
-        for row in await self._engine.store.find(ConversationRow, *self.key):
+        self.is_kept, memory = True, {}
+        for row in await self.engine.store.find(ConversationRow, *self.key):
             self.length = self._stored_length = row.turns
             self.waiting = row.waiting
             memory, self.outputs, self.waiting_trigger, self.first_fitting = unpack(row.state)
-            self.memory = self.memory | memory
+        self.memory = self.engine.memory_schema.defaults | memory if self.kind == "session" else {}
 
     async def load_turns(self, last: int | None = None) -> None:
         if self._stored_length and len(self.turns) < self.length:
-            rows = await self._engine.store.find(TurnRow, *self.key, last=last)
+            rows = await self.engine.store.find(TurnRow, *self.key, last=last)
             self.turns = {row.number: unpack(row.messages) for row in rows} | self.turns
 
     @property
@@ -64,7 +69,7 @@ class Conversation:
         self.save()
 
     def remember(self, values: dict[str, Any]) -> None:
-        self._engine.memory_schema.check(values)
+        self.engine.memory_schema.check(values)
         self.memory = self.memory | values
         self.keep()
 
@@ -74,11 +79,11 @@ class Conversation:
 
     def save(self) -> None:
         if self.is_kept:
-            self._engine.journal.touch(self)
+            self.engine.journal.touch(self)
 
     def checkpoint(self, journal: Journal) -> None:
         state = pack((self.memory, self.outputs, self.waiting_trigger, self.first_fitting))
-        journal.put(ConversationRow(*self.key, self._engine.clock.now(), self.length, self.waiting, state))
+        journal.put(ConversationRow(*self.key, self.engine.clock.now(), self.length, self.waiting, state))
         for number in self._unsaved:
             journal.put(TurnRow(*self.key, number, pack(self.turns[number])))
         self._unsaved = frozenset()

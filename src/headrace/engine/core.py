@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import os
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -78,6 +77,7 @@ class Engine:
         self.memory_schema = MemorySchema(settings.memory)
         self.versions = Versions(store, build)
         self.ids = ids.Ids()
+        self._random_ids = ids.unguessable()
         self.callers = Callers()
         self.dispatcher = Dispatcher(self)
         self.observers: list[Callable[[Run, Result], None]] = []
@@ -158,12 +158,24 @@ class Engine:
         self.journal.require_working()
         input = self.secrets.scrub(input)
         session_id = session_id or trigger.session_id(input)
-        session = Conversation(self, trigger.flow.id, "session", session_id or os.urandom(16).hex())
-        session.is_kept = session_id is not None
-        now = self.clock.now()
-        arrival = ("input", trigger.id, "", 0, 0, None, (input,), now, now, None)
-        run = Run(self, self.ids.next(), graph or self.graph, trigger, session, [arrival])
-        run.listener, run.deadline, run.has_named_session = listener, deadline, session.is_kept
+        is_named, now = session_id is not None, self.clock.now()
+        session_id = session_id or next(self._random_ids)
+        session = Conversation(
+            self, trigger.flow.id, "session", session_id, is_named, self.memory_schema.defaults
+        )
+        entries: list[Any] = [("input", trigger.id, "", 0, 0, None, (input,), now, now, None)]
+        run = Run(
+            self,
+            self.journal,
+            self.ids.next(),
+            graph or self.graph,
+            trigger,
+            session,
+            input,
+            entries,
+            [input],
+        )
+        run.has_named_session, run.listener, run.deadline = is_named, listener, deadline
         run.root.add(trigger, 0)
         self.dispatcher.admit(run)
         return run

@@ -82,10 +82,10 @@ class Dispatcher:
         if len(self.live) >= limits.ACTIVE_RUNS or (line and len(line) >= limits.SESSION_QUEUE):
             raise HeadraceError("overloaded", "Too many runs are waiting. Try again shortly.", transient=True)
         self.live[run.id] = run
-        run.touch()
+        run.journal.touch(run)
         if line is None:
             self._lines[key] = [run.id]
-            self.launch(run)
+            self._set_moving(run)
             return
         line.append(run.id)
         if key in self._blocked:
@@ -96,11 +96,13 @@ class Dispatcher:
     def launch(self, run: Run) -> None:
         """Set a run moving, if it is its turn."""
         key = (run.trigger.flow.id, run.session.id)
-        if run.is_launched or run.status not in UNFINISHED or self._lines[key][0] != run.id:
-            return
+        if not run.is_launched and run.status in UNFINISHED and self._lines[key][0] == run.id:
+            self._blocked.discard(key)
+            self._set_moving(run)
+
+    def _set_moving(self, run: Run) -> None:
         run.is_launched = True
         run.status = "running"
-        self._blocked.discard(key)
         if run.is_cancelled or run.error:
             loop.halt(run.root, stopped())
         if run.session.is_kept:
@@ -171,6 +173,7 @@ class Dispatcher:
 
     def _leave_line(self, key: tuple[str, str], run: Run) -> None:
         run.is_detached = True
+        run.release()
         del self.live[run.id]
         line = self._lines[key]
         was_first = line[0] == run.id

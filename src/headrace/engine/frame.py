@@ -4,43 +4,49 @@ import asyncio
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
+from headrace.script.scope import MISSING
 
 if TYPE_CHECKING:
     from headrace.engine.run import Run
 
 
-class Frame:
+class Frame(Struct, eq=False):
+    run: "Run"
+    key: str
     parent: "Frame | None" = None
     ended: asyncio.Future[None] | None = None
     error: HeadraceError | None = None
     """Once set, nothing new starts, and what is pending stays so for a retry."""
-    steps_taken = 0
-    last = 0
+    steps_taken: int = 0
+    last: int = 0
     """The position of its latest output in the log."""
-
-    def __init__(self, run: "Run", key: str) -> None:
-        self.run = run
-        self.key = key
-        self.ready: list[Step] = []
-        self.running: dict[Step, None] = {}
-        self.gathering: dict[AnyNode, list[int]] = {}
-        self.visits: dict[str, int] = {}
-        self.outputs: dict[str, Any] = {}
+    ready: list[Step] = []
+    running: dict[Step, None] = {}
+    gathering: dict[AnyNode, list[int]] = {}
+    visits: dict[str, int] = {}
+    outputs: dict[str, Any] = {}
 
     def add(self, node: AnyNode, source: int, port: str | None = None, carried: Any = None) -> None:
         """Have `node` run on the log's entry at `source`. With a port, choose among that port's edges instead."""
         if node.gathers and port is None:
             self.gathering.setdefault(node, []).append(source)
         else:
-            self.ready.append(Step(self, node, source, self.next_visit(node), port, carried))
+            visit = self.visits[node.id] = self.visits.get(node.id, 0) + 1
+            self.ready.append(
+                Step(self.run, self, node, source, self.run.values[source], visit, port, carried)
+            )
 
-    def next_visit(self, node: AnyNode) -> int:
-        visit = self.visits[node.id] = self.visits.get(node.id, 0) + 1
-        return visit
+    def output(self, name: str) -> Any:
+        """A node's latest output, here or in a frame that this one was called from."""
+        if name in self.outputs:
+            return self.outputs[name]
+        return self.parent.output(name) if self.parent else MISSING
 
     def lineage(self) -> Iterator["Frame"]:
         frame: Frame | None = self
@@ -59,9 +65,10 @@ class Frame:
         frame, nodes = cls(run, key), run.graph.nodes
         pending, gathering, visits, frame.steps_taken, frame.last = snapshot
         frame.visits = dict(visits)
-        for node, source, visit, port, carried, is_under_way in pending:
-            frame.ready.append(Step(frame, nodes[node], source, visit, port, carried))
-            frame.ready[-1].is_under_way = is_under_way
+        frame.ready = [
+            Step(run, frame, nodes[node], source, run.values[source], *rest)
+            for node, source, *rest in pending
+        ]
         frame.gathering = {nodes[node]: list(sources) for node, sources in gathering.items()}
         for position, entry in enumerate(map(Entry._make, run.entries)):
             if entry.frame == key and entry.port and entry.kind != "route":

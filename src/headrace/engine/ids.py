@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Iterator
 
 from headrace.errors import HeadraceError
 
@@ -15,12 +16,19 @@ class Ids:
         self._microsecond = 0
 
     def next(self) -> int:
-        self._microsecond = max(time.time_ns() // 1000, self._microsecond + 1)
+        now = time.time_ns() // 1000
+        self._microsecond = now if now > self._microsecond else self._microsecond + 1
         return self._microsecond << _PROCESS_BITS | self._process
 
     def skip_past(self, used: int) -> None:
         """Keeps ids rising when the machine's clock has been set back."""
         self._microsecond = max(self._microsecond, used >> _PROCESS_BITS)
+
+
+def unguessable() -> Iterator[str]:
+    """Ids for sessions that nobody named. Knowing one is enough to go on with its conversation."""
+    while True:
+        yield from os.urandom(4096).hex(" ", 16).split()
 
 
 def time_of(id: int) -> float:

@@ -62,9 +62,9 @@ def open_branch(step: Step, value: Any, way: str | AnyNode) -> None:
     """Begin a new frame as if the step's node had just emitted `value`, from a port or straight to a node."""
     step.started = step.engine.clock.now()
     if isinstance(way, str):
-        routing.follow(step, way, _emit(step, "branch", way, value))
+        routing.follow(step, way, _log(step, "branch", way, value))
     else:
-        step.frame.add(way, _emit(step, "branch", "call", value))
+        step.frame.add(way, _log(step, "branch", "call", value))
 
 
 def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
@@ -85,52 +85,33 @@ def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
 
 
 def _finish(step: Step, result: Any) -> None:
-    frame = step.frame
     if type(result) is Go:
-        position = (
-            _log(step, "route", step.port, step.input)
-            if step.port
-            else _emit(step, "step", "main", step.input)
-        )
+        position = _log(step, "route" if step.port else "step", step.port or "main", step.input)
         for node in result.nodes:
-            frame.add(node, position, result.port, result.carried)
+            step.frame.add(node, position, result.port, result.carried)
     elif type(result) is Emit:
         if not result.sends:
             _log(step, "step", None, step.input)
         for index, (port, value) in enumerate(result.sends):
-            routing.follow(step, port, _emit(step, "also" if index else "step", port, value))
+            routing.follow(step, port, _log(step, "also" if index else "step", port, value))
     else:
-        routing.follow(step, "main", _emit(step, "step", "main", result))
-    frame.steps_taken += not step.port
-
-
-def _emit(step: Step, kind: EntryKind, port: str, value: Any) -> int:
-    frame = step.frame
-    frame.outputs[step.node.name] = value
-    frame.last = _log(step, kind, port, value)
-    return frame.last
+        routing.follow(step, "main", _log(step, "step", "main", result))
+    if not step.port:
+        step.frame.steps_taken += 1
 
 
 def _log(step: Step, kind: EntryKind, port: str | None, value: Any) -> int:
-    run = step.run
-    output = () if value is step.input else (value,)
-    ended = run.engine.clock.now()
+    """Append an entry, and return its position."""
+    run, frame, node = step.run, step.frame, step.node
+    position, output, ended = len(run.values), () if value is step.input else (value,), run.engine.clock.now()
     run.entries.append(
-        (
-            kind,
-            step.node.id,
-            step.frame.key,
-            step.visit,
-            step.source,
-            port,
-            output,
-            step.started,
-            ended,
-            step.note,
-        )
+        (kind, node.id, frame.key, step.visit, step.source, port, output, step.started, ended, step.note)
     )
     run.values.append(value)
-    return len(run.values) - 1
+    if port and kind != "route":
+        frame.outputs[node.name] = value
+        frame.last = position
+    return position
 
 
 def _handle(step: Step, raised: Exception) -> None:

@@ -13,13 +13,14 @@ _NO_ROUTES = Routes()
 
 def follow(step: Step, port: str, position: int) -> None:
     node, frame = step.node, step.frame
-    if node.settings.human_in_the_loop and port == "main":
+    if node.waits_for_user and port == "main":
         _wait_for_user(step)
     elif routes := node.routes.get(port):
         if routes.chooses:
             frame.add(node, position, port)
-        for target in routes.forward:
-            frame.add(target, position)
+        else:
+            for target in routes.forward:
+                frame.add(target, position)
 
 
 def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
@@ -35,17 +36,17 @@ def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
 
 def take(step: Step, edge: Edge, carried: Any = None) -> Go:
     step.note = {"to": edge.settings.target}
-    return Go(edge.target, carried=carried) if edge.target else Go()
+    return Go((edge.target,) if edge.target else (), carried)
 
 
 def fall_back(step: Step, routes: Routes, carried: Any = None) -> Go:
     if routes.otherwise:
         return take(step, routes.otherwise)
     if routes.edges and not routes.chooses:  # The user has answered a node whose edges all fire.
-        return Go(*routes.forward)
+        return Go(routes.forward)
     if step.node.settings.can_stay_on_node and step.port == "main":
         step.note = {"to": step.node.name}
-        return Go(step.node, carried=carried)
+        return Go((step.node,), carried)
     step.note = {"end": "No condition held, so this branch ends."}
     return Go()
 
@@ -64,9 +65,9 @@ def release_gathered(frame: Frame) -> bool:
         return False
     node = node or free[0]
     sources = frame.gathering.pop(node)
-    step = Step(frame, node, sources[-1], frame.next_visit(node), None, None)
-    step.input = {run.graph.nodes[run.entries[source][1]].name: run.values[source] for source in sources}
-    frame.ready.append(step)
+    gathered = {run.graph.nodes[run.entries[source][1]].name: run.values[source] for source in sources}
+    visit = frame.visits[node.id] = frame.visits.get(node.id, 0) + 1
+    frame.ready.append(Step(run, frame, node, sources[-1], gathered, visit))
     return True
 
 

@@ -3,7 +3,10 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine, Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from msgspec import Struct
 
 from headrace.engine.clock import Timer
 from headrace.engine.conversation import Conversation
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from headrace.engine.trigger import AnyTrigger
 
 Listener = Callable[[dict[str, Any]], None]
+_MOST_PRESSING_FIRST: tuple[Status, ...] = ("uncertain", "approval", "running")
 
 
 class Wait(NamedTuple):
@@ -30,68 +34,65 @@ class Wait(NamedTuple):
     timer: Timer | None
 
 
-class Run:
-    # Most runs never change these, so they cost nothing until they do.
-    status: Status = "running"
-    is_launched = False
-    is_detached = False
-    """It has left memory, and this object must change nothing any more."""
-    has_named_session = False
-    is_cancelled = False
-    is_disqualified = False
-    busy = 0
-    """How many of its strands are at work, as opposed to waiting for time or a person."""
-    wake_at: float | None = None
+class Run(Struct, eq=False):
+    engine: "Engine"
+    journal: Journal
+    id: int
+    graph: Graph
+    trigger: "AnyTrigger"
+    session: Conversation
+    input: Any
+    entries: list[tuple[Any, ...]]
+    """Each has the fields of an `Entry`."""
+    values: list[Any]
+    """The output of each entry."""
+    has_named_session: bool = False
+    listener: Listener | None = None
     deadline: float | None = None
     """Past this time it starts no effect."""
-    waits_on: AnyNode | None = None
+    root: Frame = cast(Frame, None)
+    frames: dict[str, Frame] = {}
+    records: list[tuple[str, Phase, float, Any]] = []
+    latest: dict[str, Record] = {}
+
+    status: Status = "running"
+    replies: list[str] = []
+    reply_is_provisional: bool = False
     reply: Reply | None = None
-    reply_is_provisional = False
+    waits_on: AnyNode | None = None
     error: dict[str, Any] | None = None
     failed_records: tuple[str, ...] = ()
     """The effects that failed the run, which a retry tries again."""
-    tokens = 0
-    cost = 0.0
-    recoveries = 0
+    is_cancelled: bool = False
+    is_disqualified: bool = False
+    wake_at: float | None = None
+    tokens: int = 0
+    cost: float = 0.0
+    recoveries: int = 0
     """Restarts since it last made progress."""
-    listener: Listener | None = None
+
+    # The rest is never stored.
+    is_launched: bool = False
+    is_detached: bool = False
+    """It has left memory, and this object must change nothing any more."""
+    busy: int = 0
+    """How many of its strands are at work, as opposed to waiting for time or a person."""
+    tasks: dict[asyncio.Task[Any], None] = {}
+    waits: dict[str, Wait] = {}
+    holders: dict[Hashable, deque[tuple[str, asyncio.Future[None]]]] = {}
+    attempts: dict[str, asyncio.Task[Any]] = {}
+    """Unrepeatable calls, whose outcome must survive even a failed commit."""
+    reading: dict[str, asyncio.Timeout] = {}
+    """Calls under way that change nothing, which cancelling the run cuts short."""
     notices: tuple[tuple[Event, RunEvent], ...] = ()
     announcing: asyncio.Task[None] | None = None
     published: Result | None = None
     """What callers may know of it: the run as of its latest commit."""
-    _flushed = (0, 0)
+    flushed: tuple[int, int] = (0, 0)
+    """How many entries and records are in log rows."""
 
-    def __init__(
-        self,
-        engine: "Engine",
-        id: int,
-        graph: Graph,
-        trigger: "AnyTrigger",
-        session: Conversation,
-        entries: list[Any],
-    ) -> None:
-        self.engine = engine
-        self.journal = engine.journal
-        self.id = id
-        self.graph = graph
-        self.trigger = trigger
-        self.session = session
-        self.entries = entries
-        self.input = entries[0][6][0]
-        self.values = [self.input]
-        """The output of each entry."""
-        self.records: list[tuple[str, Phase, float, Any]] = []
-        self.latest: dict[str, Record] = {}
-        self.replies: list[str] = []
+    def __post_init__(self) -> None:
         self.root = Frame(self, "")
-        self.frames: dict[str, Frame] = {}
-        self.tasks: set[asyncio.Task[Any]] = set()
-        self.waits: dict[str, Wait] = {}
-        self.holders: dict[Hashable, deque[tuple[str, asyncio.Future[None]]]] = {}
-        self.attempts: dict[str, asyncio.Task[Any]] = {}
-        """Unrepeatable calls, whose outcome must survive even a failed commit."""
-        self.reading: dict[str, asyncio.Timeout] = {}
-        """Calls under way that change nothing, which cancelling the run cuts short."""
 
     def touch(self) -> None:
         if not self.is_detached:
@@ -114,7 +115,7 @@ class Run:
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self.busy += 1
         task = asyncio.create_task(work)
-        self.tasks.add(task)
+        self.tasks[task] = None
         task.add_done_callback(self._strand_ended)
         return task
 
@@ -155,21 +156,19 @@ class Run:
         for task in self.tasks:
             task.cancel()
 
+    def release(self) -> None:
+        """Break the cycle with its frame, so that an ended run is freed at once and not by the collector."""
+        self.root.run = cast(Run, None)
+
     def _strand_ended(self, task: asyncio.Task[Any]) -> None:
-        self.tasks.discard(task)
+        del self.tasks[task]
         self._rest()
 
     def _rest(self) -> None:
         self.busy -= 1
         if not self.busy and self.waits and not self.is_detached:
             statuses = {wait.status for wait in self.waits.values()}
-            self.status = (
-                "uncertain"
-                if "uncertain" in statuses
-                else "approval"
-                if "approval" in statuses
-                else "running"
-            )
+            self.status = next(status for status in _MOST_PRESSING_FIRST if status in statuses)
             self.wake_at = min((wait.until for wait in self.waits.values() if wait.until), default=None)
             self.touch()
 
@@ -182,21 +181,21 @@ class Run:
 
     def _give_up_values(self, error: TypeError) -> None:
         """A value that cannot be stored, such as one nested without end, fails this run and not the commit."""
-        for position in range(max(self._flushed[0], 1), len(self.entries)):
+        for position in range(max(self.flushed[0], 1), len(self.entries)):
             self.entries[position] = (*Entry(*self.entries[position])._replace(output=(None,), note=None),)
         self.detach()
         self.is_detached, self.root, self.frames = False, Frame(self, ""), {}
-        del self.records[self._flushed[1] :]
+        del self.records[self.flushed[1] :]
         node = self.entries[-1][1].partition("/")[2]
         self.error = {"code": "bad_value", "message": f"A value cannot be stored: {error}.", "node": node}
         self.status, self.waits = "failed", {}
 
     def _checkpoint(self, journal: Journal) -> None:
         status, session, trigger = self.status, self.session, self.trigger
-        entries, records = self.entries[self._flushed[0] :], self.records[self._flushed[1] :]
+        entries, records = self.entries[self.flushed[0] :], self.records[self.flushed[1] :]
         if status in UNFINISHED and (entries or records):
-            journal.put(LogRow(self.id, sum(self._flushed), pack((entries, records))))
-            self._flushed, entries, records = (len(self.entries), len(self.records)), [], []
+            journal.put(LogRow(self.id, sum(self.flushed), pack((entries, records))))
+            self.flushed, entries, records = (len(self.entries), len(self.records)), [], []
         progress = self._progress() if status in UNFINISHED or status == "failed" else None
         last, reply = self.root.last, self.reply
         state = pack(
@@ -208,7 +207,7 @@ class Run:
         output = self.values[last] if last else None
         result = Result(*names, status, self.replies[:], output, session.memory, self.error, reply)
         notices, self.notices = self.notices, ()
-        journal.after_commit(lambda: self.engine.committed(self, result, notices))
+        journal.after_commit(partial(self.engine.committed, self, result, notices))
 
     def _progress(self) -> dict[str, Any]:
         return {
@@ -229,8 +228,11 @@ class Run:
             session.memory = result.memory
             for turn in progress["turns"]:
                 session.append(turn)
-        run = cls(engine, row.id, graph, trigger, session, [(*entry,) for entry in stored.entries])
-        run.values, run._flushed = stored.values, stored.flushed
+        entries = [(*entry,) for entry in stored.entries]
+        run = cls(
+            engine, engine.journal, row.id, graph, trigger, session, stored.values[0], entries, stored.values
+        )
+        run.flushed = stored.flushed
         run.records = [(*record,) for record in stored.records]
         run.latest = {record.key: record for record in stored.records}
         run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost

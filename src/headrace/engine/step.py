@@ -1,23 +1,27 @@
 """One visit to a node: its input, the names that its templates see, and all that it may do."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections import ChainMap, deque
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
 
 from headrace.engine import budget, effects, ids
 from headrace.engine.clock import iso
 from headrace.engine.conversation import Conversation
+from headrace.engine.log import Entry
 from headrace.engine.store import Status
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
-from headrace.script.scope import MISSING, WithBody
+from headrace.script.scope import BUILT_IN_NAMES, WithBody
 from headrace.tools.events import Event, MessageEvent
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
     from headrace.engine.frame import Frame
+    from headrace.engine.run import Run
 
 T = TypeVar("T")
 
@@ -29,39 +33,36 @@ class Emit:
         self.sends = sends
 
 
-class Go:
-    """A choice of where to go next, with what the choice has already worked out for that node."""
+class Go(Struct):
+    """A choice of where to go next, with what the choice has already worked out for those nodes."""
 
-    def __init__(self, *nodes: AnyNode, carried: Any = None, port: str | None = None) -> None:
-        self.nodes = nodes
-        self.carried = carried
-        self.port = port
-        """Set to go on from that output of the node, without running it."""
+    nodes: Sequence[AnyNode] = ()
+    carried: Any = None
+    port: str | None = None
+    """Set to go on from that output of the nodes, without running them."""
 
 
-class Step:
+class Step(Struct, eq=False):
     """An async step that is cut off starts again from its top, and its finished effects return at once.
 
     What it changes after its last `await` commits together with its output. Make earlier changes in `recall`.
     """
 
-    started = 0.0
-    is_under_way = False
+    run: "Run"
+    frame: "Frame"
+    node: AnyNode
+    source: int
+    """The position in the run's log of the entry that gave it its input."""
+    input: Any
+    visit: int
+    port: str | None = None
+    """Set if it only chooses among that output's edges."""
+    carried: Any = None
+    is_under_way: bool = False
     """Such a step is taken up again after a restart even if its run has been halted, so that it can tidy up."""
+    started: float = 0.0
     note: Any = None
     """Shown in the trace."""
-
-    def __init__(
-        self, frame: "Frame", node: AnyNode, source: int, visit: int, port: str | None, carried: Any
-    ) -> None:
-        self.frame = frame
-        self.run = run = frame.run
-        self.node = node
-        self.source = source
-        self.visit = visit
-        self.port = port
-        self.carried = carried
-        self.input: Any = run.values[source]
 
     @property
     def engine(self) -> "Engine":
@@ -141,36 +142,37 @@ class Step:
         budget.charge(self, tokens=tokens, usd=cost)
 
     def lookup(self, name: str) -> Any:
+        if name == "input":
+            is_request = self._is_request(self.input) or (self.frame.parent and self._follows_a_webhook())
+            return WithBody(self.input) if is_request else self.input
+        return self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)
+
+    def _built_in(self, name: str) -> Any:
+        session = self.session
         match name:
-            case "input":
-                is_request = self._is_request(self.input) or (self.frame.parent and self._follows_a_webhook())
-                return WithBody(self.input) if is_request else self.input
             case "memory":
-                return self.session.memory
+                return session.memory
             case "messages":
-                return self.session.messages
+                return session.messages
             case "state":
-                return {
-                    "memory": self.session.memory,
-                    "messages": self.session.messages,
-                    "sessionId": self.session.id,
-                }
+                return {"memory": session.memory, "messages": session.messages, "sessionId": session.id}
             case "system":
                 now = iso(self.engine.clock.now())
-                return {"currentTime": now, "sessionId": self.session.id, "runId": ids.show(self.run.id)}
+                return {"currentTime": now, "sessionId": session.id, "runId": ids.show(self.run.id)}
             case "nodes":
-                return {
-                    n: value for frame in [*self.frame.lineage()][::-1] for n, value in frame.outputs.items()
-                }
-            case "lastNodeResult":
-                kind, before, *_ = self.run.entries[self.source]
-                if not self.port and kind != "route":
-                    return self.input
-                name = self.node.name if self.port else self.run.graph.nodes[before].name
-        frame: Frame | None = self.frame
-        while frame and name not in frame.outputs:
-            frame = frame.parent
-        return frame.outputs[name] if frame else MISSING
+                return dict(ChainMap(*(frame.outputs for frame in self.frame.lineage())))
+        return self._last_node_result()
+
+    def _last_node_result(self) -> Any:
+        """It differs from the input after a wait, when the input is the user's new message."""
+        before = Entry(*self.run.entries[self.source])
+        if self.port:
+            return self.frame.output(self.node.name)
+        return (
+            self.frame.output(self.run.graph.nodes[before.node].name)
+            if before.kind == "route"
+            else self.input
+        )
 
     def from_caller(self, name: str) -> bool:
         return self._is_request(self.input if name == "input" else self.lookup(name))

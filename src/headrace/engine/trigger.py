@@ -65,7 +65,7 @@ class Trigger(Node[S]):
         if session.waiting_trigger == self.id and (
             waiting := step.run.graph.nodes.get(session.waiting or "")
         ):
-            return Go(waiting, port="main")
+            return Go((waiting,), port="main")
         return step.input
 
     async def _enter_if_qualified(self, step: Step, handlers: list[Callable[..., Any]]) -> Any:

@@ -94,6 +94,7 @@ class Node(Generic[S]):
         self.location = location
         self.name = settings.name
         self.id = f"{flow.id}/{settings.name}"
+        self.waits_for_user = settings.human_in_the_loop
         self.routes: dict[str, Routes] = {}
         self.attached: dict[Handle, list[AnyNode]] = {}
         self.attached_to: list[AnyNode] = []

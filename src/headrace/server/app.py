@@ -24,7 +24,7 @@ class App:
     def __init__(self, agent: "Agent") -> None:
         self._agent = agent
         self._origins = Origins(agent.project.settings.server)
-        self.command_token = agent.engine.secrets.hide(secrets.token_urlsafe(32))
+        self.command_token = secrets.token_urlsafe(32)
         """For the command line on this machine, so that HEADRACE_TOKEN is never written to disk."""
         self._api: Handler | None = None
         self._routes: dict[str, Handler] = {

@@ -1,5 +1,6 @@
 """Serves an agent on a port until it is told to stop."""
 
+import gc
 import signal
 import socket
 from collections.abc import Iterator
@@ -53,6 +54,9 @@ async def serve(agent: Agent, listener: socket.socket) -> None:
         timeout_graceful_shutdown=DRAIN_SECONDS,
     )
     server = _Server(config)
+    # Ended runs are freed at once, so the collector finds little, and its default pace would cost a third of the time.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
     agent.data.announce(url_of(listener), agent.asgi.command_token)
     await server.serve([listener])
     if server.force_exit:
