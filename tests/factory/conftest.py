@@ -1,10 +1,7 @@
-import heapq
-from itertools import count
-
 import pytest
 
 from headrace import Agent
-from headrace.engine.clock import Clock
+from headrace.testing.clock import ManualClock
 from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import until
 
@@ -42,39 +39,24 @@ def plant(project, mosquitto):  # noqa: F811
     return open
 
 
-class _Timer:
-    def __init__(self, callback):
-        self.callback = callback
-
-    def cancel(self):
-        self.callback = None
-
-
-class Bench(Clock):
+class Bench:
     """A project with no broker, on a clock that the test moves. Actions are recorded in `sent`."""
 
     def __init__(self, project):
         self.project = project
-        self.time = 1_800_000_000.0
-        self.now = lambda: self.time
+        self.clock = ManualClock(1_800_000_000.0)
         self.ended, self.sent = [], []
         self.outcome = lambda effect: None
-        self._timers, self._order = [], count()
         project.settings('brokers: {default: {url: "mqtt://unused.invalid"}}')
-
-    def call_at(self, when, callback):
-        heapq.heappush(self._timers, (when, next(self._order), timer := _Timer(callback)))
-        return timer
 
     async def open(self, flow=None, down_for=0):
         project = self.project
         if flow:
             project.flow(flow)
         await project.close()
-        self.time += down_for
-        project.agent = self.agent = await project._open.enter_async_context(
-            Agent.prepare(project.root, clock=self)
-        )
+        self.clock = ManualClock(self.clock.now() + down_for)
+        opening = Agent.prepare(project.root, clock=self.clock)
+        project.agent = self.agent = await project._open.enter_async_context(opening)
         self.engine = engine = self.agent.engine
         engine.is_offline, engine.perform = True, self._perform
         self.ended = watch(self.agent)
@@ -83,15 +65,7 @@ class Bench(Clock):
         await self.wait(0)
 
     async def wait(self, seconds):
-        end = self.time + seconds
-        await self.engine.quiet()
-        while self._timers and self._timers[0][0] <= end:
-            when, _, timer = heapq.heappop(self._timers)
-            if timer.callback:
-                self.time = max(self.time, when)
-                timer.callback()
-                await self.engine.quiet()
-        self.time = end
+        await self.clock.advance(seconds, self.engine.quiet)
 
     async def _perform(self, step, effect, key):
         if effect.only_reads:

@@ -73,7 +73,5 @@ def check_broker(check: Check, node: AnyNode, name: str) -> None:
     try:
         Address.of(brokers[name], check.secrets)
     except HeadraceError as error:
-        if error.code == "bad_broker":
+        if error.code == "bad_broker":  # A reference that is not set is reported with headrace.yaml.
             node.error(f'broker "{name}": {error.message}', "broker")
-        elif not check.claim(node, ("broker", name)):
-            node.warn(f'broker "{name}": {error.message}', "broker")

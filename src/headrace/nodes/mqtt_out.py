@@ -1,20 +1,31 @@
+import math
+from dataclasses import replace
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from headrace.engine.core import Engine
 from headrace.engine.effects import Effect
+from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
-from headrace.flow.node import Node
+from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import EffectSettings
 from headrace.flow.settings import Duration
+from headrace.guarding import wiring
+from headrace.guarding.supervisor import Pass, Supervisor, guards_of, passes
+from headrace.llm.dialogue import Offer
+from headrace.llm.messages import ToolSpec
+from headrace.llm.offers import offer_node
+from headrace.llm.signatures import arguments_of_node, tool_name
 from headrace.mqtt.address import check_broker
 from headrace.mqtt.broker import broker
 from headrace.mqtt.inputs import encode
 from headrace.mqtt.publishing import Outgoing, publish
-from headrace.mqtt.topics import Filter, matches_any, valid_topic
+from headrace.mqtt.topics import Filter, matches_any, overlap, valid_topic
+from headrace.nodes.guard import entrances
 from headrace.script.expressions import Expression
 from headrace.script.scope import MISSING, Scope, child
 from headrace.script.templates import Body, Text
@@ -68,42 +79,69 @@ class MqttOut(Node[OutSettings]):
     category = "Actions"
     attaches_as = "tool"
     output_fields = ("topic", "payload", "qos", "retain")
+    is_called_through_guard = True
+
+    @property
+    def forwards_input(self) -> bool:
+        return self.settings.payload is None
+
+    @property
+    def has_computed_topic(self) -> bool:
+        return bool(self.settings.topic.expressions)
 
     def check(self, check: Check) -> None:
-        settings = self.settings
-        check_broker(check, self, settings.broker)
-        if settings.topic.expressions and not settings.allow:
-            self.error(
-                'its topic is computed, so list the topics that it may use, as in allow: ["plant/+/set"].',
-                "topic",
-            )
-        if not settings.topic.expressions:
-            check.attempt(self, "topic", lambda: self._allowed(settings.topic.source))
+        check_broker(check, self, self.settings.broker)
+        if not self.has_computed_topic:
+            check.attempt(self, "topic", lambda: self._allowed(self.settings.topic.source))
+        elif not self.settings.allow:
+            message = 'its topic is computed, so list those that it may use, as in allow: ["plant/+/set"].'
+            self.error(message, "topic")
 
     def start(self, engine: Engine) -> None:
         broker(engine, self.settings.broker).open()
 
+    def default_spec(self) -> ToolSpec:
+        schema, settings = arguments_of_node(self), self.settings
+        if self.forwards_input:
+            schema["properties"]["payload"] = {"type": ["string", "number", "boolean", "object"]}
+            schema["required"].append("payload")
+        where = ", ".join(settings.allow) if self.has_computed_topic else settings.topic.source
+        return ToolSpec(tool_name(self.name), settings.display_name or f"Publishes on {where}.", schema)
+
+    def offer(self, step: Step) -> Offer:
+        """A call to a guarded node goes in by its guard."""
+        own = offer_node(step, self)
+        for guard in entrances(self):
+            guarded = guard.offer(step)
+            return replace(guarded, spec=replace(own.spec, parameters=guarded.spec.parameters))
+        return own
+
     async def run(self, step: Step) -> Any:
         settings, clock = self.settings, step.engine.clock
-        topic, payload = self._allowed(settings.topic.render(step)), self._payload(step)
-        expires = step.recall("expires", lambda: clock.now() + (settings.expiry or EXPIRY))
-        expires = min(expires, step.run.deadline or expires)
+        passed = next(iter(passes(step)), None)
+        topic, payload = self._allowed(settings.topic.render(step)), self._payload(step, passed)
+        expires = step.recall("expires", lambda: self._expiry(step, passed))
         output = {"topic": topic, "payload": payload, "qos": settings.qos, "retain": settings.retain}
 
         async def send(_: str) -> None:
-            expires_at_broker = settings.expiry is not None or not settings.retain
             message = Outgoing(
                 topic,
                 encode(payload),
                 settings.qos,
                 settings.retain,
-                lambda: expires - clock.now(),
-                expires_at_broker,
+                seconds_left=lambda: expires - clock.now(),
+                expires_at_broker=settings.expiry is not None or not settings.retain,
             )
             await publish(broker(step.engine, settings.broker), message)
 
         await step.effect("publish", Effect("publish", self.id, output, send, settings))
         return output
+
+    def _expiry(self, step: Step, passed: Pass | None) -> float:
+        """Time spent in line at the guard just before counts as waiting too."""
+        is_next = passed and Entry._make(step.run.entries[step.source]).node == passed.guard.id
+        since: float = passed.note["arrived"] if passed and is_next else step.started
+        return min(since + (self.settings.expiry or EXPIRY), step.run.deadline or math.inf)
 
     def _allowed(self, topic: str) -> str:
         try:
@@ -111,16 +149,44 @@ class MqttOut(Node[OutSettings]):
         except ValueError as error:
             raise HeadraceError("bad_topic", f"The topic is not valid: {error}.") from None
         if self.settings.allow and not matches_any(self.settings.allow, topic):
-            raise HeadraceError(
-                "bad_topic",
-                f'The topic "{topic:.200}" is not allowed, only {", ".join(self.settings.allow)}.',
-            )
+            allowed = ", ".join(self.settings.allow)
+            raise HeadraceError("bad_topic", f'The topic "{topic:.200}" is not allowed, only {allowed}.')
+        for filter, guard in self._guarded_elsewhere.items():
+            if overlap(filter, topic):
+                raise HeadraceError(
+                    "bad_topic", f'A model may publish on "{topic:.200}" only through the guard {guard.id}.'
+                )
         return topic
 
-    def _payload(self, step: Step) -> Any:
+    @cached_property
+    def _guarded_elsewhere(self) -> dict[str, AnyNode]:
+        """Topics on which this node would be a model's way round the guard of another."""
+        own = guards_of(self)
+        is_harmless = wiring.is_constant(self) or not wiring.model_before(self, [])
+        if (
+            not isinstance(self.supervisor, Supervisor)
+            or is_harmless
+            or (own and not self.has_computed_topic)
+        ):
+            return {}
+        return {
+            filter: guards[0]
+            for other, guards in self.supervisor.guards.items()
+            if isinstance(other, MqttOut) and other.settings.broker == self.settings.broker
+            if not set(own) & set(guards) and not (own and other.has_computed_topic)
+            for filter in (
+                other.settings.allow if other.has_computed_topic else [other.settings.topic.source]
+            )
+        }
+
+    def _payload(self, step: Step, passed: Pass | None) -> Any:
         if self.settings.payload:
             return self.settings.payload.render(step)
         payload = child(step.lookup("input"), "payload") if isinstance(step.input, dict) else step.input
+        if passed and "payload" not in (passed.note["path"] or ())[:1]:
+            # A payload that was there before the guard, and that it did not look at, must not get out.
+            is_unchecked = payload is MISSING or payload == child(passed.output, "payload")
+            payload = passed.output["value"] if is_unchecked else payload
         if payload is MISSING:
             raise HeadraceError("missing_value", 'The input has no "payload". Set this node\'s payload.')
         return payload

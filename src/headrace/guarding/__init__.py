@@ -1,0 +1,1 @@
+"""Limits on a value, held wherever it leaves for the world."""

@@ -1,0 +1,56 @@
+"""The values that have been in force under one guard, and how far the next may be from them."""
+
+from typing import NamedTuple
+
+from headrace.engine.core import Engine
+
+_SCOPE = "guards"
+
+
+class Sent(NamedTuple):
+    value: float
+    until: float | None = None
+    """When a later value is known to have taken its place."""
+    attempt: str | None = None
+    """Set while it is not known to have arrived. Until then, both it and the value before it count."""
+
+
+class History:
+    def __init__(self, engine: Engine, name: str, initial: float | None) -> None:
+        self._engine = engine
+        self.name = name
+        self._start = [] if initial is None else [Sent(initial)]
+
+    def in_force(self, seconds: float) -> list[float]:
+        """The values that were in force, or may have been, at any moment in the last `seconds`."""
+        since = self._engine.clock.now() - seconds
+        return [each.value for each in self._read() if each.until is None or each.until > since]
+
+    def begin(self, attempt: str, value: float) -> None:
+        self._write([*self._read(), Sent(value, None, attempt)])
+
+    def withdraw(self, attempt: str) -> None:
+        self._write([each for each in self._read() if each.attempt != attempt])
+
+    def confirm(self, attempt: str, keep_for: float) -> None:
+        sent, now = self._read(), self._engine.clock.now()
+        at = max((index for index, each in enumerate(sent) if each.attempt == attempt), default=None)
+        if at is None:
+            return
+        # A value that lies between later ones can never again be the one that binds.
+        earlier, low, high = [], sent[at].value, sent[at].value
+        for value, until, _ in reversed(sent[:at]):
+            until = now if until is None else until
+            if until > now - keep_for and not low <= value <= high:
+                earlier.append(Sent(value, until))
+                low, high = min(low, value), max(high, value)
+        self._write([*reversed(earlier), Sent(sent[at].value), *sent[at + 1 :]])
+
+    def _read(self) -> list[Sent]:
+        return [Sent(*each) for each in self._engine.state.get(_SCOPE, self.name) or self._start]
+
+    def _write(self, sent: list[Sent]) -> None:
+        if sent == self._start:  # Nothing was sent, so `initial` may still be changed.
+            self._engine.state.delete(_SCOPE, self.name)
+        else:
+            self._engine.state.set(_SCOPE, self.name, [[*each] for each in sent])

@@ -1,0 +1,126 @@
+"""Which actions a guard protects, read from the graph, and whether a model has a way round it."""
+
+from collections.abc import Iterator
+from enum import Enum
+from typing import Protocol, runtime_checkable
+
+from headrace.flow.graph import reach
+from headrace.flow.node import AnyNode, Node, compiled_fields
+from headrace.flow.schema import EffectSettings
+from headrace.guarding.limits import GuardSettings
+from headrace.script.scope import Keys
+
+AnyGuard = Node[GuardSettings]
+_MODEL_CATEGORIES = ("Agents", "Models", "Conversation")
+_PASS_THEIR_INPUT_ON = ("junction", "delay", "approval", "debug", "jumpToNode", "guard")
+
+
+class Sees(Enum):
+    """What is left of a guard's output in the input of a later node."""
+
+    ALL = 1
+    CHANGED = 2
+    NOTHING = 3
+
+
+@runtime_checkable
+class ForwardsInput(Protocol):
+    @property
+    def forwards_input(self) -> bool:
+        """It sends what it is given, although no setting says so."""
+
+
+def asks_a_model(node: AnyNode) -> bool:
+    return isinstance(node.settings, EffectSettings) and node.category in _MODEL_CATEGORIES
+
+
+def acts(node: AnyNode) -> bool:
+    return isinstance(node.settings, EffectSettings) and not asks_a_model(node)
+
+
+def mentions(node: AnyNode) -> list[Keys]:
+    fields = compiled_fields(node.settings)
+    paths = (keys for _, field in fields for expression in field.expressions for keys in expression.paths)
+    return [keys[1:] if keys[0] == "nodes" and keys[1:] else keys for keys in paths]
+
+
+def is_constant(node: AnyNode) -> bool:
+    return not _forwards_input(node) and not any(
+        field.expressions for _, field in compiled_fields(node.settings)
+    )
+
+
+def onward(guard: AnyGuard) -> Iterator[tuple[AnyNode, Sees]]:
+    """The nodes after a guard, as far as the first on each way that sends its value."""
+    frontier = [(node, Sees.ALL) for node in _passed_to(guard)]
+    seen = set(frontier)
+    while frontier:
+        node, sees = frontier.pop(0)
+        if node is guard or node.supplies_prompt:
+            continue
+        yield node, sees
+        if sends_value(node, sees, guard):
+            continue
+        if acts(node) or asks_a_model(node):
+            sees = Sees.NOTHING
+        elif sees is Sees.ALL and node.type_name not in _PASS_THEIR_INPUT_ON:
+            sees = Sees.CHANGED
+        frontier += [(target, sees) for target in node.targets if (target, sees) not in seen]
+        seen.update(frontier)
+
+
+def sends_value(node: AnyNode, sees: Sees, guard: AnyGuard) -> bool:
+    if not acts(node):
+        return False
+    if sees is not Sees.NOTHING and _forwards_input(node):
+        return True
+    path = guard.settings.path or (() if guard.settings.value else ("input", "payload"))
+    checked = [("value",), *([path[1:]] if path[:1] == ("input",) else [])]
+    for keys in mentions(node):
+        is_input = keys[0] in ("input", "lastNodeResult")
+        if is_input and sees is Sees.CHANGED:
+            return True
+        if keys[0] == guard.name or (is_input and sees is Sees.ALL):
+            if any(_leads_to(keys[1:], each) for each in checked):
+                return True
+        elif not is_input and guard.settings.on_violation == "reject" and _leads_to(keys, path):
+            return True  # It reads what the guard has read, which passes unchanged or not at all.
+    return False
+
+
+def protected_by(guard: AnyGuard) -> list[AnyNode]:
+    """The actions that send its value. If none does, it is a gate for those that come first."""
+    senders = [node for node, sees in onward(guard) if sends_value(node, sees, guard)]
+    first = [node for node, sees in onward(guard) if acts(node) and sees is not Sees.NOTHING]
+    return list(dict.fromkeys(senders or first))
+
+
+def model_before(node: AnyNode, guards: list[AnyGuard]) -> AnyNode | None:
+    """A model from which a run can get to the node without passing one of the guards."""
+
+    def before(each: AnyNode) -> list[AnyNode]:
+        sources = [
+            source
+            for source in each.sources
+            if source not in guards
+            or any(
+                port != "main" and each in (e.target for e in to.edges) for port, to in source.routes.items()
+            )
+        ]
+        return sources if each is node and guards else [*sources, *each.attached_to]
+
+    return min(filter(asks_a_model, reach([node], before)), key=lambda each: each.id, default=None)
+
+
+def _passed_to(guard: AnyGuard) -> list[AnyNode]:
+    return (
+        [edge.target for edge in guard.routes["main"].edges if edge.target] if "main" in guard.routes else []
+    )
+
+
+def _forwards_input(node: AnyNode) -> bool:
+    return isinstance(node, ForwardsInput) and node.forwards_input
+
+
+def _leads_to(keys: Keys, path: Keys) -> bool:
+    return path[: len(keys)] == keys
