@@ -5,10 +5,11 @@ from benchmarks.compared.chain import chain
 from benchmarks.compared.faults import crash, crash_in_action, crowded_conversation
 from benchmarks.compared.long_conversation import long_conversation
 from benchmarks.compared.model_calls import model_calls
+from benchmarks.compared.mqtt import mqtt
 from benchmarks.compared.start_up import start_up
 from benchmarks.compared.webhook import webhook
 from benchmarks.wide.databases import many_runs, waiting_conversations
-from benchmarks.wide.large_values import large_body
+from benchmarks.wide.large_values import flow_context, large_body, many_topics
 from benchmarks.wide.models import long_history, many_tools, providers, streaming
 from benchmarks.wide.projects import command_line, large_project
 from benchmarks.wide.traffic import slow_neighbour, steady_load
@@ -18,6 +19,7 @@ GROUPS = {
         webhook,
         agent_turn,
         chain,
+        mqtt,
         start_up,
         long_conversation,
         model_calls,
@@ -31,6 +33,8 @@ GROUPS = {
         many_tools,
         long_history,
         large_body,
+        many_topics,
+        flow_context,
         large_project,
         command_line,
         many_runs,

@@ -44,6 +44,7 @@ class Process:
         # Nothing else is inherited, so no key, proxy or tracing setting reaches a contender.
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "LANG": "C.UTF-8"}
         self._log = self.folder / "output.log"
+        self._log.touch()
 
     def command(self) -> Sequence[str | Path]:
         raise NotImplementedError
@@ -53,16 +54,22 @@ class Process:
             return True
         return False
 
+    async def disconnect(self) -> None:
+        """Close the benchmark's own connections to it."""
+
     async def __aenter__(self) -> Self:
         try:
             await self.start()
-        except BaseException:
-            await self.__aexit__()
+        except BaseException as error:
+            await self.__aexit__(None, error, None)
             raise
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _: object, error: BaseException | None, __: object, /) -> None:
         await self.kill()
+        if error and self.output():
+            error.add_note(f"{self.name} wrote:\n{self.output()[-1000:]}")
+        await self.disconnect()
         shutil.rmtree(self.folder)
 
     async def start(self) -> float:
@@ -96,16 +103,20 @@ class Process:
         async def is_idle() -> bool:
             before = self.cpu_seconds()
             await asyncio.sleep(0.15)
-            return self.cpu_seconds() == before
+            return self.cpu_seconds() - before < 0.003
 
         await until(is_idle, f"{self.name} to fall idle")
+
+    def output(self) -> str:
+        return self._log.read_text()
 
     def pinned(self, *command: str | Path) -> list[str]:
         return [program("taskset"), "--cpu-list", str(self.core), *map(str, command)]
 
     def cpu_seconds(self) -> float:
         """User and system time, over all of its threads and children."""
-        return sum(sum(process.cpu_times()[:4]) for process in self._family())
+        # This is the id that clock_getcpuclockid(3) gives. The figures in /proc count only hundredths.
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._family())
 
     def memory_mib(self) -> float:
         return sum(process.memory_info().rss for process in self._family()) / MIB
@@ -115,5 +126,5 @@ class Process:
 
     async def _is_up(self) -> bool:
         if self._process.poll() is not None:
-            raise BenchmarkError(f"{self.name} stopped.\n{self._log.read_text()[-2000:]}")
+            raise BenchmarkError(f"{self.name} stopped.")
         return await self.is_ready()

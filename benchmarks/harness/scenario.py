@@ -69,9 +69,8 @@ class Scenario:
             async with bench.processes:
                 await self.measure(bench)
         except (BenchmarkError, aiohttp.ClientError, TimeoutError) as error:
-            return Result(
-                self.name, bench.figures, [], time.perf_counter() - began, str(error) or repr(error)
-            )
+            failure = "\n".join([str(error) or repr(error), *getattr(error, "__notes__", ())])
+            return Result(self.name, bench.figures, [], time.perf_counter() - began, failure)
         verdicts = [verdict for target in self.targets if (verdict := target.judge(bench.figures))]
         return Result(self.name, bench.figures, verdicts, time.perf_counter() - began, None)
 

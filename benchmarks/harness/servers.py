@@ -23,9 +23,8 @@ class Server(Process):
         # Servers drop a connection after five idle seconds, so let go of it first.
         return aiohttp.ClientSession(self.url, connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
 
-    async def __aexit__(self, *_: object) -> None:
+    async def disconnect(self) -> None:
         await self.http.close()
-        await super().__aexit__()
 
     async def is_ready(self) -> bool:
         method, path, body = self.first_request

@@ -1,12 +1,14 @@
-"""Large bodies, and large variables."""
+"""Large bodies, large variables, and many topics."""
 
 import json
+from collections.abc import Awaitable
 from functools import partial
 from io import BytesIO
 
+from benchmarks.compared.mqtt import Plant
 from benchmarks.harness.contenders import Headrace
 from benchmarks.harness.errors import expect
-from benchmarks.harness.load import repeat
+from benchmarks.harness.load import repeat, timed
 from benchmarks.harness.scenario import Bench, scenario
 
 _REQUESTS = 10
@@ -42,3 +44,44 @@ async def _post_order(server: Headrace, size: int) -> dict[str, float]:
         "Stored for each run (MB)": server.database_mb() / (2 * _REQUESTS),
         "Memory (MiB)": memory,
     }
+
+
+@scenario()
+async def flow_context(bench: Bench) -> None:
+    """A script reads or changes one row of 10 MB of flow variables, held under many names or under one."""
+    for rows in bench.sizes(10_000, 1000):
+        for shape, is_spread in (("many names", True), ("one name", False)):
+            async with Headrace("variables") as server:
+                bench.figures.record(f"{rows / 1000:g} MB, {shape}", await _use_rows(server, rows, is_spread))
+
+
+async def _use_rows(server: Headrace, rows: int, is_spread: bool) -> dict[str, float]:
+    def use(path: str, row: int) -> Awaitable[None]:
+        return server.exchange(path, {"row": f"row{row}", "isSpread": is_spread}, {"count": 1})
+
+    fill = await timed(server.exchange("fill", {"rows": rows, "isSpread": is_spread}, {"count": rows}))
+    changed = await repeat(server, partial(use, "change"), 3 * _REQUESTS, 1)
+    await server.stop()
+    restart = await server.start() + await timed(use("read", 0))
+    read = await repeat(server, partial(use, "read"), changed.count, 1)
+    await server.expect_stored(changed.count + read.count)
+    return {
+        "Fill (ms)": fill * 1e3,
+        "Read a row (ms)": 1e3 / read.per_second,
+        "Change a row (ms)": 1e3 / changed.per_second,
+        "Start to first read (s)": restart,
+        "Memory (MiB)": server.memory_mib(),
+    }
+
+
+@scenario()
+async def many_topics(bench: Bench) -> None:
+    """Keep the latest reading of each of 10,000 MQTT topics, and publish them all every second."""
+    for topics in bench.sizes(10_000, 2000):
+        plant = await Plant.start(bench, Headrace)
+        for qos in (0, 1):
+            bench.figures.record(
+                f"{topics:,} topics", await plant.burst(bench.size(60_000, 10_000), topics, qos)
+            )
+        bench.figures.record(f"{topics:,} topics", {"Memory (MiB)": plant.server.memory_mib()})
+        await plant.server.stop()

@@ -69,8 +69,11 @@ async def command_line(bench: Bench) -> None:
         output = await server.cli(*arguments)
         expect(commands[arguments] in output, True, f"{commands[arguments]!r} in {output!r:.200}")
 
-    for column in ("With a server", "Without"):
+    async def time_each(column: str) -> None:
         for arguments in commands:
             took = await typical_ms(partial(run, arguments), bench.size(5, 1))
             bench.figures.record(column, {f"headrace {arguments[0]} (ms)": took})
-        await server.stop()
+
+    await time_each("With a server")
+    await server.stop()
+    await time_each("Without")

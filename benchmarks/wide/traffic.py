@@ -22,18 +22,18 @@ async def slow_neighbour(bench: Bench) -> None:
     """200 webhooks a second, while once a second something else takes 0.3 s."""
     server = await bench.start(Headrace("orders", "slow"))
     slow = {"seconds": _SLOW_SECONDS}
-    neighbours: dict[str, Callable[[], Awaitable[object]]] = {
-        "Alone": partial(asyncio.sleep, 0),
-        "Script": partial(server.exchange, "script", slow, slow),
-        "Tool that sleeps": partial(server.exchange, "sleep", slow, slow),
-        "Tool that computes": partial(server.exchange, "compute", slow, slow),
-        "Client": partial(_dawdle, server),
+    neighbours: dict[str, Callable[[int], Awaitable[object]]] = {
+        "Alone": lambda _: asyncio.sleep(0),
+        "Script": lambda _: server.exchange("script", slow, slow),
+        "Tool that sleeps": lambda _: server.exchange("sleep", slow, slow),
+        "Tool that computes": lambda _: server.exchange("compute", slow, slow),
+        "Client": lambda _: _dawdle(server),
     }
     seconds = bench.size(5, 2)
     for column, neighbour in neighbours.items():
-        await neighbour()
+        await neighbour(0)
         latencies, _ = await asyncio.gather(
-            paced(partial(order, server), 200, seconds), paced(lambda _, slow=neighbour: slow(), 1, seconds)
+            paced(partial(order, server), 200, seconds), paced(neighbour, 1, seconds)
         )
         values = {"Median (ms)": percentile(latencies, 50) * 1e3, P99: percentile(latencies, 99) * 1e3}
         bench.figures.record(column, values)
