@@ -92,7 +92,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._lose(str(error or "") or "the broker closed the connection")
+        self._lose(getattr(error, "strerror", None) or "the broker closed the connection")
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
+import subprocess
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,19 +31,28 @@ async def local_broker(folder: Path) -> AsyncIterator[str]:
     settings, log = folder / "broker.conf", folder / "broker.log"
     settings.write_text(template.format(port=port))
     with log.open("w") as output:
-        process = await asyncio.create_subprocess_exec(*command, "-c", settings, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            [*command, "-c", settings],
+            stdout=output,
+            stderr=output,
+            preexec_fn=None if sys.platform == "win32" else _outlast_ctrl_c,
+        )
     try:
         for _ in range(_START_SECONDS * 20):
-            if process.returncode is not None or _is_listening(port):
+            if process.poll() is not None or _is_listening(port):
                 break
             await asyncio.sleep(0.05)
         if not _is_listening(port):
             raise HeadraceError("unavailable", f"The broker did not start. {log.read_text()[-500:]}")
         yield f"mqtt://127.0.0.1:{port}"
     finally:
-        with suppress(ProcessLookupError):
-            process.kill()  # It keeps nothing.
-        await process.wait()
+        process.kill()  # It keeps nothing.
+        process.wait()
+
+
+def _outlast_ctrl_c() -> None:
+    """The runs that are finishing still need it."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
 
 
 def _installed() -> tuple[list[str], str]:

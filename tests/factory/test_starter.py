@@ -1,0 +1,30 @@
+import asyncio
+import re
+import signal
+
+import pytest
+
+from headrace import starters
+from tests.mosquitto import PROGRAM
+from tests.processes import HEADRACE
+
+
+@pytest.mark.skipif(not PROGRAM, reason="Mosquitto is not installed.")
+async def test_one_command_runs_the_broker_the_oven_and_the_agent(tmp_path, mock, monkeypatch):
+    monkeypatch.delenv("MQTT_URL", raising=False)
+    starters.create(folder := tmp_path / "oven", "factory")
+    settings = folder / "headrace.yaml"
+    provider = f'mock:test\nproviders: {{mock: {{kind: openai-compatible, baseUrl: "{mock.url}/v1"}}}}'
+    settings.write_text(settings.read_text().replace(starters.LOCAL_MODEL, provider))
+    mock.answer = lambda request: '{"power": 100}'
+    output = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+    process = await asyncio.create_subprocess_exec(*HEADRACE, "simulate", "--port", "0", cwd=folder, **output)
+    try:
+        said = await asyncio.wait_for(process.stdout.readuntil(b"power 25 %"), 60)
+    finally:
+        process.send_signal(signal.SIGINT)
+        rest, _ = await process.communicate()
+    assert b"WARNING" not in said + rest
+    assert process.returncode == 0
+    with pytest.raises(ConnectionRefusedError):
+        await asyncio.open_connection("127.0.0.1", int(re.search(rb"mqtt://[\d.]+:(\d+)", said)[1]))
