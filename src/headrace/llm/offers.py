@@ -1,5 +1,6 @@
 """The tools that a node's model is offered: the nodes attached to it, and the global Python tools."""
 
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
 
@@ -28,19 +29,35 @@ class OffersItself(Protocol):
 
 
 @runtime_checkable
+class OffersSeveral(Protocol):
+    """A node that must ask elsewhere which tools it has."""
+
+    async def offers(self, step: Step) -> list[Offer]: ...
+
+
+@runtime_checkable
 class DescribesItself(Protocol):
     """A node that knows a better description and arguments than its settings suggest."""
 
     def default_spec(self) -> ToolSpec: ...
 
 
-def offers_for(step: Step, tool_names: list[str]) -> list[Offer]:
+async def offers_for(step: Step, tool_names: list[str]) -> list[Offer]:
     toolbox = step.engine.toolbox
     offers = [
         python_tools.offer(step, tool) for tool in (*toolbox.global_tools, *map(toolbox.get, tool_names))
     ]
+    listed: list[tuple[AnyNode, Offer]] = []
     for node in step.node.attached.get("tool", ()):
-        offers.append(node.offer(step) if isinstance(node, OffersItself) else offer_node(step, node))
+        if isinstance(node, OffersSeveral):
+            listed += [(node, offer) for offer in await node.offers(step)]
+        else:
+            offers.append(node.offer(step) if isinstance(node, OffersItself) else offer_node(step, node))
+    names = [offer.spec.name for offer in (*offers, *(offer for _, offer in listed))]
+    for node, offer in listed:  # The author did not choose these names, so two may be the same.
+        name = offer.spec.name
+        name = tool_name(f"{node.name}_{name}") if names.count(name) > 1 else name
+        offers.append(replace(offer, spec=replace(offer.spec, name=name)))
     return list({offer.spec.name: offer for offer in offers}.values())
 
 

@@ -42,7 +42,7 @@ class AiAgent(ModelNode[AgentSettings]):
 
     async def run(self, step: Step) -> Any:
         dialogue = self.dialogue(step)
-        dialogue.offers = offers_for(step, self.settings.tools)
+        dialogue.offers = await offers_for(step, self.settings.tools)
         if self.speaks(step) and (attachments := attachments_in(step.run.trigger.body(step.run.input))):
             dialogue.messages[0]["attachments"] = attachments
         if self.memory is None:

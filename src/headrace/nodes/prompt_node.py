@@ -70,7 +70,7 @@ class PromptNode(ModelNode[PromptSettings]):
         task = (self.settings.system_prompt, self.settings.prompt, also)
         dialogue = await converse(step, self.choice, *task, with_memory=also is not None)
         dialogue.offers, dialogue.shape, dialogue.policy = (
-            offers_for(step, self.settings.tools),
+            await offers_for(step, self.settings.tools),
             self.shape,
             self.policy,
         )
