@@ -38,6 +38,15 @@ async def test_the_receiver_gets_the_same_values_and_types(project, site):
     assert (run.output["status"], run.output["body"]) == (200, {"ok": True})
 
 
+async def test_the_method_can_be_computed_and_the_result_put_into_the_input(project, site):
+    more = 'body: "{{input.body}}", responseType: text, into: answer'
+    agent = await project.open(requesting(f'method: "{{{{input.verb}}}}", url: "{site.url}", {more}'))
+    run = await agent.invoke("start", {"verb": "put", "body": None})
+    assert (site.received[0].method, site.received[0].body) == ("PUT", b"")
+    assert (run.output["verb"], run.output["answer"]["body"]) == ("put", '{"ok": true}')
+    assert (await agent.invoke("start", {"verb": "FLY", "body": None})).error["code"] == "bad_value"
+
+
 async def test_a_form_is_encoded(project, site):
     form = "headers: {Content-Type: application/x-www-form-urlencoded}"
     for body in ('{a: "{{input}}"}', '"a={{input}}"'):

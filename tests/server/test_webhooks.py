@@ -99,6 +99,19 @@ async def test_paths_methods_and_missing_fields(project):
     assert (missing.status_code, missing.json()["error"]) == (400, 'The request has no "name".')
 
 
+async def test_a_path_can_take_parameters_and_an_exact_one_wins(project):
+    await project.open("""
+        nodes:
+          - {type: webhookTrigger, name: any, path: "orders/:id", method: GET}
+          - {type: webhookTrigger, name: new, path: orders/new, method: GET}
+          - {type: webhookResponse, name: reply, body: "{{input.params ?? 'exact'}}"}
+        edges: [{source: any, target: reply}, {source: new, target: reply}]
+    """)
+    replies = [await project.http.get(f"/webhook/orders/{rest}") for rest in ("a%2F%C3%A9", "new", "a/b", "")]
+    assert (replies[0].json(), replies[1].text) == ({"id": "a/é"}, "exact")
+    assert [reply.status_code for reply in replies[2:]] == [404, 404]
+
+
 def bearer(token):
     return {"authorization": f"Bearer {token}"}
 

@@ -25,10 +25,10 @@ def serve(
     """Serve the project's webhooks, API and editor, and take up unfinished runs."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("headrace").setLevel(logging.INFO)
-    run(_serve(project, host, port, shadow))
+    run(serve_project(project, host, port, shadow))
 
 
-async def _serve(folder: Path, host: str, port: int, is_shadow: bool) -> None:
+async def serve_project(folder: Path, host: str, port: int, is_shadow: bool) -> None:
     from headrace import shadow
     from headrace.agent import Agent
     from headrace.project import Project

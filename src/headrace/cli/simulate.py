@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
-from headrace.cli.serve import _serve
+from headrace.cli.serve import serve_project
 from headrace.errors import HeadraceError
 
 commands = typer.Typer()
@@ -45,4 +45,4 @@ async def _simulate(folder: Path, host: str, port: int) -> None:
         simulator.settings.brokers, simulator.secrets = project.settings.brokers, project.secrets
         plant = await stack.enter_async_context(Agent.prepare(simulator, data=scratch))
         await plant.start()
-        await _serve(folder, host, port, False)
+        await serve_project(folder, host, port, False)

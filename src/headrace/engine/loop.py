@@ -71,6 +71,8 @@ def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
     async def complete() -> None:
         try:
             result = await work
+            if step.node.into and type(result) not in (Emit, Go):
+                result = (step.input if isinstance(step.input, dict) else {}) | {step.node.into: result}
             _finish(step, result)
         except Exception as error:
             _handle(step, error)

@@ -122,7 +122,10 @@ class Check:
             return "error", f'"{name}" is neither a node nor a built-in name.{hint}'
         namesakes = self.graph.by_name.get(name, [])
         return _unknown_field(
-            "warning", name, rest, namesakes[0].output_fields if len(namesakes) == 1 else None
+            "warning",
+            name,
+            rest,
+            namesakes[0].output_fields if len(namesakes) == 1 and not namesakes[0].into else None,
         )
 
 

@@ -15,6 +15,8 @@ from headrace.flow.problems import Problem
 from headrace.flow.schema import END, EdgeSettings, FlowSettings, Handle
 from headrace.script.templates import Compiled
 
+TRIAL_SUFFIX = "~test"
+"""Ends the id of a draft that is being tried, so that its sessions stay apart from real ones."""
 Catalog = Mapping[str, type[AnyNode]]
 Sources = Mapping[str, str]
 """The text of each flow and playbook, by its path in the project."""
@@ -24,6 +26,7 @@ class Flow:
     def __init__(self, file: str, text: str, catalog: Catalog) -> None:
         self.file = file
         self.id = unicodedata.normalize("NFC", PurePosixPath(file).stem)
+        self.real_id = self.id.removesuffix(TRIAL_SUFFIX)
         self.document = document = Document(file, text)
         self.problems = document.problems
         self.nodes: dict[str, AnyNode] = {}

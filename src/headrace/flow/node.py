@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args
 from pydantic import BaseModel
 
 from headrace.flow.document import Location
-from headrace.flow.schema import EdgeSettings, Handle, NodeSettings
+from headrace.flow.schema import EdgeSettings, EffectSettings, Handle, NodeSettings
 from headrace.script.templates import Compiled, Condition, Prompt
 
 if TYPE_CHECKING:
@@ -95,6 +95,7 @@ class Node(Generic[S]):
         self.name = settings.name
         self.id = f"{flow.id}/{settings.name}"
         self.waits_for_user = settings.human_in_the_loop
+        self.into = settings.into if isinstance(settings, EffectSettings) else None
         self.routes: dict[str, Routes] = {}
         self.attached: dict[Handle, list[AnyNode]] = {}
         self.attached_to: list[AnyNode] = []

@@ -53,7 +53,8 @@ class AttachableSettings(NodeSettings):
 
 
 class EffectSettings(EffectPolicy, AttachableSettings):
-    pass
+    into: str | None = None
+    """Emit the input with the result under this field, instead of the result alone."""
 
 
 class Gate(Settings):

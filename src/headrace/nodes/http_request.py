@@ -1,5 +1,8 @@
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, Field
 
 from headrace.bodies import parse_body, write_body
 from headrace.engine.core import Engine
@@ -10,7 +13,7 @@ from headrace.flow.checks import Check
 from headrace.flow.node import Node
 from headrace.flow.schema import EffectSettings
 from headrace.network.policy import Policy
-from headrace.script.templates import Headers, Query, RequestBody, Template, Url
+from headrace.script.templates import Headers, Query, RequestBody, Template, Text, Url
 from headrace.secrets import is_sensitive
 from headrace.values import to_text
 
@@ -18,6 +21,17 @@ if TYPE_CHECKING:
     from headrace.network.http import Http, Response
 
 _DEFAULT_TIMEOUT = 30
+Method = Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
+
+
+def _method(text: str) -> str:
+    if (method := text.strip().upper()) not in get_args(Method):
+        raise ValueError(f'"{text:.40}" is not one of {", ".join(get_args(Method))}')
+    return method
+
+
+def _as_written(given: Any) -> Any:
+    return given if "{" in str(given) else _method(str(given))
 
 
 def http(engine: Engine) -> "Http":
@@ -27,7 +41,7 @@ def http(engine: Engine) -> "Http":
 
 
 class RequestSettings(EffectSettings):
-    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] = "GET"
+    method: Annotated[Method | Text, Field(union_mode="left_to_right"), BeforeValidator(_as_written)] = "GET"
     url: Url
     """If a template makes its host, it cannot reach a private address unless `network.allow` lists it."""
     query: Query | None = None
@@ -35,6 +49,8 @@ class RequestSettings(EffectSettings):
     """Write credentials as `${secret.NAME}`."""
     body: RequestBody | None = None
     """Sent as JSON, unless it is text or bytes, or the Content-Type header names a form."""
+    response_type: Literal["auto", "text", "bytes"] = "auto"
+    """With `auto`, a body that is JSON or a form comes parsed."""
     accept_errors: bool = False
     """Emit a response with a status of 400 or more, instead of failing."""
 
@@ -60,41 +76,47 @@ class HttpRequest(Node[RequestSettings]):
 
     async def run(self, step: Step) -> Any:
         settings = self.settings
+        try:
+            method = (
+                settings.method if isinstance(settings.method, str) else _method(settings.method.render(step))
+            )
+        except ValueError as error:
+            raise HeadraceError("bad_value", f"The method {error}.") from None
         url = settings.url.render(step)
         query = settings.query.fields(step) if settings.query else {}
         headers = settings.headers.fields(step) if settings.headers else {}
         body = self._body.render(step) if self._body else None
-        only_reads = settings.method in ("GET", "HEAD")
+        only_reads = method in ("GET", "HEAD", "OPTIONS")
 
         async def send(idempotency_key: str) -> dict[str, Any]:
             content, defaults = None, {} if only_reads else {"idempotency-key": idempotency_key}
-            if self._body:
+            if body is not None:
                 content, defaults["content-type"] = write_body(body, headers.get("content-type"))
             response = await step.engine.service(http).request(
-                settings.method,
+                method,
                 url,
                 _as_query(query),
                 defaults | headers,
                 content,
                 is_computed=settings.url.has_computed_host,
             )
-            return self._output(response, url)
+            return self._output(response, method, url)
 
-        arguments = {"method": settings.method, "url": url, "query": query, "body": body}
+        arguments = {"method": method, "url": url, "query": query, "body": body}
         return await step.effect(
             "request", Effect("request", self.id, arguments, send, settings, only_reads, _DEFAULT_TIMEOUT)
         )
 
-    def _output(self, response: "Response", url: str) -> dict[str, Any]:
-        try:
-            body = parse_body(response.body, response.headers.get("content-type", ""))
-        except HeadraceError:  # The request has had its effect, so the flow gets what came.
-            body = response.body
+    def _output(self, response: "Response", method: str, url: str) -> dict[str, Any]:
+        body: Any = response.body
+        if self.settings.response_type == "text":
+            body = to_text(body)
+        elif self.settings.response_type == "auto":
+            with suppress(HeadraceError):  # The request has had its effect, so the flow gets what came.
+                body = parse_body(body, response.headers.get("content-type", ""))
         status = response.status
         if status >= 400 and not self.settings.accept_errors:
-            message = (
-                f"{self.settings.method} {url.partition('?')[0]} answered {status}: {to_text(body):.300}"
-            )
+            message = f"{method} {url.partition('?')[0]} answered {status}: {to_text(body):.300}"
             may_pass = status in (408, 429) or status >= 500
             raise HeadraceError(
                 "http_error", message, transient=may_pass, cut_off=status == 504, status=status

@@ -1,3 +1,6 @@
+import re
+from functools import cached_property
+from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
@@ -11,7 +14,7 @@ METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 class WebhookSettings(TriggerSettings):
     path: str | None = None
-    """It answers at `/webhook/` and this. Defaults to the node's name."""
+    """It answers at `/webhook/` and this. Defaults to the node's name. A part such as `:id` matches anything."""
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE", "ANY"] = "POST"
     authentication: Annotated[
         Authentication | None,
@@ -27,15 +30,26 @@ class WebhookTrigger(Trigger[WebhookSettings]):
 
     type_name = "webhookTrigger"
     emits_request = True
-    output_fields = ("body", "query", "headers", "method", "path", "auth")
+    output_fields = ("body", "query", "headers", "method", "path", "params", "auth")
 
     @property
     def path(self) -> str:
         return (self.settings.path or self.name).strip().strip("/")
 
+    @cached_property
+    def has_params(self) -> bool:
+        return "/:" in f"/{self.path}"
+
     @property
     def methods(self) -> tuple[str, ...]:
         return METHODS if self.settings.method == "ANY" else (self.settings.method,)
+
+    def match(self, parts: list[str]) -> dict[str, str] | None:
+        """The values of its `:name` parts, if a request's path fits."""
+        pairs = list(zip_longest(self.path.split("/"), parts, fillvalue=""))
+        if all(given and (own == given or own.startswith(":")) for own, given in pairs):
+            return {own[1:]: given for own, given in pairs if own.startswith(":")}
+        return None
 
     def as_input(self, body: Any) -> Any:
         method = "POST" if "POST" in self.methods else self.methods[0]
@@ -52,7 +66,7 @@ class WebhookTrigger(Trigger[WebhookSettings]):
         if not self.path or any(character in self.path for character in "?#"):
             self.error("a path cannot be empty, or hold ? or #.", "path")
         for method in self.methods:
-            if other := check.claim(self, ("webhook", self.path, method)):
+            if other := check.claim(self, ("webhook", re.sub("(^|/):[^/]*", "/:", self.path), method)):
                 self.error(f"{method} /webhook/{self.path} already belongs to {other.id}.", "path")
                 break
         authentication = self.settings.authentication

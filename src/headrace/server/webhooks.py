@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from headrace import limits
 from headrace.bodies import parse_body, parse_query
@@ -31,6 +32,7 @@ class Webhooks:
         self._engine = engine
         self._graph: Graph | None = None
         self._routes: dict[str, dict[str, WebhookTrigger]] = {}
+        self._with_params: list[WebhookTrigger] = []
         if not engine.state.get(OWN_SCOPE, "ticketKey"):
             engine.state.set(OWN_SCOPE, "ticketKey", secrets.token_bytes(32))
         self._ticket_key: bytes = engine.state.get(OWN_SCOPE, "ticketKey")
@@ -40,6 +42,8 @@ class Webhooks:
         raw = await request.body()
         trigger = self._find(request)
         input = self._input(request, trigger, raw)
+        if trigger.has_params:
+            input["params"] = trigger.match(_parts(request))
         key = request.headers.get("idempotency-key")
         if key and input["auth"]:  # One caller's key must not fetch another's result.
             key = to_text([key, input["auth"].get("sub")])
@@ -62,12 +66,18 @@ class Webhooks:
 
     def _find(self, request: Request) -> WebhookTrigger:
         if self._graph is not self._engine.graph:
-            self._graph, self._routes = self._engine.graph, {}
+            self._graph, self._routes, self._with_params = self._engine.graph, {}, []
             for node in self._graph.nodes.values():
-                if isinstance(node, WebhookTrigger):
+                if isinstance(node, WebhookTrigger) and node.has_params:
+                    self._with_params.append(node)
+                elif isinstance(node, WebhookTrigger):
                     self._routes.setdefault(node.path, {}).update(dict.fromkeys(node.methods, node))
-        by_method = self._routes.get(request.path[len("/webhook/") :].rstrip("/"))
-        if by_method is None:
+        by_method = self._routes.get(request.path[len("/webhook/") :].rstrip("/"), {})
+        if request.method not in by_method:
+            parts = _parts(request)
+            fitting = (each for each in reversed(self._with_params) if each.match(parts) is not None)
+            by_method = {method: each for each in fitting for method in each.methods} | by_method
+        if not by_method:
             raise HeadraceError("not_found", f"No live flow has a webhook at {request.path:.200}.")
         if request.method not in by_method:
             allowed = ", ".join(by_method)
@@ -134,3 +144,9 @@ class Webhooks:
 
     def _ticket(self, run_id: str) -> str:
         return f"{run_id}-{hmac.digest(self._ticket_key, run_id.encode(), 'sha256').hex()[:32]}"
+
+
+def _parts(request: Request) -> list[str]:
+    """Split before decoding, so that a value may hold a slash."""
+    raw = (request.scope.get("raw_path") or request.scope["path"].encode()).decode().partition("?")[0]
+    return [unquote(part) for part in raw.rstrip("/").split("/")[request.root.count("/") + 2 :]]
