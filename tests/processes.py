@@ -45,7 +45,7 @@ class Server:
         self._folder = folder
         self._arguments = arguments
         self._port = "0"
-        self.log = folder / "server.log"
+        self.log = folder / f"server{''.join(arguments)}.log"
         self.process = self.http = None
 
     async def start(self):
@@ -55,7 +55,7 @@ class Server:
             self.process = await asyncio.create_subprocess_exec(
                 *serve, cwd=self._folder, stdout=log, stderr=log
             )
-        link = await until(self._link, 100)
+        link = await until(self._link, 800)
         self.url, self._port, self.token = link.groups()
         self.http = httpx2.AsyncClient(base_url=self.url, timeout=60, trust_env=False)
         return self

@@ -1,0 +1,138 @@
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from headrace import starters
+from headrace.testing import scenarios
+from tests.mock_models import Call, Fail
+
+
+async def failures(project, **options):
+    return [await scenario.failure(**options) for scenario in scenarios(project.root)]
+
+
+@pytest.mark.parametrize("starter", starters.names())
+def test_every_starter_ships_scenarios_that_pass(tmp_path, starter):
+    starters.create(tmp_path, starter)
+    assert scenarios(tmp_path)
+    for scenario in scenarios(tmp_path):
+        scenario.check()
+
+
+@pytest.fixture
+def support(project):
+    shutil.rmtree(project.root)
+    starters.create(project.root, "support")
+    shutil.rmtree(project.root / "tests")
+    project.settings()
+    return project
+
+
+async def test_a_real_conversation_becomes_a_test_that_names_the_first_difference(support, mock):
+    agent = await support.open()
+    mock.script("Which order?", Call("go_to_look-up", {"orderId": "X"}), "Again?")
+    mock.script(Call("go_to_look-up", {"orderId": "a-1002"}), "Shipped.", Call("go_to_to-refund"))
+    for message in ("Hi", "X", "A-1002", "Refund it"):
+        run = await agent.invoke("customer-request", {"message": message}, session_id="s")
+    assert run.status == "approval"
+    await agent.decide((await support.api("GET", "/approvals")).json()["items"][0]["id"], True)
+    assert "is refunded: 250" in (await agent.result(run.id)).response
+    assert (await support.command("runs", "to-test", "s")).code == 0
+    mock.requests.clear()
+    tools = support.root / "tools/orders.py"
+    tools.write_text(tools.read_text().replace("    return ", "    raise SystemError\n    return "))
+    assert (await failures(support), mock.requests) == ([None], [])
+
+    flow = support.root / "flows/support.yaml"
+    flow.write_text(flow.read_text().replace("=== 'premium'", "=== 'gold'"))
+    played = await support.command("test", "--junit", "out/report.xml")
+    assert played.code == 1
+    assert 'step 4 of the path (after "by-tier"): expected "greet-premium", got "help"' in played.out
+    assert ElementTree.parse(support.root / "out/report.xml").find(".//failure") is not None
+
+
+async def test_the_support_starter_pays_an_order_back_once(support, mock):
+    agent = await support.open()
+    for session in ("one", "two"):
+        mock.script(
+            "Which order?", Call("go_to_look-up", {"orderId": "A-1001"}), "Here.", Call("go_to_to-refund")
+        )
+        for message in ("Hi", "A-1001", "Refund it"):
+            run = await agent.invoke("customer-request", {"message": message}, session_id=session)
+        assert (await agent.trace(run.id))["effects"][-1].get("reused", False) == (session == "two")
+
+
+async def test_a_recording_keeps_waits_and_failures_and_drops_what_varies(project, mock, site):
+    mock.script(Fail(400, "refused"))
+    agent = await project.open(f"""
+        nodes:
+          - {{type: trigger, name: start}}
+          - {{type: delay, name: pause, duration: 50ms}}
+          - {{type: set, name: calc, values: {{twice: "{{{{input.n * 2}}}}", luck: "{{{{Math.random()}}}}"}}}}
+          - {{type: httpRequest, name: post, method: POST, url: "{site.url}", body: "{{{{input}}}}"}}
+          - {{type: chatModel, name: ask, prompt: Hi}}
+        edges:
+          - {{source: start, target: pause}}
+          - {{source: pause, target: calc}}
+          - {{source: calc, target: post}}
+          - {{source: post, target: ask}}
+    """)
+    run = await agent.invoke("start", {"n": 4, "raw": b"\xff", "id": 9007199254740993123, "on": "no"})
+    assert (await project.api("POST", f"/runs/{run.id}/scenario")).status_code == 200
+    assert (run.status, await failures(project), len(site.received)) == ("failed", [None], 1)
+    project.flow((project.root / "flows/main.yaml").read_text().replace("* 2", "* 3"))
+    assert "outputs.calc.twice: expected 8, got 12" in (await failures(project))[0]
+
+
+FLOW = """
+    nodes:
+      - {type: trigger, name: start}
+      - {type: approval, name: ok, expires: 2h}
+      - {type: tool, name: pay, toolName: pay}
+      - {type: chatModel, name: ask, prompt: Hi}
+    edges: [{source: start, target: ok}, {source: ok, target: pay}, {source: ok, target: ask, port: expired}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "told"),
+    [
+        (
+            "{advance: 1h, expect: {status: approval}}, {advance: 1h, model: [Late], expect: {response: Late}}",
+            None,
+        ),
+        ("{reject: true, expect: {status: completed, calls: []}}", None),
+        ("{cancel: true, expect: {status: cancelled}}", None),
+        (
+            "{approve: {n: 1}, stubs: {pay: {error: lost, cutOff: true}}, expect: {status: uncertain}},"
+            "{resolve: {happened: true, result: 5}, expect: {outputs: {pay: 5}}}",
+            None,
+        ),
+        ("{approve: true}", '"pay" is called, and has no stub'),
+        ("{approve: {n: 2}}", "No such approval is pending"),
+        ("{advance: 2h}", '"ask" asks the model'),
+        ("{advance: 1h, model: [Unused]}", "never asked"),
+        (
+            "{approve: true, stubs: {pay: {error: broke}}, expect: {path: [start, ok, pay]}}",
+            "pay failed: broke",
+        ),
+        ("{approve: true, advance: 1}", "exactly one of"),
+        ("{advance: 1, expect: {statsu: failed}}", 'Did you mean "status"'),
+    ],
+)
+async def test_scenario_steps(project, steps, told):
+    project.tools("@tool\ndef pay(): raise SystemError")
+    project.flow(FLOW)
+    project.write("tests/a.yaml", f"steps: [{{send: {{n: 1}}}}, {steps}]")
+    [failure] = await failures(project)
+    assert failure is None if told is None else failure.startswith("tests/a.yaml:1: ") and told in failure
+
+
+async def test_live_asks_the_real_model(project, mock):
+    project.tools("@tool\ndef pay(): ...")
+    project.flow(FLOW)
+    project.write(
+        "tests/a.yaml", "steps: [{send: 1}, {advance: 2h, model: [Hi], expect: {response: Hi, contains: OK}}]"
+    )
+    assert (await failures(project, live=True), len(mock.requests)) == ([None], 1)

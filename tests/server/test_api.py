@@ -1,0 +1,174 @@
+import asyncio
+import json
+import logging
+import re
+import sys
+from contextlib import asynccontextmanager
+
+import httpx2
+from aiohttp import web
+from fastapi import FastAPI
+
+from headrace import Agent
+from tests.mock_models import Call, Fail
+
+SAYING = """
+    nodes: [{type: webhookTrigger, name: start}, {type: say, name: say, text: Hi}]
+    edges: [{source: start, target: say}]
+"""
+PUBLIC = {"webhook", "results", "healthz"}
+
+
+async def test_every_route_needs_the_token_except_the_public_ones(project):
+    agent = await project.open(SAYING)
+    described = (await project.api("GET", "/openapi.json")).json()["paths"]
+    routes = [
+        (method, re.sub(r"{.*?}", "1", path)) for path, methods in described.items() for method in methods
+    ]
+    routes += [("GET", f"/{first}") for first in agent.asgi._routes.keys() - PUBLIC]
+    routes += [("GET", "/api/openapi.json"), ("POST", "/api/mcp"), ("GET", "/api/absent")]
+    assert len(routes) > 25
+    for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer"}):
+        answers = {(await project.http.request(*route, headers=headers)).status_code for route in routes}
+        assert answers == {401}
+
+
+async def test_the_token_can_come_from_the_environment(project, monkeypatch):
+    generated = (await project.open()).asgi.token
+    monkeypatch.setenv("HEADRACE_TOKEN", "from-the-environment")
+    await project.open()
+    for token, status in (("from-the-environment", 200), (generated, 401)):
+        assert (
+            await project.http.get("/api/runs", headers={"authorization": f"Bearer {token}"})
+        ).status_code == status
+
+
+async def test_runs_are_listed_in_pages_and_by_filter(project):
+    agent = await project.open(SAYING)
+    made = [(await agent.invoke("start", session_id=f"s{n % 2}")).id for n in range(5)][::-1]
+    first = (await project.api("GET", "/runs", limit=3)).json()
+    rest = (await project.api("GET", "/runs", limit=3, cursor=first["next"])).json()
+    assert ([run["id"] for run in first["items"] + rest["items"]], rest["next"]) == (made, None)
+    for query, count in (
+        ({"session": "s1", "flow": "main"}, 2),
+        ({"status": "failed"}, 0),
+        ({"flow": "x"}, 0),
+    ):
+        assert len((await project.api("GET", "/runs", **query)).json()["items"]) == count
+    assert (await project.api("GET", "/runs", status="nonsense")).status_code == 422
+    assert (await project.api("GET", "/runs/nonsense")).status_code == 404
+
+
+async def test_a_cleared_session_starts_afresh(project):
+    agent = await project.open(SAYING)
+    for _ in range(2):
+        await agent.invoke("start", {"message": "Hello"}, session_id="a/b")
+        assert len((await project.api("GET", "/sessions/a/b")).json()["items"][0]["messages"]) == 2
+        await project.api("DELETE", "/sessions/a/b")
+    assert (await project.api("GET", "/sessions")).json()["items"] == []
+
+
+async def test_the_agent_mounts_in_a_fastapi_app(project):
+    project.flow(SAYING.replace("name: start}", "name: start, responseMode: immediate}"))
+
+    @asynccontextmanager
+    async def lifespan(app):
+        async with Agent.open(project.root) as agent:
+            app.mount("/agent", agent.asgi)
+            yield agent
+
+    app = FastAPI()
+    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://test")
+    async with lifespan(app) as agent, client:
+        accepted = (await client.post("/agent/webhook/start")).json()
+        assert (await client.get(accepted["resultUrl"])).json()["response"] == "Hi"
+        listed = await client.get("/agent/api/runs", headers={"authorization": f"Bearer {agent.asgi.token}"})
+        assert listed.json()["items"][0]["id"] == accepted["runId"]
+
+
+async def test_a_planted_secret_is_in_no_table_log_trace_export_or_prompt(
+    project, mock, site, monkeypatch, caplog
+):
+    caplog.set_level(logging.INFO, "headrace")
+    planted = {"HOOK": "planted-hook-secret", "SHOP": "planted-shop/secret", "mock": "planted-model-key"}
+    await project.open()
+    for name, value in planted.items():
+        await project.api("PUT", f"/keys/{name}", {"value": value})
+    project.tools("""
+        @tool
+        def careless(ctx: Context, fail: bool):
+            if fail:
+                raise ValueError(ctx.secret("SHOP"))
+            return ToolResult({"key": ctx.secret("SHOP")}, memory={"key": ctx.secret("SHOP")})
+    """)
+    site.answer = lambda request: web.json_response({"url": request.raw_path, "sent": dict(request.headers)})
+    mock.script([Call("careless", {"fail": True}), Call("careless", {"fail": False})], "Done.")
+    mock.script(Fail(401, f"Wrong key {planted['mock']}"))
+    await project.open(
+        """
+        nodes:
+          - {type: webhookTrigger, name: in, authentication: {type: bearer, secret: "${secret.HOOK}"}}
+          - type: httpRequest
+            name: call
+            url: SITE
+            query: {key: "${secret.SHOP}", text: "{{input.text}}"}
+            headers: {X-Shop: "${secret.SHOP}"}
+          - {type: debug, name: debug}
+          - {type: aiAgent, name: agent, prompt: "{{in}} {{call}}", tools: [careless]}
+          - {type: chatModel, name: last, prompt: Hi}
+        edges:
+          - {source: in, target: call}
+          - {source: call, target: debug}
+          - {source: debug, target: agent}
+          - {source: agent, target: last}
+        """.replace("SITE", site.url)
+    )
+    headers = {
+        "authorization": f"Bearer {planted['HOOK']}",
+        "cookie": "planted-cookie",
+        "x-copy": planted["HOOK"],
+    }
+    reply = await project.http.post(
+        "/webhook/in", json={"text": "${secret.HOOK}", "sessionId": "s"}, headers=headers
+    )
+    run = reply.json()["runId"]
+    assert dict(site.received[0].query) == {"key": planted["SHOP"], "text": "${secret.HOOK}"}
+    assert mock.requests[0].headers["authorization"] == f"Bearer {planted['mock']}"
+    paths = (f"/runs/{run}", f"/runs/{run}/scenario", "/sessions/s", "/keys", "/deploy")
+    shown = [await project.api("GET", path) for path in paths]
+    assert [response.status_code for response in shown] == [200] * len(paths)
+    places = {
+        **{path: response.text for path, response in zip(paths, shown, strict=True)},
+        **{file.name: file.read_bytes().decode("latin-1") for file in project.root.glob(".headrace/*.*")},
+        "prompts": json.dumps([request.body for request in mock.requests]),
+        "log": caplog.text + reply.text,
+    }
+    assert [name for name, text in places.items() if "planted-" in text] == []
+    assert "[redacted]" in places["log"]
+
+
+async def test_schemathesis_finds_no_server_error(project):
+    project.flow(SAYING)
+    server = await project.serve()
+    await server.http.post("/webhook/start", json={"sessionId": "0"})
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/api/openapi.json"),
+        *("--header", f"Authorization: Bearer {server.token}", "--checks", "not_a_server_error"),
+        *(
+            "--seed",
+            "1",
+            "--max-examples",
+            "12",
+            "--phases",
+            "coverage,fuzzing",
+            "--suppress-health-check",
+            "all",
+        ),
+        # These would call a hosted provider, or stream without end.
+        *("--exclude-path-regex", "/validate$|/models$|/events$"),
+        cwd=project.root.parent,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    report = (await process.communicate())[0].decode()
+    assert (process.returncode, "Tested" in report) == (0, True), report + server.log.read_text()[-3000:]
