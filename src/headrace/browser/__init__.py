@@ -1,0 +1,1 @@
+"""Drives Chromium for a model, inside declared limits."""

@@ -1,0 +1,156 @@
+"""Puts a window behind the door for effects, and opens it again when it has been lost."""
+
+from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from headrace.browser import files
+from headrace.browser.actions import READS, Action
+from headrace.browser.pool import NO_PLAYWRIGHT, Browsers
+from headrace.engine.effects import Effect
+from headrace.engine.step import Step
+from headrace.errors import HeadraceError
+from headrace.flow.schema import EffectPolicy
+
+if TYPE_CHECKING:
+    from headrace.browser.window import Report, Rules, Window
+
+DEFAULT_TIMEOUT = 60
+
+
+class Visit:
+    """A step is replayed from its top without a browser. It needs one from the first action that has no record."""
+
+    def __init__(
+        self, step: Step, rules: Callable[[], "Rules"], policy: EffectPolicy, profile: str | None
+    ) -> None:
+        self._step = step
+        self._rules = rules
+        self.policy = policy
+        self._key = (step.run.id, step.key(""))
+        self._pool = step.engine.service(Browsers)
+        self._remains = files.Sealed(step.engine, step.key(""), step.run.id)
+        self._profile = files.Sealed.profile(step.engine, profile) if profile else None
+
+    async def open(self, url: str | None) -> Any:
+        """A report, unless something stands in for the browser."""
+
+        async def start() -> "Report":
+            return await self._open_window(url, self._profile and await self._profile.load())
+
+        effect = self._effect({"action": "open", "url": url}, start, only_reads=True)
+        if self._is_live("open", effect):
+            await self._pool.claim(self._key)
+        return await self._step.effect("open", effect)
+
+    async def prepare(self, name: str, action: Action) -> None:
+        """Have a window ready, if the action is yet to be done."""
+        if self._is_live(name, self._performing(action, None)):
+            await self._pool.claim(self._key)
+            window = self._pool.windows.get(self._key)
+            if not (window and window.is_alive):
+                await self._reopen()
+
+    async def perform(self, name: str, action: Action, approved: dict[str, Any] | None) -> Any:
+        return await self._step.effect(name, self._performing(action, approved))
+
+    def park(self) -> None:
+        self._pool.park(self._key)
+
+    def close(self) -> None:
+        self._pool.discard(self._key)
+
+    def forget(self) -> None:
+        self._remains.forget()
+
+    def _is_live(self, name: str, effect: Effect) -> bool:
+        record = self._step.run.latest.get(self._step.key(name))
+        phase = record.phase if record else "cleared"
+        is_due = phase == "cleared" or (phase == "started" and effect.is_repeatable)
+        return is_due and not self._step.engine.is_offline
+
+    def _performing(self, action: Action, approved: dict[str, Any] | None) -> Effect:
+        shown = {"action": action.name, **action.arguments} | (
+            {"target": str(action.target)} if action.target else {}
+        )
+        return self._effect(
+            shown,
+            lambda: self._window.perform(action, approved),
+            only_reads=action.name in READS,
+            is_idempotent=action.name in ("type", "typeSecret", "hover"),
+        )
+
+    async def _reopen(self) -> None:
+        step = self._step
+        remains = await self._remains.load() or {"url": "about:blank", "storage": None, "inputs": []}
+        url = remains["url"] if remains["url"].startswith("http") else None
+        names = (f"reopen.{n}" for n in count(1))
+        name = next(each for each in names if step.key(each) not in step.run.latest)
+
+        async def start() -> "Report":
+            return await self._open_window(url, remains["storage"], remains["inputs"])
+
+        await step.effect(name, self._effect({"action": "reopen"}, start, only_reads=True))
+        if remains["inputs"]:
+            refill = self._effect({"action": "refill"}, lambda: self._window.refill(), is_idempotent=True)
+            await step.effect(f"{name}.refill", refill)
+
+    async def _open_window(self, url: str | None, storage: Any, inputs: list[Any] | None = None) -> "Report":
+        if self._step.engine.is_offline:
+            raise HeadraceError("unavailable", "A scenario starts no browser. Give the task a stub.")
+        if not find_spec("playwright"):
+            raise HeadraceError("no_browser", NO_PLAYWRIGHT)
+        from headrace.browser.window import Window
+
+        if lost := self._pool.windows.pop(self._key, None):
+            await lost.close()
+        await self._pool.claim(self._key)
+        window = self._pool.windows[self._key] = Window(self._rules())
+        report = await window.open(await self._pool.browser(), storage, url, inputs or [])
+        if "error" in report:
+            message = " ".join(["The page could not be opened.", *report["warnings"], report["error"]])
+            raise HeadraceError("browser_error", message, transient=True)
+        return report
+
+    @property
+    def _window(self) -> "Window":
+        if self._key not in self._pool.windows:
+            raise HeadraceError("browser_error", "The page was lost before this was done. Call look.")
+        return self._pool.windows[self._key]
+
+    def _effect(
+        self,
+        arguments: dict[str, Any],
+        work: Callable[[], Awaitable["Report"]],
+        *,
+        only_reads: bool = False,
+        is_idempotent: bool = False,
+    ) -> Effect:
+        async def call(_: str) -> "Report":
+            try:
+                return await self._keep(await work())
+            except BaseException:  # Nobody knows what state its page is in.
+                self.close()
+                raise
+
+        policy = EffectPolicy.model_construct(
+            timeout=self.policy.timeout,
+            retry=self.policy.retry if arguments["action"] in ("open", "reopen") else None,
+            idempotent=is_idempotent or self.policy.idempotent,
+        )
+        return Effect("browser", self._step.node.id, arguments, call, policy, only_reads, DEFAULT_TIMEOUT)
+
+    async def _keep(self, report: "Report") -> "Report":
+        """Store what is too big or too private for the log. It commits together with the report."""
+        remains = await self._window.remains(with_databases=self._profile is not None)
+        self._remains.save(remains)
+        if self._profile:
+            self._profile.save(remains["storage"])
+        engine, run = self._step.engine, self._step.run.id
+        report["screenshot"] = files.keep(engine, run, "screenshot.jpg", "image/jpeg", report["screenshot"])
+        for download in report["downloads"]:
+            data = download.pop("data")
+            download["size"] = len(data)
+            download["id"] = files.keep(engine, run, download["name"], download["mediaType"], data)
+        return report

@@ -1,0 +1,99 @@
+"""Offers the flows that headrace.yaml names as MCP tools. No session is kept, so a restart drops no client."""
+
+import logging
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+from mcp import MCPError, types
+from mcp.server import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+from headrace import limits
+from headrace.engine.callers import is_settled
+from headrace.engine.core import Engine
+from headrace.engine.log import Result
+from headrace.engine.trigger import AnyTrigger
+from headrace.errors import HeadraceError, did_you_mean
+from headrace.flow.shapes import Shape
+from headrace.llm import signatures
+from headrace.values import from_json, from_python, to_json, to_text
+
+log = logging.getLogger("headrace")
+_VERSION = version("headrace")
+_WAITS_FOR = {
+    "approval": "an operator's approval",
+    "uncertain": "a person to say whether an action happened",
+    "queued": "an earlier run of its session",
+}
+
+
+class Served(NamedTuple):
+    trigger: AnyTrigger
+    tool: types.Tool
+
+
+async def handle(engine: Engine, scope: Any, receive: Any, send: Any) -> None:
+    async def list_tools(*_: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[each.tool for each in _served(engine).values()])
+
+    async def call_tool(_: Any, request: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            return _answer(await _run(engine, request))
+        except HeadraceError as error:
+            return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
+
+    server = Server("Headrace", version=_VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
+    sessions = StreamableHTTPSessionManager(
+        server, json_response=True, stateless=True, max_request_body_size=limits.BODY_BYTES
+    )
+    async with sessions.run():
+        await sessions.handle_request(scope, receive, send)
+
+
+def _served(engine: Engine) -> dict[str, Served]:
+    served = {}
+    for each in engine.settings.mcp.flows:
+        try:
+            trigger = signatures.entry_of(engine.graph, each.flow)
+        except HeadraceError as error:
+            log.warning("mcp.flows in headrace.yaml: %s", error.message)
+            continue
+        spec, name = signatures.of_flow(trigger), each.name or signatures.tool_name(each.flow)
+        schema, description = each.input_schema or spec.parameters, each.description or spec.description
+        served[name] = Served(trigger, types.Tool(name=name, description=description, input_schema=schema))
+    return served
+
+
+async def _run(engine: Engine, request: types.CallToolRequestParams) -> Result:
+    served = _served(engine)
+    if request.name not in served:
+        hint = did_you_mean(request.name, served)
+        raise MCPError(types.INVALID_PARAMS, f'There is no tool "{request.name}".{hint}')
+    trigger, tool = served[request.name]
+    arguments = from_python(request.arguments or {})
+    if fault := Shape(tool.input_schema).fault(arguments):
+        raise HeadraceError("bad_arguments", f"The arguments are wrong. {fault}.")
+    key = (request.meta or {}).get("headrace/idempotencyKey")
+    run_id = await engine.start_once(str(key) if key else None, trigger, trigger.as_input(arguments))
+    return await engine.result(run_id, is_settled)
+
+
+def _answer(run: Result) -> types.CallToolResult:
+    said = to_text(run.reply.body) if run.reply else run.response or to_text(run.output)
+    is_error = run.status not in ("completed", "waiting", *_WAITS_FOR) or bool(
+        run.reply and run.reply.status >= 400
+    )
+    if run.status in _WAITS_FOR:
+        said = f"Not done yet: run {run.id} waits for {_WAITS_FOR[run.status]}, and then goes on. Do not call again."
+    elif run.status == "waiting":
+        said += f'\n\n(To answer, call again with the sessionId "{run.session_id}".)'
+    elif run.status != "completed":
+        said = (
+            f"Run {run.id} failed: {run.error['message']}" if run.error else f"Run {run.id} was {run.status}."
+        )
+    details = {"runId": run.id, "sessionId": run.session_id, "status": run.status, "response": run.response}
+    # Until a run has ended, its last output may be the request that started it.
+    details["output"] = from_json(to_json(run.output)) if run.status in ("completed", "waiting") else None
+    return types.CallToolResult(
+        content=[types.TextContent(text=said)], structured_content=details, is_error=is_error
+    )
