@@ -1,0 +1,43 @@
+"""What the canvas needs to light up. The engine pays two assignments a commit, however many editors are open."""
+
+from collections import Counter
+from typing import Any
+
+from headrace.engine.core import Engine
+from headrace.engine.log import Result
+from headrace.engine.run import Run
+
+LATEST_STEPS = 1000
+
+
+class Activity:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._latest: dict[str, Run] = {}
+        self._commits: Counter[str] = Counter()
+        engine.observers.append(self._note)
+
+    async def close(self) -> None:
+        self._engine.observers.remove(self._note)
+
+    def summary(self, flow: str | None) -> dict[str, Any]:
+        """`commits` moves whenever any run does. `run` is the latest to have moved in this flow."""
+        run = self._latest.get(flow or "")
+        return {"commits": self._commits.total(), "run": run and self._show(run, flow or "")}
+
+    def _note(self, run: Run, result: Result) -> None:
+        self._latest[result.flow] = run
+        self._commits[result.flow] += 1
+
+    def _show(self, run: Run, flow: str) -> dict[str, Any]:
+        visited = (entry[1].partition("/") for entry in run.entries[-LATEST_STEPS:])
+        running = (step.node for frame in (run.root, *run.frames.values()) for step in frame.running)
+        return {
+            "id": f"{run.id:016x}",
+            "commits": self._commits[flow],
+            "visited": sorted({name for owner, _, name in visited if owner == flow}),
+            "running": sorted(
+                {node.name for node in running if node.flow.id == flow and not run.is_detached}
+            ),
+            "failed": run.error and run.error["node"],
+        }

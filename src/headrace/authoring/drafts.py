@@ -1,0 +1,154 @@
+"""Keeps what the editor has changed until it is deployed, and every text that lost a conflict."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from codecs import BOM_UTF8
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from headrace import limits
+from headrace.agent import Agent
+from headrace.engine import ids
+from headrace.errors import HeadraceError
+from headrace.flow.document import Document
+
+SET_ASIDE_KEPT = 50
+"""For each flow."""
+_DRAFTS, _SET_ASIDE = "editor.drafts", "editor.setAside"
+
+
+@dataclass(frozen=True)
+class FlowFile:
+    """One flow in its three places. None means that it is not there."""
+
+    file: str
+    live: str | None
+    disk: str | None
+    draft: str | None
+    base: str | None
+    """What was on disk when the draft began."""
+
+    @property
+    def id(self) -> str:
+        return stem_of(self.file)
+
+    @property
+    def name(self) -> str:
+        return _name_in(self.text) or self.id
+
+    @property
+    def text(self) -> str:
+        return next(text for text in (self.draft, self.disk, self.live, "") if text is not None)
+
+    @property
+    def revision(self) -> str:
+        return revision_of(self.text)
+
+    @property
+    def status(self) -> str:
+        return "draft" if self.live is None else "deployed" if self.live == self.text else "changed"
+
+    @property
+    def has_disk_conflict(self) -> bool:
+        return self.draft is not None and self.disk not in (None, self.base, self.draft)
+
+
+class Drafts:
+    """A change is stored with the journal's next commit."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._engine = agent.engine
+        self._project = agent.project
+
+    def all(self) -> dict[str, FlowFile]:
+        """By id."""
+        disk, live, drafts = self._project.read()[0], self._engine.graph.sources, self._scope(_DRAFTS)
+        # A draft that the file has caught up with is spent, and must not come back when the file moves on.
+        for file in [file for file, (text, _) in drafts.items() if disk.get(file) == text]:
+            self.discard(file)
+        files = sorted(file for file in {*disk, *live, *drafts} if file.startswith("flows/"))
+        return {
+            stem_of(file): FlowFile(file, live.get(file), disk.get(file), *drafts.get(file, (None, None)))
+            for file in files
+        }
+
+    def get(self, id: str) -> FlowFile:
+        if flow := self.all().get(id):
+            return flow
+        raise ids.not_found(id, "flow")
+
+    def create(self, name: str, text: str) -> FlowFile:
+        """Its file is named after `name`, with a number if that is taken."""
+        stem = re.sub(r"[^\w-]+", "-", unicodedata.normalize("NFC", name))[:60].strip("-") or "flow"
+        folder = self._project.root / "flows"
+        taken = {id.casefold() for id in (*self.all(), *(path.stem for path in folder.glob("*")))}
+        numbered = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2)))
+        file = f"flows/{next(each for each in numbered if each.casefold() not in taken)}.yaml"
+        return self.save(FlowFile(file, None, None, None, None), text)
+
+    def save(self, flow: FlowFile, text: str, *, settles_disk: bool = False) -> FlowFile:
+        text = as_read(text)
+        base = flow.disk if flow.draft is None or settles_disk else flow.base
+        if text == flow.disk:
+            self.discard(flow.file)
+            return FlowFile(flow.file, flow.live, flow.disk, None, None)
+        self._engine.state.set(_DRAFTS, flow.file, (text, base))
+        return FlowFile(flow.file, flow.live, flow.disk, text, base)
+
+    def discard(self, file: str) -> None:
+        self._engine.state.delete(_DRAFTS, file)
+
+    def set_aside(self, file: str, text: str, reason: str) -> None:
+        others = [each for each in self.texts_set_aside(file) if each["text"] != text]
+        newest = {"id": self._engine.ids.next(), "reason": reason, "text": as_read(text)}
+        self._engine.state.set(_SET_ASIDE, file, [newest, *others][:SET_ASIDE_KEPT])
+
+    def texts_set_aside(self, file: str) -> list[dict[str, Any]]:
+        return list(self._scope(_SET_ASIDE).get(file, ()))
+
+    def _scope(self, name: str) -> dict[str, Any]:
+        return dict(self._engine.state.scope(name))
+
+
+@lru_cache(maxsize=256)
+def _name_in(text: str) -> str:
+    data = Document("", text).data
+    return str(data.get("name") or "") if isinstance(data, dict) else ""
+
+
+def stem_of(file: str) -> str:
+    return unicodedata.normalize("NFC", PurePosixPath(file).stem)
+
+
+def revision_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def as_read(text: str) -> str:
+    """The text as it would come back from a file."""
+    if len(text.encode()) > limits.FILE_BYTES:
+        raise HeadraceError("too_large", f"A flow can be at most {limits.FILE_BYTES // limits.MIB} MiB.")
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+def write_file(path: Path, text: str) -> None:
+    """Whole or not at all, with the line ends and byte-order mark that the file had."""
+    path = path.resolve()
+    try:
+        before = path.read_bytes() if path.exists() else b""
+        path.parent.mkdir(exist_ok=True)
+        encoding = "utf-8-sig" if before.startswith(BOM_UTF8) else "utf-8"
+        partial = path.with_name(f".{path.name}.partial")
+        with partial.open("w", encoding=encoding, newline="\r\n" if b"\r\n" in before else "\n") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if before:
+            partial.chmod(path.stat().st_mode)
+        partial.replace(path)
+    except OSError as error:
+        raise HeadraceError("conflict", f"{path.name} cannot be written: {error.strerror}.") from None

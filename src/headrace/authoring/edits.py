@@ -1,0 +1,208 @@
+"""The changes that the canvas and the forms make to a flow. Each is a small record, applied to plain values."""
+
+from copy import deepcopy
+from itertools import count
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from headrace.authoring import renaming
+from headrace.authoring.node_types import sketch
+from headrace.authoring.renaming import name_of, parts
+from headrace.authoring.rewriting import rewrite
+from headrace.errors import HeadraceError
+from headrace.flow.document import Document
+from headrace.flow.graph import refusal
+from headrace.flow.schema import END, EdgeSettings, NodeSettings
+from headrace.flow.settings import Settings
+from headrace.script.scope import BUILT_IN_NAMES
+
+Flow = dict[str, Any]
+Place = tuple[float, float]
+_RESERVED = {END, *BUILT_IN_NAMES}
+
+
+class Set(Settings):
+    """Change fields of a node, of an edge, or else of the flow itself. null removes a field."""
+
+    op: Literal["set"]
+    node: str | None = None
+    edge: int | None = None
+    values: dict[str, Any]
+
+    def apply(self, flow: Flow, stem: str) -> None:
+        part = flow
+        if self.node is not None:
+            part = _node(flow, self.node)
+        elif self.edge is not None:
+            part = _edge(flow, self.edge)
+        for key, value in self.values.items():
+            if value is None:
+                part.pop(key, None)
+            else:
+                part[key] = value
+
+
+class Add(Settings):
+    """Add the nodes and edges of a piece of YAML. A name that is taken gets a number."""
+
+    op: Literal["add"]
+    yaml: str
+    at: Place | None = None
+    """Where its top left corner goes."""
+
+    def apply(self, flow: Flow, stem: str) -> None:
+        piece = Document("", self.yaml).data
+        nodes = parts(piece, "nodes") if isinstance(piece, dict) else []
+        if not nodes or not all(name_of(node) and name_of(node, "type") for node in nodes):
+            raise _refused('That is not a list of "nodes", each with a "type" and a "name".')
+        own = {name_of(node) for node in nodes}
+        taken = _RESERVED | {name_of(node) for node in parts(flow, "nodes")}
+        names: dict[str, str] = {}
+        for name in sorted(own & taken):
+            numbered = (f"{name.rstrip('0123456789')}{number}" for number in count(2))
+            names[name] = next(each for each in numbered if each not in taken and each not in own)
+            taken.add(names[name])
+        renaming.rename(piece, stem, names)
+        for key in ("nodes", "edges"):
+            if added := parts(piece, key):
+                flow[key] = [*_list(flow, key), *added]
+        if self.at:
+            layout = layout_of(piece)
+            places = {
+                name: layout.get(name, (0, 96 * index)) for index, name in enumerate(map(name_of, nodes))
+            }
+            left, top = (min(axis) for axis in zip(*places.values(), strict=True))
+            _place(flow, {n: (x - left + self.at[0], y - top + self.at[1]) for n, (x, y) in places.items()})
+
+
+class Remove(Settings):
+    """A node takes its edges with it."""
+
+    op: Literal["remove"]
+    nodes: list[str] = Field(default_factory=list)
+    edges: list[int] = Field(default_factory=list)
+
+    def apply(self, flow: Flow, stem: str) -> None:
+        names = set(self.nodes)
+        gone = {id(_edge(flow, index)) for index in self.edges}
+        gone |= {id(node) for node in parts(flow, "nodes") if name_of(node) in names}
+        gone |= {id(e) for e in parts(flow, "edges") if names & {name_of(e, "source"), name_of(e, "target")}}
+        for key in ("nodes", "edges"):
+            if _list(flow, key):
+                flow[key] = [part for part in flow[key] if id(part) not in gone]
+        if layout_of(flow):
+            flow["layout"] = {name: place for name, place in flow["layout"].items() if name not in names}
+
+
+class Move(Settings):
+    op: Literal["move"]
+    places: dict[str, Place]
+
+    def apply(self, flow: Flow, stem: str) -> None:
+        _place(flow, self.places)
+
+
+class Rename(Settings):
+    op: Literal["rename"]
+    node: str
+    to: str
+
+    def apply(self, flow: Flow, stem: str) -> None:
+        _node(flow, self.node)
+        try:
+            name = NodeSettings(type="", name=self.to).name
+        except ValidationError:
+            raise _refused("A name has 1 to 200 characters, and no slash.") from None
+        if name != self.node and name in _RESERVED | set(map(name_of, parts(flow, "nodes"))):
+            raise _refused(f'The name "{name}" is taken. Choose another.')
+        renaming.rename(flow, stem, {self.node: name})
+
+
+class Connect(Settings):
+    """Beside conditional edges, the new one is of their kind, and its condition is still to be written."""
+
+    op: Literal["connect"]
+    source: str
+    target: str
+    port: str = "main"
+    type: Literal["stepForward", "memory", "model", "tool"] = "stepForward"
+
+    def apply(self, flow: Flow, stem: str) -> None:
+        written: dict[str, Any] = self.model_dump(exclude={"op"}, exclude_defaults=True)
+        source = sketch(_node(flow, self.source))
+        target = None if self.target == END else sketch(_node(flow, self.target))
+        if self.source == self.target:
+            target = source
+        for other in parts(flow, "edges"):
+            kind, ends = edge_type(other), (name_of(other, "source"), name_of(other, "target"))
+            if self.type != "stepForward":
+                if target and (kind, ends[1]) == (self.type, self.target):
+                    attached = source if ends[0] == self.source else target
+                    target.attached.setdefault(self.type, []).append(attached)
+            elif (ends[0], name_of(other, "port") or "main") == (self.source, self.port):
+                if kind == "stepForward" and ends[1] == self.target:
+                    raise _refused(f'"{self.source}" already leads to "{self.target}".')
+                if kind == "promptCondition" or (kind == "logicalCondition" and "type" not in written):
+                    written["type"] = kind
+        if reason := refusal(EdgeSettings.model_construct(**written), source, target):
+            raise _refused(f'Cannot connect "{self.source}" to "{self.target}": {reason}')
+        flow["edges"] = [*_list(flow, "edges"), written]
+
+
+Edit = Annotated[Set | Add | Remove | Move | Rename | Connect, Field(discriminator="op")]
+
+
+def edit(text: str, stem: str, edits: list[Edit]) -> str:
+    document = Document(stem, text)
+    if document.problems or not isinstance(document.data, dict):
+        raise _refused("The file is not a valid YAML flow. Mend it in the YAML view first.")
+    flow = deepcopy(document.data)
+    for each in edits:
+        each.apply(flow, stem)
+    return rewrite(text, document.data, flow)
+
+
+def edge_type(edge: dict[str, Any]) -> str:
+    """As the flow's reader understands it, also for an edge that is not valid yet."""
+    implied = "logicalCondition" if "condition" in edge else "promptCondition" if "prompt" in edge else ""
+    written = name_of(edge, "type") or implied or "stepForward"
+    kinds = ("stepForward", "logicalCondition", "promptCondition", "memory", "model", "tool")
+    return next((kind for kind in kinds if kind.lower() == written.lower()), written)
+
+
+def layout_of(flow: Flow) -> dict[str, Place]:
+    layout = flow.get("layout")
+    places = {}
+    for name, place in layout.items() if isinstance(layout, dict) else ():
+        match place:
+            case [int(x) | float(x), int(y) | float(y)] if abs(x) + abs(y) < 1e9:
+                places[name] = (x, y)
+    return places
+
+
+def _place(flow: Flow, places: dict[str, Place]) -> None:
+    layout = flow["layout"] if layout_of(flow) else {}
+    flow["layout"] = layout | {name: [round(x), round(y)] for name, (x, y) in places.items()}
+
+
+def _list(flow: Flow, key: str) -> list[Any]:
+    return flow[key] if isinstance(flow.get(key), list) else []
+
+
+def _node(flow: Flow, name: str) -> dict[str, Any]:
+    for node in parts(flow, "nodes"):
+        if name_of(node) == name:
+            return node
+    raise _refused(f'There is no node "{name}".')
+
+
+def _edge(flow: Flow, index: int) -> dict[str, Any]:
+    edges = parts(flow, "edges")
+    if not 0 <= index < len(edges):
+        raise _refused(f"There is no edge number {index}.")
+    return edges[index]
+
+
+def _refused(message: str) -> HeadraceError:
+    return HeadraceError("bad_request", message)

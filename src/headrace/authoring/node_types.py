@@ -1,0 +1,83 @@
+"""Describes node types to the editor, which has no code of its own for any of them."""
+
+import inspect
+import logging
+import re
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from headrace.catalog import CATALOG
+from headrace.flow.graph import Flow
+from headrace.flow.node import AnyNode, Node
+from headrace.flow.schema import AttachableSettings, EffectPolicy, FlowSettings, NodeSettings
+
+log = logging.getLogger("headrace")
+_SPELLINGS = {"Ai": "AI", "Openai": "OpenAI", "Http": "HTTP", "Mqtt": "MQTT", "Mcp": "MCP"}
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "Conversation": NodeSettings,
+    "Reliability": EffectPolicy,
+    "As a tool": AttachableSettings,
+}
+_NOWHERE = Flow("", "", {})
+
+
+@cache
+def node_types() -> list[dict[str, Any]]:
+    described = []
+    for name in CATALOG:
+        try:
+            described.append(_describe(CATALOG[name]))
+        except Exception:  # One broken package must not empty the palette.
+            log.exception("The node type %s failed to load.", name)
+    return described
+
+
+@cache
+def flow_settings() -> dict[str, Any]:
+    schema = FlowSettings.model_json_schema()
+    for drawn in ("id", "nodes", "edges", "layout"):
+        del schema["properties"][drawn]
+    return schema
+
+
+def sketch(written: dict[str, Any]) -> AnyNode:
+    """A node's type, ports and handles, with no edges. Its settings need not be valid yet."""
+    kind = str(written.get("type"))
+    if kind in CATALOG:
+        written = CATALOG[kind].respell(written)
+    node_type: type[AnyNode] = CATALOG.get(str(written.get("type")), _Unknown)
+    with suppress(ValidationError):
+        return node_type(node_type.settings_model.model_validate(written), _NOWHERE, ())
+    node = object.__new__(node_type)
+    Node.__init__(node, node_type.settings_model.model_construct(type=kind, name=""), _NOWHERE, ())
+    return node
+
+
+class _Unknown(Node[NodeSettings]):
+    type_name = "node of unknown type"
+
+
+def _describe(node_type: type[AnyNode]) -> dict[str, Any]:
+    words = [word[0].upper() + word[1:] for word in re.split(r"(?<=.)(?=[A-Z])", node_type.type_name)]
+    model = node_type.settings_model
+    shared = {
+        field.alias or name: section
+        for section, base in reversed(_SECTIONS.items())
+        if issubclass(model, base)
+        for name, field in base.model_fields.items()
+    }
+    return {
+        "type": node_type.type_name,
+        "title": " ".join(_SPELLINGS.get(word, word) for word in words),
+        "category": node_type.category,
+        "help": inspect.cleandoc(node_type.__doc__ or ""),
+        "schema": model.model_json_schema(),
+        "sections": shared,
+        "handles": node_type.handles,
+        "attachesAs": node_type.attaches_as,
+        "takesInput": node_type.takes_input,
+        "isTrigger": node_type.is_trigger,
+    }

@@ -1,0 +1,122 @@
+"""What a node's templates can see, with the values that they had in an earlier run."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from headrace.authoring.edits import edge_type
+from headrace.authoring.renaming import name_of, parts
+from headrace.authoring.trials import real_id
+from headrace.engine.clock import iso
+from headrace.engine.log import StoredRun
+from headrace.errors import HeadraceError
+from headrace.flow.graph import Flow, Graph, reach
+from headrace.script.scope import MISSING, Names, WithBody
+from headrace.script.templates import Template
+from headrace.values import to_text
+
+PATHS_PER_NAME = 200
+PREVIEW_LENGTH = 2000
+_DEPTH = 5
+
+
+def visible(graph: Graph, flow: Flow, node: str, run: StoredRun | None, *, after: bool) -> dict[str, Any]:
+    """Each name in the node's scope. `after` is for its edges, which see its own output.
+
+    What the run does not supply is MISSING, so the names still complete before there has been one.
+    """
+    before, direct = _upstream(flow, node, after)
+    outputs: dict[str, Any] = {}
+    for name in before:
+        known = flow.nodes[name].output_fields if name in flow.nodes else None
+        outputs[name] = dict.fromkeys(known, MISSING) if known else MISSING
+    memory: dict[str, Any] = {}
+    system: dict[str, Any] = dict.fromkeys(("currentTime", "sessionId", "runId"), MISSING)
+    if run:
+        for entry, value in zip(run.entries, run.values, strict=True):
+            owner, _, name = entry.node.partition("/")
+            is_elsewhere = real_id(owner) != flow.id and name in graph.by_name
+            if entry.port and entry.kind != "route" and (name in outputs or is_elsewhere):
+                outputs[name] = value
+        memory = run.result.memory
+        system = {"currentTime": iso(run.row.updated), "sessionId": run.row.session, "runId": run.result.id}
+    source = next((name for name in direct if not _is_unknown(outputs[name])), next(iter(direct), ""))
+    input = outputs.get(source, MISSING)
+    if isinstance(input, dict) and getattr(flow.nodes.get(source), "emits_request", False):
+        input = WithBody(input)
+    return outputs | {"input": input, "memory": memory, "system": system, "messages": MISSING}
+
+
+def completions(scope: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"path": path, "value": None if _is_unknown(value) else to_text(value)[:80]}
+        for name, whole in scope.items()
+        for path, value in islice(
+            _paths(name if _is_word(name) else f"nodes{_step(name)}", whole), PATHS_PER_NAME
+        )
+    ]
+
+
+def preview(template: Any, scope: dict[str, Any]) -> dict[str, Any]:
+    """Empty if the run has no value for a name that the template uses. Secrets are not looked up."""
+    known = {name: value for name, value in scope.items() if not _is_unknown(value)}
+    try:
+        compiled = Template(template)
+        if any(keys[0] in scope.keys() - known for each in compiled.expressions for keys in each.paths):
+            return {}
+        names = known | {"nodes": known, "state": {"memory": scope["memory"]}}
+        return {"value": to_text(compiled.render(Names(names)))[:PREVIEW_LENGTH]}
+    except (HeadraceError, ValueError) as error:
+        return {"error": str(error)}
+
+
+def _upstream(flow: Flow, node: str, after: bool) -> tuple[list[str], list[str]]:
+    """All nodes before this one, and those straight before it. What is attached sees what its host does."""
+    sources: dict[Any, list[Any]] = {}
+    hosts: dict[Any, list[Any]] = {}
+    for edge in parts(flow.document.data, "edges") if isinstance(flow.document.data, dict) else ():
+        source, target = name_of(edge, "source"), name_of(edge, "target")
+        if edge_type(edge) in ("memory", "model", "tool"):
+            hosts.setdefault(source, []).append(target)
+        elif source in flow.declared:
+            sources.setdefault(target, []).append(source)
+    seats = [node, *hosts.get(node, ())]
+    is_own_source = after or getattr(flow.nodes.get(node), "is_trigger", False)
+    direct: list[Any] = (
+        [node] if is_own_source else [each for seat in seats for each in sources.get(seat, ())]
+    )
+    earlier: set[Any] = reach(direct, lambda each: sources.get(each, ()))
+    return list(dict.fromkeys([*direct, *sorted(earlier)])), direct
+
+
+def _paths(root: str, whole: Any) -> Iterator[tuple[str, Any]]:
+    """Shallow ones first."""
+    level = [(root, whole)]
+    for _ in range(_DEPTH):
+        yield from level
+        level = [
+            (path + _step(key), item)
+            for path, value in level
+            for key, item in islice(_fields(value), PATHS_PER_NAME)
+        ]
+
+
+def _fields(value: Any) -> Iterator[tuple[str | int, Any]]:
+    if isinstance(value, dict):
+        yield from value.items()
+    elif isinstance(value, list) and value:
+        yield 0, value[0]
+
+
+def _step(key: str | int) -> str:
+    return f".{key}" if _is_word(key) else f"[{json.dumps(key, ensure_ascii=False)}]"
+
+
+def _is_word(key: str | int) -> bool:
+    return bool(re.fullmatch(r"[^\W\d]\w*", str(key)))
+
+
+def _is_unknown(value: Any) -> bool:
+    return value is MISSING or (isinstance(value, dict) and any(each is MISSING for each in value.values()))

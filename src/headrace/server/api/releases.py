@@ -1,0 +1,87 @@
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+from pydantic import Field
+
+from headrace.authoring.drafts import revision_of
+from headrace.authoring.drawing import drawing
+from headrace.engine import ids
+from headrace.engine.clock import iso
+from headrace.engine.store import SourceRow, VersionRow
+from headrace.server.api.common import Body, Json, TheAgent
+from headrace.server.api.deploys import shown
+from headrace.server.api.flows import TheBench
+from headrace.values import unpack
+
+router = APIRouter(tags=["flows"])
+VERSIONS_LISTED = 100
+
+
+class Release(Body):
+    flows: dict[str, str] = Field(min_length=1)
+    """The `revision` of each flow to deploy, by its id."""
+
+
+@router.get("/release")
+async def review_release(bench: TheBench, flow: Annotated[list[str] | None, Query()] = None) -> Json:
+    """Each flow that differs from what is live, and the problems that deploying the named ones would meet."""
+    items = [
+        {
+            "id": each.id,
+            "file": each.file,
+            "name": each.name,
+            "live": each.live,
+            "text": each.text,
+            "revision": each.revision,
+        }
+        for each in bench.drafts.all().values()
+        if each.status != "deployed"
+    ]
+    problems = await bench.review([bench.drafts.get(id) for id in flow or ()])
+    return Json({"items": items, "problems": bench.agent.project.secrets.scrub(list(map(asdict, problems)))})
+
+
+@router.post("/release")
+async def release(bench: TheBench, asked: Release) -> Json:
+    """Write drafts to their files and make them live, all or none."""
+    async with bench.changing:
+        deployment = await bench.deploy(asked.flows)
+        await bench.agent.engine.journal.commit()
+    return Json(shown(deployment))
+
+
+@router.get("/flows/{id}/versions")
+async def list_versions(bench: TheBench, id: str) -> Json:
+    """Each deploy that changed the flow, and each text that was set aside, newest first."""
+    flow, store = bench.drafts.get(id), bench.agent.engine.store
+    deploys = await asyncio.to_thread(_changes, await store.find(VersionRow), flow.file)
+    versions: list[dict[str, Any]] = [
+        {"id": version, "number": number, "text": (await store.find(SourceRow, digest))[0].text}
+        for number, (version, digest) in [*enumerate(deploys, 1)][-VERSIONS_LISTED:]
+    ]
+    if versions:
+        versions[-1]["isLive"] = flow.live is not None and revision_of(flow.live) == deploys[-1][1]
+    versions += bench.drafts.texts_set_aside(flow.file)
+    items = [each | {"id": ids.show(each["id"]), "at": iso(ids.time_of(each["id"]))} for each in versions]
+    return Json({"items": sorted(items, key=lambda item: item["id"], reverse=True)})
+
+
+@router.get("/versions/{version}/flows/{id}")
+async def get_version(agent: TheAgent, version: str, id: str) -> Json:
+    """A flow as it was drawn when a run took it."""
+    graph = await agent.engine.versions.graph(ids.read(version, "version"))
+    if id not in graph.flows:
+        raise ids.not_found(id, "flow")
+    return Json(drawing(graph.flows[id]) | {"problems": []})
+
+
+def _changes(rows: Sequence[VersionRow], file: str) -> list[tuple[int, str]]:
+    changes: list[tuple[int, str]] = []
+    for row in rows:
+        digest = row.deployed and unpack(row.files).get(file)
+        if digest and (not changes or changes[-1][1] != digest):
+            changes.append((row.id, digest))
+    return changes
