@@ -1,0 +1,82 @@
+import {
+  AppWindow,
+  Bot,
+  Box,
+  Braces,
+  Bug,
+  CalendarClock,
+  CircleStop,
+  CornerDownRight,
+  Database,
+  Gauge,
+  Globe,
+  Hourglass,
+  type LucideIcon,
+  Merge,
+  MessageSquare,
+  MessageSquareText,
+  PenLine,
+  Play,
+  Plug,
+  Radio,
+  Repeat,
+  Reply,
+  Send,
+  ShieldCheck,
+  Sparkles,
+  Split,
+  UserCheck,
+  Webhook,
+  Wrench,
+  Zap,
+} from "lucide-react";
+
+/** Only decoration: a type that is not listed takes its category's icon, or a box. */
+const ICONS: Record<string, LucideIcon> = {
+  Triggers: Zap,
+  Agents: Bot,
+  Models: Sparkles,
+  Conversation: MessageSquare,
+  Actions: Wrench,
+  MQTT: Radio,
+  __end__: CircleStop,
+  agentStates: Gauge,
+  approval: UserCheck,
+  browserTask: AppWindow,
+  debug: Bug,
+  delay: Hourglass,
+  forEach: Repeat,
+  function: Braces,
+  guard: ShieldCheck,
+  httpRequest: Globe,
+  jumpToNode: CornerDownRight,
+  junction: Split,
+  mcpTools: Plug,
+  merge: Merge,
+  mqttIn: Radio,
+  mqttOut: Send,
+  promptNode: MessageSquareText,
+  scheduleTrigger: CalendarClock,
+  set: PenLine,
+  simpleMemory: Database,
+  trigger: Play,
+  webhookResponse: Reply,
+  webhookTrigger: Webhook,
+};
+
+export function NodeIcon({
+  type,
+  category = "",
+  size = 32,
+}: {
+  type: string;
+  category?: string;
+  size?: number;
+}) {
+  const Icon = ICONS[type] ?? ICONS[category] ?? Box;
+  return (
+    <span className="node-icon" data-category={category} style={{ width: size, height: size }}>
+      <Icon size={Math.round(size * 0.55)} />
+    </span>
+  );
+}

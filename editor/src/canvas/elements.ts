@@ -1,0 +1,97 @@
+/** Turns a flow into what React Flow draws. What has not changed keeps its identity, and so is not drawn again. */
+
+import { MarkerType } from "@xyflow/react";
+import { toJson, toText } from "../api/json";
+import type { Drawing, FlowEdge, FlowNode, NodeType, Place } from "../api/types";
+import type { Line } from "./EdgeLine";
+import { drawnNodes, END, isAttachment } from "./layout";
+import { ATTACH, type Card, type CardData, INPUT, portHandle } from "./NodeCard";
+
+type Types = Map<string, NodeType>;
+
+/** The setting that says most about a node, if it has one. */
+const TELLING = ["path", "topic", "toolName", "targetNodeId", "cronExpression", "url", "model"];
+const ARROW = { type: MarkerType.Arrow, width: 16, height: 16, strokeWidth: 1.4, color: "var(--edge)" };
+
+export function cardsOf(
+  drawing: Drawing,
+  types: Types,
+  places: Record<string, Place>,
+  earlier: Card[],
+): Card[] {
+  const before = new Map(earlier.map((card) => [card.id, card]));
+  const leaving = Map.groupBy(drawing.edges, (edge) => edge.source);
+  const arriving = Map.groupBy(drawing.edges, (edge) => edge.target);
+  const problems = Map.groupBy(drawing.problems, (problem) => problem.node);
+  return drawnNodes(drawing).map((node) => {
+    const type = types.get(node.type);
+    const out = leaving.get(node.name) ?? [];
+    const own = problems.get(node.name) ?? [];
+    const problem = own.find(({ severity }) => severity === "error") ?? own[0];
+    const data: CardData = {
+      name: node.name,
+      type: node.type,
+      title: toText(node.settings.displayName ?? node.name),
+      subtitle: subtitleOf(node, type),
+      ports: [...new Set([...node.ports, ...out.filter((e) => !isAttachment(e)).map((edge) => edge.port)])],
+      used: [...new Set([...out.map(sourceHandle), ...(arriving.get(node.name) ?? []).map(targetHandle)])],
+      waits: node.settings.humanInTheLoop === true,
+      jump: node.jump,
+      problem: problem && { severity: problem.severity, message: problem.message },
+      kind: type && {
+        category: type.category,
+        handles: type.handles,
+        attachesAs: type.attachesAs,
+        takesInput: type.takesInput,
+        isTrigger: type.isTrigger,
+      },
+    };
+    const old = before.get(node.name);
+    const [x, y] = places[node.name] ?? [0, 0];
+    const stays = old && (old.dragging || (old.position.x === x && old.position.y === y));
+    if (stays && toJson(old.data) === toJson(data)) return old;
+    const position = stays ? old.position : { x, y };
+    return {
+      ...old,
+      id: node.name,
+      type: "card",
+      position,
+      data,
+      ariaLabel: `${data.title}, ${data.subtitle}`,
+    };
+  });
+}
+
+export function linesOf(drawing: Drawing, earlier: Line[]): Line[] {
+  const before = new Map(earlier.map((line) => [line.id, line]));
+  const wrong = new Set(drawing.problems.map((problem) => problem.edge));
+  return drawing.edges.map((edge, index) => {
+    const { source, target, type, port } = edge;
+    const fallback = type.endsWith("Condition") ? "Set a condition" : "";
+    const label = toText(edge.condition ?? edge.prompt ?? fallback);
+    const data = { index, type, port, label, isWrong: wrong.has(index) };
+    const old = before.get(String(index));
+    if (old?.source === source && old.target === target && toJson(old.data) === toJson(data)) return old;
+    return {
+      id: String(index),
+      type: "line",
+      selected: old?.selected,
+      source,
+      target,
+      sourceHandle: sourceHandle(edge),
+      targetHandle: targetHandle(edge),
+      markerEnd: isAttachment(edge) ? undefined : ARROW,
+      data,
+    };
+  });
+}
+
+const sourceHandle = (edge: FlowEdge) => (isAttachment(edge) ? ATTACH : portHandle(edge.port));
+const targetHandle = (edge: FlowEdge) => (isAttachment(edge) ? edge.type : INPUT);
+
+function subtitleOf({ name, type, settings }: FlowNode, known?: NodeType): string {
+  if (name === END) return "";
+  const key = TELLING.find((each) => typeof settings[each] === "string");
+  if (!key) return known?.title ?? `Unknown type ${type}`;
+  return key === "path" ? `/webhook/${String(settings.path).replace(/^\//, "")}` : String(settings[key]);
+}

@@ -1,0 +1,113 @@
+/** Where nodes go when nobody has placed them: left to right, with a model above its host and memory and tools below. */
+
+import dagre from "@dagrejs/dagre";
+import type { Drawing, FlowEdge, FlowNode, Place } from "../api/types";
+
+export const END = "__end__";
+export const NODE_WIDTH = 200;
+export const NODE_HEIGHT = 56;
+const PORT_HEIGHT = 22;
+const ROW = NODE_HEIGHT + 56;
+const COLUMN = NODE_WIDTH + 24;
+
+type Shape = Pick<Drawing, "nodes" | "edges">;
+
+export const isAttachment = (edge: Pick<FlowEdge, "type">) => ["memory", "model", "tool"].includes(edge.type);
+
+/** A flow's nodes, and the end if an edge leads there. */
+export function drawnNodes({ nodes, edges }: Shape): FlowNode[] {
+  const end = { name: END, type: END, settings: { displayName: "End" }, ports: [], jump: null };
+  return edges.some((edge) => edge.target === END) ? [...nodes, end] : nodes;
+}
+
+/** The saved places. Nodes that have none are arranged below the rest. */
+export function placesOf(drawing: Shape & Pick<Drawing, "layout">): Record<string, Place> {
+  const nodes = drawnNodes(drawing);
+  const unplaced = nodes.filter(({ name }) => !Object.hasOwn(drawing.layout, name));
+  if (!unplaced.length) return drawing.layout;
+  const saved = Object.values(drawing.layout);
+  const left = saved.length ? Math.min(...saved.map(([x]) => x)) : 0;
+  const top = saved.length ? Math.max(...saved.map(([, y]) => y)) + ROW : 0;
+  const arranged = Object.entries(arrange(unplaced, drawing.edges));
+  return {
+    ...drawing.layout,
+    ...Object.fromEntries(arranged.map(([n, [x, y]]) => [n, [x + left, y + top]])),
+  };
+}
+
+export function arrange(nodes: FlowNode[], allEdges: FlowEdge[]): Record<string, Place> {
+  const byName = new Map(nodes.map((node) => [node.name, node]));
+  const edges = allEdges.filter(({ source, target }) => byName.has(source) && byName.has(target));
+  const steps = edges.filter((edge) => !isAttachment(edge));
+  const attachments = Map.groupBy(edges.filter(isAttachment), (edge) => edge.target);
+  const inSteps = new Set(steps.flatMap(({ source, target }) => [source, target]));
+  const attached = new Set(edges.filter(isAttachment).map((edge) => edge.source));
+  const taken = new Set<string>();
+
+  /** A node with all that hangs on it, relative to that node. */
+  function cluster(name: string): [string, Place][] {
+    taken.add(name);
+    const places: [string, Place][] = [[name, [0, 0]]];
+    const below: [string, Place][] = [];
+    const memoryFirst = attachments.get(name)?.toSorted((a, b) => a.type.localeCompare(b.type)) ?? [];
+    for (const { source, type } of memoryFirst) {
+      if (inSteps.has(source) || taken.has(source)) continue;
+      const inner = cluster(source);
+      const isMemory = edges.some((edge) => edge.source === name && edge.type === "memory");
+      if (type === "model") places.push(...shifted(inner, isMemory ? [-COLUMN - 24, 0] : [0, -ROW]));
+      else {
+        const { left, top } = bounds(inner);
+        below.push(...shifted(inner, [(below.length ? bounds(below).right + 24 : 0) - left, -top]));
+      }
+    }
+    if (!below.length) return places;
+    const leaning = memoryFirst.every(({ type }) => type !== "tool") ? -56 : 0;
+    return [...places, ...shifted(below, [(NODE_WIDTH - bounds(below).right) / 2 + leaning, ROW + 8])];
+  }
+
+  const graph = new dagre.graphlib.Graph({ multigraph: true });
+  graph.setGraph({ rankdir: "LR", ranksep: 56, nodesep: 32 });
+  const ids = new Map(nodes.map(({ name }, index) => [name, `n${index}`]));
+  const hostsFirst = nodes.toSorted((a, b) => Number(attached.has(a.name)) - Number(attached.has(b.name)));
+  const clusters = new Map<string, [string, Place][]>();
+  for (const { name, ports } of hostsFirst) {
+    if (taken.has(name)) continue;
+    const places = cluster(name);
+    const { left, right, top, bottom } = bounds(places);
+    const own = NODE_HEIGHT / 2 + ports.filter((port) => port !== "main").length * PORT_HEIGHT;
+    // The box is centred on its host, so that the line through the hosts stays straight.
+    const height = 2 * Math.max(own, NODE_HEIGHT / 2 - top, bottom - NODE_HEIGHT / 2);
+    graph.setNode(ids.get(name) as string, {
+      width: Math.max(NODE_WIDTH, right - left - 2 * COLUMN),
+      height,
+    });
+    clusters.set(name, places);
+  }
+  steps.forEach(({ source, target, type }, index) => {
+    const label = type === "stepForward" ? {} : { width: 130, height: 24, labelpos: "c" as const };
+    if (source !== target)
+      graph.setEdge(ids.get(source) as string, ids.get(target) as string, label, `${index}`);
+  });
+  dagre.layout(graph);
+
+  const all = [...clusters].flatMap(([name, places]) => {
+    const { x, y } = graph.node(ids.get(name) as string);
+    return shifted(places, [x, y]);
+  });
+  const { left, top } = bounds(all);
+  return Object.fromEntries(shifted(all, [-left, -top]));
+}
+
+function shifted(places: [string, Place][], [right, down]: Place): [string, Place][] {
+  return places.map(([name, [x, y]]) => [name, [Math.round(x + right), Math.round(y + down)]]);
+}
+
+function bounds(places: [string, Place][]) {
+  const [xs, ys] = [places.map(([, [x]]) => x), places.map(([, [, y]]) => y)];
+  return {
+    left: Math.min(...xs),
+    top: Math.min(...ys),
+    right: Math.max(...xs) + NODE_WIDTH,
+    bottom: Math.max(...ys) + NODE_HEIGHT,
+  };
+}

@@ -1,0 +1,55 @@
+/** What lights up on the canvas. Each node watches its own entry, so traffic redraws only the nodes that it changes. */
+
+import { create } from "zustand";
+import type { Run } from "../api/types";
+import { duration } from "../ui/format";
+import type { Tone } from "../ui/parts";
+import { END } from "./layout";
+
+export interface Mark {
+  state: "running" | "done" | "failed" | "held";
+  note?: string;
+}
+
+export interface Marks {
+  nodes: Map<string, Mark>;
+  /** Those taken, by `edgeKey`. */
+  edges: Set<string>;
+}
+
+/** A line under a node, such as its broker's status. */
+export interface Reading {
+  tone: Tone;
+  text: string;
+}
+
+export const NO_MARKS: Marks = { nodes: new Map(), edges: new Set() };
+export const useMarks = create<Marks>(() => NO_MARKS);
+export const useReadings = create<{ nodes: Map<string, Reading> }>(() => ({ nodes: new Map() }));
+
+/** Without a target, it stands for every edge of an output whose edges all fire. */
+export const edgeKey = (source: string, port: string, target = "") => `${source}/${port}/${target}`;
+
+export function marksOf(run: Run, flow: string, heldAt: string[] = []): Marks {
+  const nodes = new Map<string, Mark>();
+  const edges = new Set<string>();
+  const totals = new Map<string, { visits: number; seconds: number }>();
+  for (const step of run.steps.filter((each) => each.flow === flow)) {
+    if (step.kind === "route") edges.add(edgeKey(step.node, step.port ?? "main", step.to ?? ""));
+    else if (step.port) edges.add(edgeKey(step.node, step.port));
+    if (step.to === END) nodes.set(END, { state: "done" });
+    if (step.kind !== "step" && !step.error) continue;
+    const before = totals.get(step.node) ?? { visits: 0, seconds: 0 };
+    const total = { visits: before.visits + 1, seconds: before.seconds + step.seconds };
+    totals.set(step.node, total);
+    const note = (total.visits > 1 ? `${total.visits} × · ` : "") + duration(total.seconds);
+    nodes.set(step.node, { state: step.error || step.port === "error" ? "failed" : "done", note });
+  }
+  for (const { node, status, step } of run.effects) {
+    if (!step.includes(`${flow}/${node}#`)) continue;
+    if (status === "running" && run.status === "running") nodes.set(node, { state: "running" });
+    if (status === "uncertain") nodes.set(node, { state: "held", note: "Uncertain" });
+  }
+  for (const node of heldAt) nodes.set(node, { state: "held", note: "Needs approval" });
+  return { nodes, edges };
+}

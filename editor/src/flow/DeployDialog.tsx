@@ -1,0 +1,118 @@
+import { Button, Checkbox, Group, Modal, Stack, Text } from "@mantine/core";
+import { useQuery } from "@tanstack/react-query";
+import { CircleCheck } from "lucide-react";
+import { useState } from "react";
+import { api } from "../api/client";
+import { announce, useAction } from "../api/queries";
+import type { Items, Problem } from "../api/types";
+import { Diff } from "../code/Diff";
+import { counted } from "../ui/format";
+import { Empty, Loaded, Notice } from "../ui/parts";
+import { useDraft, useFlow } from "./draft";
+import { closeDialog } from "./view";
+
+interface Pending {
+  id: string;
+  file: string;
+  name: string;
+  live: string | null;
+  text: string;
+  revision: string;
+}
+
+export function DeployDialog() {
+  const draft = useDraft();
+  const { diskText } = useFlow();
+  const [chosen, setChosen] = useState([draft.id]);
+  const review = useQuery({
+    queryKey: ["/release", chosen],
+    queryFn: async () => {
+      await draft.settled();
+      const query = new URLSearchParams(chosen.map((id) => ["flow", id]));
+      return api<Items<Pending> & { problems: Problem[] }>("GET", `/release?${query}`);
+    },
+    placeholderData: (earlier) => earlier,
+    gcTime: 0,
+    // What is deployed must be what was looked at.
+    refetchOnWindowFocus: false,
+  });
+  const included = review.data?.items.filter(({ id }) => chosen.includes(id)) ?? [];
+  const deploy = useAction(
+    async () => {
+      const flows = Object.fromEntries(included.map(({ id, revision }) => [id, revision]));
+      const { heldBack } = await api<{ heldBack: string[] }>("POST", "/release", { flows }).finally(() =>
+        draft.load(),
+      );
+      const failed = included.find(({ file }) => heldBack.includes(file));
+      if (failed) throw new Error(`${failed.file} was written, but failed its check and is not live.`);
+      announce(`${included.map(({ name }) => name).join(", ")} ${included.length > 1 ? "are" : "is"} live.`);
+      closeDialog();
+    },
+    "/flows",
+    "/release",
+  );
+
+  return (
+    <Modal opened title="Deploy" size={980} onClose={closeDialog}>
+      <Loaded query={review}>
+        {({ items, problems }) => {
+          if (!items.length) {
+            return (
+              <Empty icon={CircleCheck} title="Nothing to deploy">
+                Every flow is live as you see it.
+              </Empty>
+            );
+          }
+          const blocks = ({ severity, file }: Problem) => severity === "error" && !file?.startsWith("tools/");
+          const errors = problems.filter(blocks).length;
+          const ordered = items.toSorted((a, b) => Number(b.id === draft.id) - Number(a.id === draft.id));
+          return (
+            <Stack gap="sm">
+              {diskText !== null && (
+                <Notice tone="bad">
+                  The file has changed on disk. Close this, and choose Compare first.
+                </Notice>
+              )}
+              {problems.slice(0, 20).map((problem, index) => (
+                <Notice key={index} tone={blocks(problem) ? "bad" : "warn"}>
+                  <b>{`${problem.file}:${problem.line}`}</b> {problem.message}
+                </Notice>
+              ))}
+              {ordered.map(({ id, file, live, text }) => (
+                <Stack key={id} gap="xs">
+                  <Checkbox
+                    label={file + (live === null ? " (new)" : "")}
+                    checked={chosen.includes(id)}
+                    onChange={({ target }) =>
+                      setChosen(target.checked ? [...chosen, id] : chosen.filter((each) => each !== id))
+                    }
+                  />
+                  {chosen.includes(id) && (
+                    <Diff titles={["Live now", "After deploying"]} before={live ?? ""} after={text} />
+                  )}
+                </Stack>
+              ))}
+              <Group className="dialog-foot" gap="xs">
+                <Text size="sm" c="dimmed" flex={1}>
+                  {errors
+                    ? `Mend ${counted(errors, "error")} first.`
+                    : "This writes the file. Runs that are under way stay on their version."}
+                </Text>
+                <Button variant="default" onClick={closeDialog}>
+                  Cancel
+                </Button>
+                <Button
+                  disabled={errors > 0 || !included.length || review.isPlaceholderData || diskText !== null}
+                  loading={deploy.isPending}
+                  onClick={() => deploy.mutate()}
+                >
+                  Deploy {counted(included.length, "flow")}
+                </Button>
+              </Group>
+            </Stack>
+          );
+        }}
+      </Loaded>
+    </Modal>
+  );
+}

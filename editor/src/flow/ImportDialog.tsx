@@ -1,0 +1,2 @@
+export const importFile = (_: File) => {};
+export const ImportDialog = () => null;

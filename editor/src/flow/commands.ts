@@ -1,0 +1,110 @@
+/** What a person can do to the flow on the canvas, whether by mouse, key or button. */
+
+import type { Edit, Flow, NodeType, Place } from "../api/types";
+import { END, isAttachment, NODE_HEIGHT, NODE_WIDTH, placesOf } from "../canvas/layout";
+import { toYaml } from "../forms/schema";
+import type { Draft } from "./draft";
+import { type Selection, select, useView } from "./view";
+
+type Types = Map<string, NodeType>;
+
+/** The first node that is placed by hand fixes the others too, or they would be arranged anew around it. */
+export function moving(flow: Flow, places: Record<string, Place> = {}): Edit[] {
+  const unsaved = Object.entries(placesOf(flow)).filter(([name]) => !Object.hasOwn(flow.layout, name));
+  const all = { ...Object.fromEntries(unsaved), ...places };
+  return Object.keys(all).length ? [{ op: "move", places: all }] : [];
+}
+
+/** Adds the nodes in a piece of YAML, selects them, and returns their names. */
+export async function add(draft: Draft, yaml: string, at: Place, origin?: string): Promise<string[]> {
+  let count = 0;
+  const isSaved = await draft.edit((flow) => {
+    count = flow.nodes.length;
+    return [...moving(flow), { op: "add", yaml, at: [Math.round(at[0] / 8) * 8, Math.round(at[1] / 8) * 8] }];
+  }, origin);
+  const nodes = isSaved ? (draft.flow?.nodes.slice(count).map(({ name }) => name) ?? []) : [];
+  if (nodes.length) {
+    select({ nodes });
+    useView.setState({ inspectorTab: "settings" });
+  }
+  return nodes;
+}
+
+export const blank = (type: string) => toYaml({ nodes: [{ type, name: type }] });
+
+/** Beside the selected node and connected to it, if the two fit. Otherwise in the first free spot from `centre`. */
+export async function addBeside(draft: Draft, type: NodeType, types: Types, centre: Place) {
+  await draft.settled();
+  const flow = draft.flow as Flow;
+  const places = placesOf(flow);
+  const chosen = useView.getState().selection.nodes;
+  const host = chosen.length === 1 ? flow.nodes.find(({ name }) => name === chosen[0]) : undefined;
+  const hostType = types.get(host?.type ?? "");
+  const [x, y] = (host && places[host.name]) ?? centre;
+  const handle = type.attachesAs;
+  const attaches = handle && hostType?.handles.includes(handle) && (handle !== "tool" || !type.takesInput);
+  let at = centre;
+  let connect: ((name: string) => Edit) | undefined;
+  if (host && attaches) {
+    at = handle === "model" ? [x, y - 112] : [x + (handle === "memory" ? -56 : 168), y + 120];
+    connect = (source) => ({ op: "connect", source, target: host.name, type: handle });
+  } else if (host && type.isTrigger && hostType?.takesInput && !hostType.isTrigger) {
+    at = [x - NODE_WIDTH - 56, y];
+    connect = (source) => ({ op: "connect", source, target: host.name });
+  } else if (host?.ports.includes("main") && type.takesInput && !type.isTrigger) {
+    at = [x + NODE_WIDTH + 56, y];
+    connect = (target) => ({ op: "connect", source: host.name, target });
+  }
+  const origin = `add-${performance.now()}`;
+  const [name] = await add(draft, blank(type.type), freeSpot(at, places), origin);
+  if (name && connect) await draft.edit([connect(name)], origin);
+}
+
+function freeSpot([x, y]: Place, places: Record<string, Place>): Place {
+  const isTaken = Object.values(places).some(
+    ([left, top]) => Math.abs(left - x) < NODE_WIDTH + 8 && Math.abs(top - y) < NODE_HEIGHT + 24,
+  );
+  return isTaken ? freeSpot([x, y + 40], places) : [x, y];
+}
+
+export async function connect(draft: Draft, edge: Omit<Edit & { op: "connect" }, "op">) {
+  const edges = (await draft.edit([{ op: "connect", ...edge }])) ? (draft.flow?.edges ?? []) : [];
+  if (edges.at(-1)?.type.endsWith("Condition")) select({ edges: [edges.length - 1] });
+}
+
+export function remove(draft: Draft, selection: Selection) {
+  if (!selection.nodes.length && !selection.edges.length) return;
+  draft.settled();
+  select({});
+  draft.edit([{ op: "remove", ...selection }]);
+}
+
+/** Nodes with the edges between them, in the form of a flow file. */
+export function copy(flow: Flow, names: string[]): string {
+  const places = placesOf(flow);
+  const chosen = new Set(names);
+  const edges = flow.edges
+    .filter(({ source, target }) => chosen.has(source) && (chosen.has(target) || target === END))
+    .map(({ source, target, type, port, condition, prompt }) => ({
+      source,
+      target,
+      ...(type !== "stepForward" && { type }),
+      ...(port !== "main" && !isAttachment({ type }) && { port }),
+      ...(condition != null && { condition }),
+      ...(prompt != null && { prompt }),
+    }));
+  return toYaml({
+    nodes: flow.nodes.filter(({ name }) => chosen.has(name)).map(({ settings }) => settings),
+    ...(edges.length > 0 && { edges }),
+    layout: Object.fromEntries(names.map((name) => [name, places[name]])),
+  });
+}
+
+export async function duplicate(draft: Draft, names: string[]) {
+  await draft.settled();
+  const flow = draft.flow as Flow;
+  const places = placesOf(flow);
+  const own = names.map((name): Place => places[name] ?? [0, 0]);
+  const below: Place = [Math.min(...own.map(([x]) => x)), Math.max(...own.map(([, y]) => y))];
+  if (names.length) await add(draft, copy(flow, names), freeSpot(below, places));
+}

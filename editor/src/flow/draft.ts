@@ -1,0 +1,172 @@
+/** One flow as it is being edited. Changes go to the server one at a time, which saves each and sends the flow back. */
+
+import { createContext, use } from "react";
+import { createStore, useStore } from "zustand";
+import { ApiError, api, path } from "../api/client";
+import { announce, complain, refresh } from "../api/queries";
+import type { Edit, Flow } from "../api/types";
+
+const UNDO_STEPS = 200;
+const RETRY_MS = 1500;
+const GROUP_MS = 2000;
+
+interface Change {
+  edits?: Edit[];
+  text?: string;
+  setAside?: string;
+  settlesDisk?: string;
+}
+
+interface State {
+  flow?: Flow;
+  error?: Error;
+  /** Who made the latest change. A field does not take its own back while it is being typed in. */
+  origin?: string;
+  past: string[];
+  future: string[];
+  /** Changes that are typed or sent, and not saved yet. */
+  unsaved: number;
+  isOffline: boolean;
+  /** What this tab tried to save after the flow had been changed elsewhere. */
+  rejected?: string;
+}
+
+export class Draft {
+  readonly store = createStore<State>(() => ({ past: [], future: [], unsaved: 0, isOffline: false }));
+  /** Each sends what a field still holds back. */
+  readonly typing = new Set<() => void>();
+  private queue: Promise<unknown> = Promise.resolve();
+  private changedAt = 0;
+
+  constructor(readonly id: string) {}
+
+  get flow() {
+    return this.store.getState().flow;
+  }
+
+  load() {
+    return this.inTurn(async () => {
+      try {
+        const flow = await api<Flow>("GET", path`/flows/${this.id}`);
+        // Undoing past someone else's change would silently take that away too.
+        const history = flow.text === this.flow?.text ? {} : { past: [], future: [], origin: undefined };
+        this.store.setState({ flow, error: undefined, ...history });
+      } catch (error) {
+        this.store.setState({ error: error as Error });
+      }
+    });
+  }
+
+  /** `make` runs when its turn comes, and so sees what earlier changes did. Resolves to whether it was saved. */
+  edit(make: Edit[] | ((flow: Flow) => Edit[]), origin?: string) {
+    return this.change((flow) => ({ edits: Array.isArray(make) ? make : make(flow) }), origin);
+  }
+
+  change(make: (flow: Flow) => Change, origin?: string) {
+    return this.save(make, origin, (before, state) => {
+      const continues = origin && origin === state.origin && Date.now() - this.changedAt < GROUP_MS;
+      this.changedAt = Date.now();
+      return { past: continues ? state.past : [...state.past, before].slice(-UNDO_STEPS), future: [] };
+    });
+  }
+
+  undo = () => this.travel("past", "future");
+  redo = () => this.travel("future", "past");
+
+  /** Resolves once all that has been typed is saved. */
+  settled() {
+    for (const send of this.typing) send();
+    return this.queue;
+  }
+
+  countUnsaved(added: number) {
+    this.store.setState(({ unsaved }) => ({ unsaved: unsaved + added }));
+  }
+
+  private travel(from: "past" | "future", to: "past" | "future") {
+    this.settled();
+    return this.save(
+      () => ({ text: this.store.getState()[from].at(-1) }),
+      undefined,
+      (before, state) => ({ [from]: state[from].slice(0, -1), [to]: [...state[to], before] }),
+    );
+  }
+
+  private save(
+    make: (flow: Flow) => Change,
+    origin: string | undefined,
+    history: (before: string, state: State) => Partial<State>,
+  ): Promise<boolean> {
+    this.countUnsaved(1);
+    return this.inTurn(async () => {
+      const { flow: before, rejected } = this.store.getState();
+      if (!before) return false;
+      try {
+        // Changes that were queued behind a conflict build on this tab's side of it.
+        const flow = await this.send({ seen: rejected ?? before.text, ...make(before) });
+        this.store.setState((state) => ({
+          ...(flow.text === before.text ? {} : history(before.text, state)),
+          flow,
+          origin,
+        }));
+        if (flow.alsoChanged?.length) announce(`Jumps in ${flow.alsoChanged.join(", ")} were updated too.`);
+        if (flow.status !== before.status || flow.name !== before.name) refresh("/flows");
+        return true;
+      } catch (error) {
+        if (error instanceof ApiError && typeof error.body.mine === "string") {
+          const flow = error.body.flow as Flow;
+          this.store.setState({ flow, rejected: error.body.mine, past: [], future: [], origin: undefined });
+        } else complain(error);
+        return false;
+      }
+    }).finally(() => this.countUnsaved(-1));
+  }
+
+  /** Keeps trying while the server is away. A change that arrives twice is harmless. */
+  private async send(change: Change & { seen: string }): Promise<Flow> {
+    try {
+      for (;;) {
+        try {
+          return await api<Flow>("PATCH", path`/flows/${this.id}`, change);
+        } catch (error) {
+          if (!(error instanceof ApiError && [0, 401, 502, 503, 504].includes(error.status))) throw error;
+          this.store.setState({ isOffline: true });
+          await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+        }
+      }
+    } finally {
+      this.store.setState({ isOffline: false });
+    }
+  }
+
+  private inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.queue.then(work);
+    this.queue = result;
+    return result;
+  }
+}
+
+/** They outlive their page, so that undo and unsaved changes survive a look at the runs. */
+export const drafts = new Map<string, Draft>();
+
+export function draftOf(id: string): Draft {
+  const draft = drafts.get(id) ?? new Draft(id);
+  drafts.set(id, draft);
+  return draft;
+}
+
+addEventListener("beforeunload", (event) => {
+  for (const draft of drafts.values()) {
+    draft.settled();
+    if (draft.store.getState().unsaved) event.preventDefault();
+  }
+});
+
+export const DraftContext = createContext<Draft>(null as never);
+export const useDraft = () => use(DraftContext);
+
+export function useDraftState<T>(select: (state: State) => T): T {
+  return useStore(useDraft().store, select);
+}
+
+export const useFlow = () => useDraftState((state) => state.flow as Flow);

@@ -1,0 +1,214 @@
+import { Autocomplete, Input, Select, Stack, Switch, TagsInput, Textarea, TextInput } from "@mantine/core";
+import { createContext, type ReactNode, use, useEffect, useState } from "react";
+import { isObject, toText } from "../api/json";
+import type { Problem, Schema } from "../api/types";
+import { useFlow } from "../flow/draft";
+import { label as labelOf } from "../ui/format";
+import { Help } from "../ui/parts";
+import { ModelField } from "./ModelField";
+import { ScriptField, type Seat } from "./ScriptField";
+import { type Kind, kindOf, read, resolve, write } from "./schema";
+import { useTyping } from "./useTyping";
+
+export interface Form {
+  root: Schema;
+  problems: Problem[];
+  seat?: Seat;
+  save: (at: string[], value: unknown, origin?: string) => Promise<unknown>;
+}
+
+export const FormContext = createContext<Form>(null as never);
+
+interface Props {
+  at: string[];
+  schema: Schema;
+  value: unknown;
+  isRequired?: boolean;
+}
+
+interface Frame {
+  label: string;
+  description?: ReactNode;
+  error?: string;
+  withAsterisk?: boolean;
+}
+
+const HINTS: Partial<Record<Kind, string>> = {
+  template: "Text, or {{ to insert a value",
+  anything: "Text, or lines of name: value",
+  structure: "name: value",
+};
+
+/** A message without the node's name, which the form already shows. */
+export function briefly({ message, field }: Problem): string {
+  const cause = message.replace(/^"[^"]*": /, "").replace(`${field}: `, "");
+  return cause === `"${field}" is required.`
+    ? "This is required."
+    : cause.replace(/^./, (c) => c.toUpperCase());
+}
+
+export function Field({ at, schema: declared, value, isRequired }: Props) {
+  const { root, problems, seat, save } = use(FormContext);
+  const schema = resolve(declared, root);
+  const kind = kindOf(schema, value);
+  const place = at.join(".");
+  const problem = problems.find(
+    ({ field }) => field === place || (kind !== "group" && field.startsWith(`${place}.`)),
+  );
+  const frame: Frame = {
+    label: labelOf(at.at(-1) ?? ""),
+    description: schema.description && <Help text={schema.description} />,
+    error: problem && briefly(problem),
+    withAsterisk: isRequired,
+  };
+  const fallback = schema.default == null ? undefined : toText(schema.default);
+  const tone = problem?.severity === "warning" ? "warn" : undefined;
+
+  function control() {
+    switch (kind) {
+      case "switch":
+        return (
+          <Toggle
+            frame={frame}
+            isOn={Boolean(value ?? schema.default)}
+            save={(isOn) => save(at, isOn === schema.default ? null : isOn)}
+          />
+        );
+      case "choice": {
+        const choices = schema.enum ?? [];
+        const written = toText(value ?? schema.default).toLowerCase();
+        return (
+          <Select
+            {...frame}
+            data={choices.map(String)}
+            value={choices.map(String).find((choice) => choice.toLowerCase() === written) ?? null}
+            allowDeselect={!isRequired && fallback === undefined}
+            onChange={(chosen) => save(at, choices.find((choice) => String(choice) === chosen) ?? null)}
+          />
+        );
+      }
+      case "group":
+        return <Group at={at} schema={schema} value={value} frame={frame} />;
+      case "list":
+        return <List at={at} value={value} frame={frame} />;
+      case "model":
+      case "number":
+      case "text":
+        return <Line at={at} schema={schema} value={value} frame={frame} kind={kind} hint={fallback} />;
+      default:
+        return (
+          <Input.Wrapper {...frame} labelElement="div">
+            <ScriptField
+              label={frame.label}
+              kind={kind}
+              value={value}
+              save={(typed, origin) => save(at, typed, origin)}
+              seat={seat}
+              hint={schema.format || kind === "structure" ? HINTS[kind] : undefined}
+              lines={schema.format === "prompt" ? 3 : at[0] === "code" ? 10 : 1}
+              isInvalid={problem?.severity === "error"}
+            />
+          </Input.Wrapper>
+        );
+    }
+  }
+  return (
+    <div className="field" data-tone={tone}>
+      {control()}
+    </div>
+  );
+}
+
+function Toggle({ frame, isOn, save }: { frame: Frame; isOn: boolean; save: (isOn: boolean) => unknown }) {
+  const [shown, setShown] = useState(isOn);
+  useEffect(() => setShown(isOn), [isOn]);
+  return (
+    <Switch
+      label={frame.label}
+      description={frame.description}
+      error={frame.error}
+      checked={shown}
+      onChange={({ target }) => {
+        setShown(target.checked);
+        save(target.checked);
+      }}
+    />
+  );
+}
+
+function Group({ at, schema, value, frame }: Props & { frame: Frame }) {
+  const { save } = use(FormContext);
+  const isOn = value != null && value !== false;
+  // A bare word, as in `authentication: none`, is short for the group's first field.
+  const [first = ""] = Object.keys(schema.properties ?? {});
+  const values = isObject(value) ? value : typeof value === "string" ? { [first]: value } : {};
+  return (
+    <>
+      <Toggle frame={frame} isOn={isOn} save={(on) => save(at, on ? {} : null)} />
+      {isOn && (
+        <Stack gap="sm" className="field-group">
+          {Object.entries(schema.properties ?? {}).map(([name, field]) => (
+            <Field
+              key={name}
+              at={[...at, name]}
+              schema={field}
+              value={values[name]}
+              isRequired={schema.required?.includes(name)}
+            />
+          ))}
+        </Stack>
+      )}
+    </>
+  );
+}
+
+function List({ at, value, frame }: Omit<Props, "schema"> & { frame: Frame }) {
+  const { save } = use(FormContext);
+  const suggestions = useFlow().suggestions[at.join(".")];
+  const { text, type } = useTyping([value ?? []].flat().join("\n"), (typed, origin) =>
+    save(at, typed ? typed.split("\n") : null, origin),
+  );
+  return (
+    <TagsInput
+      {...frame}
+      data={suggestions}
+      splitChars={[]}
+      placeholder="Type, then Enter"
+      value={text ? text.split("\n") : []}
+      onChange={(items) => type(items.join("\n"))}
+    />
+  );
+}
+
+function Line({ at, schema, value, frame, kind, hint }: Props & { frame: Frame; kind: Kind; hint?: string }) {
+  const { save } = use(FormContext);
+  const suggestions = useFlow().suggestions[at.join(".")];
+  const { text, type, flush } = useTyping(write(value, kind), (typed, origin) =>
+    save(at, read(typed, kind), origin),
+  );
+  const placeholder = hint ?? (schema.format === "duration-text" ? "Such as 20s or 5m" : undefined);
+  const shared = {
+    ...frame,
+    value: text,
+    placeholder,
+    onBlur: flush,
+    spellCheck: false,
+    autoComplete: "off",
+  };
+  if (kind === "model") return <ModelField {...shared} provider={schema.provider} onChange={type} />;
+  if (suggestions) return <Autocomplete {...shared} data={suggestions} limit={50} onChange={type} />;
+  if (kind === "number") return <TextInput {...shared} onChange={(event) => type(event.target.value)} />;
+  // An input would drop the line breaks of a text that has some.
+  const onKeyDown = (event: React.KeyboardEvent) => {
+    if (event.key === "Enter" && !event.shiftKey) event.preventDefault();
+  };
+  return (
+    <Textarea
+      {...shared}
+      autosize
+      maxRows={10}
+      onKeyDown={onKeyDown}
+      onChange={(event) => type(event.target.value)}
+    />
+  );
+}

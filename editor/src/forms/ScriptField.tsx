@@ -1,0 +1,104 @@
+import type { CompletionContext } from "@codemirror/autocomplete";
+import { useDebouncedValue } from "@mantine/hooks";
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import { api, path } from "../api/client";
+import { toJson } from "../api/json";
+import { queries } from "../api/queries";
+import type { Items } from "../api/types";
+import { Code } from "../code/Code";
+import { useDraft } from "../flow/draft";
+import { useView } from "../flow/view";
+import { type Kind, read, write } from "./schema";
+import { useTyping } from "./useTyping";
+
+/** Whose view of the run a field has: a node's, or with `after`, that of its edges. */
+export interface Seat {
+  node: string;
+  after?: boolean;
+}
+
+interface Props {
+  label: string;
+  kind: Kind;
+  value: unknown;
+  save: (value: unknown, origin: string) => Promise<unknown>;
+  seat?: Seat;
+  hint?: string;
+  lines?: number;
+  isInvalid?: boolean;
+}
+
+/** A template, a script or a structure. It completes from earlier nodes, and previews its value. */
+export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
+  const draft = useDraft();
+  const runId = useView((view) => view.runId);
+  const [fault, setFault] = useState("");
+  const { text, type, flush } = useTyping(write(value, kind), (typed, origin) => {
+    try {
+      setFault("");
+      return save(read(typed, kind), origin);
+    } catch (error) {
+      setFault(`Not saved, because this is not valid YAML: ${(error as Error).message}.`);
+    }
+  });
+  const address = path`/flows/${draft.id}/preview`;
+
+  async function complete(context: CompletionContext) {
+    const word = context.matchBefore(/[\p{L}\d_$.[\]'"-]*/u);
+    const before = context.state.sliceDoc(0, context.pos);
+    const isInside = before.lastIndexOf("{{") > before.lastIndexOf("}}");
+    if (!seat || !word || !(kind === "javascript" ? word.text || context.explicit : isInside)) return null;
+    const { items } = await queries.fetchQuery({
+      queryKey: ["paths", address, seat, runId],
+      queryFn: () => api<Items<{ path: string; value: string | null }>>("POST", address, { ...seat, runId }),
+      staleTime: 2000,
+    });
+    const isClosed = kind === "javascript" || /^[^{]*\}\}/.test(context.state.sliceDoc(context.pos));
+    const options = items.map(({ path, value }, index) => ({
+      label: path,
+      detail: value ?? undefined,
+      apply: isClosed ? path : `${path}}}`,
+      boost: -Math.min(index, 98),
+    }));
+    return { from: word.from, options };
+  }
+
+  const language = kind === "template" || kind === "javascript" ? kind : "yaml";
+  const shown = kind === "javascript" ? seat?.after && value && `{{ ${value} }}` : value;
+  const hasTemplate = /\{\{|\{(memory|system)\./.test(toJson(shown));
+  return (
+    <>
+      <Code {...rest} language={language} value={text} onChange={type} onBlur={flush} complete={complete} />
+      {fault && (
+        <div className="field-fault" role="alert">
+          {fault}
+        </div>
+      )}
+      {seat && hasTemplate && !rest.isInvalid && (
+        <Preview address={address} asked={{ ...seat, runId, template: shown }} />
+      )}
+    </>
+  );
+}
+
+function Preview({ address, asked }: { address: string; asked: Record<string, unknown> }) {
+  const [key] = useDebouncedValue(toJson(asked), 100);
+  const { data } = useQuery({
+    queryKey: ["preview", address, key],
+    queryFn: () => api<{ value?: string; error?: string }>("POST", address, asked),
+    placeholderData: keepPreviousData,
+  });
+  if (!data) return null;
+  const waiting = asked.runId
+    ? "The latest run has no value for this."
+    : "Run the flow once to see the value.";
+  return (
+    <div className="preview" data-tone={data.error ? "warn" : undefined}>
+      <span className="caption">Preview</span>
+      <output className={data.value === undefined ? undefined : "preview-value"}>
+        {data.value ?? data.error ?? waiting}
+      </output>
+    </div>
+  );
+}

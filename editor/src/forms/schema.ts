@@ -1,0 +1,85 @@
+/** Chooses a control for each field of a JSON Schema, and turns its text into a value and back. */
+
+import { parse, stringify } from "yaml";
+import { toNumber, toText } from "../api/json";
+import type { Schema } from "../api/types";
+
+export type Kind =
+  | "switch"
+  | "choice"
+  | "group"
+  | "list"
+  | "model"
+  | "number"
+  | "text"
+  | "template"
+  | "javascript"
+  | "anything"
+  | "structure";
+
+/** Without its references and its `null` side. */
+export function resolve(schema: Schema, root: Schema): Schema {
+  const { $ref, anyOf, ...own } = schema;
+  if ($ref) return { ...resolve(root.$defs?.[$ref.split("/").at(-1) ?? ""] ?? {}, root), ...own };
+  const sides = anyOf?.filter((side) => side.type !== "null").map((side) => resolve(side, root)) ?? [];
+  return sides.length === 1 ? { ...sides[0], ...own } : own;
+}
+
+export function kindOf({ type, format, ...schema }: Schema, value: unknown): Kind {
+  if (format === "javascript" || format === "model") return format;
+  if (format === "duration-text") return "number";
+  if (format === "template" || format === "prompt") {
+    return type === "string" ? "template" : type ? "structure" : "anything";
+  }
+  if (schema.enum) return "choice";
+  if (schema.properties) return "group";
+  if (type === "boolean") return "switch";
+  if (type === "integer" || type === "number") return "number";
+  if (type === "array" && schema.items?.type === "string") return "list";
+  return type === "string" && typeof (value ?? "") !== "object" ? "text" : "structure";
+}
+
+const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
+const EXACT = { intAsBigInt: true };
+/** One key with its colon, a dash, or an opening bracket that starts no template. */
+const STRUCTURE = /^\s*([\w"'-][\w"'. -]*:(\s|$)|- |\[|\{(?!\{|memory\.|system\.|state\.))/;
+/** `key: {{path}}`, which YAML would read as nested braces. */
+const BARE_TEMPLATE = /^(\s*(?:- )*(?:[^\s:#][^:\n]*: +)?)((?:\{\{|\{(?:memory|system)\.).*)$/gm;
+
+export const toYaml = (value: unknown) => stringify(value, { lineWidth: 0, aliasDuplicateObjects: false });
+
+export function write(value: unknown, kind: Kind): string {
+  if (value == null) return "";
+  const isYaml = kind === "structure" || kind === "anything";
+  return isYaml && typeof value === "object" ? toYaml(value).trimEnd() : toText(value);
+}
+
+/** null stands for a field that is left out. Throws if a structure is not valid YAML. */
+export function read(text: string, kind: Kind): unknown {
+  if (!text.trim()) return null;
+  if ((kind === "number" || kind === "anything") && NUMBER.test(text.trim())) return toNumber(text.trim());
+  if (kind === "anything" && /^(true|false)$/.test(text)) return text === "true";
+  if (kind !== "anything" && kind !== "structure") return text;
+  if (kind === "anything" && !STRUCTURE.test(text)) return text;
+  // JSON with templates in it is kept as typed, since the engine fills that as a structure.
+  if (/^\s*[[{]/.test(text) && /\{\{|\{(memory|system)\./.test(text)) return text;
+  const hasBlockText = /[|>][+-]?\n/.test(text);
+  const quoted = hasBlockText
+    ? text
+    : text.replace(BARE_TEMPLATE, (_, key, rest) => key + JSON.stringify(rest));
+  try {
+    return parse(quoted, { ...EXACT, logLevel: "error", prettyErrors: false });
+  } catch (error) {
+    if (kind === "anything" && /^\s*[[{]/.test(text)) return text;
+    throw error;
+  }
+}
+
+/** A copy with one value changed, or with null, removed. */
+export function withValue(whole: unknown, [key, ...rest]: string[], value: unknown): unknown {
+  if (key === undefined) return value;
+  const fields = { ...(typeof whole === "object" ? (whole as Record<string, unknown>) : {}) };
+  fields[key] = withValue(fields[key], rest, value);
+  if (fields[key] === null) delete fields[key];
+  return fields;
+}

@@ -1,0 +1,151 @@
+import { Button, Group, Stack, Text, TextInput } from "@mantine/core";
+import { useDebouncedValue } from "@mantine/hooks";
+import { MessagesSquare, Search } from "lucide-react";
+import { useState } from "react";
+import { api, path, withQuery } from "../api/client";
+import { useAction, useApi, usePages } from "../api/queries";
+import type { Items, Message, Values } from "../api/types";
+import { FlowFilter, showRuns } from "../runs/RunsPage";
+import { counted, when } from "../ui/format";
+import { Confirm, Empty, FlowName, Loaded, MorePages, Page, Tag } from "../ui/parts";
+import { Bubble, Value } from "../ui/Value";
+
+interface Conversation {
+  id: string;
+  flow: string;
+  kind: "session" | "history";
+  waitingOn: string | null;
+  updatedAt: string;
+}
+
+const KINDS = { session: "Session", history: "Agent memory" };
+const MESSAGES_AT_ONCE = 200;
+const addressOf = ({ id, flow, kind }: Conversation) => withQuery(path`/sessions/${id}`, { flow, kind });
+
+export function ConversationsPage() {
+  const [flow, setFlow] = useState<string | null>(null);
+  const [search, setSearch] = useState("");
+  const [id] = useDebouncedValue(search.trim(), 250);
+  const conversations = usePages<Conversation>("/sessions", { flow, id });
+  const [chosen, choose] = useState<Conversation>();
+  const newest = conversations.data?.[0];
+  // It stays chosen when another becomes the newest.
+  if (!chosen && newest) choose(newest);
+  const tools = (
+    <>
+      <TextInput
+        aria-label="Id"
+        placeholder="Exact id"
+        leftSection={<Search size={14} />}
+        value={search}
+        onChange={(event) => setSearch(event.target.value)}
+      />
+      <FlowFilter withTests value={flow} onChange={setFlow} />
+    </>
+  );
+  return (
+    <Page title="Conversations" tools={tools}>
+      <div className="card flush">
+        <Loaded query={conversations}>
+          {(items) => {
+            const shown = items.find((each) => chosen && addressOf(each) === addressOf(chosen)) ?? items[0];
+            return shown ? (
+              <div className="conversations">
+                <div>
+                  <div className="choices">
+                    {items.map((each) => (
+                      <button
+                        type="button"
+                        key={addressOf(each)}
+                        aria-current={each === shown}
+                        onClick={() => choose(each)}
+                      >
+                        <span className="clipped">
+                          <b>{each.id}</b>
+                          <Text fz={12} c="dimmed" component="span" display="block" truncate>
+                            <FlowName id={each.flow} /> · {when(each.updatedAt)}
+                          </Text>
+                        </span>
+                        <Tag tone={each.kind === "history" ? "info" : "plain"}>{KINDS[each.kind]}</Tag>
+                      </button>
+                    ))}
+                  </div>
+                  <MorePages pages={conversations} />
+                </div>
+                <Transcript key={addressOf(shown)} conversation={shown} />
+              </div>
+            ) : (
+              <Empty
+                icon={MessagesSquare}
+                title={flow || id ? "No conversation matches" : "No conversations yet"}
+              >
+                Sessions show up here with their memory, and so does what each agent remembers.
+              </Empty>
+            );
+          }}
+        </Loaded>
+      </div>
+    </Page>
+  );
+}
+
+function Transcript({ conversation }: { conversation: Conversation }) {
+  const { id, flow, kind, waitingOn } = conversation;
+  const whole = useApi<Items<{ memory: Values; messages: Message[] }>>(addressOf(conversation), {
+    queryKey: ["transcript", addressOf(conversation), conversation.updatedAt],
+    placeholderData: (earlier) => earlier,
+  });
+  const [isClearing, setClearing] = useState(false);
+  const [count, setCount] = useState(MESSAGES_AT_ONCE);
+  const clear = useAction(() => api("DELETE", addressOf(conversation)), "/sessions");
+  return (
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it
+    <section aria-label="Messages" tabIndex={0}>
+      <Group gap="xs" mb="md" wrap="nowrap">
+        <h2 className="clipped">{id}</h2>
+        {waitingOn && <Tag tone="info">Waits at {waitingOn.split("/")[1]}</Tag>}
+        {kind === "session" && (
+          <Button variant="default" flex="none" onClick={() => showRuns({ flow, session: id })}>
+            Its runs
+          </Button>
+        )}
+        <Button variant="default" flex="none" onClick={() => setClearing(true)}>
+          Clear
+        </Button>
+      </Group>
+      <Loaded query={whole}>
+        {({ items: [{ memory, messages } = { memory: {}, messages: [] }] }) => (
+          <Stack gap="md">
+            {kind === "session" && Object.keys(memory).length > 0 && <Value title="Memory" value={memory} />}
+            {messages.length > count && (
+              <Button variant="default" mx="auto" onClick={() => setCount(count + MESSAGES_AT_ONCE)}>
+                {counted(messages.length - count, "earlier message")}
+              </Button>
+            )}
+            <div className="bubbles">
+              {messages.slice(-count).map((message, index) => (
+                <Bubble key={index} showsRole message={message} />
+              ))}
+            </div>
+            {!messages.length && (
+              <Text size="sm" c="dimmed">
+                No messages.
+              </Text>
+            )}
+          </Stack>
+        )}
+      </Loaded>
+      {isClearing && (
+        <Confirm
+          title={`Clear ${id}?`}
+          verb="Clear for good"
+          action={clear}
+          onClose={() => setClearing(false)}
+        >
+          {kind === "session" ? "Its messages and memory are deleted" : "The agent forgets this history"}, and
+          the next message starts afresh. This cannot be undone.
+        </Confirm>
+      )}
+    </section>
+  );
+}

@@ -1,0 +1,194 @@
+import "./runs.css";
+import { Button, Group, Modal, Pagination, Stack, Text } from "@mantine/core";
+import { CircleSlash } from "lucide-react";
+import { useState } from "react";
+import { path, withQuery } from "../api/client";
+import { useApi } from "../api/queries";
+import type { Effect, Message, Run } from "../api/types";
+import { counted, dollars, duration, label, realId } from "../ui/format";
+import { Empty, Loaded, Notice, Tag } from "../ui/parts";
+import { Bubble, Value } from "../ui/Value";
+import { Screenshots } from "./Screenshots";
+
+interface ModelReply {
+  model: string;
+  message: Message;
+  usage: { prompt_tokens: number; completion_tokens: number; total_tokens: number };
+  cost?: number;
+}
+
+interface Props {
+  run: Run;
+  flow: string;
+  node: string;
+  /** The key of the visit to open on. By default, the latest. */
+  visit?: string;
+}
+
+/** What one node was given and did, each time that the run came to it. */
+export function NodeVisits({ run, flow, node, visit }: Props) {
+  const steps = run.steps.filter((step) => realId(step.flow) === flow && step.node === node);
+  const effects = run.effects.filter(
+    (each) => each.node === node && each.step.replace("~test/", "/").includes(`${flow}/`),
+  );
+  // A choice among its edges belongs to the visit before it. A visit that is under way only has effects so far.
+  const visits: string[][] = [];
+  const seen = new Set<string>();
+  for (const { key, kind } of [...steps, ...effects.map(({ step }) => ({ key: step, kind: "step" }))]) {
+    if (seen.has(key) || kind === "branch") continue;
+    seen.add(key);
+    if (kind === "route" && visits.length) visits.at(-1)?.push(key);
+    else visits.push([key]);
+  }
+  const [page, setPage] = useState(visits.findIndex((keys) => keys.includes(visit ?? "")) + 1);
+  const number = page || visits.length;
+  const keys = visits[number - 1];
+  if (!keys) {
+    return (
+      <Empty icon={CircleSlash} title="No step in this run">
+        The run did not come here. A memory or a model that is attached shows under its agent.
+      </Empty>
+    );
+  }
+  const own = steps.filter((step) => keys.includes(step.key));
+  const done = effects.filter((effect) => keys.includes(effect.step));
+  const replies = done.flatMap((effect) =>
+    effect.kind === "model" && effect.result ? (effect.result as ModelReply) : [],
+  );
+  const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
+  const isPriced = replies.some(({ cost }) => cost !== undefined);
+  const last = own.at(-1);
+  return (
+    <Stack gap="sm">
+      {visits.length > 1 && (
+        <Group justify="space-between">
+          <span className="caption">Visit</span>
+          <Pagination
+            size="xs"
+            total={visits.length}
+            value={number}
+            onChange={setPage}
+            withControls={false}
+          />
+        </Group>
+      )}
+      <Facts
+        facts={{
+          Time: last
+            ? duration(sum(own.filter(({ kind }) => kind !== "also").map((step) => step.seconds)))
+            : "…",
+          Tokens: replies.length ? sum(replies.map(({ usage }) => usage.total_tokens)).toLocaleString() : "–",
+          Cost: isPriced ? dollars(sum(replies.map(({ cost }) => cost ?? 0))) : "–",
+        }}
+      />
+      {last?.error && <Notice tone="bad">{last.error.message}</Notice>}
+      {own.map(({ to, end, note, rejected }, index) => {
+        const remark = to ? `Went on to ${to}.` : (end ?? rejected ?? note);
+        return (
+          remark && (
+            <Notice key={index} tone="plain">
+              {remark}
+            </Notice>
+          )
+        );
+      })}
+      {done.map((effect) => (
+        <EffectCard key={effect.key} runId={run.id} effect={effect} />
+      ))}
+      {own
+        .filter(({ port, kind }) => port && kind !== "route")
+        .slice(0, 20)
+        .map(({ port, output }, index) => (
+          <Value key={index} title={port === "main" ? "Output" : `Output (${port})`} value={output} />
+        ))}
+      {own[0] && <Value title="Input" value={own[0].input} />}
+    </Stack>
+  );
+}
+
+export function Facts({ facts }: { facts: Record<string, string> }) {
+  return (
+    <dl className="facts">
+      {Object.entries(facts).map(([name, value]) => (
+        <div key={name}>
+          <dt>{name}</dt>
+          <dd>{value}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+function EffectCard({ runId, effect }: { runId: string; effect: Effect }) {
+  const [showsPrompt, setShowsPrompt] = useState(false);
+  const reply = effect.kind === "model" ? (effect.result as ModelReply | undefined) : undefined;
+  const facts = [
+    effect.seconds !== undefined && duration(effect.seconds),
+    reply &&
+      `${reply.usage.prompt_tokens.toLocaleString()} in, ${reply.usage.completion_tokens.toLocaleString()} out`,
+    effect.attempts > 1 && counted(effect.attempts, "attempt"),
+  ];
+  return (
+    <div className="effect">
+      <Group gap="xs" wrap="nowrap">
+        <Text size="sm" fw={600} truncate flex={1} title={effect.name}>
+          {label(effect.kind)} · {reply?.model ?? effect.name}
+        </Text>
+        {effect.status !== "done" && (
+          <Tag tone={effect.status === "failed" ? "bad" : "warn"}>{label(effect.status)}</Tag>
+        )}
+      </Group>
+      <Group gap="xs" justify="space-between">
+        <Text fz={12} c="dimmed">
+          {facts.filter(Boolean).join(" · ")}
+        </Text>
+        {effect.kind === "model" && (
+          <Button variant="default" size="compact-xs" onClick={() => setShowsPrompt(true)}>
+            Exact prompt
+          </Button>
+        )}
+      </Group>
+      {effect.error && (
+        <Text fz={12} c="var(--bad)">
+          {effect.error.message}
+        </Text>
+      )}
+      <Screenshots effect={effect} />
+      {effect.kind !== "model" && (
+        <details>
+          <summary>Arguments and result</summary>
+          <Value title="Arguments" value={effect.arguments} />
+          {effect.status === "done" && <Value title="Result" value={effect.result} />}
+        </details>
+      )}
+      {showsPrompt && <Prompt runId={runId} effect={effect} onClose={() => setShowsPrompt(false)} />}
+    </div>
+  );
+}
+
+function Prompt({ runId, effect, onClose }: { runId: string; effect: Effect; onClose: () => void }) {
+  const prompt = useApi<{ instructions: string; context: string; tools: string[]; messages: Message[] }>(
+    withQuery(path`/runs/${runId}/prompt`, { effect: effect.key }),
+  );
+  const reply = effect.result as ModelReply | undefined;
+  return (
+    <Modal opened title={`What ${effect.name} was sent`} size={720} onClose={onClose}>
+      <Loaded query={prompt}>
+        {({ instructions, context, tools, messages }) => (
+          <div className="bubbles">
+            {[instructions, context].map(
+              (content, index) =>
+                content && <Bubble key={index} showsRole message={{ role: "system", content }} />,
+            )}
+            {tools.length > 0 && <Bubble showsRole message={{ role: "tools", content: tools.join(", ") }} />}
+            {messages.map((message, index) => (
+              <Bubble key={index} showsRole message={message} />
+            ))}
+            {reply && <h3 className="caption reply-title">Its reply</h3>}
+            {reply && <Bubble showsRole message={reply.message} />}
+          </div>
+        )}
+      </Loaded>
+    </Modal>
+  );
+}

@@ -1,0 +1,163 @@
+import { Button, Stack, Text } from "@mantine/core";
+import { ReactFlowProvider } from "@xyflow/react";
+import { ArrowLeft, Ban, FlaskConical, PenLine, RotateCw, X } from "lucide-react";
+import { useCallback, useEffect, useMemo, useState } from "react";
+import { useLocation } from "wouter";
+import { api, path } from "../api/client";
+import { announce, UNFINISHED, useAction, useApi, useCatalog, useRun } from "../api/queries";
+import type { Drawing, Run } from "../api/types";
+import { Canvas } from "../canvas/Canvas";
+import { placesOf } from "../canvas/layout";
+import { marksOf, NO_MARKS, useMarks } from "../canvas/marks";
+import { openNode, type Selection } from "../flow/view";
+import { Pending, useApprovalsOf } from "../operating/InboxPage";
+import { dollars, duration, realId, when } from "../ui/format";
+import { FlowName, IconButton, Loaded, Notice, Status } from "../ui/parts";
+import { Value } from "../ui/Value";
+import { Facts, NodeVisits } from "./NodeVisits";
+import { Timeline } from "./Timeline";
+
+export function RunPage({ id }: { id: string }) {
+  return <Loaded query={useRun(id)}>{(run) => <RunView run={run} />}</Loaded>;
+}
+
+function RunView({ run }: { run: Run }) {
+  const [{ flow, node, key }, setFocus] = useState<{ flow: string; node?: string; key?: string }>({
+    flow: run.flow,
+  });
+  const onSelect = useCallback(
+    ({ nodes }: Selection) => setFocus(({ flow }) => ({ flow, node: nodes.at(-1) })),
+    [],
+  );
+  return (
+    <div className="workspace">
+      <RunToolbar run={run} onEdit={() => openNode({ flow: realId(flow), node })} />
+      <div className="columns">
+        <div className="run-main">
+          <section className="canvas" aria-label="Path of the run">
+            <ReactFlowProvider key={flow}>
+              <Path run={run} flow={flow} node={node} onSelect={onSelect} />
+            </ReactFlowProvider>
+          </section>
+          <Timeline run={run} chosen={key} onChoose={setFocus} />
+        </div>
+        <aside className="side side-right" aria-label="Details">
+          <div className="side-head">
+            <h2 className="clipped">{node ?? "Summary"}</h2>
+            {node && <IconButton label="Back to the summary" icon={X} onClick={() => setFocus({ flow })} />}
+          </div>
+          <div className="side-scroll">
+            {node ? (
+              <NodeVisits key={key ?? node} run={run} flow={realId(flow)} node={node} visit={key} />
+            ) : (
+              <Summary run={run} />
+            )}
+          </div>
+        </aside>
+      </div>
+    </div>
+  );
+}
+
+function RunToolbar({ run, onEdit }: { run: Run; onEdit: () => void }) {
+  const [, navigate] = useLocation();
+  const act = useAction((verb: string) => api("POST", path`/runs/${run.id}/${verb}`), "/runs", "/approvals");
+  const save = useAction(async () => {
+    const { file } = await api<{ file: string }>("POST", path`/runs/${run.id}/scenario`, {});
+    announce(`Saved as ${file}. Run it with: headrace test`);
+  });
+  return (
+    <div className="toolbar">
+      <IconButton label="Back to the runs" icon={ArrowLeft} onClick={() => navigate("/runs")} />
+      <h1>
+        <FlowName id={run.flow} />
+      </h1>
+      <Status of={run.status} />
+      <Text fz={12} c="dimmed" flex={1} truncate>
+        {when(run.startedAt)} · {run.id}
+      </Text>
+      <Button variant="default" leftSection={<PenLine size={14} />} onClick={onEdit}>
+        Edit flow
+      </Button>
+      {UNFINISHED.includes(run.status) ? (
+        <Button
+          variant="default"
+          leftSection={<Ban size={14} />}
+          loading={act.isPending}
+          onClick={() => act.mutate("cancel")}
+        >
+          Cancel run
+        </Button>
+      ) : (
+        <Button
+          variant="default"
+          leftSection={<FlaskConical size={14} />}
+          loading={save.isPending}
+          onClick={() => save.mutate()}
+        >
+          Save as test
+        </Button>
+      )}
+      {run.status === "failed" && (
+        <Button
+          leftSection={<RotateCw size={14} />}
+          loading={act.isPending}
+          onClick={() => act.mutate("retry")}
+        >
+          Retry
+        </Button>
+      )}
+    </div>
+  );
+}
+
+/** The flow as it was when the run began, with the way that the run took. */
+function Path(props: { run: Run; flow: string; node?: string; onSelect: (selection: Selection) => void }) {
+  const { run, flow, node, onSelect } = props;
+  const drawing = useApi<Drawing>(path`/versions/${run.version}/flows/${flow}`, { staleTime: Infinity });
+  const catalog = useCatalog().query;
+  const approvals = useApprovalsOf(run);
+  const places = useMemo(() => (drawing.data ? placesOf(drawing.data) : {}), [drawing.data]);
+  const selection = useMemo(() => ({ nodes: node ? [node] : [], edges: [] }), [node]);
+  useEffect(() => {
+    useMarks.setState(
+      marksOf(
+        run,
+        flow,
+        approvals.map((approval) => approval.node),
+      ),
+    );
+    return () => useMarks.setState(NO_MARKS);
+  }, [run, flow, approvals]);
+  return (
+    <Loaded query={catalog}>
+      {() => (
+        <Loaded query={drawing}>
+          {(loaded) => <Canvas drawing={loaded} places={places} selection={selection} onSelect={onSelect} />}
+        </Loaded>
+      )}
+    </Loaded>
+  );
+}
+
+function Summary({ run }: { run: Run }) {
+  return (
+    <Stack gap="sm">
+      <Facts
+        facts={{
+          Time: duration(run.seconds),
+          Tokens: run.tokens ? run.tokens.toLocaleString() : "–",
+          Cost: run.cost ? dollars(run.cost) : "–",
+        }}
+      />
+      {run.error && <Notice tone="bad">{`${run.error.node}: ${run.error.message}`}</Notice>}
+      <Pending run={run} />
+      {run.response !== null && <Value title="Response" value={run.response} />}
+      {run.reply && <Value title={`Reply (${run.reply.statusCode})`} value={run.reply.body} />}
+      <Value title="Input" value={run.input} />
+      {run.status === "completed" && !run.reply && <Value title="Output" value={run.output} />}
+      {Object.keys(run.memory).length > 0 && <Value title="Memory" value={run.memory} />}
+      <Value title="Session" value={run.sessionId} />
+    </Stack>
+  );
+}

@@ -1,0 +1,2 @@
+import type { Effect } from "../api/types";
+export const Screenshots = (_: { effect: Effect }) => null;

@@ -1,0 +1,92 @@
+/** Starts a run from the editor, and lights the canvas up as its events arrive. */
+
+import { path, stream } from "../api/client";
+import { isObject } from "../api/json";
+import { queries } from "../api/queries";
+import type { Outcome, RunEvent, Trigger } from "../api/types";
+import { NO_MARKS, useMarks } from "../canvas/marks";
+import type { Draft } from "../flow/draft";
+import { useView } from "../flow/view";
+import { withValue } from "../forms/schema";
+import { realId } from "../ui/format";
+
+interface Start {
+  trigger: Trigger;
+  input: unknown;
+  sessionId?: string;
+  /** Run what is deployed, and not the draft. */
+  isLive?: boolean;
+}
+
+/** The flows that a run from this tab is under way in. Other traffic must not take their canvas over. */
+export const streaming = new Set<string>();
+
+export async function run(
+  draft: Draft,
+  start: Start,
+  onEvents?: (events: RunEvent[]) => void,
+): Promise<Outcome> {
+  await draft.settled();
+  const { trigger, isLive, ...rest } = start;
+  const to = isLive ? "/runs" : path`/flows/${draft.id}/runs`;
+  let ending: RunEvent | undefined;
+  streaming.add(draft.id);
+  useMarks.setState(NO_MARKS);
+  try {
+    await stream<RunEvent>(
+      to,
+      { ...rest, trigger: isLive ? `${draft.id}/${trigger.name}` : trigger.name },
+      (events) => {
+        ending = events.at(-1);
+        if (isOpen(draft)) light(draft.id, events);
+        onEvents?.(events);
+      },
+    );
+  } finally {
+    streaming.delete(draft.id);
+    if (ending?.type !== "done") useMarks.setState(NO_MARKS);
+  }
+  if (ending?.type !== "done") {
+    throw new Error(
+      ending?.type === "error" ? ending.error : "The connection was lost. The run goes on: see Runs.",
+    );
+  }
+  await queries.invalidateQueries({ queryKey: [path`/runs/${ending.run.id}`] });
+  if (isOpen(draft)) showRun(ending.run.id);
+  return ending.run;
+}
+
+const isOpen = (draft: Draft) => location.hash === path`#/flows/${draft.id}`;
+
+/** The next node that is clicked shows what it did, unless one is being edited. */
+function showRun(runId: string) {
+  useView.setState(({ selection, inspectorTab }) => ({
+    runId,
+    inspectorTab: selection.nodes.length ? inspectorTab : "run",
+  }));
+}
+
+function light(flow: string, events: RunEvent[]) {
+  const started = events.flatMap((event) =>
+    event.type === "node" && realId(event.flow) === flow ? event.node : [],
+  );
+  const latest = started.at(-1);
+  if (latest === undefined) return;
+  useMarks.setState((marks) => {
+    const done = [...marks.nodes.keys(), ...started].map((name) => [name, { state: "done" }] as const);
+    return { nodes: new Map([...marks.nodes, ...done]).set(latest, { state: "running" }) };
+  });
+}
+
+export function withFields(body: unknown, fields: string[][], value: unknown): unknown {
+  return fields.reduce((whole, field) => withValue(whole, field, value), body);
+}
+
+/** An input with each field that the flow reads. */
+export function sampleInput({ fields, idFields, isChat }: Trigger): unknown {
+  const leaves = fields.filter(
+    (field) => !fields.some((other) => other.join().startsWith(`${field.join()},`)),
+  );
+  const sample = withFields(withFields({}, idFields, "test-user"), leaves, "Hello");
+  return isChat && isObject(sample) && !Object.keys(sample).length ? { message: "Hello" } : sample;
+}

@@ -1,0 +1,44 @@
+const TEST_SUFFIX = "~test";
+
+/** Test runs of a draft go under a flow id of their own. */
+export const testId = (flow: string) => flow + TEST_SUFFIX;
+export const isTest = (flow: string) => flow.endsWith(TEST_SUFFIX);
+export const realId = (flow: string) => (isTest(flow) ? flow.slice(0, -TEST_SUFFIX.length) : flow);
+
+const DATE = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+});
+const COMPACT = new Intl.NumberFormat(undefined, { notation: "compact", maximumSignificantDigits: 3 });
+
+export const when = (time: string) => DATE.format(new Date(time));
+export const compact = (value: number) => COMPACT.format(value);
+export const counted = (count: number, noun: string) =>
+  `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
+
+export function duration(seconds: number): string {
+  if (seconds < 0.001) return seconds ? "<1 ms" : "0 ms";
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 60) return `${Number(seconds.toFixed(1))} s`;
+  return seconds < 3600
+    ? `${Number((seconds / 60).toFixed(1))} min`
+    : `${Number((seconds / 3600).toFixed(1))} h`;
+}
+
+export function dollars(cost: number): string {
+  const digits = cost && cost < 0.1 ? { maximumSignificantDigits: 2 } : {};
+  return cost.toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
+}
+
+/** `systemPrompt` as "System prompt". */
+export function label(name: string): string {
+  const words = name
+    .replace(/([a-z])([A-Z])/g, "$1 $2")
+    .replaceAll("_", " ")
+    .toLowerCase();
+  const spelled = words.replace(/\b(id|url|ai|llm|usd|json|mcp)\b/g, (word) => word.toUpperCase());
+  return spelled.replace("qos", "QoS").replace(/^./, (first) => first.toUpperCase());
+}
