@@ -210,3 +210,16 @@ def test_the_check_knows_what_an_item_cannot_do(project):
     problems = "\n".join(project.problems())
     assert "leads from an item back here" in problems
     assert '"ask" waits for the user' in problems
+
+
+async def test_one_retry_mends_all_the_items_that_failed_together(project, site):
+    async def down(request):
+        await until(lambda: len(site.received) == 3)
+        return web.Response(status=503)
+
+    site.answer = down
+    agent = await project.open(batch(post(site), each="concurrency: 3"))
+    run = await agent.invoke("start", {"items": [0, 1, 2, 3]})
+    site.answer = lambda request: web.Response()
+    await agent.retry(run.id)
+    assert ((await agent.result(run.id)).status, len(site.received)) == ("completed", 7)

@@ -14,6 +14,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from headrace.shadow import shadow
+from headrace.testing import scenarios
 from tests.mock_models import Call
 from tests.processes import until
 
@@ -206,3 +207,31 @@ async def test_the_official_client_calls_the_chosen_flows_behind_the_token(proje
             assert (await client.call_tool("gated", {})).structured_content["status"] == "approval"
             with pytest.raises(MCPError, match='no tool "private"'):
                 await client.call_tool("private", {})
+
+
+async def test_a_scenario_starts_no_server(project):
+    project.settings("mcpServers: {shop: {command: no such program}}")
+    project.flow("""
+        nodes:
+          - {type: trigger, name: start}
+          - {type: mcpTool, name: look, server: shop, toolName: find}
+          - {type: aiAgent, name: agent, prompt: "{{look.text}}"}
+          - {type: mcpTool, name: shop, server: shop}
+        edges:
+          - {source: start, target: look}
+          - {source: look, target: agent}
+          - {source: shop, target: agent, type: tool}
+    """)
+    project.write(
+        "tests/refund.yaml",
+        """
+        stubs: {find: {result: {text: A}}, shop.tools: {result: [refund]}, refund: {result: paid}}
+        steps:
+          - send: {id: 1}
+            model: [{call: refund, arguments: {amount: 5}}, Done.]
+            expect:
+              response: Done.
+              calls: [{call: find, arguments: {id: 1}}, {call: shop.tools}, {call: refund, arguments: {amount: 5}}]
+        """,
+    )
+    assert [await scenario.failure() for scenario in scenarios(project.root)] == [None]

@@ -79,8 +79,9 @@ class Window:
         return report
 
     async def close(self) -> None:
-        with suppress(Error, AttributeError):  # It may have died, or never have opened.
-            await self._context.close()
+        if hasattr(self, "_context"):
+            with suppress(Error):  # The browser has died.
+                await self._context.close()
         await self._proxy.close()
 
     @property
@@ -112,7 +113,7 @@ class Window:
         return await self._report(report | {"sent": has_sent}, action.arguments.get("part", 1))
 
     async def refill(self) -> Report:
-        """Enter again what another window had entered. Nothing is sent meanwhile."""
+        """Enter again what another window had entered. Nothing is sent until the next input."""
         await self._traffic.guard(self.page)
         for name, arguments, target in self._trail["inputs"]:
             action = Action(name, arguments, target and Target(*target))
@@ -122,7 +123,6 @@ class Window:
                 await inputs.give(self, await self._find(action), action)
                 await self.settle()
         await self._traffic.drop_held()
-        await self._traffic.release()
         return await self._report({"note": "The form was filled in again."}, 1)
 
     async def settle(self) -> None:

@@ -100,7 +100,9 @@ class McpTool(Node[McpToolSettings]):
         else:
             policy = EffectPolicy.model_construct(retry=settings.retry)
             patience = 2 * declared(engine.settings, settings.server).start_timeout
-            listed = await step.effect(name, Effect("listing", self.id, None, fetch, policy, True, patience))
+            listed = await step.effect(
+                name, Effect("listing", f"{self.id}.tools", None, fetch, policy, True, patience)
+            )
         # A scenario gives names alone.
         return [
             ToolSpec(**tool) if isinstance(tool, dict) else ToolSpec(tool, "", {"type": "object"})
