@@ -8,11 +8,12 @@ from benchmarks.compared.model_calls import model_calls
 from benchmarks.compared.mqtt import mqtt
 from benchmarks.compared.start_up import start_up
 from benchmarks.compared.webhook import webhook
-from benchmarks.wide.databases import many_runs, waiting_conversations
 from benchmarks.wide.large_values import flow_context, large_body, many_topics
+from benchmarks.wide.many_runs import many_runs
 from benchmarks.wide.models import long_history, many_tools, providers, streaming
 from benchmarks.wide.projects import command_line, large_project
 from benchmarks.wide.traffic import slow_neighbour, steady_load
+from benchmarks.wide.waiting import waiting_conversations
 
 GROUPS = {
     "compared": [

@@ -42,7 +42,8 @@ class Bench:
 
     async def start(self, process: P) -> P:
         """It is stopped when the scenario ends."""
-        return await self.processes.enter_async_context(process)
+        await self.processes.enter_async_context(process)
+        return process
 
     def rounds(self, contenders: Sequence[T], count: int) -> Iterator[T]:
         """Each contender once a round, in an order that reverses so that drift favours none."""

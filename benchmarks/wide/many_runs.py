@@ -1,12 +1,10 @@
-"""Databases that hold many runs, or many conversations."""
+"""A database that holds many runs."""
 
 import asyncio
 import sqlite3
 import time
-from collections import Counter
 from contextlib import closing
 from functools import partial
-from random import Random
 
 from benchmarks.compared.webhook import CONNECTIONS, ORDERS, order
 from benchmarks.harness.contenders import Headrace
@@ -102,28 +100,3 @@ async def _sweep(server: Headrace) -> dict[str, float]:
         "p99, while they are removed (ms)": busy.p99 * 1e3,
         "Removing them (s)": seconds,
     }
-
-
-@scenario()
-async def waiting_conversations(bench: Bench) -> None:
-    """A turn among 100,000 conversations that wait for their users, and among ten."""
-    for count in (10, bench.size(100_000, 2000)):
-        async with Headrace("waiting") as server:
-            bench.figures.record(f"Among {count:,}", await _converse(server, count, bench.size(2000, 200)))
-
-
-async def _converse(server: Headrace, conversations: int, turns: int) -> dict[str, float]:
-    spoken: Counter[int] = Counter()
-
-    async def speak(user: int) -> None:
-        spoken[user] += 1
-        reply = await server.webhook("waiting", {"sessionId": f"user{user}", "message": "Hello"})
-        expect((reply["status"], reply["response"]), ("waiting", f"Turn {spoken[user]}"), "The turn")
-
-    await repeat(server, speak, conversations, CONNECTIONS)
-    users = Random(0).choices(range(conversations), k=turns)
-    load = await repeat(server, lambda number: speak(users[number]), turns, 1)
-    await server.expect_stored(spoken.total(), "waiting")
-    values = load.in_microseconds() | {"Memory (MiB)": server.memory_mib()}
-    await server.stop()
-    return values | {"Start (s)": await server.start(), "Memory after a restart (MiB)": server.memory_mib()}
