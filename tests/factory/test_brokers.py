@@ -63,8 +63,12 @@ async def test_tls_checks_the_broker_and_proves_the_client(project, mosquitto):
     assert "There is no file" in (await outcome(project, url + ", tls: {ca: nowhere.pem}"))["error"]
 
 
-@pytest.mark.parametrize("refusal", [b"\x20\x02\x00\x01", b""])
-async def test_a_broker_that_turns_version_5_down_is_asked_in_the_old_one(project, mosquitto, refusal):
+@pytest.mark.parametrize("refusal", [b"\x20\x02\x00\x01", b"", None])
+async def test_a_broker_that_turns_version_5_down_is_asked_in_the_old_one(
+    project, mosquitto, refusal, monkeypatch
+):
+    monkeypatch.setattr("headrace.mqtt.broker._ANSWER_SECONDS", 0.5)
+
     async def pipe(reader, writer):
         while data := await reader.read(65536):
             writer.write(data)
@@ -73,7 +77,9 @@ async def test_a_broker_that_turns_version_5_down_is_asked_in_the_old_one(projec
     async def only_the_old_version(reader, writer):
         hello = await reader.read(1000)
         if b"MQTT\x05" in hello:
-            writer.write(refusal)
+            if refusal is None:
+                await asyncio.sleep(0.55)
+            writer.write(refusal or b"")
             writer.close()
             return
         from_broker, to_broker = await asyncio.open_connection("127.0.0.1", mosquitto.port)
@@ -84,7 +90,7 @@ async def test_a_broker_that_turns_version_5_down_is_asked_in_the_old_one(projec
         assert (await outcome(project, f'url: "127.0.0.1:{port}"'))["version"] == "3.1.1"
         await connected(project)
         await project.close()
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.1)
 
 
 @pytest.mark.parametrize("url", ["http://host", "mqtt://", "mqtt://host:port", "mqtt://user:se/cret@host"])

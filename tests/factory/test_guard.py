@@ -185,6 +185,34 @@ async def test_a_guard_protects_a_request_too(project, site):
     assert [each.body for each in site.received] == [b"210", b"190", b"180"]
 
 
+async def test_a_guard_follows_its_value_through_a_jump_a_merge_and_a_script(bench, project):
+    project.flow("nodes: [{type: mqttOut, name: out, topic: oven/setpoint}]", "other")
+    await bench.open("""
+    nodes:
+      - {type: trigger, name: set}
+      - {type: guard, name: limit, maxChange: 10, initial: 200}
+      - {type: delay, name: aside, duration: 0}
+      - {type: merge, name: both}
+      - {type: function, name: wrap, code: "return {payload: {t: msg.limit.value}}"}
+      - {type: jumpToNode, name: jump, targetNodeId: out}
+    edges: [{source: set, target: limit}, {source: set, target: aside}, {source: limit, target: both},
+      {source: aside, target: both}, {source: both, target: wrap}, {source: wrap, target: jump}]
+    """)
+    bench.outcome = failing()
+    await ask(bench, 190)
+    bench.outcome = lambda effect: None
+    await ask(bench, 210, 220, 240)
+    assert payloads(bench) == [{"t": 210}, {"t": 220}]
+
+
+async def test_a_test_run_of_a_draft_counts_against_the_real_history(bench, project):
+    await bench.open(flow())
+    await ask(bench, 210)
+    project.flow(flow(), "main~test")
+    await bench.agent.deploy()
+    assert "too fast" in (await bench.agent.invoke("main~test/set", {"value": 190})).output["reason"]
+
+
 def with_agent(attached, guard="", out="topic: oven/setpoint", more="", edges=""):
     return f"""
     nodes:
@@ -327,3 +355,14 @@ def test_a_history_forgets_only_what_cannot_bind(attempts):
             expected = [each for each, until in everything if until is None or until > engine.time - seconds]
             found = history.in_force(seconds)
             assert (min(found), max(found)) == (min(expected), max(expected))
+
+
+def test_a_long_ramp_keeps_a_short_history_that_errs_on_the_strict_side():
+    engine = _Shelf()
+    history = History(engine, "oven", 0)
+    for value in range(1, 3001):
+        engine.time = 1_800_000_000 + value / 100
+        history.begin("attempt", value)
+        history.confirm("attempt", 10)
+        assert max(value - 1012, 0) <= min(history.in_force(10)) <= max(value - 1000, 0)
+    assert len(engine["oven"]) < 210

@@ -89,6 +89,12 @@ async def test_runs_never_overlap(bench, overlap, seconds):
     assert [tick[17:19] for tick in ticks(bench)] == seconds
 
 
+async def test_runs_overlap_if_allowed(bench):
+    await bench.open(flow("every: 10s, overlap: allow", duration=25))
+    await bench.wait(56)
+    assert [tick[17:19] for tick in ticks(bench)] == ["10", "20", "30"]
+
+
 async def test_a_date_fires_once_even_if_it_was_missed(bench):
     set_clock(bench, "2030-01-31T06:00Z")
     await bench.open(flow("once: 2030-01-31 08:00, timezone: Europe/Berlin"))

@@ -45,4 +45,5 @@ async def _simulate(folder: Path, host: str, port: int) -> None:
         simulator.settings.brokers, simulator.secrets = project.settings.brokers, project.secrets
         plant = await stack.enter_async_context(Agent.prepare(simulator, data=scratch))
         await plant.start()
+        await plant.warm_up()
         await serve_project(folder, host, port, False)

@@ -1,10 +1,13 @@
 """The values that have been in force under one guard, and how far the next may be from them."""
 
+import math
+from itertools import groupby
 from typing import NamedTuple
 
 from headrace.engine.core import Engine
 
 _SCOPE = "guards"
+_STEPS = 100
 
 
 class Sent(NamedTuple):
@@ -44,6 +47,7 @@ class History:
             if until > now - keep_for and not low <= value <= high:
                 earlier.append(Sent(value, until))
                 low, high = min(low, value), max(high, value)
+        earlier = _coarser(earlier, keep_for / _STEPS) if len(earlier) > _STEPS else earlier
         self._write([*reversed(earlier), Sent(sent[at].value), *sent[at + 1 :]])
 
     def _read(self) -> list[Sent]:
@@ -54,3 +58,12 @@ class History:
             self._engine.state.delete(_SCOPE, self.name)
         else:
             self._engine.state.set(_SCOPE, self.name, [[*each] for each in sent])
+
+
+def _coarser(sent: list[Sent], step: float) -> list[Sent]:
+    """Only the extremes of each step of time, in force to its end. That errs on the strict side."""
+    kept = []
+    for until, group in groupby(sent, lambda each: math.ceil(round((each.until or 0) / step, 3)) * step):
+        values = [each.value for each in group]
+        kept += [Sent(value, until) for value in {min(values), max(values)}]
+    return kept

@@ -49,9 +49,15 @@ class Supervisor:
                 guards.setdefault(node, []).append(guard)
         return guards
 
-    @cached_property
-    def longest_period(self) -> float:
-        return max(guard.settings.per or 0 for guard in self.protected)
+    def period(self, guard: AnyGuard) -> float:
+        """How long its history is needed, by it or by a guard with the same key."""
+        key = guard.settings.key
+        sharing = (
+            each
+            for each in self.protected
+            if key and each.settings.key and each.settings.key.source == key.source
+        )
+        return max(each.settings.per or 0 for each in (guard, *sharing))
 
     async def __call__(self, step: Step, key: str, effect: Effect) -> Any:
         counted = {} if effect.kind == "model" else dict(_histories(step, effect))
@@ -97,12 +103,17 @@ class Supervisor:
                 for history in counted:
                     history.withdraw(attempt)
             raise
-        for history in counted:
+        for history, passed in counted.items():
             if _was_reused(step, key):
                 history.withdraw(attempt)
             else:
-                history.confirm(attempt, self.longest_period)
+                history.confirm(attempt, self.period(passed.guard))
         return result
+
+
+def real_id(guard: AnyGuard) -> str:
+    """A test run of a draft acts for real, so it shares the history of the deployed guard."""
+    return f"{guard.flow.real_id}/{guard.name}"
 
 
 def guards_of(node: AnyNode) -> list[AnyGuard]:
@@ -131,7 +142,9 @@ def _histories(step: Step, effect: Effect) -> Iterator[tuple[History, Pass]]:
             if effect.kind == "publish" and getattr(step.node, "has_computed_topic", False):
                 topic = effect.arguments["topic"]
                 yield (
-                    History(step.engine, f"{passed.guard.id} on {topic}", passed.guard.settings.initial),
+                    History(
+                        step.engine, f"{real_id(passed.guard)} on {topic}", passed.guard.settings.initial
+                    ),
                     passed,
                 )
 

@@ -61,8 +61,8 @@ def onward(guard: AnyGuard) -> Iterator[tuple[AnyNode, Sees]]:
         yield node, sees
         if sends_value(node, sees, guard):
             continue
-        if acts(node) or asks_a_model(node):
-            sees = Sees.NOTHING
+        if isinstance(node.settings, EffectSettings):
+            sees = sees if node.settings.into else Sees.NOTHING
         elif sees is Sees.ALL and node.type_name not in _PASS_THEIR_INPUT_ON:
             sees = Sees.CHANGED
         frontier += [(target, sees) for target in node.targets if (target, sees) not in seen]

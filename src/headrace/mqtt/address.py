@@ -14,6 +14,7 @@ from headrace.secrets import Secrets
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+_VERSIONS = {"": None, "version=5": "5", "version=3.1.1": "3.1.1"}
 _PORTS = {"mqtt": 1883, "tcp": 1883, "mqtts": 8883, "ssl": 8883}
 
 
@@ -22,6 +23,7 @@ class Address:
     host: str
     port: int
     is_secure: bool
+    version: str | None
     username: str | None
     password: str | None = field(repr=False)
 
@@ -32,7 +34,8 @@ class Address:
             parts = urlsplit(url if "://" in url else f"mqtt://{url}")
             port = parts.port or _PORTS[parts.scheme]
             is_secure = _PORTS[parts.scheme] == _PORTS["mqtts"]
-            if not parts.hostname or parts.path.strip("/") or parts.query or parts.fragment:
+            version = _VERSIONS[parts.query] or settings.version
+            if not parts.hostname or parts.path.strip("/") or parts.fragment:
                 raise ValueError
         except (ValueError, KeyError):
             raise HeadraceError(
@@ -42,7 +45,7 @@ class Address:
             raise HeadraceError("bad_broker", 'It has "tls" settings, so its url must start with mqtts://.')
         username = secrets.expand(settings.username or "") or unquote(parts.username or "")
         password = secrets.hide(secrets.expand(settings.password or "") or unquote(parts.password or ""))
-        return cls(parts.hostname, port, is_secure, username or None, password or None)
+        return cls(parts.hostname, port, is_secure, version, username or None, password or None)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host

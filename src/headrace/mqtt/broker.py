@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mqtt5
 
@@ -15,15 +15,19 @@ from headrace.engine.core import Engine
 from headrace.errors import HeadraceError
 from headrace.mqtt.address import Address, tls_context
 from headrace.mqtt.connection import Connection, in_words
-from headrace.mqtt.inbox import Inbox
+from headrace.mqtt.inbox import USUAL_WINDOW, Inbox
 from headrace.mqtt.inputs import Input
 from headrace.mqtt.topics import cover, matches_any
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 log = logging.getLogger("headrace")
 _SCOPE = "mqtt"
 _ANSWER_SECONDS = 10
 _PAUSES = (0.1, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 5)
 _CATCH_UP_SECONDS = 2
+_START_SECONDS = 3
 FIRST_REFUSAL = 128
 """Reason codes from here on are failures."""
 
@@ -41,8 +45,11 @@ class Broker:
         self.window = asyncio.Semaphore()
         """How many more unconfirmed messages the broker takes."""
         self._connection: Connection | None = None
+        self._version: str | None = None
+        """The one that has worked, so that a broker which is only slow is never taken for an old one."""
         self._since: float | None = None
         self._is_up = asyncio.Event()
+        self._has_tried = asyncio.Event()
         self._has_news = asyncio.Event()
         self._subscribed: dict[str, tuple[str, int]] = {}
         """What each input has been subscribed to on this connection."""
@@ -62,6 +69,13 @@ class Broker:
         """Acted on later, so that an input which a deploy puts back loses nothing."""
         self.inbox.remove(node)
         self._has_news.set()
+
+    async def first_attempt(self) -> None:
+        """Wait a moment for it, so that what is published once the server is up finds its subscription."""
+        if self._task:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_tried.wait(), _START_SECONDS)
+            self._has_tried.set()
 
     async def connection(self) -> Connection:
         self.open()
@@ -108,6 +122,7 @@ class Broker:
                 if reason != self.error:
                     log.warning('Broker "%s" is not connected: %s', self.name, reason)
                 self.error = reason
+                self._has_tried.set()
             was_steady = self._engine.clock.now() - began > _PAUSES[-1]
             failures = 0 if was_steady else failures + 1
             await asyncio.sleep(_PAUSES[min(failures, len(_PAUSES) - 1)])
@@ -124,28 +139,37 @@ class Broker:
             session_expiry_interval=int(settings.session_expiry),
         )
 
-        async def greet(version: str) -> Connection:
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                _, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: Connection(version, self.inbox), address.host, address.port, ssl=tls
-                )
-                try:
-                    code = (await connection.ask(0, hello)).reason_code
-                except BaseException as error:
-                    connection.abort("it gave no answer")
-                    if isinstance(error, ConnectionError):
-                        raise _WrongVersionError(error) from None
-                    raise
-            if code.value:
-                connection.abort("it refused")
-                is_version = code == mqtt5.ConnAckReasonCode.UNSUPPORTED_PROTOCOL_VERSION
-                raise (_WrongVersionError if is_version else ConnectionError)(f"it refused: {in_words(code)}")
-            return connection
+        version = address.version or self._version
+        try:
+            connection = await self._greet(address, tls, hello, version or "5")
+        except _WrongVersionError:
+            if version:
+                raise
+            connection = await self._greet(address, tls, hello, "3.1.1")
+        self._version = connection.version
+        return connection
 
-        if not settings.version:
-            with suppress(_WrongVersionError):
-                return await greet("5")
-        return await greet(settings.version or "3.1.1")
+    async def _greet(
+        self, address: Address, tls: "SSLContext | None", hello: mqtt5.ConnectPacket, version: str
+    ) -> Connection:
+        connecting = asyncio.get_running_loop().create_connection(
+            lambda: Connection(version, self.inbox), address.host, address.port, ssl=tls
+        )
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            _, connection = await connecting
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                code = (await connection.ask(0, hello)).reason_code
+        except BaseException as error:
+            connection.abort("it gave no answer")
+            if isinstance(error, ConnectionError | TimeoutError):
+                raise _WrongVersionError(_explain(error)) from None
+            raise
+        if code.value:
+            connection.abort("it refused")
+            is_version = code == mqtt5.ConnAckReasonCode.UNSUPPORTED_PROTOCOL_VERSION
+            raise (_WrongVersionError if is_version else ConnectionError)(f"it refused: {in_words(code)}")
+        return connection
 
     async def _client_id(self) -> str:
         """A shadow server has state of its own, and so never takes over the real one's session."""
@@ -160,7 +184,9 @@ class Broker:
 
     async def _serve(self, connection: Connection) -> None:
         self._subscribed, self._refused = {}, {}
-        self._connection, self.window = connection, asyncio.Semaphore(connection.welcome.receive_max)
+        # Some brokers state no limit, and have one all the same.
+        window = USUAL_WINDOW if connection.welcome.receive_max == 65535 else connection.welcome.receive_max
+        self._connection, self.window = connection, asyncio.Semaphore(window)
         connection.on_loss = self._has_news.set
         watching = asyncio.create_task(self._keep_alive(connection))
         try:
@@ -170,6 +196,7 @@ class Broker:
             if self.error:
                 log.info('Broker "%s" is connected.', self.name)
             self.error, self._since = None, self._engine.clock.now()
+            self._has_tried.set()
             while not connection.loss:
                 await self._has_news.wait()
                 self._has_news.clear()
@@ -229,15 +256,15 @@ class Broker:
         seconds = connection.welcome.server_keep_alive or self.settings.keep_alive
         with suppress(ConnectionError):
             while True:
-                heard = connection.packets_heard
+                heard = connection.bytes_heard
                 connection.round_trip()
                 await asyncio.sleep(seconds / 2)
-                if connection.packets_heard == heard and not connection.is_paused:
+                if connection.bytes_heard == heard and not connection.is_paused:
                     connection.abort(f"it gave no sign of life for {seconds / 2:g} s")
 
 
 class _WrongVersionError(ConnectionError):
-    """The broker said so, or hung up without a word, as some old ones do."""
+    """The broker said so, or hung up or kept silent, as some old ones do."""
 
 
 class Brokers:

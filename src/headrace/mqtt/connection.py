@@ -32,7 +32,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, version: str, receiver: Receiver) -> None:
         self.version = version
         self.loss: str | None = None
-        self.packets_heard = 0
+        self.bytes_heard = 0
         self.is_paused = False
         self._receiver = receiver
         self._read = mqtt5.read if version == "5" else v311.read
@@ -96,9 +96,9 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
+        self.bytes_heard += len(data)
         messages: list[mqtt5.PublishPacket] = []
         packets, fault = self._whole_packets()
-        self.packets_heard += len(packets)
         for packet in packets:
             if type(packet) is mqtt5.PublishPacket:
                 messages.append(packet)
@@ -111,7 +111,7 @@ class Connection(asyncio.Protocol):
 
     def _whole_packets(self) -> tuple[list["mqtt5.Packet"], str | None]:
         packets, read, used, fault = [], self._read, 0, None
-        if not self.packets_heard and self._buffer.startswith(_OLD_REFUSAL):
+        if 0 in self._answers and self._buffer.startswith(_OLD_REFUSAL):
             read = v311.read
         with memoryview(self._buffer) as view:
             try:

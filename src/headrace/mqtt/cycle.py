@@ -1,5 +1,6 @@
 """The state cycle: when the cached readings become a snapshot, and when the run that it started is over."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -13,8 +14,9 @@ from headrace.engine.log import Entry, Result
 from headrace.engine.run import Run
 from headrace.engine.store import UNFINISHED
 from headrace.errors import HeadraceError
-from headrace.mqtt.readings import TOPICS, Readings
+from headrace.mqtt.readings import Readings
 
+log = logging.getLogger("headrace")
 FLAG = "agentstate"
 _GO = ("recieved", "received")
 _SCOPE = "cycles"
@@ -76,12 +78,8 @@ class Cycle:
         self._wake_at(None)
 
     def hear(self, topic: str, payload: Any, is_current: bool, must_store: bool) -> None:
-        now, readings = self._engine.clock.now(), self.readings
-        if not is_current:
-            readings.store()
-        readings.arrived[topic] = (payload, now if is_current else None)
-        if must_store or len(readings.arrived) >= TOPICS:
-            readings.store()
+        now = self._engine.clock.now()
+        self.readings.put(topic, (payload, now if is_current else None), must_store)
         if not self._is_gathering:
             if self.progress.first_heard is None:
                 self._note(first_heard=now)
@@ -112,7 +110,7 @@ class Cycle:
             return None
         if last is None:
             due = progress.first_heard + pace.initial_delay
-            return due if now < due else self._snapshot(now)
+            return due if now < due else self._snapshot(now) if self.readings.stored else None
         if last > now:  # The clock has been set back.
             self._note(last_snapshot=(last := now))
         if progress.run:
@@ -140,7 +138,8 @@ class Cycle:
             self._engine.state.set(f"flow:{self._flow}", FLAG, "")
         try:
             run = self._begin(self.readings, now)
-        except HeadraceError:  # The engine is full.
+        except HeadraceError as error:
+            log.warning("%s has to wait. %s", self._node, error.message)
             self._note(goes_on=True)
             return now + _POLL_SECONDS
         self._note(last_snapshot=now, run=run.id, session=run.session.id, goes_on=False)

@@ -19,11 +19,13 @@ from headrace.mqtt.topics import overlap
 log = logging.getLogger("headrace")
 RUNS_AT_ONCE = 500
 """For each input. Later messages wait in its line."""
-WAITING_MESSAGES = 10_000
+WAITING_MESSAGES = 100_000
 """For each input, at QoS 0. The protocol itself bounds the others, which are not acknowledged while they wait."""
 LINE_BYTES = 32 * limits.MIB
 """Of an input's waiting payloads, and again of its running ones."""
 _LATE_SECONDS = 1
+USUAL_WINDOW = 20
+"""How many unconfirmed messages a broker allows, unless it says otherwise."""
 
 
 @dataclass(slots=True)
@@ -73,6 +75,8 @@ class Inbox:
         self._connection: Connection | None = None
         self._receipts: deque[_Receipt] = deque()
         self._lines: dict[str, _Line] = {}
+        self._is_behind_until = 0.0
+        """Acknowledgements have been withheld, so the broker may have kept messages back."""
         self._retry_is_set = False
         self._inputs_for = lru_cache(maxsize=20_000)(self._match)
         engine.observers.append(self._on_commit)
@@ -111,6 +115,7 @@ class Inbox:
             self.has_missed = True
             return
         self.received += len(packets)
+        is_behind = engine.clock.now() < self._is_behind_until
         for packet in packets:
             topic, data, retain, receipt, qos = packet.topic, packet.payload, packet.retain, None, 0
             if packet_id := packet.packet_id:
@@ -118,10 +123,11 @@ class Inbox:
                 self._receipts.append(receipt := _Receipt(packet_id, qos))
                 if qos == 2 and packet.duplicate and engine.state.get(self._scope, str(packet_id)):
                     continue
+            is_queued = not retain and (self.is_catching_up or (is_behind and qos > 0))
             for node in inputs_for(topic):
                 if retain and node.id not in self.wants_retained:
                     continue
-                if message := node.take(engine, topic, data, qos, retain, qos > 0 and self.is_catching_up):
+                if message := node.take(engine, topic, data, qos, retain, is_queued):
                     self._line_up(node, _Waiting(message, len(data), engine.clock.now(), receipt))
             if qos == 2 and receipt and not receipt.owed:
                 self._note_admitted(receipt)
@@ -173,6 +179,8 @@ class Inbox:
                     self._retry_is_set = True
                     engine.clock.call_at(engine.clock.now() + 0.05, self.drain)
                 return
+            if is_late and first.receipt and len(self._receipts) >= USUAL_WINDOW:
+                self._is_behind_until = engine.clock.now() + _LATE_SECONDS
             queue.popleft()
             line.running[run.id] = first.size
             line.running_bytes += first.size

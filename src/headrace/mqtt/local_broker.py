@@ -44,7 +44,7 @@ async def local_broker(folder: Path) -> AsyncIterator[str]:
             await asyncio.sleep(0.05)
         if not _is_listening(port):
             raise HeadraceError("unavailable", f"The broker did not start. {log.read_text()[-500:]}")
-        yield f"mqtt://127.0.0.1:{port}"
+        yield f"mqtt://127.0.0.1:{port}" + ("?version=3.1.1" if template is _AMQTT else "")
     finally:
         process.kill()  # It keeps nothing.
         process.wait()

@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace import limits
 from headrace.engine.core import Engine
+from headrace.engine.journal import Journal
 from headrace.values import pack
 
 log = logging.getLogger("headrace")
@@ -21,6 +22,7 @@ class Readings:
         self._node = node
         self._scope = f"readings:{node}"
         self._scrub = engine.secrets.scrub
+        self._journal = engine.journal
         self.state = engine.state
         self.stored = engine.state.scope(self._scope)
         self.arrived: dict[str, Reading] = {}
@@ -30,8 +32,21 @@ class Readings:
         self._sizes = OrderedDict((topic, len(topic) + len(pack(self.stored[topic]))) for topic in by_age)
         self._bytes = sum(self._sizes.values())
 
+    def put(self, topic: str, reading: Reading, must_store: bool) -> None:
+        """With `must_store` it is in the next commit. Otherwise it waits for `store`."""
+        arrived = self.arrived
+        if reading[1] is None or len(arrived) >= TOPICS:
+            self.store()
+        arrived.pop(topic, None)  # So that the order stays that of arrival.
+        arrived[topic] = reading
+        if must_store:
+            self._journal.touch(self)
+
+    def checkpoint(self, journal: Journal) -> None:
+        self.store()
+        self.state.checkpoint(journal)  # In this cut, which acknowledgements may be waiting for.
+
     def store(self) -> None:
-        """Have what has arrived join the next commit."""
         for topic, reading in self.arrived.items():
             reading = self._scrub(reading)
             if reading[1] is None and topic in self.stored and self.stored[topic][0] == reading[0]:

@@ -13,8 +13,6 @@ _REFUSALS = {
     4: Refusal.BAD_USER_NAME_OR_PASSWORD,
     5: Refusal.NOT_AUTHORIZED,
 }
-_IN_FLIGHT = 20
-"""This version has no way to ask how many unconfirmed messages a broker takes."""
 
 
 def read(buffer: memoryview) -> tuple["mqtt5.Packet", int]:
@@ -46,7 +44,7 @@ def _packet(kind: int, flags: int, body: bytes) -> "mqtt5.Packet | None":
         )
     if kind == _CONNACK:
         reason = _REFUSALS.get(body[1], Refusal.UNSPECIFIED_ERROR)
-        return mqtt5.ConnAckPacket(session_present=body[0] == 1, reason_code=reason, receive_max=_IN_FLIGHT)
+        return mqtt5.ConnAckPacket(session_present=body[0] == 1, reason_code=reason)
     if kind == _SUBACK:
         return mqtt5.SubAckPacket(int.from_bytes(body[:2]), list(map(mqtt5.SubAckReasonCode, body[2:])))
     if kind == _UNSUBACK:

@@ -11,7 +11,7 @@ from headrace.flow.node import AnyNode, Node
 from headrace.guarding import wiring
 from headrace.guarding.history import History
 from headrace.guarding.limits import GuardSettings, as_number, plain
-from headrace.guarding.supervisor import Supervisor, guards_of
+from headrace.guarding.supervisor import Supervisor, guards_of, real_id
 from headrace.guarding.wiring import Sees
 from headrace.llm.dialogue import Offer
 from headrace.llm.messages import ToolSpec
@@ -94,7 +94,7 @@ class Guard(Node[GuardSettings]):
             step.note["history"] = history.name
         elif settings.has_history:  # No action follows, so passing is all that can happen to it.
             history.begin("passing", value)
-            history.confirm("passing", self._supervisor.longest_period)
+            history.confirm("passing", self._supervisor.period(self))
         output = _with(step.input, path, value) if path else step.input
         return (output if isinstance(output, dict) else {}) | {"value": value}
 
@@ -125,8 +125,8 @@ class Guard(Node[GuardSettings]):
     def _history_name(self, step: Step) -> str:
         key = self.settings.key
         if key is None:
-            return self.id
-        return f"{self.id} for {key.render(step)}" if key.expressions else f"shared {key.source}"
+            return real_id(self)
+        return f"{real_id(self)} for {key.render(step)}" if key.expressions else f"shared {key.source}"
 
     @cached_property
     def _argument(self) -> str | None:

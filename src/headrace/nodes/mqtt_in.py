@@ -51,6 +51,9 @@ class MqttIn(Trigger[InSettings]):
     def start(self, engine: Engine) -> None:
         broker(engine, self.settings.broker).subscribe(self)
 
+    async def warm_up(self, engine: Engine, progress: bool) -> None:
+        await broker(engine, self.settings.broker).first_attempt()
+
     def stop(self, engine: Engine) -> None:
         broker(engine, self.settings.broker).unsubscribe(self)
 

@@ -71,7 +71,7 @@ class ScheduleSettings(TriggerSettings):
     """A date and time, or `true` for each time that the server starts or this flow changes."""
     input: Any = None
     """Emitted as `input`."""
-    overlap: Literal["skip", "queue"] = "skip"
+    overlap: Literal["skip", "queue", "allow"] = "skip"
     """What becomes of a tick while the run of an earlier one is unfinished."""
 
     @model_validator(mode="after")
@@ -180,7 +180,8 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
                 self._store(engine, ticks=ticks[1:], session=run.session.id)
 
     def _is_busy(self, engine: Engine) -> bool:
-        return engine.dispatcher.has_runs(self.flow.id, self._stored(engine).get("session", ""))
+        session = self._stored(engine).get("session", "")
+        return self.settings.overlap != "allow" and engine.dispatcher.has_runs(self.flow.id, session)
 
     def _stored(self, engine: Engine) -> dict[str, Any]:
         stored: dict[str, Any] = engine.state.get(_SCOPE, self.id, {})

@@ -15,7 +15,8 @@ nodes:
       You control an oven, and must hold it at 200 °C. Choose the heater's power, from 0 to 100.
       About 50 holds 200 °C with the door shut, and about 65 with it open.
       Use more when the oven is too cold, and less when it is too hot.
-    environmentDescription: The temperature is in °C, and the power in percent.
+      For example, at 200 °C answer {"power": 50}.
+    environmentDescription: The temperature is in °C.
 
   - type: aiAgent
     name: operator

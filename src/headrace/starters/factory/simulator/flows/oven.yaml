@@ -18,7 +18,7 @@ nodes:
       context.set('seconds', seconds)
       context.set('temperature', temperature)
 
-      const readings = Object.entries({ temperature: Math.round(temperature), power, door })
+      const readings = Object.entries({ temperature: Math.round(temperature), door })
       return [
         readings.map(([name, payload]) => ({ topic: `oven/sensors/${name}`, payload })),
         seconds % 5 ? null : { payload: `${Math.round(temperature)} °C, power ${power} %, door ${door}` },
