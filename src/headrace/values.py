@@ -10,6 +10,7 @@ from headrace import limits
 from headrace.errors import HeadraceError
 
 _BIG_INTEGER = 1
+_SEQUENCES = (list, tuple)
 _PACKING = ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
 
 to_json = msgspec.json.Encoder().encode
@@ -23,7 +24,7 @@ def from_json(text: bytes | str) -> Any:
         value = _from_json(data)
     except RecursionError:
         raise _too_deep() from None
-    if data.count(b"[") + data.count(b"{") > limits.NESTING:
+    if len(data) > 2 * limits.NESTING and data.count(b"[") + data.count(b"{") > limits.NESTING:
         _check_nesting(value)
     return value
 
@@ -54,7 +55,7 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     """A copy of `value` with `change` applied to all that is neither a list nor an object."""
     if isinstance(value, dict):
         return {key: map_leaves(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [map_leaves(item, change) for item in value]
     return change(value)
 

@@ -24,17 +24,19 @@ def is_answered(result: Result) -> bool:
 
 class Callers:
     def __init__(self) -> None:
+        self._new_future = asyncio.get_running_loop().create_future
         self._waiting: dict[int, list[tuple[Wanted, asyncio.Future[Result]]]] = {}
 
     def expect(self, run_id: int, wanted: Wanted) -> asyncio.Future[Result]:
         """The first commit from now on that leaves the run as wanted."""
-        future = asyncio.get_running_loop().create_future()
+        future = self._new_future()
         self._waiting.setdefault(run_id, []).append((wanted, future))
         return future
 
     def forget(self, run_id: int, future: asyncio.Future[Result]) -> None:
         future.cancel()
-        self._keep(run_id, [caller for caller in self._waiting.pop(run_id, ()) if caller[1] is not future])
+        if others := [caller for caller in self._waiting.pop(run_id, ()) if caller[1] is not future]:
+            self._waiting[run_id] = others
 
     def tell(self, result: Result) -> None:
         still_waiting = []
@@ -45,7 +47,8 @@ class Callers:
                 future.set_result(result)
             else:
                 still_waiting.append((wanted, future))
-        self._keep(result.number, still_waiting)
+        if still_waiting:
+            self._waiting[result.number] = still_waiting
 
     def turn_away(self, error: HeadraceError) -> None:
         waiting, self._waiting = self._waiting, {}
@@ -54,7 +57,3 @@ class Callers:
                 if not future.done():
                     future.set_exception(error)
                     future.exception()  # One caller may hold two futures, and look at only the first.
-
-    def _keep(self, run_id: int, callers: list[tuple[Wanted, asyncio.Future[Result]]]) -> None:
-        if callers:
-            self._waiting[run_id] = callers

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import os
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -102,8 +103,15 @@ class Engine:
 
     async def serve(self, *, after_crash: bool = True) -> None:
         """Take up unfinished runs, and let triggers fire."""
+        if not self.ticket_key:
+            self.state.set(OWN_SCOPE, "ticketKey", os.urandom(32))
         await self.dispatcher.recover(after_crash=after_crash)
         self._switch_triggers(on=True)
+
+    @property
+    def ticket_key(self) -> bytes:
+        """Signs the addresses of late results."""
+        return bytes(self.state.get(OWN_SCOPE, "ticketKey", b""))
 
     def go_live(self, graph: Graph, toolbox: Toolbox) -> None:
         """New runs use this graph from now on."""

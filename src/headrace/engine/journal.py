@@ -9,6 +9,7 @@ from headrace.engine.store import KEY_LENGTH, Deletion, Row, Store
 from headrace.errors import HeadraceError
 
 log = logging.getLogger("headrace")
+_MOST_ROUNDS = 4
 
 
 class Durable(Protocol):
@@ -78,6 +79,7 @@ class Journal:
 
     async def _write(self) -> None:
         while self._changed or self._rows or self._deletions or self._callbacks or self._waiters:
+            await self._let_arrivals_join()
             waiters, self._waiters = self._waiters, []
             try:
                 callbacks = await self._commit_one_cut()
@@ -93,6 +95,15 @@ class Journal:
                 if not waiter.done():
                     waiter.set_result(None)
         self._writer = None
+
+    async def _let_arrivals_join(self) -> None:
+        """Requests that have reached the machine already can share this sync. Nothing waits for later ones."""
+        for _ in range(_MOST_ROUNDS):
+            before = len(self._changed)
+            await asyncio.sleep(0)  # To read them,
+            await asyncio.sleep(0)  # and to run them.
+            if len(self._changed) == before:
+                return
 
     async def _commit_one_cut(self) -> list[Callable[[], object]]:
         changed, self._changed = self._changed, {}

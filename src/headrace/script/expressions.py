@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.script.javascript import Script
-from headrace.script.scope import MISSING, Keys, Scope, child
+from headrace.script.scope import MISSING, Keys, Scope, follow
 
 _SEGMENT = r"""\??\.([\w$]+)|\[(\d+)\]|\['([^'\\]*)'\]|\["([^"\\]*)"\]"""
 _PATH = re.compile(rf"(?!(?:true|false|null|undefined)$)([^\W\d][\w-]*)((?:{_SEGMENT})*)")
@@ -17,6 +17,7 @@ class Expression:
         first, has_fallback, rest = self.source.partition("??")
         path = _PATH.fullmatch(first.strip())
         self._keys: Keys = (path[1], *map("".join, re.findall(_SEGMENT, path[2]))) if path else ()
+        self._name, *self._rest = self._keys or ("",)
         self._fallback = Expression(rest) if path and has_fallback else None
         self._script = None if path else Script(self.source)
 
@@ -30,35 +31,28 @@ class Expression:
     def reads_memory(self) -> bool:
         return self._keys[:1] == ("memory",) or self._keys[:2] == ("state", "memory")
 
-    def find(self, scope: Scope) -> Any:
-        """Its value, or MISSING."""
+    def evaluate(self, scope: Scope, *, may_be_missing: bool = False) -> Any:
         if self._script:
-            return self._script.evaluate(scope)
-        value = scope.lookup(self._keys[0])
-        for key in self._keys[1:]:
-            value = child(value, key)
-        if self._fallback and (value is MISSING or value is None):
-            return self._fallback.find(scope)
+            try:
+                value = self._script.evaluate(scope)
+            except HeadraceError:
+                self._blame_caller(scope)
+                raise
+        else:
+            value = follow(scope.lookup(self._name), self._rest)
+            if self._fallback and (value is MISSING or value is None):
+                value = self._fallback.evaluate(scope, may_be_missing=True)
+        if value is MISSING and not may_be_missing:
+            self._blame_caller(scope)
+            remedy = f"If that is expected, write {{{{{self.source} ?? 'a default'}}}}."
+            raise HeadraceError("missing_value", f"{{{{{self.source}}}}} has no value. {remedy}")
         return value
 
-    def evaluate(self, scope: Scope) -> Any:
-        try:
-            value = self.find(scope)
-        except HeadraceError:
-            self._blame_caller(scope)
-            raise
-        if value is MISSING:
-            self._blame_caller(scope)
-            raise HeadraceError(
-                "missing_value",
-                f"{{{{{self.source}}}}} has no value. If that is expected, write {{{{{self.source} ?? 'a default'}}}}.",
-            )
-        return value
+    def find(self, scope: Scope) -> Any:
+        """Its value, or MISSING."""
+        return self.evaluate(scope, may_be_missing=True)
 
     def _blame_caller(self, scope: Scope) -> None:
         for name, *keys in self.paths:
-            value = scope.lookup(name)
-            for key in keys:
-                value = child(value, key)
-            if value is MISSING and scope.from_caller(name):
+            if follow(scope.lookup(name), keys) is MISSING and scope.from_caller(name):
                 raise HeadraceError("bad_request", f'The request has no "{".".join(keys)}".') from None

@@ -12,7 +12,7 @@ import quickjs
 
 from headrace import limits
 from headrace.errors import HeadraceError
-from headrace.script.scope import MISSING, Keys, Scope, child
+from headrace.script.scope import MISSING, Keys, Scope, follow
 from headrace.values import from_json, map_leaves, to_json
 
 # Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
@@ -29,6 +29,7 @@ const __encode = (value) => JSON.stringify(value, (_, v) =>
   typeof v === "bigint" ? {{ [__INTEGER]: String(v) }} : v instanceof Uint8Array ? {{ [__BYTES]: v.toBase64() }} : v);
 """
 _LARGEST_EXACT = 2**53
+_OF_LISTS = {"last", "length"}
 _KEYWORDS = """
     arguments async await break case catch class const continue debugger default delete do else enum eval
     export extends false finally for function if implements import in instanceof interface let new null of
@@ -102,8 +103,12 @@ class Script:
 
     def evaluate(self, scope: Scope) -> Any:
         """Its value, or MISSING for `undefined`."""
+        names = {}
+        for name, wanted in self._selection.items():
+            if (value := scope.lookup(name)) is not MISSING:
+                names[name] = _select(value, wanted)
         try:
-            result = _engine.compile(self._code)(to_json(_select(scope.lookup, self._selection)).decode())
+            result = _engine.compile(self._code)(to_json(names).decode())
         except quickjs.JSException as error:
             raise HeadraceError("script_error", f'"{self.source}" failed: {explain(error)}') from None
         if isinstance(result, bool):
@@ -150,19 +155,16 @@ def _mentions(source: str, is_function: bool) -> Selection:
     return selection
 
 
-def _select(read: Callable[[str], Any], selection: Selection) -> dict[str, Any]:
+def _select(value: Any, wanted: Selection | None) -> Any:
     """Only what a script mentions crosses into JavaScript, so a large body or history costs it nothing."""
+    if not wanted or not (
+        isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= _OF_LISTS)
+    ):
+        return map_leaves(value, _tag)
     selected = {}
-    for key, wanted in selection.items():
-        value = read(key)
-        if value is MISSING:
-            continue
-        if wanted and (
-            isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= {"last", "length"})
-        ):
-            selected[key] = _select(lambda inner, value=value: child(value, inner), wanted)  # type: ignore[misc]
-        else:
-            selected[key] = map_leaves(value, _tag)
+    for key in wanted:
+        if (inner := follow(value, (key,))) is not MISSING:
+            selected[key] = _select(inner, wanted[key])
     return selected
 
 

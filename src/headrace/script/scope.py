@@ -1,6 +1,6 @@
 """The names that an expression can see."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, Protocol
 
 MISSING: Final[Any] = object()
@@ -49,18 +49,24 @@ class WithBody(dict[str, Any]):
         return body.get(key, MISSING) if isinstance(body, dict) else MISSING
 
 
-def child(value: Any, key: str) -> Any:
-    """One step along a path, or MISSING."""
-    if isinstance(value, dict):
+def follow(value: Any, keys: Iterable[str]) -> Any:
+    """What is at the end of a path, or MISSING."""
+    for key in keys:
         try:
-            return value[key]
+            value = value[key]
         except KeyError:
             return MISSING
-    if key == "length" and isinstance(value, list | str | bytes):
+        except TypeError:
+            value = _of_sequence(value, key) if isinstance(value, list | str | bytes) else MISSING
+    return value
+
+
+def child(value: Any, key: str) -> Any:
+    return follow(value, (key,))
+
+
+def _of_sequence(value: Sequence[Any], key: str) -> Any:
+    if key == "length":
         return len(value)
-    if isinstance(value, list | str | bytes) and value:
-        if key == "last":
-            return value[-1]
-        if key.isdecimal() and int(key) < len(value):
-            return value[int(key)]
-    return MISSING
+    index = len(value) - 1 if key == "last" else int(key) if key.isdecimal() else -1
+    return value[index] if 0 <= index < len(value) else MISSING

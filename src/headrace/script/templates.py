@@ -4,6 +4,7 @@ import html
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import quote, quote_plus
@@ -29,6 +30,14 @@ class Reference(NamedTuple):
 
 Part = str | Expression | Reference
 Render = Callable[[Scope], Any]
+
+
+@dataclass(frozen=True)
+class _Constant:
+    value: Any
+
+    def __call__(self, scope: Scope) -> Any:
+        return self.value
 
 
 def parse(text: str) -> list[str | Expression]:
@@ -102,17 +111,28 @@ class Template(Compiled):
 
     def _compile(self, source: Any) -> Render:
         if isinstance(source, dict):
-            fields = [(key, self._compile(value)) for key, value in source.items()]
-            return lambda scope: {key: render(scope) for key, render in fields}
+            return self._object(source)
         if isinstance(source, list):
             items = [self._compile(item) for item in source]
             return lambda scope: [render(scope) for render in items]
         parts = self._parse(source) if isinstance(source, str) else []
         if all(isinstance(part, str) for part in parts):
-            return lambda _: source
+            return _Constant(source)
         if len(parts) == 1 and isinstance(parts[0], Expression):
             return self._alone(parts[0])
         return lambda scope: self._join(parts, scope)
+
+    def _object(self, source: dict[str, Any]) -> Render:
+        fields = {key: self._compile(value) for key, value in source.items()}
+        computed = [(key, render) for key, render in fields.items() if not isinstance(render, _Constant)]
+
+        def render_object(scope: Scope) -> dict[str, Any]:
+            rendered = source.copy()
+            for key, render in computed:
+                rendered[key] = render(scope)
+            return rendered
+
+        return render_object
 
     def _parse(self, text: str) -> list[Part]:
         parts: list[Part] = []

@@ -27,9 +27,10 @@ class App:
         self.command_token = secrets.token_urlsafe(32)
         """For the command line on this machine, so that HEADRACE_TOKEN is never written to disk."""
         self._api: Handler | None = None
+        webhooks = Webhooks(agent.engine)
         self._routes: dict[str, Handler] = {
-            "webhook": lambda request: self._webhooks.call(request),
-            "results": lambda request: self._webhooks.poll(request),
+            "webhook": webhooks.call,
+            "results": webhooks.poll,
             "healthz": self._health,
             "api": self._call_api,
         }
@@ -38,10 +39,6 @@ class App:
     @cached_property
     def token(self) -> str:
         return os.environ.get("HEADRACE_TOKEN") or kept_token(self._agent.data.path / "token")
-
-    @cached_property
-    def _webhooks(self) -> Webhooks:
-        return Webhooks(self._agent.engine)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -43,9 +43,9 @@ class Request:
         self.method: str = scope["method"]
         self.root: str = scope.get("root_path", "")
         self.path: str = scope["path"].removeprefix(self.root) or "/"
-        self.headers = {
-            name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]
-        }
+        self.headers: dict[str, str] = {}
+        for name, value in scope["headers"]:
+            self.headers[name.decode()] = value.decode("utf-8", "replace")
 
     @property
     def wants_events(self) -> bool:
@@ -53,16 +53,15 @@ class Request:
 
     async def body(self) -> bytes:
         chunks, size = [], 0
-        declared = self.headers.get("content-length", "")
-        while not (declared.isdecimal() and int(declared) > limits.BODY_BYTES) and size <= limits.BODY_BYTES:
+        while size <= limits.BODY_BYTES:
             message = await self.receive()
             if message["type"] == "http.disconnect":
                 raise HeadraceError("bad_request", "The request was cut short.")
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
+            chunks.append(chunk := message.get("body", b""))
+            size += len(chunk)
             if not message.get("more_body") and size <= limits.BODY_BYTES:
                 return b"".join(chunks)
-        raise HeadraceError("too_large", f"The body is larger than {limits.BODY_BYTES // limits.MIB} MiB.")
+        raise too_large()
 
     async def respond(self, status: int, headers: RawHeaders, body: bytes = b"") -> None:
         length = [] if status in (204, 304) else [(b"content-length", b"%d" % len(body))]
@@ -110,6 +109,10 @@ class Request:
     async def _until_hung_up(self) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
+
+
+def too_large() -> HeadraceError:
+    return HeadraceError("too_large", f"The body is larger than {limits.BODY_BYTES // limits.MIB} MiB.")
 
 
 def describe(error: HeadraceError) -> tuple[int, dict[str, Any], dict[str, str]]:

@@ -1,18 +1,18 @@
 """Serves an agent on a port until it is told to stop."""
 
+import asyncio
 import gc
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from ipaddress import ip_address
-
-import uvicorn
 
 from headrace.agent import DRAIN_SECONDS, Agent
 from headrace.errors import HeadraceError
+from headrace.server.protocol import Connection, Connections
 
 _BACKLOG = 8192
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -39,34 +39,25 @@ def url_of(listener: socket.socket) -> str:
 
 
 async def serve(agent: Agent, listener: socket.socket) -> None:
-    """On SIGTERM or Ctrl+C, stop listening and let callers have their answers. A second one stops at once."""
-    config = uvicorn.Config(
-        agent.asgi,
-        interface="asgi3",
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        backlog=_BACKLOG,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
-    )
-    server = _Server(config)
-    # Ended runs are freed at once, so the collector finds little, and its default pace would cost a third of the time.
+    """On SIGTERM or Ctrl+C, stop listening and let callers have their answers. A second signal stops at once."""
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+
+    def stop(*_: object) -> None:
+        loop.call_soon_threadsafe(stopping.set)
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in _SIGNALS:
+        signal.signal(number, stop)
+    connections = Connections(agent.asgi)
+    server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
+    agent.data.announce(url_of(listener), agent.asgi.command_token)
+    # Ended runs are freed at once, so the collector finds little, and its default pace would waste much time.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-    agent.data.announce(url_of(listener), agent.asgi.command_token)
-    await server.serve([listener])
-    if server.force_exit:
-        agent.drain_seconds = 0
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Uvicorn raises the signal again as it returns, which would end the process before runs have drained."""
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self.handle_exit)
-        yield
+    while not stopping.is_set():
+        connections.tick()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), 1)
+    server.close()
+    await connections.close(DRAIN_SECONDS)

@@ -1,7 +1,6 @@
 """`/webhook/{path}` starts a run and replies once. `/results/{ticket}` gives a late answer."""
 
 import hmac
-import secrets
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import lru_cache
@@ -12,7 +11,7 @@ from headrace import limits
 from headrace.bodies import parse_body, parse_query
 from headrace.engine import ids
 from headrace.engine.callers import is_answered, is_stored
-from headrace.engine.core import OWN_SCOPE, Engine
+from headrace.engine.core import Engine
 from headrace.engine.log import Result
 from headrace.engine.store import UNFINISHED
 from headrace.errors import HeadraceError
@@ -33,9 +32,6 @@ class Webhooks:
         self._graph: Graph | None = None
         self._routes: dict[str, dict[str, WebhookTrigger]] = {}
         self._with_params: list[WebhookTrigger] = []
-        if not engine.state.get(OWN_SCOPE, "ticketKey"):
-            engine.state.set(OWN_SCOPE, "ticketKey", secrets.token_bytes(32))
-        self._ticket_key: bytes = engine.state.get(OWN_SCOPE, "ticketKey")
 
     async def call(self, request: Request) -> None:
         engine = self._engine
@@ -85,7 +81,9 @@ class Webhooks:
         return by_method[request.method]
 
     def _input(self, request: Request, trigger: WebhookTrigger, raw: bytes) -> dict[str, Any]:
-        headers = {name: value for name, value in request.headers.items() if not _is_sensitive(name)}
+        headers = request.headers.copy()
+        for name in filter(_is_sensitive, request.headers):
+            del headers[name]
         authentication, caller = trigger.settings.authentication, None
         if authentication and authentication.type != "none":
             caller = authentication.verify(self._engine.secrets, request.headers, raw)
@@ -143,7 +141,7 @@ class Webhooks:
                     yield {"type": "error" if status >= 400 else "done", **summary, **reply}
 
     def _ticket(self, run_id: str) -> str:
-        return f"{run_id}-{hmac.digest(self._ticket_key, run_id.encode(), 'sha256').hex()[:32]}"
+        return f"{run_id}-{hmac.digest(self._engine.ticket_key, run_id.encode(), 'sha256').hex()[:32]}"
 
 
 def _parts(request: Request) -> list[str]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
 from typing import Any, TypeVar
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
-class Event(Enum):
+class Event(StrEnum):
     TRIGGER = "trigger"
     AI_MESSAGE = "ai_message"
     TURN_END = "turn_end"

@@ -1,0 +1,116 @@
+"""The server's HTTP/1.1, spoken to over a raw socket."""
+
+import asyncio
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headrace import limits
+from headrace.server.protocol import Connection, Connections
+
+HEAD = b"POST /echo HTTP/1.1\r\nHost: localhost\r\n"
+CLOSING = b"GET /last HTTP/1.1\r\nConnection: close\r\n\r\n"
+
+
+async def application(scope, receive, send):
+    body = scope["path"].encode() + b"=" + (await receive())["body"]
+    if scope["path"] == "/fail":
+        raise ValueError("on purpose")
+    is_streamed = scope["path"] == "/stream"
+    headers = [] if is_streamed else [(b"content-length", b"%d" % len(body))]
+    if scope["path"] == "/split":
+        headers.append((b"x-name", b"a\r\nset-cookie: b"))
+    await asyncio.sleep(0.01 * (scope["path"] == "/slow"))
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body, "more_body": is_streamed})
+    if is_streamed:
+        await send({"type": "http.response.body", "body": b"more"})
+
+
+async def exchange(*packets):
+    """All that the server sends until it closes the connection."""
+    connections = Connections(application)
+    server = await asyncio.get_running_loop().create_server(lambda: Connection(connections), "127.0.0.1", 0)
+    reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+    for packet in packets:
+        writer.write(packet)
+        await asyncio.sleep(0.001)
+    answer = await reader.read()
+    writer.close()
+    server.close()
+    await connections.close(5)
+    assert connections.open == set()
+    return answer
+
+
+def bodies(answer):
+    return re.findall(rb"\r\n\r\n(/.*?)(?=HTTP/1.1|$)", answer)
+
+
+PIPELINE = b"".join(
+    [
+        b"POST /slow HTTP/1.1\r\nContent-Length: 3\r\n\r\none",
+        HEAD + b"Transfer-Encoding: chunked\r\n\r\n1\r\nt\r\n2\r\nwo\r\n0\r\nTrailer: x\r\n\r\n",
+        HEAD + b"Connection: Upgrade\r\nUpgrade: h2c\r\nContent-Length: 5\r\n\r\nthree",
+        b"GET /caf%C3%A9?q=1 HTTP/1.1\r\n\r\n",
+        CLOSING,
+    ]
+)
+
+
+@given(st.lists(st.integers(0, len(PIPELINE)), max_size=3).map(sorted))
+def test_requests_are_answered_in_order_however_they_are_cut_into_packets(cuts):
+    packets = [PIPELINE[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+    answered = bodies(asyncio.run(exchange(*packets)))
+    assert answered == [b"/slow=one", b"/echo=two", b"/echo=three", "/café=".encode(), b"/last="]
+
+
+async def test_a_body_of_unknown_length_is_chunked_except_for_an_old_client():
+    assert b"chunked\r\n\r\n8\r\n/stream=\r\n4\r\nmore\r\n0\r\n\r\nHTTP" in await exchange(
+        b"GET /stream HTTP/1.1\r\n\r\n" + CLOSING
+    )
+    assert (await exchange(b"GET /stream HTTP/1.0\r\n\r\n")).endswith(b"close\r\n\r\n/stream=more")
+
+
+async def test_head_gets_no_body():
+    assert bodies(await exchange(b"HEAD /a HTTP/1.1\r\n\r\n" + CLOSING)) == [b"/last="]
+
+
+async def test_a_client_that_asks_first_is_told_to_go_on():
+    answer = await exchange(HEAD + b"Expect: 100-continue\r\nContent-Length: 2\r\n\r\n", b"hi" + CLOSING)
+    assert (answer.startswith(b"HTTP/1.1 100 Continue\r\n\r\n"), bodies(answer)[0]) == (True, b"/echo=hi")
+
+
+@pytest.mark.parametrize(
+    ("request_bytes", "status"),
+    [
+        (b"nonsense\r\n\r\n", 400),
+        (HEAD + b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
+        (HEAD + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400),
+        (HEAD + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % (limits.BODY_BYTES + 1), 413),
+        (HEAD + b"X-Long: " + b"x" * 66_000, 431),
+        (b"GET /fail HTTP/1.1\r\n\r\n", 500),
+        (b"GET /split HTTP/1.1\r\n\r\n", 500),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+async def test_what_cannot_be_answered_gets_a_status_and_the_connection_closes(request_bytes, status):
+    answer = await exchange(request_bytes)
+    assert (answer.startswith(b"HTTP/1.1 %d " % status), b"set-cookie" in answer) == (True, False)
+
+
+async def test_an_idle_connection_is_closed():
+    connections = Connections(application)
+    server = await asyncio.get_running_loop().create_server(lambda: Connection(connections), "127.0.0.1", 0)
+    reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+    writer.write(HEAD)
+    while not reader.at_eof():
+        connections.tick()
+        await asyncio.sleep(0)
+    writer.close()
+    server.close()
+    await connections.close(5)
+    assert connections.open == set()
