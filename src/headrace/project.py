@@ -1,7 +1,7 @@
 """A project's folder: reading its files, checking them, and choosing which of them can go live."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from headrace.catalog import CATALOG
@@ -75,7 +75,7 @@ class Project:
         sources, unreadable = self.read()
         toolbox = self.toolbox()
         graph = self.compile(sources, toolbox)
-        return graph, self._report([*unreadable, *graph.problems], toolbox)
+        return graph, self._report([*unreadable, *graph.problems], graph, toolbox)
 
     def plan(self, live: Sources, toolbox: Toolbox, only: Collection[str] | None = None) -> Plan:
         """A file that fails its check gives way to its live text, or else is left out. It stops no other."""
@@ -105,11 +105,21 @@ class Project:
             problems.append(
                 Problem(SETTINGS_FILE, 1, "changes here take effect at the next start.", "warning")
             )
-        return Plan(graph, self._report(problems, toolbox), sorted(given_up | unreadable))
+        return Plan(graph, self._report(problems, graph, toolbox), sorted(given_up | unreadable))
 
-    def _report(self, problems: list[Problem], toolbox: Toolbox) -> list[Problem]:
-        found = sorted({*self.problems, *toolbox.problems, *problems})
+    def _report(self, problems: list[Problem], graph: Graph, toolbox: Toolbox) -> list[Problem]:
+        found = sorted({*self.problems, *self._check_served_flows(graph), *toolbox.problems, *problems})
         return [replace(problem, message=self.secrets.scrub(problem.message)) for problem in found]
+
+    def _check_served_flows(self, graph: Graph) -> Iterator[Problem]:
+        for index, served in enumerate(self.settings.mcp.flows):
+            from headrace.llm.signatures import entry_of
+
+            try:
+                entry_of(graph, served.flow)
+            except HeadraceError as error:
+                line = Document(SETTINGS_FILE, self.settings_text).line(("mcp", "flows", index))
+                yield Problem(SETTINGS_FILE, line, error.message, "warning")
 
     def _jumped_to(self, files: set[str], live: Sources) -> set[str]:
         nodes = Graph(live, CATALOG).nodes.values()

@@ -16,7 +16,7 @@ SAYING = """
     nodes: [{type: webhookTrigger, name: start}, {type: say, name: say, text: Hi}]
     edges: [{source: start, target: say}]
 """
-PUBLIC = {"webhook", "results", "healthz"}
+PUBLIC = {"webhook", "results", "healthz", "metrics"}
 
 
 async def test_every_route_needs_the_token_except_the_public_ones(project):

@@ -1,7 +1,6 @@
 """What commands share: their options, their event loop, and how they print."""
 
 import json
-import re
 import sys
 from collections.abc import Coroutine, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from headrace.errors import HeadraceError
+from headrace.terminal import printable as printable
 
 T = TypeVar("T")
 
@@ -93,11 +93,6 @@ def print_listing(listing: Mapping[str, Any], columns: Sequence[str], as_json: b
             print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
         if listing.get("next"):
             print(f"More with: --cursor {listing['next']}")
-
-
-def printable(text: str) -> str:
-    """Without the control codes that would let a user's text drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def _cell(value: Any) -> str:

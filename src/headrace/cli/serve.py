@@ -1,5 +1,5 @@
-import logging
 import os
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,29 +20,48 @@ def serve(
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Record actions instead of performing them.")
     ] = False,
+    reload: Annotated[bool, typer.Option("--reload", help="Deploy whenever a file is saved.")] = False,
     project: ProjectOption = HERE,
 ) -> None:
     """Serve the project's webhooks, API and editor, and take up unfinished runs."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("headrace").setLevel(logging.INFO)
-    run(serve_project(project, host, port, shadow))
+    run(serve_project(project, host, port, is_shadow=shadow, reloads=reload))
 
 
-async def serve_project(folder: Path, host: str, port: int, is_shadow: bool) -> None:
+async def serve_project(
+    folder: Path, host: str, port: int, *, is_shadow: bool = False, reloads: bool = False
+) -> None:
     from headrace import shadow
     from headrace.agent import Agent
     from headrace.project import Project
     from headrace.server import serving
+    from headrace.telemetry import logs
 
+    logs.configure()
     project = Project(folder, is_public=serving.is_public(host))
-    async with Agent.prepare(project, data=shadow.data_folder(project) if is_shadow else None) as agent:
-        with serving.listen(host, port) as listener:
-            if is_shadow:
-                shadow.shadow(agent.engine)
-            await agent.start()
-            await agent.warm_up(progress=True)
-            _greet(agent, serving.url_of(listener), is_shadow)
-            await serving.serve(agent, listener)
+    data = shadow.data_folder(project) if is_shadow else None
+    async with (
+        AsyncExitStack() as after_draining,
+        Agent.prepare(project, data=data) as agent,
+        AsyncExitStack() as stack,
+    ):
+        listener = stack.enter_context(serving.listen(host, port))
+        if is_shadow:
+            shadow.shadow(agent.engine)
+        export_spans_if_asked(agent, after_draining)
+        await agent.start()
+        await agent.warm_up(progress=True)
+        if reloads:
+            from headrace.server.reloading import reloading
+
+            await stack.enter_async_context(reloading(agent))
+        await serving.serve(agent, listener, lambda url: _greet(agent, url, is_shadow))
+
+
+def export_spans_if_asked(agent: "Agent", stack: AsyncExitStack) -> None:
+    if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+        from headrace.telemetry.spans import exporting_by_otlp
+
+        stack.enter_context(exporting_by_otlp(agent))
 
 
 def _greet(agent: "Agent", url: str, is_shadow: bool) -> None:

@@ -46,4 +46,4 @@ async def _simulate(folder: Path, host: str, port: int) -> None:
         plant = await stack.enter_async_context(Agent.prepare(simulator, data=scratch))
         await plant.start()
         await plant.warm_up()
-        await serve_project(folder, host, port, False)
+        await serve_project(folder, host, port)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from headrace.engine.trigger import AnyTrigger
 
 Listener = Callable[[dict[str, Any]], None]
+_STARTED = Entry._fields.index("started")
 _MOST_PRESSING_FIRST: tuple[Status, ...] = ("uncertain", "approval", "running")
 
 
@@ -93,6 +94,10 @@ class Run(Struct, eq=False):
 
     def __post_init__(self) -> None:
         self.root = Frame(self, "")
+
+    @property
+    def arrived(self) -> float:
+        return float(self.entries[0][_STARTED])
 
     def touch(self) -> None:
         if not self.is_detached:

@@ -1,5 +1,6 @@
 """What a check finds."""
 
+import logging
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +16,11 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {'warning: ' if self.severity == 'warning' else ''}{self.message}"
+
+    def log(self) -> None:
+        logging.getLogger("headrace").log(
+            logging.ERROR if self.severity == "error" else logging.WARNING, "%s", self
+        )
 
 
 def errors_in(problems: list[Problem]) -> list[Problem]:

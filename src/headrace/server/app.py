@@ -13,6 +13,7 @@ from headrace.keys import kept_token
 from headrace.server.asgi import Receive, Request, Scope, Send
 from headrace.server.origins import Origins, answer_preflight
 from headrace.server.webhooks import Webhooks
+from headrace.telemetry import metrics
 
 if TYPE_CHECKING:
     from headrace.agent import Agent
@@ -27,11 +28,13 @@ class App:
         self.command_token = secrets.token_urlsafe(32)
         """For the command line on this machine, so that HEADRACE_TOKEN is never written to disk."""
         self._api: Handler | None = None
+        self._metrics = metrics.Metrics(agent.engine)
         webhooks = Webhooks(agent.engine)
         self._routes: dict[str, Handler] = {
             "webhook": webhooks.call,
             "results": webhooks.poll,
             "healthz": self._health,
+            "metrics": self._show_metrics,
             "api": self._call_api,
         }
         """By the first part of the path."""
@@ -65,6 +68,11 @@ class App:
         self._agent.engine.journal.require_working()
         is_live = self._agent.engine.is_serving
         await request.respond_json(200 if is_live else 503, {"status": "ok" if is_live else "not serving"})
+
+    async def _show_metrics(self, request: Request) -> None:
+        await request.respond(
+            200, [(b"content-type", metrics.CONTENT_TYPE)], await self._metrics.exposition()
+        )
 
     async def _call_api(self, request: Request) -> None:
         self.require_token(request)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import ip_address
 
@@ -38,7 +39,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def serve(agent: Agent, listener: socket.socket) -> None:
+async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str], None]) -> None:
     """On SIGTERM or Ctrl+C, stop listening and let callers have their answers. A second signal stops at once."""
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
@@ -55,6 +56,7 @@ async def serve(agent: Agent, listener: socket.socket) -> None:
     # Ended runs are freed at once, so the collector finds little, and its default pace would waste much time.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    when_ready(url_of(listener))
     while not stopping.is_set():
         connections.tick()
         with suppress(TimeoutError):

@@ -8,8 +8,8 @@ from headrace.engine import ids, trace
 from headrace.engine.callers import is_settled, is_stored
 from headrace.engine.log import StoredRun
 from headrace.engine.store import Status
-from headrace.llm.prompts import prompt_of
 from headrace.server.api.common import Body, Events, Json, Limit, TheAgent, page
+from headrace.server.prompts import prompt_of
 from headrace.store import listings
 
 router = APIRouter(tags=["runs"])

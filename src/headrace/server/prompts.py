@@ -1,0 +1,45 @@
+"""Puts together, from a trace and the turns that it points to, what one model call was sent."""
+
+from typing import Any
+
+from headrace.engine import ids
+from headrace.engine.log import StoredRun
+from headrace.engine.store import Store, TurnRow
+from headrace.engine.trace import effects
+from headrace.llm.window import request_messages
+from headrace.values import unpack
+
+
+async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]:
+    calls = {effect["key"]: effect for effect in effects(stored.records) if effect["kind"] == "model"}
+    if key not in calls:
+        raise ids.not_found(key, "model call")
+    dialogue = [call for other, call in calls.items() if other.rpartition(".")[0] == key.rpartition(".")[0]]
+    opening, messages = dialogue[0]["arguments"], []
+    for call in dialogue:
+        messages += call["arguments"].get("messages", ())
+        if call["key"] == key:
+            break
+        messages.append(call["result"]["message"])
+    *conversation, first, end = opening.get("past") or (0, 0)
+    rows = await store.find(TurnRow, *conversation) if conversation else ()
+    turns = {row.number: unpack(row.messages) for row in rows if first <= row.number < end}
+    notes = [
+        entry.note or {}
+        for entry in stored.entries
+        if f"{entry.frame}{entry.node}#{entry.visit}" == calls[key]["step"]
+    ]
+    left_out = max((note.get("leftOutTurns", 0) for note in notes), default=0)
+    if any(
+        each["kind"] == "browser" and each["step"] == calls[key]["step"] for each in effects(stored.records)
+    ):
+        from headrace.browser.task import abridge
+
+        messages = abridge(messages)
+    return {
+        "model": calls[key]["name"],
+        "instructions": opening.get("instructions", ""),
+        "context": opening.get("context", ""),
+        "tools": opening.get("tools", []),
+        "messages": request_messages(turns, first + left_out, messages),
+    }

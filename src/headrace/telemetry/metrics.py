@@ -1,0 +1,75 @@
+"""Counts runs as they end, in plain numbers, and writes them for Prometheus when it asks."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from headrace.engine.core import Engine
+from headrace.engine.log import Result
+from headrace.engine.run import Run
+from headrace.engine.store import UNFINISHED
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+@dataclass
+class _Totals:
+    buckets: list[int] = field(default_factory=lambda: [0] * (len(_BOUNDS) + 1))
+    seconds: float = 0
+    tokens: int = 0
+    cost: float = 0
+
+
+class Metrics:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)
+        self._unfinished: Counter[tuple[str, str]] = Counter()
+        engine.observers.append(self._observe)
+
+    async def exposition(self) -> bytes:
+        from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+        self._unfinished = Counter((run.flow, run.status) for run in await self._engine.store.unfinished())
+        registry = CollectorRegistry()
+        registry.register(self)  # type: ignore[arg-type]
+        ProcessCollector(registry=registry)
+        return generate_latest(registry)
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+        labels = ("flow", "status")
+        runs = CounterMetricFamily("headrace_runs", "Runs that ended.", labels=labels)
+        tokens = CounterMetricFamily("headrace_tokens", "Tokens that they used.", labels=labels)
+        cost = CounterMetricFamily("headrace_cost_usd", "What their model calls cost.", labels=labels)
+        seconds = HistogramMetricFamily("headrace_run_seconds", "From arrival to stored end.", labels=labels)
+        unfinished = GaugeMetricFamily("headrace_unfinished_runs", "Runs that have not ended.", labels=labels)
+        for key, totals in self._totals.items():
+            runs.add_metric(key, sum(totals.buckets))
+            tokens.add_metric(key, totals.tokens)
+            cost.add_metric(key, totals.cost)
+            buckets = zip([*map(str, _BOUNDS), "+Inf"], accumulate(totals.buckets), strict=True)
+            seconds.add_metric(key, list(buckets), totals.seconds)
+        for key, count in self._unfinished.items():
+            unfinished.add_metric(key, count)
+        yield from (runs, tokens, cost, seconds, unfinished)
+        yield GaugeMetricFamily(
+            "headrace_storage_up", "1 while commits work.", not self._engine.journal.failure
+        )
+
+    def _observe(self, run: Run, result: Result) -> None:
+        if result.status not in UNFINISHED:
+            totals, seconds = self._totals[result.flow, result.status], self._engine.clock.now() - run.arrived
+            totals.buckets[bisect_left(_BOUNDS, seconds)] += 1
+            totals.seconds += seconds
+            if run.tokens:
+                totals.tokens += run.tokens
+                totals.cost += run.cost

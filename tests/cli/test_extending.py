@@ -1,0 +1,28 @@
+import os
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+
+FLOW = """
+    nodes: [{type: webhookTrigger, name: in}, {type: slug, name: slug, text: "{{input.title}}"}]
+    edges: [{source: in, target: slug}]
+"""
+
+
+async def test_a_packages_node_is_in_the_checker_the_schema_and_the_palette(project, tmp_path, monkeypatch):
+    project.flow(FLOW)
+    assert 'unknown node type "slug"' in (await project.command("check")).out
+    [wheel] = WheelBuilder(str(Path(__file__).parents[2] / "examples/headrace-slug")).build(
+        directory=str(tmp_path), versions=["standard"]
+    )
+    with zipfile.ZipFile(wheel) as files:
+        files.extractall(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+
+    assert (await project.command("check")).code == 0
+    assert "SlugSettings" in (await project.command("check", "--schema")).json["$defs"]
+    server = await project.serve()
+    assert "Turns text into lower-case words" in (await server.api("GET", "/node-types")).text
+    run = await server.api("POST", "/runs", {"trigger": "in", "input": {"title": "Hello, World"}})
+    assert run.json()["output"] == {"slug": "hello-world"}
