@@ -10,9 +10,9 @@ export interface Schema {
   description?: string;
   default?: unknown;
   enum?: unknown[];
-  const?: unknown;
-  minimum?: number;
-  maximum?: number;
+  examples?: unknown[];
+  multiline?: boolean;
+
   items?: Schema;
   properties?: Record<string, Schema>;
   required?: string[];

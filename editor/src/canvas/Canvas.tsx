@@ -17,7 +17,8 @@ const NODE_TYPES = { card: NodeCard };
 const EDGE_TYPES = { line: EdgeLine };
 const GRID: [number, number] = [8, 8];
 const SELECTS_MORE = ["Meta", "Control"];
-export const FIT = { padding: "40px", maxZoom: 1 } as const;
+const READABLE_ZOOM = 0.7;
+export const FIT = { padding: "24px", maxZoom: 1 } as const;
 
 interface Props extends Pick<ReactFlowProps<Card, Line>, "onConnectEnd" | "onNodeDoubleClick"> {
   drawing: Drawing;
@@ -82,6 +83,26 @@ export function Canvas({
   });
   useEffect(() => bringIntoView(only?.nodes[0]), [only]);
 
+  // When a panel covers part of a flow that was wholly in view, it is fitted again, if that leaves it readable.
+  const onNarrowing = useEffectEvent((before: number, width: number) => {
+    const { x, zoom } = flow.getViewport();
+    const bounds = flow.getNodesBounds(flow.getNodes());
+    const [left, right] = [bounds.x * zoom + x, (bounds.x + bounds.width) * zoom + x];
+    const staysReadable = width / bounds.width > READABLE_ZOOM;
+    if (left >= 0 && right <= before && right > width && staysReadable)
+      flow.fitView({ ...FIT, duration: 200 });
+  });
+  useEffect(() => {
+    let before = 0;
+    const observer = new ResizeObserver(([entry]) => {
+      const width = entry?.contentRect.width ?? 0;
+      if (width < before) onNarrowing(before, width);
+      before = width;
+    });
+    if (frame.current) observer.observe(frame.current);
+    return () => observer.disconnect();
+  }, []);
+
   const openEdge = only?.edges[0];
   const edgeTools = useMemo(
     () => ({
@@ -138,6 +159,7 @@ export function Canvas({
         nodesConnectable={!!onMove}
         selectNodesOnDrag={false}
         connectOnClick={false}
+        elevateEdgesOnSelect={false}
         zoomOnDoubleClick={false}
         deleteKeyCode={null}
         multiSelectionKeyCode={SELECTS_MORE}
@@ -149,7 +171,7 @@ export function Canvas({
         fitView={fitsAtFirst}
         fitViewOptions={FIT}
       >
-        <Background gap={16} />
+        <Background gap={16} size={1.6} />
         <Panel position="bottom-left" className="canvas-tools">
           <IconButton label="Zoom out" icon={Minus} onClick={() => flow.zoomOut({ duration: 120 })} />
           <IconButton label="Zoom in" icon={Plus} onClick={() => flow.zoomIn({ duration: 120 })} />

@@ -36,7 +36,7 @@ export const EdgeLine = memo((props: EdgeProps<Line>) => {
   const ends = { sourceX, sourceY, targetX, targetY, sourcePosition, targetPosition };
   const goesBack = !isAttachment(data) && targetX < sourceX - 40;
   // An edge back along its own row would run behind the nodes, so it goes below them.
-  const centerY = Math.abs(targetY - sourceY) < 120 ? Math.max(sourceY, targetY) + 96 : undefined;
+  const centerY = Math.abs(targetY - sourceY) < 160 ? Math.max(sourceY, targetY) + 72 : undefined;
   const [path, x, y] = goesBack
     ? getSmoothStepPath({ ...ends, borderRadius: 14, offset: 22, centerY })
     : getBezierPath(ends);

@@ -44,7 +44,7 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
   const reading = useReadings((readings) => readings.nodes.get(name));
   const isOnlyAttached =
     used.includes(ATTACH) && !used.some((each) => each === INPUT || each.startsWith("out:"));
-  const extraPorts = isOnlyAttached ? [] : data.ports.filter((port) => port !== "main" && port !== "error");
+  const extraPorts = isOnlyAttached ? [] : data.ports.filter((port) => port !== "main");
   const takesInput = kind?.takesInput ?? true;
   useRemeasuring(id, [data.type, extraPorts, data.ports, kind?.handles].join());
 
@@ -98,7 +98,7 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
           })}
       </div>
       {extraPorts.map((port) => (
-        <div key={port} className="node-port">
+        <div key={port} className="node-port" data-port={port}>
           {port}
           {handle("source", portHandle(port), Position.Right)}
         </div>
@@ -109,6 +109,7 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
         </div>
       )}
       {data.ports.length > 0 &&
+        !extraPorts.includes("error") &&
         handle("source", portHandle("error"), Position.Bottom, {
           className: "handle-error",
           "data-quiet": true,

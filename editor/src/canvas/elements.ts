@@ -11,7 +11,14 @@ type Types = Map<string, NodeType>;
 
 /** The setting that says most about a node, if it has one. */
 const TELLING = ["path", "topic", "toolName", "targetNodeId", "cronExpression", "url", "model"];
-const ARROW = { type: MarkerType.Arrow, width: 16, height: 16, strokeWidth: 1.4, color: "var(--edge)" };
+const ARROW = {
+  type: MarkerType.Arrow,
+  width: 22,
+  height: 22,
+  markerUnits: "userSpaceOnUse",
+  strokeWidth: 1.4,
+  color: "var(--arrow)",
+};
 
 export function cardsOf(
   drawing: Drawing,

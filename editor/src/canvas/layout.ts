@@ -8,6 +8,10 @@ export const NODE_WIDTH = 200;
 export const NODE_HEIGHT = 56;
 const PORT_HEIGHT = 22;
 const ROW = NODE_HEIGHT + 56;
+/** A memory sits this far left, straight under its diamond. */
+const LEAN = 56;
+const LONGEST_ROW = 1500;
+const ASPECT = 1.4;
 const COLUMN = NODE_WIDTH + 24;
 
 type Shape = Pick<Drawing, "nodes" | "edges">;
@@ -39,9 +43,9 @@ export function arrange(nodes: FlowNode[], allEdges: FlowEdge[]): Record<string,
   const byName = new Map(nodes.map((node) => [node.name, node]));
   const edges = allEdges.filter(({ source, target }) => byName.has(source) && byName.has(target));
   const steps = edges.filter((edge) => !isAttachment(edge));
-  const attachments = Map.groupBy(edges.filter(isAttachment), (edge) => edge.target);
+  const attachments = edges.filter(isAttachment).toSorted((a, b) => a.type.localeCompare(b.type));
   const inSteps = new Set(steps.flatMap(({ source, target }) => [source, target]));
-  const attached = new Set(edges.filter(isAttachment).map((edge) => edge.source));
+  const attached = new Set(attachments.map((edge) => edge.source));
   const taken = new Set<string>();
 
   /** A node with all that hangs on it, relative to that node. */
@@ -49,11 +53,11 @@ export function arrange(nodes: FlowNode[], allEdges: FlowEdge[]): Record<string,
     taken.add(name);
     const places: [string, Place][] = [[name, [0, 0]]];
     const below: [string, Place][] = [];
-    const memoryFirst = attachments.get(name)?.toSorted((a, b) => a.type.localeCompare(b.type)) ?? [];
+    const memoryFirst = attachments.filter(({ target }) => target === name);
     for (const { source, type } of memoryFirst) {
       if (inSteps.has(source) || taken.has(source)) continue;
       const inner = cluster(source);
-      const isMemory = edges.some((edge) => edge.source === name && edge.type === "memory");
+      const isMemory = attachments.some((edge) => edge.source === name && edge.type === "memory");
       if (type === "model") places.push(...shifted(inner, isMemory ? [-COLUMN - 24, 0] : [0, -ROW]));
       else {
         const { left, top } = bounds(inner);
@@ -61,12 +65,12 @@ export function arrange(nodes: FlowNode[], allEdges: FlowEdge[]): Record<string,
       }
     }
     if (!below.length) return places;
-    const leaning = memoryFirst.every(({ type }) => type !== "tool") ? -56 : 0;
+    const leaning = memoryFirst.every(({ type }) => type !== "tool") ? -LEAN : 0;
     return [...places, ...shifted(below, [(NODE_WIDTH - bounds(below).right) / 2 + leaning, ROW + 8])];
   }
 
   const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({ rankdir: "LR", ranksep: 56, nodesep: 32 });
+  graph.setGraph({ rankdir: "LR", ranksep: LEAN + 8, nodesep: 32 });
   const ids = new Map(nodes.map(({ name }, index) => [name, `n${index}`]));
   const hostsFirst = nodes.toSorted((a, b) => Number(attached.has(a.name)) - Number(attached.has(b.name)));
   const clusters = new Map<string, [string, Place][]>();
@@ -77,25 +81,58 @@ export function arrange(nodes: FlowNode[], allEdges: FlowEdge[]): Record<string,
     const own = NODE_HEIGHT / 2 + ports.filter((port) => port !== "main").length * PORT_HEIGHT;
     // The box is centred on its host, so that the line through the hosts stays straight.
     const height = 2 * Math.max(own, NODE_HEIGHT / 2 - top, bottom - NODE_HEIGHT / 2);
-    graph.setNode(ids.get(name) as string, {
-      width: Math.max(NODE_WIDTH, right - left - 2 * COLUMN),
-      height,
-    });
+    const width = 2 * Math.max(NODE_WIDTH / 2 - left - LEAN, right - NODE_WIDTH / 2);
+    graph.setNode(ids.get(name) as string, { width, height });
     clusters.set(name, places);
   }
-  steps.forEach(({ source, target, type }, index) => {
+  // Dagre stacks later edges higher, and keeps heavier ones straighter.
+  steps.toReversed().forEach(({ source, target, type, port }, index) => {
     const label = type === "stepForward" ? {} : { width: 130, height: 24, labelpos: "c" as const };
     if (source !== target)
-      graph.setEdge(ids.get(source) as string, ids.get(target) as string, label, `${index}`);
+      graph.setEdge(
+        ids.get(source) as string,
+        ids.get(target) as string,
+        { ...label, weight: port === "main" ? 4 : 1 },
+        `${index}`,
+      );
   });
   dagre.layout(graph);
 
-  const all = [...clusters].flatMap(([name, places]) => {
+  const placed = [...clusters].map(([name, places]) => {
     const { x, y } = graph.node(ids.get(name) as string);
     return shifted(places, [x, y]);
   });
-  const { left, top } = bounds(all);
-  return Object.fromEntries(shifted(all, [-left, -top]));
+  return Object.fromEntries(inRows(placed, steps));
+}
+
+/** Breaks a long flow into rows, like a line of text, where few edges cross. Otherwise it would be too small to read. */
+function inRows(clusters: [string, Place][][], steps: FlowEdge[]): [string, Place][] {
+  const whole = bounds(clusters.flat());
+  const width = whole.right - whole.left;
+  const rows =
+    width < LONGEST_ROW ? 1 : Math.round(Math.sqrt(width / (whole.bottom - whole.top + ROW) / ASPECT));
+  const columnOf = new Map(
+    clusters.flatMap((places) => places.map(([name]) => [name, places[0]?.[1][0] ?? 0])),
+  );
+  const isBefore = (name: string, column: number) => (columnOf.get(name) ?? 0) < column;
+  const cuts = [-Infinity];
+  for (let row = 1; row < rows; row++) {
+    const even = whole.left + (width * row) / rows;
+    const cost = (column: number) =>
+      Math.abs(column - even) / COLUMN +
+      steps.filter(({ source, target }) => isBefore(source, column) !== isBefore(target, column)).length;
+    const near = [...new Set(columnOf.values())].filter((column) => Math.abs(column - even) < 2 * COLUMN);
+    cuts.push(...near.sort((a, b) => cost(a) - cost(b)).slice(0, 1));
+  }
+  const all: [string, Place][] = [];
+  for (const [index, cut] of cuts.sort((a, b) => a - b).entries()) {
+    const row = clusters
+      .flat()
+      .filter(([name]) => !isBefore(name, cut) && isBefore(name, cuts[index + 1] ?? Infinity));
+    const { left, top } = bounds(row);
+    all.push(...shifted(row, [-left, (all.length ? bounds(all).bottom + 1.5 * ROW : 0) - top]));
+  }
+  return all;
 }
 
 function shifted(places: [string, Place][], [right, down]: Place): [string, Place][] {

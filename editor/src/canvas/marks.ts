@@ -38,7 +38,8 @@ export function marksOf(run: Run, flow: string, heldAt: string[] = []): Marks {
     if (step.kind === "route") edges.add(edgeKey(step.node, step.port ?? "main", step.to ?? ""));
     else if (step.port) edges.add(edgeKey(step.node, step.port));
     if (step.to === END) nodes.set(END, { state: "done" });
-    if (step.kind !== "step" && !step.error) continue;
+    // A node that waited for the user has only its choice of edge in this run.
+    if (step.kind !== "step" && !step.error && nodes.has(step.node)) continue;
     const before = totals.get(step.node) ?? { visits: 0, seconds: 0 };
     const total = { visits: before.visits + 1, seconds: before.seconds + step.seconds };
     totals.set(step.node, total);

@@ -34,7 +34,7 @@ export function Diff({ titles: [left, right], before, after, onMerge }: Props) {
   }, [before, after, left, right, merges]);
 
   return (
-    <div className="diff code">
+    <div className="diff code" data-new={(!before && !merges) || undefined}>
       <div className="diff-titles">
         <span className="caption">{left}</span>
         <span className="caption">{right}</span>

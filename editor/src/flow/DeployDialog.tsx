@@ -23,19 +23,20 @@ interface Pending {
 export function DeployDialog() {
   const draft = useDraft();
   const { diskText } = useFlow();
-  const [chosen, setChosen] = useState([draft.id]);
+  const [picked, setChosen] = useState<string[]>();
   const review = useQuery({
-    queryKey: ["/release", chosen],
+    queryKey: ["/release", picked],
     queryFn: async () => {
       await draft.settled();
-      const query = new URLSearchParams(chosen.map((id) => ["flow", id]));
-      return api<Items<Pending> & { problems: Problem[] }>("GET", `/release?${query}`);
+      const query = new URLSearchParams(picked?.map((id) => ["flow", id]) ?? { around: draft.id });
+      return api<Items<Pending> & { chosen: string[]; problems: Problem[] }>("GET", `/release?${query}`);
     },
     placeholderData: (earlier) => earlier,
     gcTime: 0,
     // What is deployed must be what was looked at.
     refetchOnWindowFocus: false,
   });
+  const chosen = picked ?? review.data?.chosen ?? [];
   const included = review.data?.items.filter(({ id }) => chosen.includes(id)) ?? [];
   const deploy = useAction(
     async () => {

@@ -11,6 +11,7 @@ import { addBeside } from "./commands";
 import { useDraft } from "./draft";
 
 export const DRAGGED_TYPE = "application/x-headrace-node";
+const IMPORTS_ONLY = "placeholder";
 const FIRST = ["Triggers", "Agents", "Models", "Conversation", "Actions", "Logic", "Control"];
 
 export function Palette() {
@@ -21,9 +22,9 @@ export function Palette() {
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
   const has = (text: string) => words.every((word) => text.toLowerCase().includes(word));
   const order = ({ category }: NodeType) => (FIRST.indexOf(category) + FIRST.length + 1) % (FIRST.length + 1);
-  const all = [...types.values()].sort(
-    (a, b) => order(a) - order(b) || Number(b.isTrigger) - Number(a.isTrigger),
-  );
+  const all = [...types.values()]
+    .filter(({ type }) => type !== IMPORTS_ONLY)
+    .sort((a, b) => order(a) - order(b) || Number(b.isTrigger) - Number(a.isTrigger));
   const named = all.filter(({ title, type }) => has(`${title} ${type}`));
   const related = all.filter((each) => !named.includes(each) && has(`${each.category} ${each.help}`));
   const groups = Map.groupBy([...named, ...related], (each) =>

@@ -16,6 +16,7 @@ import { Link } from "wouter";
 import { path } from "../api/client";
 import { useApi } from "../api/queries";
 import type { Flow, FlowSummary, Items } from "../api/types";
+import { download } from "../ui/download";
 import { IconButton, Status } from "../ui/parts";
 import { useDraft, useDraftState, useFlow } from "./draft";
 import { showDialog } from "./view";
@@ -52,7 +53,10 @@ export function Toolbar() {
           <Menu.Item leftSection={<Settings size={14} />} onClick={() => showDialog("settings")}>
             Flow settings
           </Menu.Item>
-          <Menu.Item leftSection={<Download size={14} />} onClick={() => download(flow)}>
+          <Menu.Item
+            leftSection={<Download size={14} />}
+            onClick={() => download(`${flow.id}.yaml`, new Blob([flow.text]))}
+          >
             Download YAML
           </Menu.Item>
           <Menu.Item leftSection={<Keyboard size={14} />} onClick={() => showDialog("shortcuts")}>
@@ -107,10 +111,4 @@ function FlowMenu({ flow }: { flow: Flow }) {
       </Menu.Dropdown>
     </Menu>
   );
-}
-
-function download({ id, text }: Flow) {
-  const href = URL.createObjectURL(new Blob([text], { type: "application/yaml" }));
-  Object.assign(document.createElement("a"), { href, download: `${id}.yaml` }).click();
-  URL.revokeObjectURL(href);
 }

@@ -61,7 +61,7 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
     error: problem && briefly(problem),
     withAsterisk: isRequired,
   };
-  const fallback = schema.default == null ? undefined : toText(schema.default);
+  const fallback = schema.default == null ? undefined : toText(schema.default).replaceAll("\n", "\\n");
   const tone = problem?.severity === "warning" ? "warn" : undefined;
 
   function control() {
@@ -103,9 +103,9 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
               kind={kind}
               value={value}
               save={(typed, origin) => save(at, typed, origin)}
-              seat={seat}
-              hint={schema.format || kind === "structure" ? HINTS[kind] : undefined}
-              lines={schema.format === "prompt" ? 3 : at[0] === "code" ? 10 : 1}
+              seat={schema.format && !schema.multiline ? seat : undefined}
+              hint={fallback || (schema.format || schema.type === "object" ? HINTS[kind] : undefined)}
+              lines={schema.format === "prompt" ? 3 : schema.multiline ? 6 : 1}
               isInvalid={problem?.severity === "error"}
             />
           </Input.Wrapper>
@@ -117,6 +117,13 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
       {control()}
     </div>
   );
+}
+
+/** The project's own tools, nodes, flows or brokers. A node that names a server means that server's tools. */
+function useSuggestions(at: string[]) {
+  const { root } = use(FormContext);
+  const { suggestions } = useFlow();
+  return root.properties?.server ? undefined : suggestions[at.join(".")];
 }
 
 function Toggle({ frame, isOn, save }: { frame: Frame; isOn: boolean; save: (isOn: boolean) => unknown }) {
@@ -164,7 +171,7 @@ function Group({ at, schema, value, frame }: Props & { frame: Frame }) {
 
 function List({ at, value, frame }: Omit<Props, "schema"> & { frame: Frame }) {
   const { save } = use(FormContext);
-  const suggestions = useFlow().suggestions[at.join(".")];
+  const suggestions = useSuggestions(at);
   const { text, type } = useTyping([value ?? []].flat().join("\n"), (typed, origin) =>
     save(at, typed ? typed.split("\n") : null, origin),
   );
@@ -182,7 +189,7 @@ function List({ at, value, frame }: Omit<Props, "schema"> & { frame: Frame }) {
 
 function Line({ at, schema, value, frame, kind, hint }: Props & { frame: Frame; kind: Kind; hint?: string }) {
   const { save } = use(FormContext);
-  const suggestions = useFlow().suggestions[at.join(".")];
+  const suggestions = useSuggestions(at) ?? schema.examples?.map(String);
   const { text, type, flush } = useTyping(write(value, kind), (typed, origin) =>
     save(at, read(typed, kind), origin),
   );
@@ -200,7 +207,7 @@ function Line({ at, schema, value, frame, kind, hint }: Props & { frame: Frame; 
   if (kind === "number") return <TextInput {...shared} onChange={(event) => type(event.target.value)} />;
   // An input would drop the line breaks of a text that has some.
   const onKeyDown = (event: React.KeyboardEvent) => {
-    if (event.key === "Enter" && !event.shiftKey) event.preventDefault();
+    if (event.key === "Enter" && !event.shiftKey && schema.format !== "multiline") event.preventDefault();
   };
   return (
     <Textarea

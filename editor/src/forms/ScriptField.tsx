@@ -1,5 +1,5 @@
 import type { CompletionContext } from "@codemirror/autocomplete";
-import { useDebouncedValue } from "@mantine/hooks";
+
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { api, path } from "../api/client";
@@ -39,7 +39,9 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
       setFault("");
       return save(read(typed, kind), origin);
     } catch (error) {
-      setFault(`Not saved, because this is not valid YAML: ${(error as Error).message}.`);
+      setFault(
+        `Not saved, because this is not valid YAML: ${(error as Error).message}. If it is text, put it in quotes.`,
+      );
     }
   });
   const address = path`/flows/${draft.id}/preview`;
@@ -65,8 +67,10 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
   }
 
   const language = kind === "template" || kind === "javascript" ? kind : "yaml";
-  const shown = kind === "javascript" ? seat?.after && value && `{{ ${value} }}` : value;
-  const hasTemplate = /\{\{|\{(memory|system)\./.test(toJson(shown));
+  const isCondition = kind === "javascript";
+  const hasTemplate = isCondition
+    ? seat?.after && value != null
+    : /\{\{|\{(memory|system)\./.test(toJson(value));
   return (
     <>
       <Code {...rest} language={language} value={text} onChange={type} onBlur={flush} complete={complete} />
@@ -76,16 +80,15 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
         </div>
       )}
       {seat && hasTemplate && !rest.isInvalid && (
-        <Preview address={address} asked={{ ...seat, runId, template: shown }} />
+        <Preview address={address} asked={{ ...seat, runId, template: value, isCondition }} />
       )}
     </>
   );
 }
 
 function Preview({ address, asked }: { address: string; asked: Record<string, unknown> }) {
-  const [key] = useDebouncedValue(toJson(asked), 100);
   const { data } = useQuery({
-    queryKey: ["preview", address, key],
+    queryKey: ["preview", address, toJson(asked)],
     queryFn: () => api<{ value?: string; error?: string }>("POST", address, asked),
     placeholderData: keepPreviousData,
   });

@@ -22,7 +22,10 @@ export function resolve(schema: Schema, root: Schema): Schema {
   const { $ref, anyOf, ...own } = schema;
   if ($ref) return { ...resolve(root.$defs?.[$ref.split("/").at(-1) ?? ""] ?? {}, root), ...own };
   const sides = anyOf?.filter((side) => side.type !== "null").map((side) => resolve(side, root)) ?? [];
-  return sides.length === 1 ? { ...sides[0], ...own } : own;
+  if (sides.length === 1) return { ...sides[0], ...own };
+  // A choice that may also be something else is text, with the choices as suggestions.
+  const examples = sides.find((side) => side.enum)?.enum;
+  return examples ? { type: "string", examples, ...own } : own;
 }
 
 export function kindOf({ type, format, ...schema }: Schema, value: unknown): Kind {
@@ -36,10 +39,12 @@ export function kindOf({ type, format, ...schema }: Schema, value: unknown): Kin
   if (type === "boolean") return "switch";
   if (type === "integer" || type === "number") return "number";
   if (type === "array" && schema.items?.type === "string") return "list";
-  return type === "string" && typeof (value ?? "") !== "object" ? "text" : "structure";
+  if (type === "object" || type === "array") return "structure";
+  return type === "string" && typeof (value ?? "") !== "object" ? "text" : "anything";
 }
 
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
+const QUOTED = /^"(\\.|[^"\\])*"$/;
 const EXACT = { intAsBigInt: true };
 /** One key with its colon, a dash, or an opening bracket that starts no template. */
 const STRUCTURE = /^\s*([\w"'-][\w"'. -]*:(\s|$)|- |\[|\{(?!\{|memory\.|system\.|state\.))/;
@@ -51,16 +56,26 @@ export const toYaml = (value: unknown) => stringify(value, { lineWidth: 0, alias
 export function write(value: unknown, kind: Kind): string {
   if (value == null) return "";
   const isYaml = kind === "structure" || kind === "anything";
-  return isYaml && typeof value === "object" ? toYaml(value).trimEnd() : toText(value);
+  if (isYaml && typeof value === "object") return toYaml(value).trimEnd();
+  const isMisread = kind === "anything" && typeof value === "string" && !readsAsItself(value);
+  return isMisread ? JSON.stringify(value) : toText(value);
+}
+
+function readsAsItself(text: string) {
+  try {
+    return read(text, "anything") === text;
+  } catch {
+    return false;
+  }
 }
 
 /** null stands for a field that is left out. Throws if a structure is not valid YAML. */
 export function read(text: string, kind: Kind): unknown {
-  if (!text.trim()) return null;
+  if (!(kind === "text" || kind === "anything" ? text : text.trim())) return null;
   if ((kind === "number" || kind === "anything") && NUMBER.test(text.trim())) return toNumber(text.trim());
   if (kind === "anything" && /^(true|false)$/.test(text)) return text === "true";
   if (kind !== "anything" && kind !== "structure") return text;
-  if (kind === "anything" && !STRUCTURE.test(text)) return text;
+  if (kind === "anything" && !STRUCTURE.test(text) && !QUOTED.test(text)) return text;
   // JSON with templates in it is kept as typed, since the engine fills that as a structure.
   if (/^\s*[[{]/.test(text) && /\{\{|\{(memory|system)\./.test(text)) return text;
   const hasBlockText = /[|>][+-]?\n/.test(text);

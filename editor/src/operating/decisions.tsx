@@ -5,6 +5,7 @@ import { api, path } from "../api/client";
 import { fromJson } from "../api/json";
 import { useAction } from "../api/queries";
 import type { Approval, Effect, Run } from "../api/types";
+import { BrowserFiles } from "../runs/BrowserFiles";
 import { when } from "../ui/format";
 import { FlowName, Status } from "../ui/parts";
 import { Value } from "../ui/Value";
@@ -21,6 +22,7 @@ export function ApprovalCard({ approval }: { approval: Approval }) {
   const times = when(askedAt) + (expiresAt && isPending ? ` · expires ${when(expiresAt)}` : "");
   return (
     <Card {...approval} title={summary} status={isPending ? "approval" : status} times={times}>
+      <BrowserFiles report={approval.arguments} />
       <Value title="Arguments" value={approval.arguments} />
       {approval.note && <Text size="sm">Note: {approval.note}</Text>}
       {isPending && (

@@ -3,12 +3,13 @@ import { Button, Group, Modal, Pagination, Stack, Text } from "@mantine/core";
 import { CircleSlash } from "lucide-react";
 import { useState } from "react";
 import { path, withQuery } from "../api/client";
+import { isObject, toText } from "../api/json";
 import { useApi } from "../api/queries";
 import type { Effect, Message, Run } from "../api/types";
-import { counted, dollars, duration, label, realId } from "../ui/format";
+import { counted, dollars, duration, label, realId, testId } from "../ui/format";
 import { Empty, Loaded, Notice, Tag } from "../ui/parts";
 import { Bubble, Value } from "../ui/Value";
-import { Screenshots } from "./Screenshots";
+import { BrowserFiles } from "./BrowserFiles";
 
 interface ModelReply {
   model: string;
@@ -29,7 +30,7 @@ interface Props {
 export function NodeVisits({ run, flow, node, visit }: Props) {
   const steps = run.steps.filter((step) => realId(step.flow) === flow && step.node === node);
   const effects = run.effects.filter(
-    (each) => each.node === node && each.step.replace("~test/", "/").includes(`${flow}/`),
+    (each) => each.node === node && [flow, testId(flow)].some((id) => each.step.includes(`${id}/${node}#`)),
   );
   // A choice among its edges belongs to the visit before it. A visit that is under way only has effects so far.
   const visits: string[][] = [];
@@ -122,6 +123,7 @@ export function Facts({ facts }: { facts: Record<string, string> }) {
 function EffectCard({ runId, effect }: { runId: string; effect: Effect }) {
   const [showsPrompt, setShowsPrompt] = useState(false);
   const reply = effect.kind === "model" ? (effect.result as ModelReply | undefined) : undefined;
+  const action = isObject(effect.arguments) ? toText(effect.arguments.action) : "";
   const facts = [
     effect.seconds !== undefined && duration(effect.seconds),
     reply &&
@@ -132,7 +134,7 @@ function EffectCard({ runId, effect }: { runId: string; effect: Effect }) {
     <div className="effect">
       <Group gap="xs" wrap="nowrap">
         <Text size="sm" fw={600} truncate flex={1} title={effect.name}>
-          {label(effect.kind)} · {reply?.model ?? effect.name}
+          {label(effect.kind)} · {reply?.model ?? (effect.kind === "browser" ? action : effect.name)}
         </Text>
         {effect.status !== "done" && (
           <Tag tone={effect.status === "failed" ? "bad" : "warn"}>{label(effect.status)}</Tag>
@@ -153,7 +155,7 @@ function EffectCard({ runId, effect }: { runId: string; effect: Effect }) {
           {effect.error.message}
         </Text>
       )}
-      <Screenshots effect={effect} />
+      {effect.kind === "browser" && <BrowserFiles report={effect.result} />}
       {effect.kind !== "model" && (
         <details>
           <summary>Arguments and result</summary>

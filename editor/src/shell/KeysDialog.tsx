@@ -9,12 +9,18 @@ import type { Items, Provider } from "../api/types";
 import { counted } from "../ui/format";
 import { Loaded, Notice } from "../ui/parts";
 
-const NAMES: Record<string, string> = { openai: "OpenAI", anthropic: "Anthropic", gemini: "Gemini" };
+const NAMES: Record<string, string> = {
+  openai: "OpenAI",
+  anthropic: "Anthropic",
+  gemini: "Gemini",
+  azure: "Azure OpenAI",
+};
 const SOURCES: Record<string, string> = {
   store: "A key is stored. Enter another to replace it.",
   environment: "The key comes from an environment variable. One that you store here is used instead.",
   settings: "The key comes from headrace.yaml, and is used instead of any that you store here.",
 };
+const COMMAND_LINE_REMEDY = / [^.]*headrace keys set.*/;
 const NEW_SECRET: Provider = { name: "", kind: "secret", address: null, source: null };
 
 const useKeysDialog = create<{ isOpen: boolean; chosen?: string }>(() => ({ isOpen: false }));
@@ -105,7 +111,7 @@ function KeyForm({ provider }: { provider: Provider }) {
           onChange={(event) => setValue(event.target.value)}
           description={SOURCES[provider.source ?? ""]}
         />
-        {store.error && <Notice tone="bad">{store.error.message}</Notice>}
+        {store.error && <Notice tone="bad">{store.error.message.replace(COMMAND_LINE_REMEDY, "")}</Notice>}
         {store.data && <Notice tone="good">{store.data}</Notice>}
         <Group gap="xs">
           <Button type="submit" loading={store.isPending} disabled={!name || (isSecret && !value)}>

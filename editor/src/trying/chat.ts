@@ -27,7 +27,7 @@ export const forget = (key: string) => useChats.setState({ [key]: undefined });
 
 export async function send(draft: Draft, trigger: Trigger, isLive: boolean, asked: Message) {
   const key = chatKey(draft.id, isLive);
-  const random = crypto.getRandomValues(new Uint32Array(2));
+  const random = [...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36));
   const { session, turns } = useChats.getState()[key] ?? { session: `editor-${random.join("")}`, turns: [] };
   let turn: Turn = { asked, said: [], writing: "" };
   useChats.setState({ [key]: { session, turns: [...turns, turn] } });

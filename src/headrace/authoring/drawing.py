@@ -5,7 +5,6 @@ from typing import Any
 from headrace.authoring.edits import edge_type, layout_of
 from headrace.authoring.node_types import sketch
 from headrace.authoring.renaming import name_of, parts
-from headrace.authoring.trials import real_id
 from headrace.engine.trigger import AnyTrigger, Trigger
 from headrace.flow.graph import Flow, reach
 from headrace.flow.node import AnyNode, compiled_fields
@@ -25,7 +24,9 @@ def drawing(flow: Flow) -> dict[str, Any]:
         "nodes": [_node(flow, name, nodes[name]) for name in reversed(nodes)],
         "edges": list(map(_edge, edges)),
         "layout": layout_of(written),
-        "triggers": [_trigger(node) for node in flow.nodes.values() if isinstance(node, Trigger)],
+        "triggers": [
+            _trigger(node) for node in flow.nodes.values() if isinstance(node, Trigger) and node.is_trigger
+        ],
         "problems": [_problem(problem, edge_at) for problem in sorted(set(flow.problems))],
     }
 
@@ -40,7 +41,7 @@ def _node(flow: Flow, name: str, written: dict[str, Any]) -> dict[str, Any]:
         "type": node.settings.type,
         "settings": written,
         "ports": node.ports,
-        "jump": jump and {"flow": real_id(jump.flow.id), "node": jump.name},
+        "jump": jump and {"flow": jump.flow.real_id, "node": jump.name},
     }
 
 

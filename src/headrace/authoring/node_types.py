@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from headrace.catalog import CATALOG
 from headrace.flow.graph import Flow
 from headrace.flow.node import AnyNode, Node
-from headrace.flow.schema import AttachableSettings, EffectPolicy, FlowSettings, NodeSettings
+from headrace.flow.schema import AttachableSettings, EffectPolicy, EffectSettings, FlowSettings, NodeSettings
 
 log = logging.getLogger("headrace")
 _SPELLINGS = {"Ai": "AI", "Openai": "OpenAI", "Http": "HTTP", "Mqtt": "MQTT", "Mcp": "MCP"}
@@ -20,6 +20,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "Conversation": NodeSettings,
     "Reliability": EffectPolicy,
     "As a tool": AttachableSettings,
+    "Output": EffectSettings,
 }
 _NOWHERE = Flow("", "", {})
 

@@ -14,7 +14,7 @@ from headrace.engine.log import StoredRun
 from headrace.errors import HeadraceError
 from headrace.flow.graph import Flow, Graph, reach
 from headrace.script.scope import MISSING, Names, WithBody
-from headrace.script.templates import Template
+from headrace.script.templates import Condition, Template
 from headrace.values import to_text
 
 PATHS_PER_NAME = 200
@@ -59,15 +59,19 @@ def completions(scope: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def preview(template: Any, scope: dict[str, Any]) -> dict[str, Any]:
+def preview(template: Any, scope: dict[str, Any], *, is_condition: bool) -> dict[str, Any]:
     """Empty if the run has no value for a name that the template uses. Secrets are not looked up."""
     known = {name: value for name, value in scope.items() if not _is_unknown(value)}
     try:
-        compiled = Template(template)
-        if any(keys[0] in scope.keys() - known for each in compiled.expressions for keys in each.paths):
+        compiled = Condition(template) if is_condition else Template(template)
+        paths = [keys for each in compiled.expressions for keys in each.paths]
+        # A prompt shows memory that is not set as such, so that is no fault.
+        is_unset = any(keys[0] == "memory" and {*keys[1:2]} - {*known.get("memory", ())} for keys in paths)
+        if any(keys[0] in scope.keys() - known for keys in paths) or (is_unset and not is_condition):
             return {}
-        names = known | {"nodes": known, "state": {"memory": scope["memory"]}}
-        return {"value": to_text(compiled.render(Names(names)))[:PREVIEW_LENGTH]}
+        names = known | {"nodes": known, "state": {"memory": known.get("memory", {})}}
+        compute = compiled.holds if isinstance(compiled, Condition) else compiled.render
+        return {"value": to_text(compute(Names(names)))[:PREVIEW_LENGTH]}
     except (HeadraceError, ValueError) as error:
         return {"error": str(error)}
 

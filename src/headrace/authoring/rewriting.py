@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent
+from yaml import CBaseLoader, CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent, parse
 
 from headrace.authoring import spelling
 from headrace.errors import HeadraceError
@@ -60,7 +59,7 @@ def rewrite(text: str, old: dict[str, Any], new: dict[str, Any]) -> str:
 def _spans(text: str) -> Span | None:
     lines = [0, *(found.end() for found in _LINE_BREAK.finditer(text)), len(text)]
     stack = [Span(0, 0, None)]
-    for event in YAML(typ="safe").parse(text):
+    for event in parse(text, CBaseLoader):
         start, end = (lines[mark.line] + mark.column for mark in (event.start_mark, event.end_mark))
         if isinstance(event, CollectionEndEvent):
             span = stack.pop()
@@ -116,6 +115,8 @@ class _Rewriter:
     def _value(self, parent: Span, key: Span, value: Span, old: Any, new: Any) -> Iterator[Splice]:
         if self._is_patched(value, old, new):
             yield from self.collection(value, old, new)
+        elif isinstance(new, str) and "\n" not in new and getattr(value.event, "style", None) in ("'", '"'):
+            yield value.start, value.end, spelling.quoted(new, value.event.style)
         elif parent.in_brackets:
             yield key.end, max(key.end, value.end), f": {spelling.inline(new, in_brackets=True)}"
         elif value.children and value.in_brackets:

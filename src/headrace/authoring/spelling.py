@@ -30,7 +30,13 @@ def inline(value: Any, *, in_brackets: bool = False) -> str:
         and not (_ENDS_PLAIN_IN_BRACKETS.search(value) and in_brackets)
         and not _ENDS_PLAIN.search(value)
     )
-    return value if is_plain else '"' + "".join(map(_escaped, value)) + '"'
+    return value if is_plain else quoted(value)
+
+
+def quoted(text: str, mark: str = '"') -> str:
+    if mark == "'" and text.isprintable():
+        return "'" + text.replace("'", "''") + "'"
+    return '"' + "".join(map(_escaped, text)) + '"'
 
 
 def inline_entry(key: str, value: Any) -> str:

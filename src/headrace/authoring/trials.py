@@ -5,25 +5,23 @@ from pathlib import PurePosixPath
 
 from headrace.authoring.renaming import name_of, parts, redirect_jumps
 from headrace.authoring.rewriting import rewrite
-from headrace.flow.graph import Graph, Sources
-
-SUFFIX = "~test"
+from headrace.flow.graph import TRIAL_SUFFIX, Graph, Sources
 
 
 def real_id(flow: str) -> str:
-    return flow.removesuffix(SUFFIX)
+    return flow.removesuffix(TRIAL_SUFFIX)
 
 
 def trial_sources(graph: Graph) -> Sources:
     """The same flows, each in a file whose stem has the suffix."""
-    targets = {node.id: f"{node.flow.id}{SUFFIX}/{node.name}" for node in graph.nodes.values()}
+    targets = {node.id: f"{node.flow.id}{TRIAL_SUFFIX}/{node.name}" for node in graph.nodes.values()}
     sources = {playbook.file: graph.sources[playbook.file] for playbook in graph.playbooks}
     for flow in graph.flows.values():
         data = deepcopy(flow.document.data)
         redirect_jumps(data, targets)
         for node in parts(data, "nodes"):
             if name_of(node, "flow") in graph.flows:
-                node["flow"] = name_of(node, "flow") + SUFFIX
-        file = PurePosixPath(flow.file).with_stem(flow.id + SUFFIX)
+                node["flow"] = name_of(node, "flow") + TRIAL_SUFFIX
+        file = PurePosixPath(flow.file).with_stem(flow.id + TRIAL_SUFFIX)
         sources[str(file)] = rewrite(graph.sources[flow.file], flow.document.data, data)
     return sources

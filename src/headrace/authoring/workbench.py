@@ -13,7 +13,7 @@ from headrace.authoring.rewriting import rewrite
 from headrace.catalog import CATALOG
 from headrace.errors import HeadraceError
 from headrace.flow.document import Document
-from headrace.flow.graph import Graph, Sources
+from headrace.flow.graph import Graph, Sources, reach
 from headrace.flow.problems import Problem, errors_in
 
 
@@ -40,6 +40,19 @@ class Workbench:
         graph = await self._compile(live | texts)
         problems = sorted({*graph.problems, *self.toolbox.problems})
         return [problem for problem in problems if problem.file in texts or problem.severity == "error"]
+
+    async def with_needed(self, id: str) -> list[FlowFile]:
+        """This flow, and if that mends its errors, the changed ones that it leads to or would break."""
+        flow = self.drafts.get(id)
+        errors = errors_in(await self.review([flow]))
+        if not errors:
+            return [flow]
+        onward = reach((await self.check(flow)).files[-1].nodes.values(), lambda node: node.targets)
+        files = {problem.file for problem in errors} | {node.flow.file for node in onward} | {flow.file}
+        related = [
+            each for each in self.drafts.all().values() if each.file in files and each.status != "deployed"
+        ]
+        return related if len(errors_in(await self.review(related))) < len(errors) else [flow]
 
     async def deploy(self, revisions: Mapping[str, str]) -> Deployment:
         """Write these flows' files and make them live, provided that each is still what its author saw."""

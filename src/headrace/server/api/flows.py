@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Header, Request, Response
 from pydantic import Field
 
 from headrace import starters
-from headrace.authoring import previews, spelling, trials
+from headrace.authoring import previews, spelling
 from headrace.authoring.drafts import FlowFile
 from headrace.authoring.drawing import drawing
 from headrace.authoring.edits import Edit, Rename, edit
@@ -17,7 +17,9 @@ from headrace.engine.callers import is_settled
 from headrace.engine.log import StoredRun
 from headrace.errors import HeadraceError
 from headrace.flow.document import Document, read_text
+from headrace.flow.graph import TRIAL_SUFFIX
 from headrace.layout import SETTINGS_FILE
+from headrace.script.scope import MISSING
 from headrace.server.api.common import Body, Events, Json, TheAgent
 from headrace.server.api.runs import NewRun, shown
 
@@ -58,6 +60,8 @@ class Preview(Body):
     """See what the node's edges see."""
     run_id: str | None = None
     template: Any = None
+    is_condition: bool = False
+    """The template is an edge's JavaScript."""
 
 
 @router.get("/node-types")
@@ -77,7 +81,8 @@ async def list_flows(bench: TheBench) -> Json:
 async def create_flow(bench: TheBench, new: NewFlow) -> Json:
     """A draft. Nothing is written to the project until it is deployed."""
     if new.text is None:
-        flow = bench.drafts.create(new.name.lower(), f"{spelling.entry('name', new.name.strip(), 0)}\n")
+        heading = spelling.entry("name", new.name.strip(), 0)
+        flow = bench.drafts.create(new.name.lower(), f"{heading}\n\nnodes: []\n\nedges: []\n")
     else:
         flow = bench.drafts.create(new.name, new.text)
     await bench.agent.engine.journal.commit()
@@ -131,7 +136,7 @@ async def try_flow(
 ) -> Response:
     """Run the draft, as the flow `ID~test`. Its actions are real. It streams as `POST /api/runs` does."""
     agent, graph = bench.agent, await bench.trial(bench.drafts.get(id))
-    admission = agent.admission(f"{id}{trials.SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
+    admission = agent.admission(f"{id}{TRIAL_SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
     if "text/event-stream" in accept:
         return Events(shown(agent.engine.stream(None, wanted=is_settled, **admission)))
     run_id = await agent.engine.start_once(None, **admission)
@@ -146,8 +151,10 @@ async def preview_template(bench: TheBench, id: str, asked: Preview) -> Json:
     run = await StoredRun.load(bench.agent.engine.store, ids.read(asked.run_id)) if asked.run_id else None
     scope = previews.visible(graph, graph.files[-1], asked.node, run, after=asked.after)
     if asked.template is not None:
-        return Json(await asyncio.to_thread(previews.preview, asked.template, scope))
-    scope["memory"] = dict.fromkeys(bench.agent.project.settings.memory) | scope["memory"]
+        return Json(
+            await asyncio.to_thread(previews.preview, asked.template, scope, is_condition=asked.is_condition)
+        )
+    scope["memory"] = dict.fromkeys(bench.agent.project.settings.memory, MISSING) | scope["memory"]
     return Json({"items": previews.completions(scope)})
 
 

@@ -2,8 +2,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from headrace.authoring import trials
 from headrace.authoring.activity import Activity
+from headrace.flow.graph import TRIAL_SUFFIX
 from headrace.server.api.common import Json, TheAgent
 from headrace.store.overview import periods
 
@@ -20,7 +20,7 @@ async def get_overview(
 ) -> Json:
     """Runs, failures, latency, tokens and cost for the latest periods. Test runs of drafts are left out."""
     start = ((agent.engine.clock.now() + offset) // seconds - count + 1) * seconds - offset
-    items = await periods(agent.database, start, seconds, count, flow=flow, without_suffix=trials.SUFFIX)
+    items = await periods(agent.database, start, seconds, count, flow=flow, without_suffix=TRIAL_SUFFIX)
     return Json({"items": items})
 
 

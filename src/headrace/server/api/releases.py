@@ -26,8 +26,13 @@ class Release(Body):
 
 
 @router.get("/release")
-async def review_release(bench: TheBench, flow: Annotated[list[str] | None, Query()] = None) -> Json:
-    """Each flow that differs from what is live, and the problems that deploying the named ones would meet."""
+async def review_release(
+    bench: TheBench, flow: Annotated[list[str] | None, Query()] = None, around: str | None = None
+) -> Json:
+    """Each flow that differs from what is live, and the problems that deploying the named ones would meet.
+
+    `around` names one flow, and chooses with it the others that it cannot go live without.
+    """
     items = [
         {
             "id": each.id,
@@ -40,8 +45,15 @@ async def review_release(bench: TheBench, flow: Annotated[list[str] | None, Quer
         for each in bench.drafts.all().values()
         if each.status != "deployed"
     ]
-    problems = await bench.review([bench.drafts.get(id) for id in flow or ()])
-    return Json({"items": items, "problems": bench.agent.project.secrets.scrub(list(map(asdict, problems)))})
+    chosen = await bench.with_needed(around) if around else [bench.drafts.get(id) for id in flow or ()]
+    problems = await bench.review(chosen)
+    return Json(
+        {
+            "items": items,
+            "chosen": [each.id for each in chosen],
+            "problems": bench.agent.project.secrets.scrub(list(map(asdict, problems))),
+        }
+    )
 
 
 @router.post("/release")

@@ -1,2 +1,0 @@
-import type { Effect } from "../api/types";
-export const Screenshots = (_: { effect: Effect }) => null;

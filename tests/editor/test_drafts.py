@@ -1,0 +1,127 @@
+"""Drafts, test runs, deploys and the overview, through the API."""
+
+import httpx2
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+CHAT = """\
+nodes:
+  - {type: webhookTrigger, name: hook, path: chat}
+  - {type: aiAgent, name: agent, prompt: "{{hook.body.question}}"}
+  - {type: simpleMemory, name: memo, sessionId: "{{hook.body.user.id}}"}
+edges:
+  - {source: hook, target: agent}
+  - {source: memo, target: agent, type: memory}
+"""
+CALLER = """\
+nodes:
+  - {type: trigger, name: begin}
+  - {type: runFlow, name: call, flow: callee}
+  - {type: jumpToNode, name: jump, targetNodeId: callee/bye}
+edges: [{source: begin, target: call}, {source: call, target: jump}]
+"""
+CALLEE = "nodes: [{type: trigger, name: called}, {type: say, name: bye, text: Bye}]\n"
+
+
+async def change(project, id, *edits, **more):
+    seen = (await project.api("GET", f"/flows/{id}")).json()["text"]
+    return await project.api("PATCH", f"/flows/{id}", {"seen": seen, "edits": edits, **more})
+
+
+async def release(project, *ids):
+    pending = (await project.api("GET", "/release")).json()["items"]
+    return await project.api(
+        "POST", "/release", {"flows": {p["id"]: p["revision"] for p in pending if p["id"] in ids}}
+    )
+
+
+async def test_a_test_run_uses_the_draft_and_stays_out_of_real_histories(project, mock):
+    await project.open(CHAT)
+    body = {"question": "real", "user": {"id": 9007199254740993123}}
+    await project.http.post("/webhook/chat", json=body)
+    flow = (
+        await change(project, "main", {"op": "set", "node": "agent", "values": {"systemPrompt": "Draft"}})
+    ).json()
+    assert (flow["triggers"][0]["fields"], flow["triggers"][0]["idFields"]) == (
+        [["question"]],
+        [["user", "id"]],
+    )
+    await project.crash()
+
+    run = (
+        await project.api(
+            "POST", "/flows/main/runs", {"trigger": "hook", "input": body | {"question": "test"}}
+        )
+    ).json()
+    assert (mock.requests[-1].system, len(mock.requests[-1].messages)) == ("Draft", 1)
+    await project.http.post("/webhook/chat", json=body)
+    assert mock.requests[-1].system == ""
+    assert "test" not in str(mock.requests[-1].messages)
+
+    asked = {"node": "memo", "runId": run["id"]}
+    preview = await project.api("POST", "/flows/main/preview", asked | {"template": "{{input.user.id}}"})
+    assert preview.json() == {"value": "9007199254740993123"}
+    paths = (await project.api("POST", "/flows/main/preview", asked)).json()["items"]
+    assert {"path": "hook.body.question", "value": "test"} in paths
+    periods = (await project.api("GET", "/overview")).json()["items"]
+    assert (sum(each["runs"] for each in periods), sum(each["tokens"] for each in periods)) == (2, 30)
+
+
+async def test_flows_that_refer_to_each_other_are_tried_renamed_and_deployed_together(project):
+    await project.open()
+    for name, text in (
+        ("caller", CALLER),
+        ("callee", CALLEE),
+        ("unfinished", "nodes: [{type: say, name: x}]"),
+    ):
+        await project.api("POST", "/flows", {"name": name, "text": text})
+    renamed = await change(project, "callee", {"op": "rename", "node": "bye", "to": "farewell"})
+    assert renamed.json()["alsoChanged"] == ["caller"]
+    assert (await project.api("POST", "/flows/caller/runs", {"trigger": "begin"})).json()["response"] == "Bye"
+
+    assert (await release(project, "caller")).status_code == 400
+    assert not (project.root / "flows").exists()
+    assert (await project.api("GET", "/release", around="caller")).json()["chosen"] == ["callee", "caller"]
+    assert (await release(project, "caller", "callee")).json()["flows"] == ["callee", "caller"]
+    assert "depend on it" in (await project.api("DELETE", "/flows/callee")).json()["error"]
+    await project.api("DELETE", "/flows/caller")
+    assert list(project.agent.engine.graph.flows) == ["callee"]
+
+
+async def test_a_deploy_never_overwrites_what_its_author_has_not_seen(project):
+    await project.open(CHAT)
+    await change(project, "main", text=f"# mine\n{CHAT}")
+    project.flow(theirs := f"# theirs\n{CHAT}")
+    assert (await release(project, "main")).status_code == 409
+    assert (await project.api("POST", "/release", {"flows": {"main": "stale"}})).status_code == 409
+    assert (project.root / "flows/main.yaml").read_text() == theirs
+
+
+async def test_a_flows_name_cannot_lead_out_of_the_folder_or_onto_another_file(project):
+    await project.open(CHAT)
+    names = ("../../headrace", "MAIN", "main~test", "שלום עולם")
+    files = [(await project.api("POST", "/flows", {"name": name})).json()["file"] for name in names]
+    assert files == [f"flows/{stem}.yaml" for stem in ("headrace", "main-2", "main-test", "שלום-עולם")]
+
+
+async def test_every_starter_opens_as_drafts(project):
+    await project.open()
+    for starter in (await project.api("GET", "/starters")).json()["items"]:
+        for id in (await project.api("POST", f"/starters/{starter['id']}")).json()["flows"]:
+            flow = (await project.api("GET", f"/flows/{id}")).json()
+            assert flow["status"] == "draft" and flow["nodes"]
+    assert (await release(project, "support", "refund")).json()["flows"] == ["refund", "support"]
+
+
+async def test_the_page_is_served_under_a_prefix_with_a_strict_policy(project):
+    host = Starlette(routes=[Mount("/agents/one", (await project.open(CHAT)).asgi)])
+    async with httpx2.AsyncClient(
+        transport=httpx2.ASGITransport(host), base_url="http://localhost"
+    ) as client:
+        page = await client.get("/agents/one", follow_redirects=True)
+        policy = page.headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "unsafe" not in policy
+        script = page.url.join(page.text.partition(' src="')[2].partition('"')[0])
+        assert script.path.startswith("/agents/one/assets/")
+        assert (await client.get(script)).headers["content-type"].startswith("text/javascript")
+        assert (await client.get("/agents/one/assets/%2e%2e/index.html")).status_code == 404
