@@ -72,13 +72,15 @@ async def chain(bench: Bench) -> None:
     answered = dict.fromkeys(kinds, 0)
 
     async def load(server: Contender, kind: str) -> Load:
-        done = await hammer(server, kind, [({"count": 0}, {"count": length_of(kind)})], 2, CONNECTIONS)
+        seconds = 5 if kind == "effect" else 2  # A slow disk must still finish some chains.
+        done = await hammer(server, kind, [({"count": 0}, {"count": length_of(kind)})], seconds, CONNECTIONS)
         answered[server] += done.count
         return done
 
     for server in kinds:
-        for kind in ("empty", kinds[server][0]):
-            await load(server, kind)
+        for kind in ("empty", *kinds[server]):
+            if kind != "effect":
+                await load(server, kind)
     for server in bench.rounds(list(kinds), 3):
         webhook = await load(server, "empty")
         for kind in kinds[server]:

@@ -68,7 +68,7 @@ class Process:
     async def __aexit__(self, _: object, error: BaseException | None, __: object, /) -> None:
         await self.kill()
         if error and self.output():
-            error.add_note(f"{self.name} wrote:\n{self.output()[-1000:]}")
+            error.add_note(f"{self.name} wrote:\n{self.output()[-600:]}")
         await self.disconnect()
         shutil.rmtree(self.folder)
 
