@@ -164,7 +164,7 @@ async def test_schemathesis_finds_no_server_error(project):
             "--suppress-health-check",
             "all",
         ),
-        # These would call a hosted provider, or stream without end.
+        # These would call a hosted provider, or install flows that connect elsewhere.
         *("--exclude-path-regex", "/validate$|/models$|/events$"),
         cwd=project.root.parent,
         stdout=asyncio.subprocess.PIPE,

@@ -1,4 +1,3 @@
-import logging
 import os
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -16,8 +15,6 @@ _BROKER = "MQTT_URL"
 @commands.command()
 def simulate(host: str = "127.0.0.1", port: int = 3010, project: ProjectOption = HERE) -> None:
     """Serve the project beside the simulated plant in its simulator folder, with a broker unless MQTT_URL is set."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("headrace").setLevel(logging.INFO)
     run(_simulate(project, host, port))
 
 

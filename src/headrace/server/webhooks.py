@@ -115,7 +115,10 @@ class Webhooks:
             "response": result.response,
         }
         if is_early or result.status in UNFINISHED:
-            base = f"{request.scope['scheme']}://{request.headers.get('host', 'localhost')}{request.root}"
+            scheme = (
+                "https" if request.headers.get("x-forwarded-proto") == "https" else request.scope["scheme"]
+            )
+            base = f"{scheme}://{request.headers.get('host', 'localhost')}{request.root}"
             return 202, summary | {"resultUrl": f"{base}/results/{self._ticket(result.id)}"}
         if result.status != "failed" or result.error is None:
             return 200, summary

@@ -1,0 +1,47 @@
+"""Runs the examples in the docs. A block whose first line names a file is part of its page's project."""
+
+import asyncio
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from headrace.project import Project
+from headrace.testing import scenarios
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(
+    r"^```(yaml|python)\n(?:# ((?:flows/|tools/|tests/|headrace\.)\S+)[^\n]*\n)?(.*?)^```", re.M | re.S
+)
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+async def test_examples_check_and_run(project, page):
+    for language, file, text in blocks(page):
+        assert file or language == "python", f"This example names no file:\n{text}"
+        if file:
+            project.write(file, text)
+    assert [str(each) for each in Project(project.root).check()[1] if each.severity == "error"] == []
+    assert [failure for each in scenarios(project.root) if (failure := await each.failure())] == []
+    for script in (text for _, file, text in blocks(page) if not file):
+        project.write("example.py", script)
+        command = ("-m", "pytest", "-q", "example.py") if "import pytest" in script else ("example.py",)
+        process = await asyncio.create_subprocess_exec(sys.executable, *command, cwd=project.root)
+        assert await process.wait() == 0, script
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
+    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
