@@ -50,7 +50,8 @@ async def test_a_secret_is_in_no_prompt_log_trace_or_screenshot_and_works_only_o
         shown = html.escape(request.query["pin"])
         return f"""<title>{shown}</title><p style="width: 400px">Your PIN is <b>{shown}</b></p>
             <input value="{shown}"><input aria-label=Short maxlength=3>
-            <iframe srcdoc="<p>{html.escape(shown)}</p>"></iframe><iframe src={other_site.url}></iframe>"""
+            <iframe srcdoc="<p>{html.escape(shown)}</p>"></iframe><iframe src={other_site.url}></iframe>
+            <iframe loading=lazy src=/ style="margin-top: 9000px"></iframe>"""
 
     serve(
         site,

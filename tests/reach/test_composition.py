@@ -168,3 +168,16 @@ def test_the_check_names_a_flow_that_cannot_be_called(project, called, words):
     if called:
         project.flow(called, "refunds")
     assert words in "\n".join(project.problems())
+
+
+async def test_an_attached_agent_with_its_callers_history_fails_instead_of_waiting_for_ever(project, mock):
+    flow = boss("type: aiAgent, prompt: Help").replace(
+        "edges:",
+        """  - {type: simpleMemory, name: history}
+        edges:
+          - {source: history, target: boss, type: memory}
+          - {source: history, target: refund, type: memory}""",
+    )
+    mock.script(Call("refund"), "Sorry.")
+    await (await project.open(flow)).invoke("start", "Go")
+    assert "same history" in mock.requests[1].messages[-1][1]

@@ -12,6 +12,8 @@ Submission = dict[str, Any]
 """What the operator is `shown`, digests of the `pageText` and `formText`, and whether it `isHeld` on its way out."""
 
 _CHANGES_ON_EACH_VISIT = re.compile("csrf|xsrf|nonce|viewstate|eventvalidation", re.IGNORECASE)
+_BOUNDARY = re.compile(r"-+WebKitFormBoundary\w{16}")
+_BODY_SHOWN = 4000
 _READ = """(element, gesture) => {
     const control = element.closest("button, input") ?? element.closest("label")?.control
     const form = control?.form
@@ -54,14 +56,22 @@ def submission(form: dict[str, Any], url: str, action: str, requests: list[dict[
             values.setdefault(name, []).append(value)
     fields = {name: each[0] if len(each) == 1 else each for name, each in values.items()}
     to = form["to"] or requests[0]["url"]
+    requests = [request | {"body": _comparable(request["body"])} for request in requests]
     return {
         "shown": {"url": url, "action": action, "to": to, "fields": fields, "requests": requests},
         "isHeld": not form["submits"],
-        **{
-            name: hashlib.sha256(form[name].encode(errors="replace")).hexdigest()
-            for name in ("pageText", "formText")
-        },
+        **{name: _digest(form[name]) for name in ("pageText", "formText")},
     }
+
+
+def _comparable(body: str) -> str:
+    """Short enough to store and read, and still different if any of it is."""
+    body = _BOUNDARY.sub("--", body)
+    return body if len(body) <= _BODY_SHOWN else f"{body[:_BODY_SHOWN]}... (SHA-256 {_digest(body)})"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def matches(now: Submission, approved: Submission, times_asked: int) -> bool:

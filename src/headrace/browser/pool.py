@@ -38,6 +38,7 @@ _FLAGS = (
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--disable-quic",
+    "--disable-gpu",
     # Or it describes each form to Google. It refuses this port, and --disable-features would undo Playwright's own.
     "--autofill-server-url=https://autofill.invalid:1/",
 )

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 from headrace.browser import snapshots
@@ -22,6 +21,7 @@ from headrace.values import to_text
 Report = dict[str, Any]
 _PAGE, _TEXT = "\n\n# Page\n", "\n\n# Text\n"
 _TEXTS_KEPT = 2
+_MOST_APPROVALS = 10
 _REOPENED = "The browser was restarted and the page opened again. What you submitted before stays submitted."
 
 
@@ -96,7 +96,7 @@ class Task:
         """An action that would submit comes back with a question, and is then done with the answer in hand."""
         self._step.tell("tool", name=action.name, arguments=action.arguments)
         approved = None
-        for attempt in (f"{name}.{n}" for n in count(1)):
+        for attempt in (f"{name}.{n}" for n in range(1, _MOST_APPROVALS + 1)):
             try:
                 await self._visit.prepare(attempt, action)
             except HeadraceError as error:  # It has no record under this name, so a replay would not meet it.
@@ -107,6 +107,9 @@ class Task:
             await self._approve(attempt, report)
             approved = report["asks"]
             action = replace(action, name="send") if action.name == "look" else action
+        else:
+            message = f"What the page would submit changed {_MOST_APPROVALS} times, so it was not sent."
+            raise Ended(HeadraceError("browser_error", message))
         if not is_report(report):  # Shadow mode has stood in, or a person has said that it happened.
             self._note_sending(action, "lost")
             return f"Done, but the page after it was not seen. Do not do it again. {to_text(report or '')}"
@@ -129,7 +132,7 @@ class Task:
         except HeadraceError as error:
             raise Ended(error) from None
         self._visit.park()
-        summary = f"Submit {shown['url']}: {shown['action']}."
+        summary = f"Submit {shown['url']:.200} ({shown['action']}) with {to_text(shown['fields']):.500}."
         if report["repeats"]:
             summary += " This was done once already, before the browser was lost."
         arguments = shown | {"screenshot": report["screenshot"]}

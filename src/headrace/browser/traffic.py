@@ -20,6 +20,7 @@ _NO_ANSWER = (
     "ERR_HTTP2",
     "ERR_TIMED_OUT",
 )
+_NEVER_WAITED_FOR = ("ping", "eventsource", "media")
 _BACKGROUND_SECONDS = 3
 _UNTIL_STILL = """() => new Promise(resolve => {
     const done = () => { watcher.disconnect(); resolve() }
@@ -138,7 +139,7 @@ class Traffic:
                     await route.abort("aborted")
 
     def _on_request(self, request: Request) -> None:
-        if request.resource_type == "ping" or self._must_wait(request):
+        if request.resource_type in _NEVER_WAITED_FOR or self._must_wait(request):
             return
         sends, loads_a_tab = request.method not in _ONLY_READ, _loads_a_tab(request)
         self.has_sent |= sends
@@ -162,12 +163,12 @@ class Traffic:
 
     def _on_navigation(self, frame: Frame) -> None:
         """What a new page sends by itself it sends on any visit. `pushState` makes no new page."""
-        if frame.parent_frame is None:
-            if self._is_leaving and frame.page is self._guarded:
-                self._guarded, self.held = None, {}
+        if frame.parent_frame is None and self._is_leaving:
             self._is_leaving = False
-        # A page that has gone never reports on the requests that it left behind.
-        self._under_way = {each for each in self._under_way if each.is_navigation_request()}
+            if frame.page is self._guarded:
+                self._guarded, self.held = None, {}
+            # A page that has gone never reports on the requests that it left behind.
+            self._under_way = {each for each in self._under_way if each.is_navigation_request()}
 
     def _on_socket(self, socket: WebSocket) -> None:
         socket.on("framesent", lambda _: setattr(self, "has_sent", True))

@@ -148,7 +148,8 @@ class Visit:
         if self._profile:
             self._profile.save(remains["storage"])
         engine, run = self._step.engine, self._step.run.id
-        report["screenshot"] = files.keep(engine, run, "screenshot.jpg", "image/jpeg", report["screenshot"])
+        if picture := report["screenshot"]:
+            report["screenshot"] = files.keep(engine, run, "screenshot.jpg", "image/jpeg", picture)
         for download in report["downloads"]:
             data = download.pop("data")
             download["size"] = len(data)

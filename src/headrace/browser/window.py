@@ -24,8 +24,11 @@ from headrace.network.policy import Policy
 
 DOWNLOAD_BYTES = limits.RESPONSE_BYTES
 _ELEMENT_MILLISECONDS = 5000
+_SNAPSHOT_MILLISECONDS = 20_000
 _MOST_TABS = 10
 _LOOKS = 3
+_SCREENSHOT_SECONDS = 10
+_TALLEST = 5000
 _SETS_A_VALUE = ("type", "typeSecret", "select", "upload")
 
 Report = dict[str, Any]
@@ -131,8 +134,14 @@ class Window:
             self.page = self._context.pages[-1] if self._context.pages else await self._context.new_page()
 
     async def snapshot(self) -> str:
-        snapshot: str = self.rules.vault.redact(await self.page.aria_snapshot(mode="ai", timeout=0))
-        return snapshot
+        # Playwright would wait for a lazy or slow frame. Once looked at, it is an empty page instead.
+        for parent in {frame.parent_frame for frame in self.page.frames if not frame.url}:
+            if parent:
+                await parent.locator("iframe").evaluate_all(
+                    "all => all.forEach(each => each.contentDocument)"
+                )
+        outline = await self.page.aria_snapshot(mode="ai", timeout=_SNAPSHOT_MILLISECONDS)
+        return str(self.rules.vault.redact(outline))
 
     async def _read(self, action: Action) -> Report:
         given = action.arguments
@@ -261,11 +270,8 @@ class Window:
     async def _observe(self, *, is_whole: bool, looks: int = _LOOKS) -> Report:
         page, vault = self.page, self.rules.vault
         try:
-            masks = await vault.masks(page.frames)
             title, snapshot, screenshot = await asyncio.gather(
-                page.title(),
-                self.snapshot(),
-                page.screenshot(type="jpeg", quality=60, full_page=is_whole, mask=masks, timeout=0),
+                page.title(), self.snapshot(), self._screenshot(is_whole=is_whole)
             )
             tabs = [each.url for each in self._context.pages]
             seen = vault.redact({"url": page.url, "title": title, "tabs": tabs if len(tabs) > 1 else []})
@@ -276,6 +282,18 @@ class Window:
                 raise HeadraceError("browser_error", message, transient=True, cut_off=True) from None
         await self.settle()  # The page was changing.
         return await self._observe(is_whole=is_whole, looks=looks - 1)
+
+    async def _screenshot(self, *, is_whole: bool) -> bytes | None:
+        """An action is not put in doubt for the want of a picture."""
+        page = self.page
+        with suppress(Error, TimeoutError):
+            async with asyncio.timeout(_SCREENSHOT_SECONDS):
+                is_whole = is_whole and await page.evaluate("document.body?.scrollHeight ?? 0") <= _TALLEST
+                masks = await self.rules.vault.masks([frame for frame in page.frames if frame.url])
+                return await page.screenshot(
+                    type="jpeg", quality=60, full_page=is_whole, mask=masks, timeout=0
+                )
+        return None
 
     async def _finish(self, download: Download) -> list[dict[str, Any]]:
         name = self.rules.vault.redact(download.suggested_filename)
