@@ -111,6 +111,25 @@ async def test_the_cache_and_the_timer_survive_a_restart(bench):
     assert bench.sent[0]["payload"]["ages"] == {"factory/raw": 30}
 
 
+async def test_after_a_long_stop_nothing_is_decided_on_old_readings_alone(bench):
+    await bench.open(flow())
+    await feed(bench, 1)
+    await bench.open(down_for=3600)
+    await bench.wait(100)
+    assert not bench.sent
+    await feed(bench, 1, "factory/new")
+    assert states(bench) == [{"factory/new": 1, "factory/t": 1}]
+
+
+async def test_a_restart_gives_sensors_a_moment_before_it_calls_them_stale(bench):
+    await bench.open(flow("require: {factory/t: 5}"))
+    await feed(bench, 1)
+    await bench.open(down_for=40)
+    await bench.wait(1)
+    await feed(bench, 1)
+    assert states(bench) == [{"factory/t": 1}]
+
+
 async def test_an_acknowledged_reading_survives_kill(project, mosquitto):
     project.settings(mosquitto.settings)
     project.flow(flow("initialDelay: 1"))

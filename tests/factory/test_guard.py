@@ -91,6 +91,7 @@ async def test_a_publish_in_doubt_counts_both_ways(bench):
     bench.outcome = failing(cut_off=True)
     assert (await ask(bench, 210))[0].status == "uncertain"
     bench.outcome = lambda effect: None
+    await ask(bench, 220, 190)
     await bench.open()
     await ask(bench, 220, 190, 205, 195)
     assert payloads(bench) == [205, 195]

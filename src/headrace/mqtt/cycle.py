@@ -26,6 +26,7 @@ _GATHER_SECONDS = 0.2
 """Readings that come together go in one snapshot, and at QoS 0 in one commit."""
 _POLL_SECONDS = 1
 _GRACE_SECONDS = 10
+_RECONNECT_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,15 @@ class Progress:
     """The next snapshot needs no script to ask for it."""
 
 
+class _Opening:
+    """When this process first ran a cycle."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.at = engine.clock.now()
+
+    async def close(self) -> None: ...
+
+
 class Cycle:
     def __init__(
         self, engine: Engine, node: str, flow: str, pace: Pace, begin: Callable[[Readings, float], Run]
@@ -59,6 +69,7 @@ class Cycle:
         self._begin = begin
         self.readings = Readings(engine, node)
         self.progress = Progress(**engine.state.get(_SCOPE, node, {}))
+        self._opened = engine.service(_Opening).at
         self._is_live = False
         self._is_gathering = False
         self._timer: Timer | None = None
@@ -132,7 +143,14 @@ class Cycle:
                 return last + pace.silence
         return self._snapshot(now)
 
-    def _snapshot(self, now: float) -> float:
+    def _snapshot(self, now: float) -> float | None:
+        opened, first_heard = self._opened, self.progress.first_heard or now
+        newest = max((at for _, at in self.readings.stored.values() if at), default=None)
+        if first_heard < opened and (newest or 0) < opened:  # Nothing has been heard since a restart.
+            if opened <= now < opened + _RECONNECT_SECONDS:
+                return opened + _RECONNECT_SECONDS
+            if newest and newest < opened - self._pace.max_age and self._pace.silence is None:
+                return None
         was_asked = self.progress.last_snapshot is not None and self._is_asked()
         if was_asked:  # Before the run begins, because its first steps may ask again.
             self._engine.state.set(f"flow:{self._flow}", FLAG, "")
