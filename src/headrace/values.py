@@ -11,6 +11,8 @@ from headrace.errors import HeadraceError
 
 _BIG_INTEGER = 1
 _SEQUENCES = (list, tuple)
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 _PACKING = ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
 
 to_json = msgspec.json.Encoder().encode
@@ -24,8 +26,7 @@ def from_json(text: bytes | str) -> Any:
         value = _from_json(data)
     except RecursionError:
         raise _too_deep() from None
-    if len(data) > 2 * limits.NESTING and data.count(b"[") + data.count(b"{") > limits.NESTING:
-        _check_nesting(value)
+    _check_nesting(data)
     return value
 
 
@@ -44,7 +45,9 @@ def from_python(value: Any) -> Any:
 
     try:
         plain = msgspec.to_builtins(value, builtin_types=(bytes,), str_keys=True, enc_hook=to_jsonable_python)
-        return unpack(pack(_check_nesting(plain)))
+        copy = unpack(pack(plain))
+        _check_nesting(to_json(copy))
+        return copy
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:
@@ -75,14 +78,15 @@ def _pack_big_integer(value: object) -> ormsgpack.Ext:
     return ormsgpack.Ext(_BIG_INTEGER, str(value).encode())
 
 
-def _check_nesting(value: Any) -> Any:
-    level = [value]
-    for _ in range(limits.NESTING + 1):
-        containers = [item for item in level if isinstance(item, dict | list | tuple)]
-        if not containers:
-            return value
-        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
-    raise _too_deep()
+def _check_nesting(json: bytes) -> None:
+    """On the text, where it takes a few passes in C, and not a visit to every value."""
+    if len(json) > 2 * limits.NESTING:
+        marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE)
+        brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+        for _ in range(limits.NESTING):
+            if not (brackets := brackets.replace(b"[]", b"")):
+                return
+        raise _too_deep()
 
 
 def _too_deep() -> HeadraceError:

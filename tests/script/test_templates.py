@@ -177,6 +177,17 @@ def test_any_source_compiles_or_is_refused_clearly(source):
         assert json.loads(to_json(rendered)) == rendered
 
 
+@given(st.integers(98, 103), st.text('[]{}"\\ n'))
+def test_brackets_and_quotes_in_text_do_not_count_as_nesting(depth, text):
+    value = text
+    for level in range(depth):
+        value = [text, value] if level % 2 else {text: value}
+    try:
+        assert (from_json(to_json(value)), depth <= 100) == (value, True)
+    except HeadraceError:
+        assert depth > 100
+
+
 def test_json_past_the_nesting_limit_is_refused():
     assert from_json("[" * 100 + "]" * 100)
     for depth in (101, 100_000):
