@@ -67,6 +67,7 @@ def test_every_fault_is_reported_at_once_with_its_line(project):
         ("{type: simpleMemory, name: a}", "a>start", 'Attach it with "type: memory"'),
         ("{type: aiAgent, name: a}", "start>a", '"prompt" is required'),
         ("{type: aiAgent, name: a, prompt: x, model: 'nobody:x'}", "start>a", "nobody"),
+        ("{type: say, name: a, text: }", "start>a", "text: it is empty"),
         ("{type: delay, name: a, duration: soon}", "start>a", '"soon" is not a duration'),
         (
             "{type: webhookTrigger, name: a}, {type: webhookTrigger, name: b, path: a, method: ANY}",

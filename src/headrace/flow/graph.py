@@ -40,6 +40,7 @@ class Flow:
         for key, add in (("nodes", self._add_node), ("edges", self._add_edge)):
             for index, item in enumerate(written[key] if isinstance(written.get(key), list) else ()):
                 add(item, (key, index), catalog)
+        self.is_incomplete = bool(self.problems)
 
     def report(self, severity: Literal["error", "warning"], node: AnyNode, message: str, field: str) -> None:
         line = self.document.line((*node.location, *field.split(".")))

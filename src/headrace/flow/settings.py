@@ -1,6 +1,7 @@
 """The base of every settings model, and the field types that they share."""
 
 import re
+from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import (
@@ -35,12 +36,21 @@ class Settings(BaseModel):
     def _match_choices_in_any_case(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        for name, field in cls.model_fields.items():
-            key = field.alias or name
-            if get_origin(field.annotation) is Literal and isinstance(given.get(key), str):
-                choices = {str(choice).casefold(): choice for choice in get_args(field.annotation)}
+        for key, choices in _choices_of(cls).items():
+            if isinstance(given.get(key), str):
                 given = given | {key: choices.get(given[key].strip().casefold(), given[key])}
         return given
+
+
+@cache
+def _choices_of(model: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    """For each field with fixed choices, those choices by their lower-case spelling."""
+    found = {}
+    for name, field in model.model_fields.items():
+        for form in (field.annotation, *get_args(field.annotation)):
+            if get_origin(form) is Literal:
+                found[field.alias or name] = {str(choice).casefold(): choice for choice in get_args(form)}
+    return found
 
 
 def to_seconds(duration: Any) -> Any:

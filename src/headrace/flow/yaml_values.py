@@ -120,6 +120,11 @@ class Reader:
         hint = ""
         if re.search(r":\s+\{(\{|memory\.|system\.)", written):
             hint = f" {QUOTE_IT}"
+        elif written.startswith("```"):
+            hint = " Remove the Markdown fence."
+        elif "\xa0" in self._text:
+            before = self._text.partition("\xa0")[0].split("\n")
+            hint = f" Line {len(before)} has a no-break space."
         elif re.match(r" *\t", written):
             hint = " Indent with spaces, not tabs."
         elif "mapping values" in str(error):

@@ -23,7 +23,9 @@ class JumpToNode(Node[JumpSettings]):
         try:
             target = graph.find(name, near=self.flow)
         except HeadraceError as error:
-            self.error(error.message, "targetNodeId")
+            # The target may be in a file that could not be read, whose own fault is the one to report.
+            if not any(flow.is_incomplete for flow in graph.files if flow is not self.flow):
+                self.error(error.message, "targetNodeId")
             return
         if not target.takes_input:
             self.error(f"a {target.type_name} takes no input.", "targetNodeId")

@@ -79,7 +79,13 @@ class Compiled:
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
-        return core_schema.no_info_plain_validator_function(cls)
+        return core_schema.no_info_plain_validator_function(cls._validate)
+
+    @classmethod
+    def _validate(cls, source: Any) -> Self:
+        if source is None:
+            raise ValueError("it is empty")
+        return cls(source)
 
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: Any) -> dict[str, Any]:
@@ -217,6 +223,7 @@ class Identifier(Text):
 
 
 def as_identifier(value: Any, name: str, code: str = "bad_request") -> str:
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
     text = to_text(value) if isinstance(value, str | int | float) and not isinstance(value, bool) else ""
     if not text.strip() or len(text) > limits.KEY_LENGTH or not text.isprintable():
         raise HeadraceError(
