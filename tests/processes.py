@@ -6,6 +6,7 @@ import json
 import re
 import sys
 from dataclasses import dataclass
+from itertools import count
 
 import httpx2
 
@@ -40,22 +41,51 @@ async def command(folder, *arguments, stdin=""):
     return Finished(process.returncode, out.decode(), err.decode())
 
 
-class Server:
-    def __init__(self, folder, arguments=()):
+class Process:
+    _numbers = count()
+
+    def __init__(self, folder):
         self._folder = folder
+        self.log = folder / f"{type(self).__name__.lower()}{next(self._numbers)}.log"
+        self.process = None
+
+    async def launch(self, arguments, greeting):
+        """Returns the match of `greeting` in what it prints."""
+
+        def greeted():
+            assert self.process.returncode is None, self.log.read_text()
+            return re.search(greeting, self.log.read_text())
+
+        with self.log.open("w") as log:
+            self.process = await asyncio.create_subprocess_exec(
+                *HEADRACE, *arguments, cwd=self._folder, stdout=log, stderr=log
+            )
+        return await until(greeted, 800)
+
+    async def kill(self):
+        """As `kill -9` does."""
+        if self.process.returncode is None:
+            self.process.kill()
+        await self.process.wait()
+
+
+class Worker(Process):
+    async def start(self):
+        await self.launch(["worker"], "Headrace is working")
+        return self
+
+
+class Server(Process):
+    def __init__(self, folder, arguments=()):
+        super().__init__(folder)
         self._arguments = arguments
         self._port = "0"
-        self.log = folder / f"server{''.join(arguments)}.log"
-        self.process = self.http = None
+        self.http = None
 
     async def start(self):
         """After `kill`, it starts again on the same port."""
-        with self.log.open("w") as log:
-            serve = (*HEADRACE, "serve", "--port", self._port, *self._arguments)
-            self.process = await asyncio.create_subprocess_exec(
-                *serve, cwd=self._folder, stdout=log, stderr=log
-            )
-        link = await until(self._link, 800)
+        serve = ("serve", "--port", self._port, *self._arguments)
+        link = await self.launch(serve, r"(http://[\d.]+:(\d+))/\?token=(\S+)\n")
         self.url, self._port, self.token = link.groups()
         self.http = httpx2.AsyncClient(base_url=self.url, timeout=60, trust_env=False)
         return self
@@ -65,13 +95,6 @@ class Server:
         return await self.http.request(method, f"/api{path}", json=json, params=query, headers=headers)
 
     async def kill(self):
-        """As `kill -9` does."""
-        if self.process.returncode is None:
-            self.process.kill()
-        await self.process.wait()
+        await super().kill()
         if self.http:
             await self.http.aclose()
-
-    def _link(self):
-        assert self.process.returncode is None, self.log.read_text()
-        return re.search(r"(http://[\d.]+:(\d+))/\?token=(\S+)\n", self.log.read_text())

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -54,15 +55,27 @@ class Deployment:
     def ok(self) -> bool:
         return not errors_in(self.problems)
 
+    def report(self, *, with_warnings: bool) -> None:
+        for problem in self.problems:
+            if problem.severity == "error" or with_warnings:
+                log.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
+
 
 class Agent:
     deployment: Deployment
 
-    def __init__(self, project: Project, data: DataFolder, store: SqlStore, clock: Clock) -> None:
+    def __init__(
+        self,
+        project: Project,
+        data: DataFolder,
+        store: SqlStore,
+        clock: Clock,
+        make_engine: Callable[..., Engine] = Engine,
+    ) -> None:
         self.project = project
         self.data = data
         self.database = store.database
-        self.engine = Engine(
+        self.engine = make_engine(
             project.root,
             store,
             project.settings,
@@ -96,16 +109,25 @@ class Agent:
         data: Path | None = None,
         clock: Clock | None = None,
     ) -> AsyncIterator["Agent"]:
-        """An agent that runs nothing until `start`, for callers who change its engine first."""
+        """An agent that runs nothing until `start`, for callers who change its engine first.
+
+        With its own `data` folder, as in a scenario test or shadow mode, it is never part of a cluster.
+        """
         project = project if isinstance(project, Project) else Project(project)
         project.require_settings()
         folder = DataFolder(data or project.root / DATA_FOLDER)
         async with AsyncExitStack() as stack:
+            log.addFilter(project.secrets)
+            stack.callback(log.removeFilter, project.secrets)
+            if project.settings.cluster and data is None:
+                require_cluster_extra()
+                from headrace.cluster.member import Member
+
+                yield await stack.enter_async_context(Member.join(project, folder, clock or Clock()))
+                return
             if locked:
                 folder.lock()
                 stack.callback(folder.unlock)
-            log.addFilter(project.secrets)
-            stack.callback(log.removeFilter, project.secrets)
             database = Sqlite(folder.database)
             stack.push_async_callback(database.close)
             await migrate(database)
@@ -115,9 +137,7 @@ class Agent:
             yield agent
 
     async def start(self, *, serving: bool = True) -> None:
-        for problem in (await self.deploy()).problems:
-            if problem.severity == "error" or serving:
-                log.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
+        (await self.deploy()).report(with_warnings=serving)
         if serving:
             await self.engine.serve()
             self.engine.service(retention.Sweeper).start(self.database)
@@ -222,6 +242,14 @@ class Agent:
             "session_id": named,
             "graph": graph,
         }
+
+
+def require_cluster_extra() -> None:
+    if not (find_spec("asyncpg") and find_spec("temporalio")):
+        raise HeadraceError(
+            "bad_settings",
+            'A cluster needs the "cluster" extra. In your clone of Headrace, run: pip install ".[cluster]"',
+        )
 
 
 async def _route(step: Step, routes: Routes) -> Go:

@@ -20,8 +20,11 @@ def backup(file: Path, project: ProjectOption = HERE) -> None:
 
 async def _copy(root: Path, target: Path) -> None:
     from headrace.data_folder import DataFolder
+    from headrace.project import Project
     from headrace.store.sqlite import Sqlite
 
+    if Project(root).settings.cluster:
+        raise HeadraceError("usage", "A cluster's data is in PostgreSQL. Back it up there, as with pg_dump.")
     database = Sqlite(DataFolder(root / DATA_FOLDER).database)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Those who wait for a run. They only ever hear of what is on disk."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from headrace.engine.log import Result
 from headrace.errors import HeadraceError
@@ -32,6 +32,10 @@ class Callers:
         future = self._new_future()
         self._waiting.setdefault(run_id, []).append((wanted, future))
         return future
+
+    @property
+    def awaited(self) -> Collection[int]:
+        return self._waiting.keys()
 
     def forget(self, run_id: int, future: asyncio.Future[Result]) -> None:
         future.cancel()

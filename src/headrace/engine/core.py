@@ -6,10 +6,11 @@ import logging
 import os
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
-from headrace.engine import effects, ids
+from headrace.engine import budget, effects, ids
 from headrace.engine.callers import Callers, Wanted, is_stored
 from headrace.engine.clock import Clock
 from headrace.engine.conversation import Conversation
@@ -49,10 +50,15 @@ class Service(Protocol):
 ServiceT = TypeVar("ServiceT", bound=Service)
 
 
+def claim_of(trigger: AnyTrigger, idempotency_key: str) -> str:
+    return hashlib.sha256(pack((trigger.id, idempotency_key))).hexdigest()
+
+
 class Engine:
     journal: Journal
     state: SharedState
     locks: Locks
+    ledger: budget.Ledger
 
     def __init__(
         self,
@@ -100,6 +106,8 @@ class Engine:
         self.journal = Journal(self.store, self._on_failed_commit)
         self.state = SharedState(self.journal, rows)
         self.locks = Locks()
+        spent = self.state.scope(budget.SCOPE)
+        self.ledger = budget.Ledger(self.clock, spent, partial(self.state.set, budget.SCOPE))
 
     async def serve(self, *, after_crash: bool = True) -> None:
         """Take up unfinished runs, and let triggers fire."""
@@ -192,7 +200,7 @@ class Engine:
         """The id of the run that this idempotency key has started, now or before."""
         if not key:
             return self.start(trigger, input, **options).id
-        claim = hashlib.sha256(pack((trigger.id, key))).hexdigest()
+        claim = claim_of(trigger, key)
         async with self.locks("claim", claim):
             for earlier in await self.store.find(ClaimRow, claim):
                 return earlier.run
@@ -208,7 +216,7 @@ class Engine:
         if run and run.status not in UNFINISHED:  # Only its commit is still to come.
             return await future
         try:
-            result = run.published if run else (await StoredRun.load(self.store, run_id)).result
+            result = run.published if run else await self.stored_result(run_id)
             if result and wanted(result):
                 return result
             return await asyncio.wait_for(future, timeout)
@@ -216,6 +224,9 @@ class Engine:
             return await self.result(run_id, is_stored)
         finally:
             self.callers.forget(run_id, future)
+
+    async def stored_result(self, run_id: int) -> Result:
+        return (await StoredRun.load(self.store, run_id)).result
 
     async def stream(
         self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from headrace.engine.clock import Timer
 from headrace.engine.effects import stopped
 from headrace.engine.log import Result, StoredRun
 from headrace.engine.run import Run
-from headrace.engine.store import NEEDS_OPERATOR, UNFINISHED
+from headrace.engine.store import NEEDS_OPERATOR, UNFINISHED, Unfinished
 from headrace.errors import HeadraceError
 from headrace.flow.problems import errors_in
 
@@ -21,13 +21,18 @@ if TYPE_CHECKING:
     from headrace.engine.core import Engine
 
 log = logging.getLogger("headrace")
-_SHORT_WAIT = 60
-"""A run that will wake within this many seconds stays in memory."""
 _SUSPECT_AFTER = 2
 _SUSPECT_HEAD_START = 5
 
 
+def overloaded() -> HeadraceError:
+    return HeadraceError("overloaded", "Too many runs are waiting. Try again shortly.", transient=True)
+
+
 class Dispatcher:
+    short_wait = 60
+    """A run that will wake within this many seconds stays in memory."""
+
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self.live: dict[int, Run] = {}
@@ -41,15 +46,17 @@ class Dispatcher:
         self.salvaged: dict[int, dict[str, asyncio.Task[Any]]] = {}
 
     async def load(self) -> None:
-        for row in await self._engine.store.unfinished():
+        self.line_up(await self._engine.store.unfinished())
+
+    def line_up(self, stored: Iterable[Unfinished]) -> None:
+        """Note stored runs, oldest first, for `recover` to take up."""
+        for row in stored:
             line = self._lines.setdefault((row.flow, row.session), [])
             line.append(row.id)
             if row.status in NEEDS_OPERATOR:
                 self._blocked.add((row.flow, row.session))
-            if row.wake_at or row.status not in NEEDS_OPERATOR:
+            if len(line) == 1 and (row.wake_at or row.status not in NEEDS_OPERATOR):
                 self._dormant[row.id] = row.wake_at
-        heads = {line[0] for line in self._lines.values()}
-        self._dormant = {run_id: due for run_id, due in self._dormant.items() if run_id in heads}
 
     async def recover(self, *, after_crash: bool) -> None:
         """Put interrupted runs back to work. One that keeps killing the process is set aside."""
@@ -62,7 +69,8 @@ class Dispatcher:
                 run.recoveries += after_crash
                 run.wake("")
                 runs.append(run)
-        await self._engine.journal.commit()
+        if after_crash:
+            await self._engine.journal.commit()
         for run in runs:
             if run.recoveries > limits.RECOVERIES:
                 message = (
@@ -80,7 +88,7 @@ class Dispatcher:
         key = (run.trigger.flow.id, run.session.id)
         line = self._lines.get(key)
         if len(self.live) >= limits.ACTIVE_RUNS or (line and len(line) >= limits.SESSION_QUEUE):
-            raise HeadraceError("overloaded", "Too many runs are waiting. Try again shortly.", transient=True)
+            raise overloaded()
         self.live[run.id] = run
         run.journal.touch(run)
         if line is None:
@@ -110,6 +118,10 @@ class Dispatcher:
         else:
             loop.advance(run.root)
 
+    async def carry_out(self, order: Callable[..., Awaitable[None]], *arguments: Any) -> None:
+        """Have an operator's order take effect where its run or conversation is, which here is this engine."""
+        await order(self._engine, *arguments)
+
     async def change(self, run_id: int, action: Callable[[Run], None]) -> None:
         """Act on a run wherever it is, and let it go on from there."""
         if run_id in self.live and self.live[run_id].status not in UNFINISHED:
@@ -138,7 +150,9 @@ class Dispatcher:
                 waiting.touch()
         elif self._lines[key][0] == run.id:
             self._blocked.discard(key)
-        is_due_soon = run.status == "running" and (run.wake_at or 0) < self._engine.clock.now() + _SHORT_WAIT
+        is_due_soon = (
+            run.status == "running" and (run.wake_at or 0) < self._engine.clock.now() + self.short_wait
+        )
         if (
             run.status == result.status
             and not run.busy

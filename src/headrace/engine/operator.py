@@ -1,6 +1,8 @@
 """What a person can do to a run or a conversation. Each returns once the change is on disk."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from headrace.engine import approvals, effects, ending, ids, loop
 from headrace.engine.conversation import Kind
@@ -11,7 +13,22 @@ from headrace.errors import HeadraceError
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
 
+F = TypeVar("F", bound=Callable[..., Awaitable[None]])
+ORDERS: dict[str, Callable[..., Awaitable[None]]] = {}
 
+
+def _order(function: F) -> F:
+    """An order may be carried out by another process, so its arguments are plain values, given by position."""
+    ORDERS[function.__name__] = function
+
+    @wraps(function)
+    async def send(engine: "Engine", *arguments: Any) -> None:
+        await engine.dispatcher.carry_out(function, *arguments)
+
+    return cast(F, send)
+
+
+@_order
 async def cancel(engine: "Engine", run_id: int) -> None:
     """Start nothing more. An action that is under way finishes, so that its outcome is known."""
 
@@ -29,6 +46,7 @@ async def cancel(engine: "Engine", run_id: int) -> None:
     await engine.dispatcher.change(run_id, stop)
 
 
+@_order
 async def retry(engine: "Engine", run_id: int) -> None:
     """Go on from the step that failed. Effects that finished are not repeated."""
 
@@ -47,6 +65,7 @@ async def retry(engine: "Engine", run_id: int) -> None:
     await engine.dispatcher.change(run_id, reopen)
 
 
+@_order
 async def resolve(
     engine: "Engine", run_id: int, happened: bool, result: Any = None, key: str | None = None
 ) -> None:
@@ -74,8 +93,15 @@ async def decide(
     row = await find_approval(engine, approval_id)
     if row.status != "pending":
         raise approvals.already(row.status)
-    await engine.dispatcher.change(row.run, lambda run: approvals.decide(run, row.effect, approved, by, note))
+    await _decide(engine, row.run, row.effect, approved, by, note)
     return await find_approval(engine, approval_id)
+
+
+@_order
+async def _decide(
+    engine: "Engine", run_id: int, key: str, approved: bool, by: str | None, note: str | None
+) -> None:
+    await engine.dispatcher.change(run_id, lambda run: approvals.decide(run, key, approved, by, note))
 
 
 async def find_approval(engine: "Engine", approval_id: int) -> ApprovalRow:
@@ -84,6 +110,7 @@ async def find_approval(engine: "Engine", approval_id: int) -> ApprovalRow:
     raise ids.not_found(ids.show(approval_id), "approval")
 
 
+@_order
 async def clear(engine: "Engine", flow: str, kind: Kind, id: str) -> None:
     """Forget a session or history."""
     async with engine.locks(flow, kind, id):

@@ -38,6 +38,12 @@ class SharedState:
             del self._scopes[scope][name]
             self._note_change(scope, name)
 
+    def adopt(self, scope: str, rows: Iterable[StateRow]) -> None:
+        """Take over a scope as another process has stored it."""
+        values = self._scopes.setdefault(scope, {})
+        values.clear()
+        values.update({row.name: unpack(row.value) for row in rows})
+
     def watch(self, scope: str, watcher: Watcher) -> None:
         """Tell `watcher`, for as long as it exists, the name of each value that is set or deleted."""
         self._watchers.setdefault(scope, WeakSet()).add(watcher)

@@ -15,7 +15,7 @@ _KEPT_COMPILED = 16
 class Versions:
     def __init__(self, store: Store, build: Callable[[Sources], Graph]) -> None:
         self._store = store
-        self._build = build
+        self.build = build
         self._compiled: dict[int, Graph] = {}
 
     def add(self, journal: Journal, graph: Graph, *, deployed: bool) -> None:
@@ -39,7 +39,7 @@ class Versions:
 
     async def graph(self, version: int) -> Graph:
         if version not in self._compiled:
-            graph = self._build(await self.sources(version))
+            graph = self.build(await self.sources(version))
             graph.version = version
             self.keep_compiled(graph)
         return self._compiled[version]

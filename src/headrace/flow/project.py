@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from headrace.flow.brokers import BrokerSettings
+from headrace.flow.cluster import ClusterSettings
 from headrace.flow.mcp import McpServerSettings, McpSettings
 from headrace.flow.settings import Duration, JsonSchema, Settings
 
@@ -43,5 +44,7 @@ class ProjectSettings(Settings):
     """Variables that scripts may read with `env.get`."""
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
+    cluster: ClusterSettings | None = None
+    """Only to share the work among several processes or machines."""
     retention: Duration | Literal["forever"] = 30 * 86400
     """How long finished runs are kept."""

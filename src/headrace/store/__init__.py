@@ -1,1 +1,1 @@
-"""The database: its schema, its queries, and the SQLite driver."""
+"""The database: its schema, its queries, and the SQLite and PostgreSQL drivers."""

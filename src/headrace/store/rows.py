@@ -32,10 +32,7 @@ class SqlStore:
         self.database = database
 
     async def commit(self, rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> None:
-        removals = [
-            (f"DELETE FROM {TABLES[table]} {_where_key(table, len(key))}", key) for table, key in deletions
-        ]
-        await self.database.transact([*removals, *_upserts(rows)])
+        await self.database.transact(writes(rows, deletions))
 
     async def find(self, table: type[R], *key: Any, last: int | None = None) -> Sequence[R]:
         is_unbounded = last is None and len(key) < KEY_LENGTH[table] and table is not rows.LogRow
@@ -46,6 +43,13 @@ class SqlStore:
     async def unfinished(self) -> Sequence[Unfinished]:
         sql = f"SELECT {', '.join(Unfinished._fields)} FROM runs WHERE {IS_UNFINISHED}"
         return sorted(Unfinished(*row) for row in await self.database.fetch(sql, slow=True))
+
+
+def writes(rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> list[Statement]:
+    removals = [
+        (f"DELETE FROM {TABLES[table]} {_where_key(table, len(key))}", key) for table, key in deletions
+    ]
+    return [*removals, *_upserts(rows)]
 
 
 def _upserts(all_rows: Iterable[Row]) -> Iterator[Statement]:

@@ -47,14 +47,15 @@ MIGRATIONS = [
 ]
 
 
-async def migrate(database: Database) -> None:
-    await database.transact([("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)", ())])
-    [(version,)] = await database.fetch("SELECT COALESCE(MAX(version), 0) FROM migrations")
-    if version > len(MIGRATIONS):
+async def migrate(database: Database, scripts: list[str] = MIGRATIONS, record: str = "migrations") -> None:
+    """Run the scripts that the table `record` does not list yet."""
+    await database.transact([(f"CREATE TABLE IF NOT EXISTS {record} (version INTEGER PRIMARY KEY)", ())])
+    [(version,)] = await database.fetch(f"SELECT COALESCE(MAX(version), 0) FROM {record}")
+    if version > len(scripts):
         raise HeadraceError(
             "newer_data",
-            f"The database has format {version}, and this Headrace reads up to {len(MIGRATIONS)}. Upgrade Headrace.",
+            f"The database has format {version}, and this Headrace reads up to {len(scripts)}. Upgrade Headrace.",
         )
-    for number, script in enumerate(MIGRATIONS[version:], version + 1):
+    for number, script in enumerate(scripts[version:], version + 1):
         statements = [(sql, ()) for sql in script.format(**database.types).split(";")]
-        await database.transact([("INSERT INTO migrations VALUES (?)", (number,)), *statements])
+        await database.transact([(f"INSERT INTO {record} VALUES (?)", (number,)), *statements])

@@ -1,0 +1,63 @@
+import asyncio
+import signal
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import typer
+
+from headrace.cli.common import HERE, ProjectOption, run
+from headrace.cli.serve import export_spans_if_asked
+from headrace.errors import HeadraceError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def worker(project: ProjectOption = HERE) -> None:
+    """Run flows for the cluster in headrace.yaml. Start as many as you need."""
+    run(_work(project))
+
+
+@commands.command()
+def move(project: ProjectOption = HERE) -> None:
+    """Move the project's runs and conversations into the cluster in headrace.yaml."""
+    from headrace.agent import require_cluster_extra
+    from headrace.project import Project
+
+    require_cluster_extra()
+    from headrace.cluster import moving
+
+    counts = run(moving.move(Project(project)))
+    print(f"Moved into PostgreSQL. Runs: {counts['runs']:,}. Conversations: {counts['conversations']:,}.")
+
+
+async def _work(folder: Path) -> None:
+    from headrace.agent import require_cluster_extra
+    from headrace.project import Project
+    from headrace.telemetry import logs
+
+    require_cluster_extra()
+    from headrace.cluster.links import settings_of
+    from headrace.cluster.member import Member
+
+    logs.configure()
+    project = Project(folder)
+    settings_of(project)
+    async with AsyncExitStack() as after_draining, Member.prepare(project) as member:
+        assert isinstance(member, Member)
+        export_spans_if_asked(member, after_draining)
+        loop = asyncio.get_running_loop()
+        told_to_stop = loop.create_future()
+        polling = (await member.work()).polling
+
+        def stop(*_: object) -> None:
+            for number in (signal.SIGINT, signal.SIGTERM):  # A second one stops at once.
+                signal.signal(number, signal.SIG_DFL)
+            loop.call_soon_threadsafe(told_to_stop.set_result, None)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, stop)
+        print(f"Headrace is working for {project.root}", flush=True)
+        await asyncio.wait([told_to_stop, polling], return_when=asyncio.FIRST_COMPLETED)
+        if polling.done():
+            raise HeadraceError("unavailable", f"Temporal has turned this worker away. {polling.exception()}")

@@ -1,0 +1,132 @@
+"""Messages between processes, by LISTEN and NOTIFY. They may be lost, so whoever waits for one also polls."""
+
+import asyncio
+import base64
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import Any
+
+from headrace.cluster.patience import rung
+from headrace.cluster.schema import LOCK_SPACE
+from headrace.engine.ids import Ids
+from headrace.errors import HeadraceError
+from headrace.store.postgres import Postgres, explained
+from headrace.values import pack, unpack
+
+log = logging.getLogger("headrace")
+PROCESSES = 1024
+_EVERYONE = "headrace"
+_PIECE = 7900
+"""A notification carries less than 8,000 bytes."""
+_PING_SECONDS = 5
+_A_FREE_NUMBER = f"""
+    SELECT ($2 + n) % {PROCESSES} FROM generate_series(0, {PROCESSES - 1}) n
+    WHERE pg_try_advisory_lock($1, ($2 + n) % {PROCESSES}) LIMIT 1
+"""
+
+
+class _Ids(Ids):
+    """No other process makes the same, because each holds its number as a lock while it is connected."""
+
+    async def take_number(self, connection: Any) -> None:
+        number = await connection.fetchval(_A_FREE_NUMBER, LOCK_SPACE, self._process)
+        if number is None:
+            raise HeadraceError("overloaded", f"A cluster takes at most {PROCESSES} processes.")
+        self._process = number
+
+
+class Bus:
+    def __init__(self, database: Postgres) -> None:
+        self._database = database
+        self.address = f"headrace_{os.urandom(8).hex()}"
+        """Where to send what only this process needs."""
+        self.ids = _Ids()
+        self._listeners: dict[str, list[Callable[..., object]]] = {}
+        self._outgoing: dict[str, list[tuple[Any, ...]]] = {}
+        self._pieces: list[str] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        await self._connect()
+        self._keeper = asyncio.create_task(self._stay_connected())
+
+    async def close(self) -> None:
+        self._keeper.cancel()
+        await asyncio.wait(filter(None, (self._keeper, self._sender)))
+        self._connection.terminate()
+
+    @contextmanager
+    def listen(self, topic: str, listener: Callable[..., object]) -> Iterator[None]:
+        listeners = self._listeners.setdefault(topic, [])
+        listeners.append(listener)
+        try:
+            yield
+        finally:
+            listeners.remove(listener)
+            if not listeners:
+                del self._listeners[topic]
+
+    def send(self, topic: str, *values: Any, to: str = _EVERYONE) -> None:
+        self._outgoing.setdefault(to, []).append((topic, *values))
+        self._sender = self._sender or asyncio.create_task(self._send_all())
+
+    async def _send_all(self) -> None:
+        """Outside the runs' commits and in batches, because commits that notify take turns on one lock."""
+        try:
+            while self._outgoing:
+                batches, self._outgoing = self._outgoing, {}
+                channels, pieces, serial = [], [], count()
+                # A run's last tokens must arrive before the news that it has ended.
+                for channel in sorted(batches, key=lambda each: each == _EVERYONE):
+                    text = base64.b64encode(pack(batches[channel])).decode() + "."
+                    for start in range(0, len(text), _PIECE):
+                        channels.append(channel)
+                        pieces.append(
+                            f"{next(serial)} {text[start : start + _PIECE]}"
+                        )  # Equal ones would merge.
+                with suppress(HeadraceError):
+                    await self._database.fetch(
+                        "SELECT pg_notify(channel, piece) FROM unnest(?::varchar[], ?::varchar[]) t(channel, piece)",
+                        (channels, pieces),
+                    )
+        finally:
+            self._sender = None
+
+    def _hear(self, _connection: object, _pid: int, _channel: str, piece: object) -> None:
+        """The notifications of one transaction arrive together and in order."""
+        self._pieces.append(str(piece).partition(" ")[2])
+        if self._pieces[-1].endswith("."):
+            text, self._pieces = "".join(self._pieces), []
+            for topic, *values in unpack(base64.b64decode(text[:-1])):
+                for listener in self._listeners.get(topic, ()):
+                    listener(*values)
+
+    async def _connect(self) -> None:
+        self._connection = connection = await self._database.connect()
+        self._pieces, self._has_dropped = [], asyncio.Event()
+        connection.add_termination_listener(lambda _: self._has_dropped.set())
+        with explained():
+            await self.ids.take_number(connection)
+            for channel in (_EVERYONE, self.address):
+                await connection.add_listener(channel, self._hear)
+
+    async def _stay_connected(self) -> None:
+        while True:
+            await rung(self._has_dropped, _PING_SECONDS)
+            try:
+                with explained():
+                    await self._connection.execute("SELECT 1")
+            except HeadraceError:
+                log.warning("The connection to PostgreSQL is lost. Work waits until it is back.")
+                await self._reconnect()
+                log.warning("PostgreSQL is back.")
+
+    async def _reconnect(self) -> None:
+        while True:
+            self._connection.terminate()
+            with suppress(HeadraceError):
+                return await self._connect()
+            await asyncio.sleep(0.25)

@@ -1,0 +1,174 @@
+"""The engine that callers meet in a cluster. It stores runs and orders for the lanes, and moves nothing itself."""
+
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import ExitStack, aclosing, suppress
+from typing import Any, cast
+
+from headrace import limits
+from headrace.cluster import lanes, orders
+from headrace.cluster.holds import TAKE_TURNS
+from headrace.cluster.lane_store import ENQUEUE
+from headrace.cluster.links import Links
+from headrace.cluster.patience import patiently
+from headrace.cluster.placement import OWNER
+from headrace.engine.callers import Wanted
+from headrace.engine.core import Engine, claim_of
+from headrace.engine.dispatch import Dispatcher, overloaded
+from headrace.engine.journal import Journal
+from headrace.engine.log import Result, StoredRun
+from headrace.engine.run import Run
+from headrace.engine.store import Deletion, Row, StateRow
+from headrace.engine.trigger import AnyTrigger
+from headrace.errors import HeadraceError
+from headrace.store.postgres import Transaction
+from headrace.store.rows import SqlStore, writes
+
+_OUTAGE_SECONDS = 30
+"""How long a caller whose run is stored waits for a database that is away."""
+_NEWS_SECONDS = 1
+"""A change that is older than this and has not been heard of will not be."""
+
+
+class FrontStore(SqlStore):
+    """Its commits hold drafts and versions, which every other process then reads again."""
+
+    def __init__(self, links: Links) -> None:
+        super().__init__(links.database)
+        self._bus = links.bus
+        self.commits = 0
+
+    async def commit(self, rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> None:
+        rows, deletions = list(rows), list(deletions)
+        await super().commit(rows, deletions)
+        self.commits += 1
+        changed = {row.scope for row in rows if isinstance(row, StateRow)}
+        for scope in changed | {key[0] for table, key in deletions if table is StateRow}:
+            self._bus.send("state", scope)
+
+
+class _Forwarder(Dispatcher):
+    async def load(self) -> None:
+        """Unfinished runs are their lanes' business."""
+
+    def admit(self, run: Run) -> None:
+        """`Front.start_once` stores it."""
+
+    async def carry_out(self, order: Callable[..., Awaitable[None]], *arguments: Any) -> None:
+        await orders.send(cast(Front, self._engine).links, self._engine, order.__name__, arguments)
+
+
+class _Rows(list[Row]):
+    """Stands in for a journal, to take one run's first checkpoint."""
+
+    put = list.append
+
+    def after_commit(self, callback: object) -> None: ...
+
+
+class Front(Engine):
+    store: FrontStore
+
+    def __init__(self, links: Links, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.links = links
+        self.ids = links.bus.ids
+        self.dispatcher = _Forwarder(self)
+        self._last_seen: dict[int, float] = {}
+        self._reading: dict[int, bool] = {}
+        """The runs that are being read for their callers, and whether they have changed again since."""
+
+    def start(self, *arguments: Any, **options: Any) -> Run:
+        raise HeadraceError("internal", "In a cluster, start a run with start_once.")
+
+    async def start_once(self, key: str | None, trigger: AnyTrigger, input: Any, **options: Any) -> int:
+        subscriptions: ExitStack | None = options.pop("subscriptions", None)
+        run, rows, bus = super().start(trigger, input, **options), _Rows(), self.links.bus
+        run.checkpoint(cast(Journal, rows))
+        run.release()
+        if subscriptions and run.listener:
+            subscriptions.enter_context(bus.listen(f"events {run.id}", run.listener))
+        async with self.links.database.transaction() as transaction:
+            if key and (first := await _claim(transaction, claim_of(trigger, key), run.id)) != run.id:
+                return first
+            call = await self._enqueue(transaction, run, bus.address if run.listener else None)
+            await transaction.run(writes(rows))
+        self.background(self.links.deliver(call))
+        return run.id
+
+    async def stream(
+        self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
+    ) -> AsyncGenerator[dict[str, Any], None]:
+        with ExitStack() as subscriptions:
+            events = super().stream(key, trigger, input, wanted, subscriptions=subscriptions, **options)
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+
+    async def stored_result(self, run_id: int) -> Result:
+        load, until = super().stored_result, time.monotonic() + _OUTAGE_SECONDS
+        return await patiently(lambda: load(run_id), lambda: until)
+
+    def hear_of(self, run_id: int) -> None:
+        """A worker has stored something that the run's callers may be waiting for."""
+        if run_id in self._reading:
+            self._reading[run_id] = True
+        elif run_id in self.callers.awaited:
+            self._reading[run_id] = True
+            self.background(self._tell_callers(run_id))
+
+    async def look_for_lost_news(self) -> None:
+        awaited, seen = list(self.callers.awaited), self._last_seen
+        sql = "SELECT id, updated FROM runs WHERE id = ANY(?) AND updated < ?"
+        rows = awaited and await self.links.database.fetch(sql, (awaited, self.clock.now() - _NEWS_SECONDS))
+        self._last_seen = dict(cast(list[tuple[int, float]], rows))
+        for run_id, updated in self._last_seen.items():
+            if seen.get(run_id) != updated:
+                self.hear_of(run_id)
+
+    async def read_again(self, scope: str) -> None:
+        """Take over what other processes have stored, at a moment when this one has nothing newer."""
+        while True:
+            await self.journal.commit()
+            commits = self.store.commits
+            rows = await self.store.find(StateRow, scope)
+            if commits == self.store.commits and not self.journal.is_writing:
+                return self.state.adopt(scope, rows)
+
+    async def _tell_callers(self, run_id: int) -> None:
+        try:
+            with suppress(HeadraceError):
+                while self._reading[run_id]:
+                    self._reading[run_id] = False
+                    self.callers.tell((await StoredRun.load(self.store, run_id)).result)
+                return
+            self._last_seen.pop(run_id, None)
+        finally:
+            del self._reading[run_id]
+
+    async def _enqueue(self, transaction: Transaction, run: Run, listener: str | None) -> lanes.Call:
+        placement, is_named = self.links.placement, run.has_named_session
+        session = placement.name(run.trigger.flow.id, run.session.id)
+        lane = placement.of_run(run.graph, run.trigger, run.input, run.session.id, is_named)
+        if is_named:
+            await transaction.fetch(TAKE_TURNS, (session,))
+            ahead = await transaction.fetch(
+                "SELECT lane FROM queue WHERE session = ? ORDER BY place", (session,)
+            )
+            if len(ahead) >= limits.SESSION_QUEUE:
+                raise overloaded()
+            if ahead and lane != OWNER:
+                [lane] = ahead[-1]
+        call = await lanes.call(transaction, lane)
+        await transaction.fetch(ENQUEUE, (run.id, lane, session, listener))
+        return call
+
+    def _switch_triggers(self, *, on: bool) -> None:
+        """Timers and subscriptions are the owner's."""
+        self.is_serving = on
+
+
+async def _claim(transaction: Transaction, name: str, run_id: int) -> int:
+    sql = "INSERT INTO claims VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET run = claims.run RETURNING run"
+    [(first,)] = await transaction.fetch(sql, (name, run_id))
+    return int(first)

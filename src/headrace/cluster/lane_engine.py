@@ -1,0 +1,144 @@
+"""The ordinary engine, fitted to one lane: what lanes share goes through the database or the worker's own engine."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NoReturn
+
+from headrace.cluster.front import Front
+from headrace.cluster.holds import Holds
+from headrace.cluster.lane_store import LaneStore
+from headrace.cluster.lanes import Lease
+from headrace.cluster.spending import SharedLedger
+from headrace.engine import budget
+from headrace.engine.callers import is_answered
+from headrace.engine.core import Engine, ServiceT
+from headrace.engine.dispatch import Dispatcher
+from headrace.engine.effects import Effect
+from headrace.engine.journal import Journal
+from headrace.engine.log import Result
+from headrace.engine.run import Run
+from headrace.engine.state import SharedState
+from headrace.engine.step import Step
+from headrace.engine.store import UNFINISHED, StateRow, Unfinished
+from headrace.engine.versions import Versions
+from headrace.errors import HeadraceError
+
+
+class _NoState(SharedState):
+    """What the lanes of conversations have, whose flows were seen to need none."""
+
+    def __init__(self) -> None:
+        self._scopes, self._watchers = {}, {}
+
+    def set(self, scope: str, name: str, value: Any) -> NoReturn:
+        message = (
+            'In a cluster, a script that keeps variables must name "context", "flow" or "global" plainly.'
+        )
+        raise HeadraceError("script_error", message)
+
+    def scope(self, scope: str) -> Mapping[str, Any]:
+        return {}
+
+
+_NO_STATE = _NoState()
+
+
+class LaneDispatcher(Dispatcher):
+    _engine: "LaneEngine"
+
+    async def take_up(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
+        self.line_up(arrivals)
+        await self.recover(after_crash=after_crash)
+        for (
+            row
+        ) in arrivals:  # Those that wait for their turn are told as `queued` only if they are in memory.
+            key = (row.flow, row.session)
+            if row.status == "running" and row.id in self._lines.get(key, [])[1:]:
+                run = await self._fetch_or_report(row.id)
+                if run and key in self._blocked and not run.is_launched:
+                    run.status = "queued"
+                    run.touch()
+
+    @property
+    def is_moving(self) -> bool:
+        return any(run.is_launched for run in self.live.values())
+
+    async def _fetch(self, run_id: int) -> Run:
+        engine = self._engine
+        run = await super()._fetch(run_id)
+        if run.status in UNFINISHED and run_id not in self._lines.get(
+            (run.trigger.flow.id, run.session.id), ()
+        ):
+            del self.live[run_id]
+            raise HeadraceError("conflict", "The run waits for an earlier turn. Deal with that one first.")
+        if address := engine.store.listeners.get(run_id):
+            run.listener = partial(engine.front.links.bus.send, f"events {run_id}", to=address)
+        return run
+
+
+class LaneEngine(Engine):
+    """The owner's. It has its own copy of the flows, because nodes remember the engine that started them."""
+
+    store: LaneStore
+    dispatcher: LaneDispatcher
+    locks: Holds
+    ledger: SharedLedger
+
+    def __init__(self, front: Front, lease: Lease, on_loss: Callable[[], object]) -> None:
+        links = front.links
+        ledger = SharedLedger(links.database, lease, front.clock)
+        store = LaneStore(links.database, lease, links.placement, ledger)
+        parts = (front.settings, front.secrets, front.toolbox, lambda _: front.graph, front.ask_for_route)
+        super().__init__(front.root, store, *parts, front.clock)
+        self.front, self._lease, self._on_loss = front, lease, on_loss
+        self.ids, self.ledger, self.perform = front.ids, ledger, self._perform
+        self.versions = Versions(front.store, front.versions.build)
+        self.dispatcher = LaneDispatcher(self)
+        self.journal = Journal(store, self._on_failed_commit)
+        self.locks = Holds(lease, links.bus, links.placement, self.background)
+        self.observers.append(self._pass_on)
+
+    async def open(self) -> None:
+        self.state = SharedState(self.journal, await self.store.find(StateRow))
+
+    @property
+    def is_quiet(self) -> bool:
+        return not (self.dispatcher.is_busy or self._tasks or self.journal.is_writing)
+
+    @property
+    def is_acting(self) -> bool:
+        """Whether an action is under way, whose outcome would be lost if the engine were closed."""
+        return bool(self._tasks)
+
+    async def _perform(self, step: Step, effect: Effect, idempotency_key: str) -> Any:
+        if effect.kind == "model":
+            await self.ledger.draw(budget.budgets_of(step))
+        await self._lease.require_fresh()
+        return await self.front.perform(step, effect, idempotency_key)
+
+    def _pass_on(self, run: Run, result: Result) -> None:
+        if is_answered(result):
+            self.front.links.bus.send("run", run.id)
+        for observer in self.front.observers:
+            observer(run, result)
+
+    def _on_failed_commit(self) -> None:
+        """A commit outwaits the database, so the lease is lost, or the lane has to start again from what is stored."""
+        self._switch_triggers(on=False)
+        self.dispatcher.abandon()
+        self.callers.turn_away(HeadraceError("unavailable", self.journal.failure or "", transient=True))
+        self._on_loss()
+
+
+class ConversationEngine(LaneEngine):
+    """It lives for a turn or so, and so borrows the worker's compiled flows and connections."""
+
+    async def open(self) -> None:
+        self.state, self.versions, self.is_serving = _NO_STATE, self.front.versions, True
+        self.dispatcher.short_wait = 5
+
+    def service(self, make: Callable[[Engine], ServiceT]) -> ServiceT:
+        return self.front.service(make)
+
+    def _switch_triggers(self, *, on: bool) -> None:
+        """Timers and subscriptions are the owner's."""

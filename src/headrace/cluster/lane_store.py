@@ -1,0 +1,87 @@
+"""The store as one lane's engine sees it: only its own unfinished runs, and every commit fenced."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from headrace.cluster.lanes import Lease
+from headrace.cluster.placement import Placement
+from headrace.cluster.spending import SharedLedger
+from headrace.engine.store import UNFINISHED, Deletion, R, Row, RunRow, Unfinished
+from headrace.store.postgres import Postgres, Transaction
+from headrace.store.rows import SqlStore, writes
+
+ENQUEUE = "INSERT INTO queue (run, lane, session, listener) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_ARRIVALS = """
+    SELECT place, listener, version, EXISTS (
+        SELECT FROM queue other
+        WHERE other.session = queue.session AND other.place < queue.place AND other.lane <> queue.lane
+    ), runs.id, flow, runs.session, status, wake_at
+    FROM queue JOIN runs ON runs.id = queue.run WHERE lane = ? AND place > ? ORDER BY place
+"""
+
+
+class LaneStore(SqlStore):
+    def __init__(self, database: Postgres, lease: Lease, placement: Placement, ledger: SharedLedger) -> None:
+        super().__init__(database)
+        self._lease = lease
+        self._placement = placement
+        self._ledger = ledger
+        self.queued: set[int] = set()
+        """The unfinished runs that the engine has been given, or has started."""
+        self.listeners: dict[int, str] = {}
+        """The address of the server that streams each run, if one does."""
+        self.newest_version = 0
+        self.is_held_up = False
+        """A deploy moved a flow to the owner, and an earlier turn of some session is still in its old lane."""
+        self._read_up_to = 0
+        self._in_step = asyncio.Lock()
+        """Keeps `queued` true to what a query sees."""
+
+    async def commit(self, rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> None:
+        await self._ledger.settle()
+        async with self._in_step:
+            rows = list(rows)
+            runs = [row for row in rows if isinstance(row, RunRow)]
+            begun = [run for run in runs if run.status in UNFINISHED and run.id not in self.queued]
+            ended = self.queued & {run.id for run in runs if run.status not in UNFINISHED}
+            statements = writes(rows, deletions)
+            for run in sorted(begun):
+                session = self._placement.name(run.flow, run.session)
+                statements.append((ENQUEUE, (run.id, self._lease.lane, session, None)))
+            if ended:
+                statements.append(("DELETE FROM queue WHERE run = ANY(?)", (list(ended),)))
+
+            async def write(transaction: Transaction) -> None:
+                await transaction.run(statements)
+
+            await self._lease.fenced(write)
+            self.queued.update(run.id for run in begun)
+            self.queued -= ended
+            for run_id in ended:
+                self.listeners.pop(run_id, None)
+
+    async def find(self, table: type[R], *key: Any, last: int | None = None) -> Sequence[R]:
+        find = super().find
+        return await self._lease.patiently(lambda: find(table, *key, last=last))
+
+    async def unfinished(self) -> Sequence[Unfinished]:
+        """Those that have not been returned before."""
+        async with self._in_step:
+            rows = await self._lease.patiently(
+                lambda: self.database.fetch(_ARRIVALS, (self._lease.lane, self._read_up_to))
+            )
+            arrivals, self.is_held_up = [], False
+            for place, listener, version, is_held_up, *fields in rows:
+                run = Unfinished(*fields)
+                if run.id not in self.queued and is_held_up:
+                    self.is_held_up = True
+                elif run.id not in self.queued:
+                    arrivals.append(run)
+                    self.queued.add(run.id)
+                    self.newest_version = max(self.newest_version, version)
+                    if listener:
+                        self.listeners[run.id] = listener
+                if not self.is_held_up:
+                    self._read_up_to = place
+            return arrivals

@@ -1,0 +1,140 @@
+"""The lanes in the database: calling one, which is the outbox, and holding one under a lease.
+
+Whoever adds work to a lane, or commits for it, locks its row first. So a lane's places are in the order of their
+commits, no work is added unseen while a worker leaves, and a commit either precedes a new lease or fails.
+"""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+from headrace.cluster.patience import patiently
+from headrace.errors import HeadraceError
+from headrace.store.postgres import Postgres, Transaction
+
+T = TypeVar("T")
+_SOON = "now() + interval '3 seconds'"
+"""By when the caller should have told Temporal. If it has not, any process does."""
+_LATER = "now() + interval '60 seconds'"
+"""Even then a lane with work is mentioned now and again, so that Temporal losing its data loses no run."""
+_FRESH_SECONDS = 1
+
+
+class Call(NamedTuple):
+    lane: str
+    number: int
+    is_held: bool
+    """A worker has the lane, or had it when it died. Either way Temporal needs no telling."""
+
+
+async def call(transaction: Transaction, lane: str) -> Call:
+    [row] = await transaction.fetch(
+        f"""INSERT INTO lanes VALUES (?, NULL, nextval('numbers'), {_SOON}) ON CONFLICT (id) DO UPDATE
+        SET called = excluded.called, remind_at = CASE WHEN lanes.lease IS NULL THEN excluded.remind_at
+        ELSE lanes.remind_at END RETURNING id, called, lease IS NOT NULL""",
+        (lane,),
+    )
+    return Call(*row)
+
+
+async def overdue(database: Postgres, most: int) -> list[Call]:
+    """Calls that Temporal may not have heard of. Each is given to one process at a time."""
+    rows = await database.fetch(
+        f"""UPDATE lanes SET remind_at = {_SOON} WHERE id = ANY(ARRAY(
+            SELECT id FROM lanes WHERE remind_at < now() ORDER BY remind_at LIMIT ? FOR UPDATE SKIP LOCKED
+        )) RETURNING id, called, lease IS NOT NULL""",
+        (most,),
+    )
+    return [Call(*row) for row in rows]
+
+
+async def note_told(database: Postgres, told: Call) -> None:
+    await database.fetch(
+        f"UPDATE lanes SET remind_at = GREATEST(remind_at, {_LATER}) WHERE id = ? AND called = ?", told[:2]
+    )
+
+
+class Lease:
+    """The right to move one lane's runs, until someone else takes it."""
+
+    def __init__(self, database: Postgres, lane: str, number: int) -> None:
+        self._database = database
+        self.lane = lane
+        self._number = number
+        self.gives_up_at = math.inf
+        """Until then, it waits for a database that is away, so that nothing in memory is lost."""
+        self.called = 0
+        """The number of the lane's latest call, as last seen."""
+        self._confirmed_at = 0.0
+
+    async def take(self) -> bool:
+        """Returns whether the last worker was cut off, as opposed to having left."""
+
+        async def take() -> bool:
+            async with self._database.transaction() as transaction:
+                [(earlier,)] = await transaction.fetch(
+                    """INSERT INTO lanes VALUES (?, NULL, 0, NULL) ON CONFLICT (id) DO UPDATE SET id = excluded.id
+                    RETURNING lease""",
+                    (self.lane,),
+                )
+                await transaction.fetch(
+                    f"UPDATE lanes SET lease = ?, remind_at = {_LATER} WHERE id = ?",
+                    (self._number, self.lane),
+                )
+                if earlier is not None:
+                    await transaction.fetch("DELETE FROM holds WHERE lane = ?", (self.lane,))
+                return earlier not in (None, self._number)
+
+        return await self.patiently(take)
+
+    async def fenced(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+        """One transaction, which does nothing unless the lease still holds. It may be made more than once."""
+
+        async def attempt() -> T:
+            began = time.monotonic()
+            async with self._database.transaction() as transaction:
+                await self._require(transaction.fetch, "FOR UPDATE")
+                result = await work(transaction)
+            self._confirmed_at = began
+            return result
+
+        return await self.patiently(attempt)
+
+    async def confirm(self) -> None:
+        began = time.monotonic()
+        await self.patiently(lambda: self._require(self._database.fetch, ""))
+        self._confirmed_at = began
+
+    async def require_fresh(self) -> None:
+        """Before an effect: the process may have been frozen since its last commit."""
+        if time.monotonic() - self._confirmed_at > _FRESH_SECONDS:
+            await self.confirm()
+
+    async def leave(self, seen: int | None, due: float | None) -> float | None:
+        """Returns in how many seconds the lane needs a worker again, if ever. `seen` is the last call dealt with."""
+
+        async def leave(transaction: Transaction) -> float | None:
+            wait = due if self.called == seen else 0.0
+            await transaction.fetch("DELETE FROM holds WHERE lane = ?", (self.lane,))
+            if wait is None:
+                await transaction.fetch("DELETE FROM lanes WHERE id = ?", (self.lane,))
+            else:
+                await transaction.fetch(
+                    f"UPDATE lanes SET lease = NULL, remind_at = {_LATER} + make_interval(secs => ?) WHERE id = ?",
+                    (wait, self.lane),
+                )
+            return wait
+
+        return await self.fenced(leave)
+
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        return await patiently(attempt, lambda: self.gives_up_at)
+
+    async def _require(self, fetch: Callable[..., Awaitable[list[tuple[int, ...]]]], lock: str) -> None:
+        rows = await fetch(
+            f"SELECT called FROM lanes WHERE id = ? AND lease = ? {lock}", (self.lane, self._number)
+        )
+        if not rows:
+            raise HeadraceError("unavailable", "Another worker has taken over these runs.")
+        self.called = max(self.called, rows[0][0])

@@ -1,0 +1,96 @@
+"""One process's connections to the rest of the cluster."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from headrace.cluster import lanes, schema
+from headrace.cluster.bus import Bus
+from headrace.cluster.placement import Placement
+from headrace.cluster.temporal import Temporal
+from headrace.errors import HeadraceError
+from headrace.flow.cluster import ClusterSettings
+from headrace.project import Project
+from headrace.secrets import Secrets
+from headrace.store.postgres import Postgres
+
+log = logging.getLogger("headrace")
+_REMINDERS_AT_ONCE = 200
+
+
+@dataclass
+class Links:
+    settings: ClusterSettings
+    database: Postgres
+    bus: Bus
+    temporal: Temporal
+    placement: Placement
+    _is_heard: bool = True
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, project: Project) -> AsyncIterator["Links"]:
+        settings = settings_of(project)
+        async with AsyncExitStack() as stack:
+            try:
+                database = Postgres(_url(settings, project.secrets), settings.connections)
+                await database.open()
+            except (HeadraceError, ValueError) as error:
+                message = project.secrets.scrub(f"cluster.database in headrace.yaml cannot be used. {error}")
+                raise HeadraceError("unavailable", message) from None
+            stack.push_async_callback(database.close)
+            placement, bus = Placement(await schema.prepare(database)), Bus(database)
+            await bus.open()
+            stack.push_async_callback(bus.close)
+            temporal = Temporal(settings, project.secrets, project.root, placement.name()[:12])
+            yield cls(settings, database, bus, temporal, placement)
+
+    async def deliver(self, call: lanes.Call) -> None:
+        """Follow up a call once it is committed. If this fails, `remind` makes up for it."""
+        if call.is_held:
+            self.bus.send(f"lane {call.lane}")
+        else:
+            await self._tell(call)
+
+    async def remind(self) -> None:
+        while calls := await lanes.overdue(self.database, _REMINDERS_AT_ONCE):
+            await asyncio.gather(*map(self._tell, calls))
+            if not self._is_heard:
+                return
+
+    async def _tell(self, call: lanes.Call) -> None:
+        try:
+            await self.temporal.tell(call.lane)
+        except HeadraceError as error:
+            if self._is_heard:
+                log.warning("New runs are stored, and wait until Temporal answers. %s", error.message)
+            self._is_heard = False
+        else:
+            self._is_heard = True
+            with suppress(HeadraceError):
+                await lanes.note_told(self.database, call)
+
+
+def settings_of(project: Project) -> ClusterSettings:
+    project.require_settings()
+    if project.settings.cluster is None:
+        example = 'cluster: {database: "${env.DATABASE_URL}", temporal: "127.0.0.1:7233"}'
+        raise HeadraceError("bad_settings", f"headrace.yaml names no cluster. Add: {example}")
+    return project.settings.cluster
+
+
+def _url(settings: ClusterSettings, secrets: Secrets) -> str:
+    url = secrets.expand(settings.database).strip()
+    parts = urlsplit(url)
+    if parts.scheme not in ("postgresql", "postgres"):
+        raise HeadraceError("bad_settings", "Write it as postgresql://user:password@host/name.")
+    for password in (
+        parts.password or "",
+        *(value for name, value in parse_qsl(parts.query) if "password" in name),
+    ):
+        secrets.hide(password)
+        secrets.hide(unquote(password))
+    return url

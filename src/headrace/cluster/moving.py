@@ -1,0 +1,87 @@
+"""Copies an embedded project's data into an empty cluster, all or nothing."""
+
+from contextlib import AsyncExitStack
+from functools import partial
+
+from headrace.catalog import CATALOG
+from headrace.cluster import lanes
+from headrace.cluster.lane_store import ENQUEUE
+from headrace.cluster.links import Links
+from headrace.cluster.placement import OWNER, owned_flows
+from headrace.cluster.schema import LOCK_SPACE
+from headrace.data_folder import DataFolder
+from headrace.engine.core import OWN_SCOPE
+from headrace.engine.store import KEY_LENGTH, NEEDS_OPERATOR, Row, RunRow, StateRow
+from headrace.engine.versions import Versions
+from headrace.errors import HeadraceError
+from headrace.flow.graph import Graph
+from headrace.layout import DATA_FOLDER
+from headrace.project import Project
+from headrace.store.postgres import Transaction
+from headrace.store.rows import TABLES, SqlStore, writes
+from headrace.store.schema import migrate
+from headrace.store.sqlite import Sqlite
+from headrace.values import unpack
+
+_ROWS_AT_ONCE = 128
+_OTHER_PROCESSES = """SELECT COUNT(*) - 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = ? AND objsubid = 2
+    AND objid < 1024 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+
+
+async def move(project: Project) -> dict[str, int]:
+    """Returns how many rows each table had. The old file is renamed, so that its runs cannot go on twice."""
+    folder = DataFolder(project.root / DATA_FOLDER)
+    async with AsyncExitStack() as stack:
+        links = await stack.enter_async_context(Links.open(project))
+        if not folder.database.exists():
+            raise HeadraceError("not_found", f"There is no {folder.database}, so there is nothing to move.")
+        folder.lock()
+        stack.callback(folder.unlock)
+        source = Sqlite(folder.database)
+        try:
+            await migrate(source)
+            async with links.database.transaction() as transaction:
+                await transaction.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
+                await _require_unused(transaction)
+                counts = {name: await _copy(source, transaction, table) for table, name in TABLES.items()}
+                await _call_lanes(links, SqlStore(source), transaction)
+        finally:
+            await source.close()
+        folder.database.rename(folder.database.with_suffix(".moved.db"))
+    return counts
+
+
+async def _require_unused(transaction: Transaction) -> None:
+    if await transaction.fetch(
+        "(SELECT 1 FROM runs LIMIT 1) UNION ALL (SELECT 1 FROM conversations LIMIT 1)"
+    ):
+        raise HeadraceError("conflict", "The cluster's database has runs already. Move into an empty one.")
+    if await transaction.fetch(_OTHER_PROCESSES, (LOCK_SPACE,)) != [(0,)]:
+        raise HeadraceError("in_use", "Servers or workers are using the cluster's database. Stop them first.")
+
+
+async def _copy(source: Sqlite, target: Transaction, table: type[Row]) -> int:
+    columns, length = table._fields, KEY_LENGTH[table]  # type: ignore[attr-defined]
+    key, select = ", ".join(columns[:length]), f"SELECT {', '.join(columns)} FROM {TABLES[table]}"
+    after: Row = ()
+    count = 0
+    while True:
+        where = f"WHERE ({key}) > ({', '.join('?' * length)})" if after else ""
+        rows = await source.fetch(f"{select} {where} ORDER BY {key} LIMIT {_ROWS_AT_ONCE}", after)
+        if not rows:
+            return count
+        await target.run(writes(table(*row) for row in rows))
+        after, count = rows[-1][:length], count + len(rows)
+
+
+async def _call_lanes(links: Links, source: SqlStore, transaction: Transaction) -> None:
+    versions, placement = Versions(source, partial(Graph, catalog=CATALOG)), links.placement
+    for row in await source.find(StateRow, OWN_SCOPE, "version"):
+        if owned_flows(await versions.graph(unpack(row.value))):
+            await lanes.call(transaction, OWNER)
+    for run in await source.unfinished():
+        [stored] = await source.find(RunRow, run.id)
+        lane = placement.of_conversation(await versions.graph(stored.version), run.flow, run.session)
+        await transaction.fetch(ENQUEUE, (run.id, lane, placement.name(run.flow, run.session), None))
+        if run.wake_at or run.status not in NEEDS_OPERATOR:
+            await lanes.call(transaction, lane)

@@ -1,0 +1,82 @@
+"""The connection to Temporal, and telling it that a lane has work."""
+
+import asyncio
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio.client import Client
+from temporalio.service import RPCError, TLSConfig
+
+from headrace.cluster.placement import OWNER
+from headrace.cluster.workflow import LaneWorkflow
+from headrace.errors import HeadraceError
+from headrace.flow.cluster import ClusterSettings, TemporalTlsSettings
+from headrace.secrets import Secrets
+
+_ANSWER = timedelta(seconds=5)
+_WORKFLOW_TASK = timedelta(seconds=3)
+"""A workflow task takes a moment, so one that went to a dead worker need not be waited for long."""
+
+
+class Temporal:
+    def __init__(self, settings: ClusterSettings, secrets: Secrets, root: Path, name: str) -> None:
+        self._settings = settings
+        self._secrets = secrets
+        self._root = root
+        self.lanes_queue = f"headrace-{name}"
+        """Named after the database, so that any number of projects can share a namespace."""
+        self.owner_queue = f"headrace-{name}-{OWNER}"
+        """The owner has a queue to itself, so that it never waits behind conversations."""
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+
+    async def client(self) -> Client:
+        async with self._connecting:
+            self._client = self._client or await self._connect()
+        return self._client
+
+    async def tell(self, lane: str) -> None:
+        client, queue = await self.client(), self.owner_queue if lane == OWNER else self.lanes_queue
+        try:
+            await client.start_workflow(
+                LaneWorkflow.run,
+                args=(lane, queue, self._settings.failover),
+                id=f"{self.lanes_queue}-{lane}",
+                task_queue=self.lanes_queue,
+                start_signal="call",
+                task_timeout=_WORKFLOW_TASK,
+                rpc_timeout=_ANSWER,
+            )
+        except RPCError as error:
+            raise HeadraceError("unavailable", f"Temporal: {error.message}", transient=True) from error
+
+    async def _connect(self) -> Client:
+        settings, expand = self._settings.temporal, self._secrets.expand
+        address, namespace = expand(settings.address), expand(settings.namespace)
+        api_key = self._secrets.hide(expand(settings.api_key)) if settings.api_key else None
+        tls = self._tls(settings.tls) if isinstance(settings.tls, TemporalTlsSettings) else settings.tls
+        try:
+            async with asyncio.timeout(2 * _ANSWER.total_seconds()):
+                client = await Client.connect(address, namespace=namespace, api_key=api_key, tls=tls)
+                await client.count_workflows(f"WorkflowId = '{self.lanes_queue}'")  # Tests the namespace.
+        except (RuntimeError, ValueError, TimeoutError, RPCError) as error:
+            cause = str(error) or "It gave no answer."
+            message = (
+                f"Temporal at {address} cannot be used. Look at cluster.temporal in headrace.yaml. {cause}"
+            )
+            raise HeadraceError("unavailable", message, transient=True) from error
+        return client
+
+    def _tls(self, settings: TemporalTlsSettings) -> TLSConfig:
+        return TLSConfig(
+            server_root_ca_cert=self._read(settings.ca),
+            client_cert=self._read(settings.cert),
+            client_private_key=self._read(settings.key or settings.cert),
+            domain=settings.server_name and self._secrets.expand(settings.server_name),
+        )
+
+    def _read(self, path: str | None) -> bytes | None:
+        try:
+            return (self._root / self._secrets.expand(path)).read_bytes() if path else None
+        except OSError as error:
+            raise HeadraceError("bad_settings", f"cluster.temporal.tls: {error}") from None

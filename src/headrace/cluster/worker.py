@@ -1,0 +1,90 @@
+"""Takes lanes from Temporal, and shows a sign of life for each while it works on it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import PollerBehaviorSimpleMaximum
+from temporalio.worker import Worker as TemporalWorker
+
+from headrace.cluster.front import Front
+from headrace.cluster.shift import Shift
+from headrace.cluster.workflow import LaneWorkflow
+from headrace.errors import HeadraceError
+
+log = logging.getLogger("headrace")
+_HEARTBEAT = timedelta(seconds=1)
+_GOODBYE_SECONDS = 5
+
+
+class Worker:
+    def __init__(self, front: Front, catch_up: Callable[[], Awaitable[None]]) -> None:
+        self._front = front
+        self._catch_up = catch_up
+        self._concurrency = front.links.settings.concurrency
+        self._shifts: dict[Shift, asyncio.Task[float | None]] = {}
+        self._is_stopping = False
+
+    async def start(self) -> None:
+        temporal = self._front.links.temporal
+        client = await temporal.client()
+        common: dict[str, Any] = {
+            "activities": [self._advance],
+            "max_heartbeat_throttle_interval": _HEARTBEAT,
+            # Each poll that a frozen worker has open swallows a task for the length of a timeout.
+            "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(1),
+            "graceful_shutdown_timeout": timedelta(days=1),
+        }
+        self._pollers = [
+            TemporalWorker(
+                client,
+                task_queue=temporal.lanes_queue,
+                workflows=[LaneWorkflow],
+                max_cached_workflows=0,  # So that no workflow waits for a certain worker.
+                workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
+                max_concurrent_activities=self._concurrency,
+                **common,
+            ),
+            TemporalWorker(client, task_queue=temporal.owner_queue, max_concurrent_activities=2, **common),
+        ]
+        self.polling = asyncio.gather(*(each.run() for each in self._pollers))
+        """Ends early only if Temporal turns the worker away for good."""
+
+    async def stop(self, grace: float) -> None:
+        self._is_stopping = True
+        goodbyes = asyncio.gather(*(each.shutdown() for each in self._pollers), self.polling)
+        for shift in self._shifts:
+            shift.end(grace)
+        await asyncio.gather(*self._shifts.values(), return_exceptions=True)
+        with suppress(Exception):  # Temporal may be away. It then notices by itself.
+            await asyncio.wait_for(goodbyes, _GOODBYE_SECONDS)
+
+    def follow_deploy(self) -> None:
+        for shift in self._shifts:
+            shift.look_now()
+
+    @activity.defn(name="advance")
+    async def _advance(self, lane: str) -> float | None:
+        if self._is_stopping:
+            return 0
+        shift = Shift(self._front, lane, self._catch_up, lambda: len(self._shifts) >= self._concurrency)
+        work = self._shifts[shift] = asyncio.create_task(shift.work())
+        work.add_done_callback(lambda _: self._forget(shift))
+        # If Temporal gives up on this attempt, the shift goes on until it is done or the next takes its lease.
+        while not (await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds()))[0]:
+            activity.heartbeat()
+        if work.exception():  # Its message may hold what Temporal is not to keep.
+            raise ApplicationError("The worker's log says why.")
+        return work.result()
+
+    def _forget(self, shift: Shift) -> None:
+        work = self._shifts.pop(shift)
+        if error := not work.cancelled() and work.exception():
+            log.warning(
+                "A lane was given up. %s", error, exc_info=None if isinstance(error, HeadraceError) else error
+            )
