@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace import limits
+from headrace.server import protocol
 from headrace.server.protocol import Connection, Connections
 
 HEAD = b"POST /echo HTTP/1.1\r\nHost: localhost\r\n"
@@ -102,14 +103,13 @@ async def test_what_cannot_be_answered_gets_a_status_and_the_connection_closes(r
     assert (answer.startswith(b"HTTP/1.1 %d " % status), b"set-cookie" in answer) == (True, False)
 
 
-async def test_an_idle_connection_is_closed():
+async def test_an_idle_connection_is_closed(monkeypatch):
+    monkeypatch.setattr(protocol, "_TICK_SECONDS", 0.001)
     connections = Connections(application)
     server = await asyncio.get_running_loop().create_server(lambda: Connection(connections), "127.0.0.1", 0)
     reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
     writer.write(HEAD)
-    while not reader.at_eof():
-        connections.tick()
-        await asyncio.sleep(0)
+    assert await reader.read() == b""
     writer.close()
     server.close()
     await connections.close(5)

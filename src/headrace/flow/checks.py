@@ -60,6 +60,8 @@ class Check:
             )
         try:
             self.secrets.hide(self.secrets.expand(setting))
+            for reference in REFERENCE.findall(setting):
+                self.secrets.hide(self.secrets.look_up(*reference))
         except HeadraceError as error:
             node.warn(error.message, field)
 

@@ -73,6 +73,10 @@ class HttpRequest(Node[RequestSettings]):
     def check(self, check: Check) -> None:
         if not self.settings.url.source.lstrip().lower().startswith(("http://", "https://", "{", "${")):
             self.error("the URL must start with http:// or https://.", "url")
+        written = self.settings.headers.source if self.settings.headers else {}
+        for name, value in written.items() if isinstance(written, dict) else ():
+            if is_sensitive(name) and "{{" not in str(value) and "{memory." not in str(value):
+                check.secret(self, f"headers.{name}", str(value))
 
     async def run(self, step: Step) -> Any:
         settings = self.settings

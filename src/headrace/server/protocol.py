@@ -27,6 +27,7 @@ _ASGI = {"version": "3.0", "spec_version": "2.3"}
 _CLOSE = b"connection: close\r\n"
 _HEAD_BYTES = 64 * 1024
 _IDLE_SECONDS = 75
+_TICK_SECONDS = 1.0
 
 
 class Connections:
@@ -35,10 +36,10 @@ class Connections:
     def __init__(self, application: Application) -> None:
         self.application = application
         self.open: set[Connection] = set()
-        self.date = b""
+        self._tick()
 
-    def tick(self) -> None:
-        """Call this once a second."""
+    def _tick(self) -> None:
+        self._next_tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
         self.date = f"date: {formatdate(usegmt=True)}\r\n".encode()
         for connection in list(self.open):
             connection.idle_seconds += not connection.is_answering
@@ -46,6 +47,7 @@ class Connections:
                 connection.close_when_answered()
 
     async def close(self, grace: float) -> None:
+        self._next_tick.cancel()
         for connection in self.open:
             connection.close_when_answered()
         if tasks := [connection.task for connection in self.open]:

@@ -4,8 +4,8 @@ import asyncio
 import gc
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from ipaddress import ip_address
 
 from headrace.agent import DRAIN_SECONDS, Agent
@@ -50,16 +50,23 @@ async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str
 
     for number in _SIGNALS:
         signal.signal(number, stop)
+    async with answering(agent, listener):
+        # Ended runs are freed at once, so the collector finds little, and its default pace would waste much time.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        when_ready(url_of(listener))
+        await stopping.wait()
+
+
+@asynccontextmanager
+async def answering(agent: Agent, listener: socket.socket) -> AsyncIterator[None]:
+    """Take requests, and tell commands where to send theirs."""
     connections = Connections(agent.asgi)
+    loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
     agent.data.announce(url_of(listener), agent.asgi.command_token)
-    # Ended runs are freed at once, so the collector finds little, and its default pace would waste much time.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
-    when_ready(url_of(listener))
-    while not stopping.is_set():
-        connections.tick()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), 1)
-    server.close()
-    await connections.close(DRAIN_SECONDS)
+    try:
+        yield
+    finally:
+        server.close()
+        await connections.close(DRAIN_SECONDS)

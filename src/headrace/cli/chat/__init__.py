@@ -1,0 +1,70 @@
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from headrace.cli.common import HERE, ProjectOption, parse_json, printable, run
+from headrace.errors import HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.cli.connection import Connection
+
+commands = typer.Typer()
+
+
+@commands.command()
+def chat(
+    trigger: Annotated[str | None, typer.Argument(help="Needed if the project has several.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session.")] = None,
+    input: Annotated[str, typer.Option(metavar="JSON", help="More fields to send with each message.")] = "{}",
+    project: ProjectOption = HERE,
+) -> None:
+    """Talk to a flow in the terminal, and watch its nodes and tool calls."""
+    fields = parse_json(input, "--input")
+    if not isinstance(fields, dict):
+        raise HeadraceError("usage", "--input needs a JSON object.")
+    run(_chat(project, trigger, session, fields))
+
+
+async def _chat(project: Path, trigger: str | None, session: str | None, fields: dict[str, Any]) -> None:
+    from rich.console import Console
+
+    from headrace.cli.chat.talk import HELP, PROMPT, Talk
+    from headrace.cli.connection import connect
+    from headrace.tools.calling import call
+
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    async with connect(project, runs_flows=True) as api, AsyncExitStack() as stack:
+        if api.agent:
+            from headrace.server import serving
+
+            # The chat has the project open, so a command in another terminal must come through it.
+            listener = stack.enter_context(serving.listen("127.0.0.1", 0))
+            await stack.enter_async_context(serving.answering(api.agent, listener))
+            await api.agent.warm_up(progress=True)
+        talk = Talk(console, api, await _chat_trigger(api, trigger), session, fields)
+        stack.callback(talk.stop_following)
+        console.print(f"Talking to {talk.trigger['id']} as session {talk.session}.\n{HELP}", style="dim")
+        while True:
+            try:
+                line = (await call(console.input, PROMPT, markup=False)).strip()
+            except EOFError:
+                return
+            if line in ("/quit", "/exit"):
+                return
+            try:
+                await talk.handle(line)
+            except (HeadraceError, OSError) as error:
+                console.print(printable(str(error)), style="red")
+
+
+async def _chat_trigger(api: "Connection", name: str | None) -> dict[str, Any]:
+    triggers = (await api.call("GET", "/deploy"))["triggers"]
+    named = [each for each in triggers if name in (each["id"], each["id"].partition("/")[2])]
+    found = named if name else [each for each in triggers if each["isChat"]]
+    if len(found) != 1:
+        raise HeadraceError(
+            "usage", f"Name a trigger: {', '.join(each['id'] for each in triggers) or 'there is none'}."
+        )
+    return dict(found[0])

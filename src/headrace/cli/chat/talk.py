@@ -1,0 +1,131 @@
+"""A conversation in the terminal: what the user types goes to a flow, and its events are shown as they come."""
+
+import asyncio
+import mimetypes
+import secrets
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from headrace.cli.connection import Connection
+from headrace.engine.store import UNFINISHED
+from headrace.terminal import printable
+
+PROMPT = "\nyou> "
+HELP = (
+    "/attach FILE adds an image to your next message, /memory shows memory, /new starts over, /quit leaves."
+)
+_STANDING = {
+    "approval": "waits for an operator: see headrace approvals",
+    "uncertain": "needs a person's word: see headrace runs resolve",
+}
+
+
+class Talk:
+    def __init__(
+        self,
+        console: Console,
+        api: Connection,
+        trigger: dict[str, Any],
+        session: str | None,
+        fields: dict[str, Any],
+    ) -> None:
+        self.console, self.api, self.trigger, self.fields = console, api, trigger, fields
+        self.session = session or _new_session()
+        self.memory: dict[str, Any] = {}
+        self.attachments: list[dict[str, Any]] = []
+        self.is_mid_line = False
+        self._following: list[asyncio.Task[None]] = []
+
+    def stop_following(self) -> None:
+        for task in self._following:
+            task.cancel()
+
+    async def _follow(self, run: dict[str, Any]) -> None:
+        """Show what a run that needs an operator says once it goes on."""
+        said = run["response"] or ""
+        while run["status"] in UNFINISHED:
+            await asyncio.sleep(0.5)
+            run = await self.api.call("GET", f"/runs/{run['id']}")
+        self.console.print()
+        if late := (run["response"] or "").removeprefix(said).strip():
+            self._show({"type": "message", "text": late})
+        self._show({"type": "done", "run": run})
+        self.console.print(PROMPT, end="")
+
+    async def handle(self, line: str) -> None:
+        match line.split(maxsplit=1):
+            case ["/attach", file]:
+                path = Path(file.strip("'\"")).expanduser()
+                media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
+                self.attachments.append({"data": path.read_bytes(), "mediaType": media_type})
+            case ["/memory"]:
+                self.console.print_json(data=self.memory, default=repr)
+            case ["/new"]:
+                self.session, self.memory = _new_session(), {}
+                self._aside(f"New session {self.session}.")
+            case ["/help" | "/attach"]:
+                self._aside(HELP)
+            case [_, *_]:
+                await self._send(line)
+
+    async def _send(self, message: str) -> None:
+        body = dict.fromkeys(self.trigger["idFields"], self.session) | self.fields | {"message": message}
+        attachments, self.attachments = self.attachments, []
+        is_plain = self.trigger["type"] == "trigger" and len(body) == 1 and not attachments
+        input = message if is_plain else body | ({"attachments": attachments} if attachments else {})
+        async for event in self.api.stream(self.trigger["id"], input, self.session):
+            self._show(event)
+
+    def _show(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"type": "node", "node": node} if node != self.trigger["id"].partition("/")[2]:
+                self._aside(f"· {node}")
+            case {"type": "tool", "name": name, "arguments": arguments}:
+                self._aside(
+                    f"  {name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})", "yellow"
+                )
+            case {"type": "token", "text": text}:
+                self._write(text)
+            case {"type": "message", "text": text}:
+                if not self.is_mid_line:
+                    self._write(text)
+                self._end_line()
+            case {"type": "done", "run": result}:
+                self.memory = result["memory"]
+                self._conclude(result)
+            case {"type": "error", "error": message}:
+                self._aside(message, "red")
+
+    def _conclude(self, result: dict[str, Any]) -> None:
+        if result["error"]:
+            self._aside(f"{result['error']['node']} failed: {result['error']['message']}", "red")
+        elif result["status"] not in ("waiting", "completed"):
+            hint = {"approval": ": see headrace approvals", "uncertain": ": see headrace runs resolve"}
+            self._aside(
+                f"Run {result['id']} is {result['status']}{hint.get(result['status'], '')}.", "yellow"
+            )
+            if result["status"] in UNFINISHED:
+                self._following.append(asyncio.create_task(self._follow(result)))
+        elif result["response"] is None:
+            self._aside(result["reply"]["body"] if result["reply"] else "(no reply)", "none")
+
+    def _write(self, text: str) -> None:
+        if not self.is_mid_line:
+            self.console.print("agent> ", style="bold cyan", end="")
+        self.console.print(printable(text), end="")
+        self.is_mid_line = True
+
+    def _end_line(self) -> None:
+        if self.is_mid_line:
+            self.console.print()
+        self.is_mid_line = False
+
+    def _aside(self, text: str, style: str = "dim") -> None:
+        self._end_line()
+        self.console.print(printable(text), style=style)
+
+
+def _new_session() -> str:
+    return f"chat-{secrets.token_hex(8)}"
