@@ -137,7 +137,7 @@ async def test_qos_2_is_admitted_once_even_if_its_answer_is_lost(
     use(project, mosquitto, version)
     ended = await plant(inputs("topic: t, qos: 2"))
     with monkeypatch.context() as patch:
-        patch.setattr(inbox.Inbox, "_send_once_stored", lambda *_: None)
+        patch.setattr(inbox.Answers, "_send", lambda *_: None)
         await mosquitto.publish("t", 1, qos=2)
         await until(lambda: ended)
         await project.close()
@@ -145,6 +145,26 @@ async def test_qos_2_is_admitted_once_even_if_its_answer_is_lost(
     await mosquitto.publish("t", 2, qos=2)
     assert payloads(await until(lambda: ended)) == [2]
     assert (await broker_status(project))["received"] == 2
+
+
+async def test_a_cached_reading_is_on_disk_before_its_acknowledgement_leaves(
+    plant, project, mosquitto, monkeypatch
+):
+    cache = "  - {type: agentStates, name: s}\nedges: [{source: in0, target: s}]"
+    await plant(inputs("topic: t/#") + cache)
+    reader, send, checks = project.agent.database._reader, inbox.Answers._send, []
+
+    def check_and_send(answers, packets):
+        [(stored,)] = reader.execute("SELECT count(*) FROM state WHERE scope = 'readings:main/s'")
+        checks.extend([stored] * len(packets))
+        send(answers, packets)
+
+    monkeypatch.setattr(inbox.Answers, "_send", check_and_send)
+    sender = await mosquitto.client()
+    for number in range(1000):
+        sender.send(f"t/{number}", number)
+    await until(lambda: len(checks) == 1000)
+    assert all(stored > number for number, stored in enumerate(checks))
 
 
 async def test_kill_in_a_flood_loses_nothing(project, mosquitto):

@@ -14,8 +14,9 @@ from headrace.engine.clock import iso
 from headrace.engine.core import Engine
 from headrace.errors import HeadraceError
 from headrace.mqtt.address import Address, tls_context
+from headrace.mqtt.answers import USUAL_WINDOW
 from headrace.mqtt.connection import Connection, in_words
-from headrace.mqtt.inbox import USUAL_WINDOW, Inbox
+from headrace.mqtt.inbox import Inbox
 from headrace.mqtt.inputs import Input
 from headrace.mqtt.topics import cover, matches_any
 
@@ -247,6 +248,7 @@ class Broker:
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 while self.inbox.is_catching_up:
                     before = self.inbox.acknowledged
+                    self.inbox.answers.flush()
                     await self._engine.journal.commit()
                     await connection.round_trip()
                     self.inbox.is_catching_up = self.inbox.acknowledged != before

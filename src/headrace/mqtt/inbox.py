@@ -12,6 +12,7 @@ from headrace.engine.core import Engine
 from headrace.engine.log import Result
 from headrace.engine.run import Run
 from headrace.errors import HeadraceError
+from headrace.mqtt.answers import USUAL_WINDOW, Answers
 from headrace.mqtt.connection import Connection
 from headrace.mqtt.inputs import Input, Message
 from headrace.mqtt.topics import overlap
@@ -24,8 +25,6 @@ WAITING_MESSAGES = 100_000
 LINE_BYTES = 32 * limits.MIB
 """Of an input's waiting payloads, and again of its running ones."""
 _LATE_SECONDS = 1
-USUAL_WINDOW = 20
-"""How many unconfirmed messages a broker allows, unless it says otherwise."""
 
 
 @dataclass(slots=True)
@@ -60,6 +59,9 @@ class _Line:
 
 
 class Inbox:
+    answers: Answers
+    """Those of the latest connection."""
+
     def __init__(self, engine: Engine, broker: str) -> None:
         self._engine = engine
         self._broker = broker
@@ -93,6 +95,8 @@ class Inbox:
     def remove(self, node: Input) -> None:
         self.inputs.pop(node.id, None)
         self._inputs_for.cache_clear()
+        if self._connection:
+            self.answers.flush()
         if self._engine.journal.failure:
             self.has_missed = True
             self._lines.clear()
@@ -100,6 +104,7 @@ class Inbox:
     def begin(self, connection: Connection, is_resumed: bool) -> None:
         self._connection, self.is_catching_up, self.has_missed = connection, is_resumed, False
         self._receipts.clear()
+        self.answers = Answers(self._engine, connection)
         self.wants_retained = set(self.inputs)
         if is_resumed:  # The broker sends again all that it has no answer to.
             for line in self._lines.values():
@@ -110,7 +115,7 @@ class Inbox:
                 self._engine.state.delete(self._scope, packet_id)
 
     def receive(self, packets: list[mqtt5.PublishPacket]) -> None:
-        engine, inputs_for = self._engine, self._inputs_for
+        engine, inputs_for, takers = self._engine, self._inputs_for, self.answers.takers
         if self.has_missed or not engine.is_serving:
             self.has_missed = True
             return
@@ -129,13 +134,15 @@ class Inbox:
                     continue
                 if message := node.take(engine, topic, data, qos, retain, is_queued):
                     self._line_up(node, _Waiting(message, len(data), engine.clock.now(), receipt))
+                elif qos:
+                    takers.add(node)
             if qos == 2 and receipt and not receipt.owed:
                 self._note_admitted(receipt)
         self._acknowledge()
 
     def release(self, packet_id: int) -> None:
         self._engine.state.delete(self._scope, str(packet_id))
-        self._send_once_stored([mqtt5.PubCompPacket(packet_id)])
+        self.answers.add([mqtt5.PubCompPacket(packet_id)])
 
     def drain(self) -> None:
         """Admit what there is room for. What waits for an input that is gone has nowhere to go."""
@@ -213,14 +220,10 @@ class Inbox:
             )
         if answers:
             self.acknowledged += len(answers)
-            self._send_once_stored(answers)
+            self.answers.add(answers)
         # The last resort, because the answers to our own publishes wait behind what is not read.
         if self._connection and (receipts or self._connection.is_paused):
             self._connection.pause(any(line.waiting_bytes > LINE_BYTES for line in self._lines.values()))
-
-    def _send_once_stored(self, packets: list["mqtt5.Packet"]) -> None:
-        if connection := self._connection:
-            self._engine.journal.after_commit(lambda: connection.send(packets))
 
     def _drop(self, count: int, reason: str) -> None:
         if len(str(self.dropped + count)) > len(str(self.dropped)) or (count and not self.dropped):

@@ -28,6 +28,9 @@ class Input(Protocol):
     ) -> Message | None:
         """Put a message in the caches that it feeds. Returns it if it needs a run as well."""
 
+    def store(self, engine: "Engine") -> None:
+        """Have what it put in caches join the next commit."""
+
     def admit(self, engine: "Engine", message: Message) -> "Run": ...
 
 

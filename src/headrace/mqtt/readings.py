@@ -40,7 +40,10 @@ class Readings:
         arrived.pop(topic, None)  # So that the order stays that of arrival.
         arrived[topic] = reading
         if must_store:
-            self._journal.touch(self)
+            self.store_with_next_commit()
+
+    def store_with_next_commit(self) -> None:
+        self._journal.touch(self)
 
     def checkpoint(self, journal: Journal) -> None:
         self.store()

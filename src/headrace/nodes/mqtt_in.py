@@ -67,10 +67,15 @@ class MqttIn(Trigger[InSettings]):
             payload, marks["fault"] = data[:1024], f"The payload on {topic} {error}."
         else:
             if self._caches:
+                # At QoS 2 it must be in the commit which notes that it has come.
                 for cache in self._caches:
-                    cache.cycle(engine).hear(topic, payload, not (retain or is_queued), qos > 0)
+                    cache.cycle(engine).hear(topic, payload, not (retain or is_queued), qos == 2)
                 return None
         return {"topic": topic, "payload": payload, "qos": qos, "retain": retain, **marks}
+
+    def store(self, engine: Engine) -> None:
+        for cache in self._caches:
+            cache.cycle(engine).readings.store_with_next_commit()
 
     def admit(self, engine: Engine, message: Message) -> Run:
         return engine.start(self, message)
