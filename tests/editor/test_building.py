@@ -241,9 +241,11 @@ async def test_a_conflict_between_tabs_or_with_the_disk_loses_nothing(project, o
     await first.saved()
     await second.field("Path").fill("second-tab")
     await expect(second.dialog).to_contain_text(re.compile("From the first tab.+second-tab"))
+    await expect(second.field("Path")).to_have_value("greet")
     await second.audit("conflict")
     await second.dialog.locator(".cm-merge-revert button").last.click()
     await second.button("Keep the combination").click()
+    await expect(second.field("Path")).to_have_value("second-tab")
     combined = await second.text()
     assert "From the first tab" in combined and "second-tab" in combined
 

@@ -1,6 +1,7 @@
 """Drafts, test runs, deploys and the overview, through the API."""
 
 import httpx2
+import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -63,6 +64,7 @@ async def test_a_test_run_uses_the_draft_and_stays_out_of_real_histories(project
     assert preview.json() == {"value": "9007199254740993123"}
     paths = (await project.api("POST", "/flows/main/preview", asked)).json()["items"]
     assert {"path": "hook.body.question", "value": "test"} in paths
+    assert "~test" not in (await project.api("POST", f"/runs/{run['id']}/scenario")).json()["yaml"]
     periods = (await project.api("GET", "/overview")).json()["items"]
     assert (sum(each["runs"] for each in periods), sum(each["tokens"] for each in periods)) == (2, 30)
 
@@ -125,3 +127,23 @@ async def test_the_page_is_served_under_a_prefix_with_a_strict_policy(project):
         assert script.path.startswith("/agents/one/assets/")
         assert (await client.get(script)).headers["content-type"].startswith("text/javascript")
         assert (await client.get("/agents/one/assets/%2e%2e/index.html")).status_code == 404
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "- a list",
+        "nodes: 5\nedges: text\nlayout: [1]",
+        "nodes: [1, null, {name: a}, {type: say}, {type: [x], name: 7}, {type: say, name: a, retry: 5}]\n"
+        "edges: [x, {}, {source: a, target: gone, type: 3, port: [p]}]\nlayout: {a: [1], 7: [x, y]}",
+        "nodes: [{type: function, name: f, outputs: many}, {type: jumpToNode, name: j, targetNodeId: f}]",
+    ],
+)
+async def test_a_broken_flow_is_still_saved_drawn_and_previewed(project, text):
+    await project.open(CHAT)
+    flow = (await change(project, "main", text=text)).json()
+    assert flow["text"] == text and bool(flow["problems"]) == bool(text)
+    assert (await project.api("POST", "/flows/main/preview", {"node": "a"})).status_code == 200
+    assert (await project.api("POST", "/flows/main/runs", {"trigger": "a"})).status_code in (400, 404)
+    assert (await change(project, "main", {"op": "move", "places": {"a": [1, 2]}})).status_code in (200, 400)

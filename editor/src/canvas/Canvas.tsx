@@ -18,7 +18,7 @@ const EDGE_TYPES = { line: EdgeLine };
 const GRID: [number, number] = [8, 8];
 const SELECTS_MORE = ["Meta", "Control"];
 const READABLE_ZOOM = 0.7;
-export const FIT = { padding: "24px", maxZoom: 1 } as const;
+export const FIT = { padding: "36px", maxZoom: 1 } as const;
 
 interface Props extends Pick<ReactFlowProps<Card, Line>, "onConnectEnd" | "onNodeDoubleClick"> {
   drawing: Drawing;

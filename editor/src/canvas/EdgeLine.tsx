@@ -35,8 +35,9 @@ export const EdgeLine = memo((props: EdgeProps<Line>) => {
   );
   const ends = { sourceX, sourceY, targetX, targetY, sourcePosition, targetPosition };
   const goesBack = !isAttachment(data) && targetX < sourceX - 40;
-  // An edge back along its own row would run behind the nodes, so it goes below them.
-  const centerY = Math.abs(targetY - sourceY) < 160 ? Math.max(sourceY, targetY) + 72 : undefined;
+  // An edge back along its own row would run behind the nodes, so it goes round them.
+  const around = sourceY > targetY ? sourceY + 88 : sourceY - 64;
+  const centerY = Math.abs(targetY - sourceY) < 160 ? around : undefined;
   const [path, x, y] = goesBack
     ? getSmoothStepPath({ ...ends, borderRadius: 14, offset: 22, centerY })
     : getBezierPath(ends);

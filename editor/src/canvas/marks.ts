@@ -1,8 +1,8 @@
 /** What lights up on the canvas. Each node watches its own entry, so traffic redraws only the nodes that it changes. */
 
 import { create } from "zustand";
-import type { Run } from "../api/types";
-import { duration } from "../ui/format";
+import type { Drawing, Run } from "../api/types";
+import { counted, duration } from "../ui/format";
 import type { Tone } from "../ui/parts";
 import { END } from "./layout";
 
@@ -30,7 +30,7 @@ export const useReadings = create<{ nodes: Map<string, Reading> }>(() => ({ node
 /** Without a target, it stands for every edge of an output whose edges all fire. */
 export const edgeKey = (source: string, port: string, target = "") => `${source}/${port}/${target}`;
 
-export function marksOf(run: Run, flow: string, heldAt: string[] = []): Marks {
+export function marksOf(run: Run, flow: string, drawing: Drawing | undefined, heldAt: string[]): Marks {
   const nodes = new Map<string, Mark>();
   const edges = new Set<string>();
   const totals = new Map<string, { visits: number; seconds: number }>();
@@ -50,6 +50,14 @@ export function marksOf(run: Run, flow: string, heldAt: string[] = []): Marks {
     if (!step.includes(`${flow}/${node}#`)) continue;
     if (status === "running" && run.status === "running") nodes.set(node, { state: "running" });
     if (status === "uncertain") nodes.set(node, { state: "held", note: "Uncertain" });
+  }
+  // A Python tool's calls are effects of the agent that it is attached to.
+  const calls = Map.groupBy(run.effects, ({ node, name }) => `${node}/${name}`);
+  for (const { source, target } of drawing?.edges.filter(({ type }) => type === "tool") ?? []) {
+    const tool = drawing?.nodes.find(({ name }) => name === source)?.settings.toolName;
+    const own = calls.get(`${target}/${tool}`);
+    const state = own?.some(({ status }) => status === "failed") ? "failed" : "done";
+    if (own && !nodes.has(source)) nodes.set(source, { state, note: counted(own.length, "call") });
   }
   for (const node of heldAt) nodes.set(node, { state: "held", note: "Needs approval" });
   return { nodes, edges };

@@ -134,7 +134,7 @@ function ConnectTo({ node, type }: { node: FlowNode; type: NodeType }) {
 function LastRun({ node }: { node: string }) {
   const runId = useView((view) => view.runId);
   const run = useRun(runId);
-  const { id } = useDraft();
+  const { id, edges } = useFlow();
   if (!runId) {
     const action = (
       <Button variant="default" onClick={() => useView.setState({ panel: "test" })}>
@@ -154,7 +154,7 @@ function LastRun({ node }: { node: string }) {
           <Group gap="xs">
             <RunLine run={loaded} />
           </Group>
-          <NodeVisits key={loaded.id} run={loaded} flow={id} node={node} />
+          <NodeVisits key={loaded.id} run={loaded} flow={id} edges={edges} node={node} />
         </Stack>
       )}
     </Loaded>

@@ -13,11 +13,15 @@ export function useTyping(
   const [text, setText] = useState(saved);
   const held = useRef<{ timer: number; send: () => void }>(null);
   const underWay = useRef(0);
+  const [refusals, setRefusals] = useState(0);
 
+  const followed = useRef(0);
   useEffect(() => {
-    const isOwn = draft.store.getState().origin === origin;
-    if (!isOwn && (draft.store.getState().rejected || !(held.current || underWay.current))) setText(saved);
-  }, [saved, draft, origin]);
+    if (held.current || underWay.current) return;
+    // After a refusal, such as a conflict, the field must not go on showing what the flow does not hold.
+    if (draft.store.getState().origin !== origin || followed.current !== refusals) setText(saved);
+    followed.current = refusals;
+  }, [saved, refusals, draft, origin]);
 
   useEffect(() => {
     const send = () => held.current?.send();
@@ -38,8 +42,9 @@ export function useTyping(
       underWay.current += 1;
       const saving = save(typed, origin);
       draft.countUnsaved(-1);
-      await saving;
+      const isRefused = (await saving) === false;
       underWay.current -= 1;
+      if (isRefused) setRefusals((count) => count + 1);
     };
     held.current = { timer: window.setTimeout(send, PAUSE_MS), send };
   }

@@ -5,7 +5,8 @@ import { useState } from "react";
 import { path, withQuery } from "../api/client";
 import { isObject, toText } from "../api/json";
 import { useApi } from "../api/queries";
-import type { Effect, Message, Run } from "../api/types";
+import type { Effect, FlowEdge, Message, Run } from "../api/types";
+import { isAttachment } from "../canvas/layout";
 import { counted, dollars, duration, label, realId, testId } from "../ui/format";
 import { Empty, Loaded, Notice, Tag } from "../ui/parts";
 import { Bubble, Value } from "../ui/Value";
@@ -21,13 +22,14 @@ interface ModelReply {
 interface Props {
   run: Run;
   flow: string;
+  edges: FlowEdge[];
   node: string;
   /** The key of the visit to open on. By default, the latest. */
   visit?: string;
 }
 
 /** What one node was given and did, each time that the run came to it. */
-export function NodeVisits({ run, flow, node, visit }: Props) {
+export function NodeVisits({ run, flow, edges, node, visit }: Props) {
   const steps = run.steps.filter((step) => realId(step.flow) === flow && step.node === node);
   const effects = run.effects.filter(
     (each) => each.node === node && [flow, testId(flow)].some((id) => each.step.includes(`${id}/${node}#`)),
@@ -45,9 +47,19 @@ export function NodeVisits({ run, flow, node, visit }: Props) {
   const number = page || visits.length;
   const keys = visits[number - 1];
   if (!keys) {
+    const host = edges.find((edge) => edge.source === node && isAttachment(edge))?.target;
+    if (host) {
+      const others = edges.filter(({ source }) => source !== node);
+      return (
+        <Stack gap="sm">
+          <Notice tone="plain">It is attached to {host}, so its work is part of that step.</Notice>
+          <NodeVisits run={run} flow={flow} edges={others} node={host} />
+        </Stack>
+      );
+    }
     return (
       <Empty icon={CircleSlash} title="No step in this run">
-        The run did not come here. A memory or a model that is attached shows under its agent.
+        The run did not come here, or is still on its way.
       </Empty>
     );
   }

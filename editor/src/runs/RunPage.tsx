@@ -21,10 +21,14 @@ export function RunPage({ id }: { id: string }) {
   return <Loaded query={useRun(id)}>{(run) => <RunView run={run} />}</Loaded>;
 }
 
+const useDrawing = (run: Run, flow: string) =>
+  useApi<Drawing>(path`/versions/${run.version}/flows/${flow}`, { staleTime: Infinity });
+
 function RunView({ run }: { run: Run }) {
   const [{ flow, node, key }, setFocus] = useState<{ flow: string; node?: string; key?: string }>({
     flow: run.flow,
   });
+  const edges = useDrawing(run, flow).data?.edges ?? [];
   const onSelect = useCallback(
     ({ nodes }: Selection) => setFocus(({ flow }) => ({ flow, node: nodes.at(-1) })),
     [],
@@ -48,7 +52,14 @@ function RunView({ run }: { run: Run }) {
           </div>
           <div className="side-scroll">
             {node ? (
-              <NodeVisits key={key ?? node} run={run} flow={realId(flow)} node={node} visit={key} />
+              <NodeVisits
+                key={key ?? node}
+                run={run}
+                flow={realId(flow)}
+                edges={edges}
+                node={node}
+                visit={key}
+              />
             ) : (
               <Summary run={run} />
             )}
@@ -114,7 +125,7 @@ function RunToolbar({ run, onEdit }: { run: Run; onEdit: () => void }) {
 /** The flow as it was when the run began, with the way that the run took. */
 function Path(props: { run: Run; flow: string; node?: string; onSelect: (selection: Selection) => void }) {
   const { run, flow, node, onSelect } = props;
-  const drawing = useApi<Drawing>(path`/versions/${run.version}/flows/${flow}`, { staleTime: Infinity });
+  const drawing = useDrawing(run, flow);
   const catalog = useCatalog().query;
   const approvals = useApprovalsOf(run);
   const places = useMemo(() => (drawing.data ? placesOf(drawing.data) : {}), [drawing.data]);
@@ -124,11 +135,12 @@ function Path(props: { run: Run; flow: string; node?: string; onSelect: (selecti
       marksOf(
         run,
         flow,
+        drawing.data,
         approvals.map((approval) => approval.node),
       ),
     );
     return () => useMarks.setState(NO_MARKS);
-  }, [run, flow, approvals]);
+  }, [run, flow, drawing.data, approvals]);
   return (
     <Loaded query={catalog}>
       {() => (

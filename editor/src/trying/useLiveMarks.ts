@@ -37,7 +37,7 @@ export function useLiveMarks() {
   useEffect(() => {
     if (!run || streaming.has(draft.id)) return;
     const heldAt = approvals.map(({ node }) => node);
-    useMarks.setState(marksOf(run, isTest(run.flow) ? testId(draft.id) : draft.id, heldAt));
+    useMarks.setState(marksOf(run, isTest(run.flow) ? testId(draft.id) : draft.id, draft.flow, heldAt));
   }, [run, approvals, draft]);
   useEffect(() => () => useMarks.setState(NO_MARKS), []);
 }

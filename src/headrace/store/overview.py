@@ -14,7 +14,8 @@ async def periods(
     database: Database, start: float, seconds: float, count: int, *, flow: str | None, without_suffix: str
 ) -> list[dict[str, Any]]:
     """Ids sort by time, so a period is a range of keys: nothing is sorted, and listings can go in between."""
-    which, value = ("flow = ?", flow) if flow else ("flow NOT LIKE ?", f"%{without_suffix}")
+    # NOT LIKE would take several times as long.
+    which, value = ("flow = ?", flow) if flow else ("REPLACE(flow, ?, '') = flow", without_suffix)
     runs = f"FROM runs WHERE id >= ? AND id < ? AND {which}"
     totals = f"SELECT COUNT(*), COUNT(CASE WHEN status = 'failed' THEN 1 END), SUM(tokens), SUM(cost) {runs}"
     sample = f"SELECT id, updated {runs} AND status IN ('completed', 'waiting') ORDER BY id DESC LIMIT ?"

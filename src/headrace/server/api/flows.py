@@ -160,7 +160,9 @@ async def preview_template(bench: TheBench, id: str, asked: Preview) -> Json:
 
 @router.get("/starters")
 async def list_starters() -> Json:
-    return Json({"items": [_starter(name) for name in starters.names()]})
+    return Json(
+        {"items": [_starter(name) for name in sorted(starters.names(), key=lambda name: name != "chat")]}
+    )
 
 
 @router.post("/starters/{name}")
