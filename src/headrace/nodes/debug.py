@@ -13,6 +13,8 @@ log = logging.getLogger("headrace.debug")
 class DebugSettings(NodeSettings):
     value: Template | None = None
     """What to show. Defaults to the input."""
+    enabled: bool = True
+    """Turn this off to silence it and leave it in place."""
 
 
 class Debug(Node[DebugSettings]):
@@ -21,6 +23,8 @@ class Debug(Node[DebugSettings]):
     type_name = "debug"
 
     def run(self, step: Step) -> Any:
+        if not self.settings.enabled:
+            return step.input
         value = step.input
         if self.settings.value:
             value = self.settings.value.render(step)

@@ -16,6 +16,7 @@ from headrace.script.javascript import encode
 from headrace.script.sandbox.host import Host, log
 from headrace.script.sandbox.machine import Fault, Part, Turn, compile_script
 from headrace.script.sandbox.program import History, Program, Request
+from headrace.streams.fields import Outputs, numbered_ports
 
 START_UP_SECONDS = 60
 
@@ -30,7 +31,7 @@ _SCRIPT = Field(json_schema_extra={"format": "javascript", "multiline": True})
 class FunctionSettings(TriggerSettings):
     code: Annotated[str, _valid("code"), _SCRIPT]
     """The body of an async JavaScript function of `msg`, which is the input. It returns or sends messages."""
-    outputs: int = Field(default=1, ge=0, le=500)
+    outputs: Outputs = 1
     """The first is the port `main`, and the others are `2`, `3` and so on."""
     initialize: Annotated[str, _valid("initialize"), _SCRIPT] = ""
     """Runs when the flow is deployed or the server starts. Messages wait for it."""
@@ -67,9 +68,7 @@ class Function(Trigger[FunctionSettings]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         code, initialize = self.settings.code, self.settings.initialize
-        self.ports = tuple(
-            str(number) if number > 1 else "main" for number in range(1, self.settings.outputs + 1)
-        )
+        self.ports = numbered_ports(self.settings.outputs)
         # What an interval or the start-up code sends belongs to no message, so it starts a run here.
         starts_runs = "setInterval" in code or any(
             word in initialize for word in ("send", "setInterval", "setTimeout")

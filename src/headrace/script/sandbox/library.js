@@ -5,7 +5,7 @@
   const STEP = /^(?:\.?([^.[\]\s"']+)|\[(\d+)\]|\["([^"]*)"\]|\['([^']*)'\]|\[(msg[.[](?:[^[\]]|\[[^\]]*\])*)\])/;
 
   /** The keys in a path such as `payload.rows[0]["a b"]` or `prices[msg.topic]`. */
-  function normalisePropertyExpression(path, msg) {
+  function normalisePropertyExpression(path, msg, asText) {
     if (/^\w+$/.test(path)) return [String(path)];
     const keys = [];
     for (let rest = String(path); rest || !keys.length; ) {
@@ -17,7 +17,7 @@
       keys.push(keys.length && /^\d+$/.test(name) ? Number(name) : key);
       rest = rest.slice(whole.length);
     }
-    return keys;
+    return asText ? keys.map((key) => `[${JSON.stringify(key)}]`).join("") : keys;
   }
 
   const getObjectProperty = (object, path) =>

@@ -1,0 +1,1 @@
+"""Checks Headrace against the systems whose flows it imports."""

@@ -1,0 +1,70 @@
+"""Translates other systems' flows into Headrace's YAML. It runs nothing and writes nothing."""
+
+from collections.abc import Collection
+from pathlib import Path, PurePath
+from typing import Any
+
+from headrace import limits
+from headrace.errors import HeadraceError
+from headrace.flow.document import read_text
+from headrace.importers import machinaos, minded, node_red
+from headrace.importers.bundle import Bundle, settle
+from headrace.project import Project
+from headrace.values import from_json
+
+MOST_NODES = 20_000
+_KNOWN = (
+    "Headrace imports a Node-RED export, a MachinaOs workflow, or a MindedJS folder with its minded.json."
+)
+
+
+def import_path(path: Path, project: Project, taken: Collection[str] = ()) -> Bundle:
+    """`taken` holds flow ids that the result must not use."""
+    if path.is_dir() or path.name == minded.MANIFEST:
+        folder = path if path.is_dir() else path.parent
+        if not (folder / minded.MANIFEST).is_file():
+            raise HeadraceError("bad_file", f"{folder} is a folder without {minded.MANIFEST}. {_KNOWN}")
+        manifest = _parse(minded.MANIFEST, _read(folder / minded.MANIFEST))
+        return settle(lambda bundle: minded.translate(bundle, folder, manifest), project, taken)
+    return import_text(path.name, _read(path), project, taken)
+
+
+def import_text(name: str, text: str, project: Project, taken: Collection[str] = ()) -> Bundle:
+    if len(text) > limits.FILE_BYTES:
+        raise HeadraceError("too_large", f"{name} is larger than {limits.FILE_BYTES // limits.MIB} MiB.")
+    data, title = _parse(name, text), PurePath(name).stem
+    for system in (node_red, machinaos):
+        if nodes := system.nodes_in(data):
+            if len(nodes) > MOST_NODES:
+                raise HeadraceError(
+                    "too_large", f"{name} has more than {MOST_NODES:,} nodes. Export fewer at once."
+                )
+            return settle(lambda bundle: system.translate(bundle, title, data), project, taken)  # noqa: B023
+    if PurePath(name).name == minded.MANIFEST:
+        raise HeadraceError(
+            "bad_file", "A MindedJS project is a folder. Import it with: headrace import FOLDER"
+        )
+    raise HeadraceError("bad_file", f"{name} is JSON, but holds no flow of a known kind. {_KNOWN}")
+
+
+def _read(path: Path) -> str:
+    try:
+        return read_text(path)
+    except OSError as error:
+        raise HeadraceError("usage", f"{path} cannot be read: {error.strerror}.") from None
+    except HeadraceError as error:
+        raise HeadraceError(error.code, f"{path.name}: {error.message}") from None
+
+
+def _parse(name: str, text: str) -> Any:
+    text = text.removeprefix("\ufeff").strip()
+    try:
+        return from_json(text)
+    except ValueError as error:
+        if not text.startswith(("[", "{")):
+            raise HeadraceError(
+                "bad_file", f"{name} is {'not JSON' if text else 'empty'}. {_KNOWN}"
+            ) from None
+        raise HeadraceError(
+            "bad_file", f"{name} is damaged or cut short ({error}). Export it again."
+        ) from None

@@ -1,0 +1,243 @@
+"""What each MachinaOs node becomes."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from headrace.importers import credentials
+from headrace.importers.facilities import require_known_facilities
+from headrace.importers.machinaos.workflow import TEMPLATE, Original, Workflow
+from headrace.importers.models import model_for
+from headrace.importers.piece import Piece, Unsupported
+from headrace.values import from_json
+
+_NOT_IN_FILE = "Early exports left parameters in the database, and its {} is not in the file."
+_OWN_NODES = ("openai", "anthropic", "gemini")
+
+
+def _structure(value: Any) -> Any:
+    return from_json(value) if isinstance(value, str) else value
+
+
+def start(_: Workflow, node: Original, piece: Piece) -> None:
+    piece.add("trigger")
+    if data := _structure(node.get("initialData", default={})):
+        node.result = piece.script(f"return {{...{json.dumps(data, ensure_ascii=False)}, ...msg}};", "data")
+    piece.differs(f"It does not fire on deploy. Start it with: headrace run {piece.name}")
+
+
+def chat_trigger(_: Workflow, node: Original, piece: Piece) -> None:
+    piece.add("trigger")
+
+
+def webhook_trigger(workflow: Workflow, node: Original, piece: Piece) -> None:
+    kind, method = node.text("authentication", default="none"), node.text("method", default="POST").upper()
+    authentication = None
+    if kind != "none":
+        given = node.text("headerValue", "token", "bearerToken", "apiKey", "password")
+        authentication = {
+            "type": "header" if kind == "api_key" else kind,
+            "secret": piece.secret("secret", given),
+        }
+        authentication |= {
+            key: node.text(own)
+            for key, own in (("header", "headerName"), ("username", "username"))
+            if node.get(own)
+        }
+    answers = any(each.type == "webhookResponse" for each in workflow.originals)
+    piece.add(
+        "webhookTrigger",
+        path=node.get("path"),
+        method={"ALL": "ANY", "POST": None}.get(method, method),
+        authentication=authentication,
+        responseMode=None if answers else "immediate",
+    )
+    piece.differs(
+        "Its method and authentication are enforced, its body is parsed, and a response node's answer is sent."
+    )
+
+
+def webhook_response(workflow: Workflow, node: Original, piece: Piece) -> None:
+    kind = node.get("contentType")
+    piece.add(
+        "webhookResponse",
+        statusCode=node.number("statusCode"),
+        contentType=None if kind == "application/json" else kind,
+        body=workflow.template(node, node.get("responseBody", "body")),
+    )
+
+
+def cron_scheduler(_: Workflow, node: Original, piece: Piece) -> None:
+    def at(key: str) -> str:
+        hour, _, minute = node.text(key, default="09:00").partition(":")
+        return f"{int(minute or 0)} {int(hour)}"
+
+    expressions: dict[str, Callable[[], str]] = {
+        "seconds": lambda: f"*/{node.number('interval', default=30)} * * * * *",
+        "minutes": lambda: f"*/{node.number('intervalMinutes', default=5)} * * * *",
+        "hours": lambda: f"0 */{node.number('intervalHours', default=1)} * * *",
+        "days": lambda: f"{at('dailyTime')} * * *",
+        "weeks": lambda: f"{at('weeklyTime')} * * {node.text('weekday', default='1')}",
+        "months": lambda: f"{at('monthlyTime')} {node.text('monthDay', default='1')} * *",
+    }
+    frequency = node.text("frequency", default="minutes")
+    if frequency == "once":
+        piece.add("scheduleTrigger", once=True)
+    else:
+        piece.add("scheduleTrigger", cronExpression=expressions[frequency](), timezone=node.get("timezone"))
+    piece.differs("Its output has only a timestamp.")
+
+
+def timer(_: Workflow, node: Original, piece: Piece) -> None:
+    piece.add(
+        "delay", duration=f"{node.number('duration', default=5)}{node.text('unit', default='seconds')[0]}"
+    )
+
+
+def console(workflow: Workflow, node: Original, piece: Piece) -> None:
+    mode, path = node.text("logMode", default="all"), node.text("fieldPath")
+    shown = {
+        "field": path if "{{" in path else path and f"{{{{input.{path}}}}}",
+        "expression": node.text("expression"),
+    }
+    piece.add("debug", value=workflow.template(node, shown.get(mode) or None))
+
+
+def http_request(workflow: Workflow, node: Original, piece: Piece) -> None:
+    if not node.get("url"):
+        raise Unsupported(_NOT_IN_FILE.format("URL") + " A model cannot choose any URL here." * node.is_tool)
+    url, login = credentials.split_login(node.text("url"))
+    headers = {
+        name: piece.secret(name, value)
+        if credentials.is_secret(name) and "{{" not in value
+        else workflow.template(node, value)
+        for name, value in _structure(node.get("headers", default={})).items()
+    }
+    if login:
+        headers["authorization"] = f"Basic {piece.secret('login', credentials.basic(*login))}"
+    method, body = node.text("method", default="GET").upper(), node.get("body")
+    if credentials.without_secrets(body) != body:
+        raise Unsupported("Its body holds a credential, which is left out. Write it as ${secret.NAME}.")
+    piece.add(
+        "httpRequest",
+        method=None if method == "GET" else method,
+        url=credentials.with_secret_query(workflow.template(node, url), piece.secret),
+        headers=headers or None,
+        body=None if method == "GET" else workflow.template(node, body),
+        timeout=node.number("timeout"),
+    )
+
+
+def agent(workflow: Workflow, node: Original, piece: Piece) -> None:
+    model = model_for(
+        piece.bundle, node.text("provider", default="openai"), node.text("model"), node.text("apiKey")
+    )
+    turns = node.number("maxIterations", default=10)
+    piece.add(
+        "aiAgent", model=model, **_prompting(workflow, node, piece, needs_prompt=True), maxIterations=turns
+    )
+
+
+def chat_model(workflow: Workflow, node: Original, piece: Piece) -> None:
+    provider = node.type.removesuffix("ChatModel")
+    model = model_for(piece.bundle, provider, node.text("model"), node.text("apiKey"))
+    is_typed = model and provider in _OWN_NODES
+    milliseconds = node.number("timeout")
+    piece.add(
+        node.type if is_typed else "chatModel",
+        model=node.text("model") if is_typed else model,
+        **_prompting(workflow, node, piece, needs_prompt=bool(node.sources)),
+        responseFormat="json_object" if node.get("responseFormat") == "json_object" else None,
+        safetySettings=node.get("safetySettings") if is_typed and provider == "gemini" else None,
+        timeout=milliseconds / 1000 if milliseconds else None,
+    )
+
+
+def _prompting(workflow: Workflow, node: Original, piece: Piece, *, needs_prompt: bool) -> dict[str, Any]:
+    prompt = node.text("prompt")
+    if "$json.chatInput" in prompt or (needs_prompt and not prompt):
+        prompt = (
+            "{{input.message}}"
+            if node.is_tool
+            else "{{input.message ?? input.text ?? input.chatInput ?? input}}"
+        )
+        piece.differs("The file has no prompt for it, so it is asked the message that it receives.")
+    else:
+        prompt = workflow.template(node, prompt)
+    tuning = ("thinkingEnabled", "reasoningEffort", "topP", "topK", "frequencyPenalty", "presencePenalty")
+    if unread := [key for key in tuning if node.get(key)]:
+        piece.differs(f"It uses the provider's defaults for {', '.join(unread)}.")
+    return {
+        "systemPrompt": workflow.template(node, node.get("systemMessage", "systemPrompt")),
+        "prompt": prompt or None,
+        "temperature": node.number("temperature"),
+        "maxTokens": node.number("maxTokens"),
+    }
+
+
+def simple_memory(workflow: Workflow, node: Original, piece: Piece) -> None:
+    session = node.text("sessionId", default="default")
+    kind = node.text("memoryType", default="window" if node.get("windowSize") else "buffer")
+    piece.add(
+        "simpleMemory",
+        sessionId=workflow.template(node, session, may_be_empty=False),
+        memoryType=kind,
+        windowSize=node.number("windowSize") if kind == "window" else None,
+    )
+    if "{{" not in session and any(each.type == "webhookTrigger" for each in workflow.originals):
+        piece.todo(
+            "All of a webhook's callers share its history, as before. Put a caller's id in its sessionId."
+        )
+    if node.get("longTermEnabled") or node.get("memoryContent"):
+        piece.differs("Its history starts empty, and has no long-term search.")
+
+
+def javascript(workflow: Workflow, node: Original, piece: Piece) -> None:
+    code = node.text("code")
+    if node.is_tool or not code:
+        raise Unsupported(
+            "A model cannot run code of its own here." if node.is_tool else _NOT_IN_FILE.format("code")
+        )
+    if any(workflow.find(reference) for reference in TEMPLATE.findall(code)):
+        raise Unsupported(
+            "Its code holds {{templates}}, which would let data become code. Read input_data instead."
+        )
+    require_known_facilities(code)
+    aliases = {"webhookTrigger": "json", "httpRequest": "data"}
+    given = {
+        each.type: f"{{{{({{...nodes.{each.result}, {aliases[each.type]}: nodes.{each.result}?.body}})}}}}"
+        if each.type in aliases
+        else f"{{{{{each.result} ?? null}}}}"
+        for each in node.sources
+    }
+    piece.add("set", "input", values={"input_data": given})
+    piece.script(f"let {{input_data}} = msg, output = null;\n{{\n{code.strip()}\n}}\nreturn {{output}};")
+
+
+TRANSLATORS: dict[str, Callable[[Workflow, Original, Piece], None]] = {
+    "start": start,
+    "chatTrigger": chat_trigger,
+    "webhookTrigger": webhook_trigger,
+    "webhookResponse": webhook_response,
+    "cronScheduler": cron_scheduler,
+    "timer": timer,
+    "console": console,
+    "httpRequest": http_request,
+    "aiAgent": agent,
+    "chatAgent": agent,
+    "simpleMemory": simple_memory,
+    "javascriptExecutor": javascript,
+}
+
+
+def translate_node(workflow: Workflow, node: Original) -> None:
+    translator = chat_model if node.type.endswith("ChatModel") else TRANSLATORS.get(node.type)
+    if node.get("disabled") is True:
+        node.piece.add("junction")
+        node.piece.differs("It is disabled, so it only passes its input on.")
+    elif translator:
+        translator(workflow, node, node.piece)
+    elif node.type == "pythonExecutor":
+        raise Unsupported("Flows hold no Python. Move its code into a @tool in the tools folder.")
+    else:
+        raise Unsupported(f'Headrace has no node like "{node.type}".')

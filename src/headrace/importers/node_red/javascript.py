@@ -1,0 +1,166 @@
+"""Writes Node-RED's typed values and property paths as JavaScript."""
+
+import json
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from headrace.importers.node_red.source import VARIABLE, Source, env_value
+from headrace.importers.piece import Unsupported
+from headrace.script.sandbox.languages import parse_jsonata
+from headrace.values import from_json, to_text
+
+_NAME = r"[A-Za-z_$][\w$]*"
+_PLAIN_PATH = re.compile(rf"{_NAME}(?:\.{_NAME}|\[\d+\])*")
+_DATES = {"": "Date.now()", "iso": "new Date().toISOString()", "object": "new Date()"}
+
+
+@cache
+def snippet(name: str) -> str:
+    return (files(__package__) / "scripts" / f"{name}.js").read_text("utf-8")
+
+
+def js(value: Any) -> str:
+    """A literal. Lines of text stay lines, and a long whole number keeps its digits."""
+    if isinstance(value, str) and "\n" in value.strip() and value.replace("\n", "").isprintable():
+        return "`" + re.sub(r"[\\`]|\$(?=\{)", r"\\\g<0>", value) + "`"
+    written = json.dumps(value, ensure_ascii=False)
+    return (
+        f"JSON.parse({json.dumps(written)})"
+        if re.search(r'(?<![\d."])\d{16}|"__proto__"', written) and not isinstance(value, str)
+        else written
+    )
+
+
+def key_of(name: str) -> str:
+    return name if re.fullmatch(_NAME, name) else js(name)
+
+
+def read(path: str, scope: str = "msg") -> str:
+    if scope != "msg":
+        return f"{scope}.get({_variable(path)})"
+    path = path.removeprefix("msg.")
+    if _PLAIN_PATH.fullmatch(path):
+        return "msg." + path.replace(".", "?.").replace("[", "?.[")
+    return f"RED.util.getMessageProperty(msg, {js(path)})"
+
+
+def write(path: str, scope: str, value: str) -> str:
+    """A statement. Writing `undefined` deletes."""
+    if scope != "msg":
+        return f"{scope}.set({_variable(path)}, {value});"
+    path = path.removeprefix("msg.")
+    if re.fullmatch(_NAME, path):
+        return f"delete msg.{path};" if value == "undefined" else f"msg.{path} = {value};"
+    return f"RED.util.setMessageProperty(msg, {js(path)}, {value});"
+
+
+def constant(written: Any, type: str) -> Any:
+    """The value of a type that needs no script. Raises KeyError for any other type."""
+    text = to_text(written)
+    if type == "num":
+        is_whole = re.fullmatch(r"\s*[-+]?(\d+|0[xXbBoO][\da-fA-F]+)\s*", text)
+        return int(text, 10 if text.strip(" +-").isdecimal() else 0) if is_whole else float(text or 0)
+    return (
+        from_json(text)
+        if type == "json"
+        else {"str": text, "bool": text.lower() == "true", "null": None}[type]
+    )
+
+
+def value_of(source: Source, written: Any, type: str) -> str:
+    text = "" if written is None else to_text(written)
+    match type:
+        case "msg" | "flow" | "global":
+            return read(text, type)
+        case "jsonata":
+            return jsonata(source, text)
+        case "env":
+            return _env(source, text)
+        case "bin":
+            return f"Buffer.from({js(from_json(text))})"
+        case "re":
+            return f"new RegExp({js(text)})"
+        case "date" if text in _DATES:
+            return _DATES[text]
+        case "date":
+            raise Unsupported(f'It writes a time as "{text}", which needs Moment.js.')
+        case "str" | "num" | "bool" | "json" | "null":
+            return js(constant(text, type))
+    raise Unsupported(f'It has a value of the type "{type}".')
+
+
+def jsonata(source: Source, expression: str, input: str = "msg", names: str = "") -> str:
+    if "$moment" in expression:
+        raise Unsupported("Its JSONata uses $moment, which needs Moment.js.")
+
+    def fill(found: re.Match[str]) -> str:
+        if found[2] not in source.env:
+            _ask_to_declare(source, found[2])
+            return found[0]
+        return json.dumps(source.env[found[2]], ensure_ascii=False)
+
+    expression = re.sub(
+        r"""\$env\(\s*(["'])([^"']*)\1\s*\)""", fill, expression.strip().replace("\r\n", "\n")
+    )
+    try:
+        parse_jsonata(expression)
+    except ValueError as error:
+        raise Unsupported(f"Its JSONata is not valid: {error}.") from None
+    if input == "msg" and re.search(
+        r"""(?<![\w'".])msg(?![\w'"])""", expression
+    ):  # As early versions wrote it.
+        input = "{msg}"
+    return f"(await jsonata({js(expression)}, {input}{', ' * bool(names)}{names}))"
+
+
+def mustache(source: Source, template: str, options: str = "") -> str:
+    template = re.sub(r"(\{\{[{#^/&\s]*(?:flow|global))\[\w+\]", r"\1", template)
+    names = re.findall(r"\{\{[{#^&\s]*env\.([^\s}]+)", template)
+    for name in set(names) - source.env.keys():
+        _ask_to_declare(source, name)
+    known = {name: source.env[name] for name in names if name in source.env}
+    view = f"{{env: {js(known)}, ...msg}}" if known else "msg"
+    return f"await mustache({js(template)}, {view}{', ' * bool(options)}{options})"
+
+
+def with_env(source: Source, code: str) -> str:
+    """A script, which also sees the variables of its tab, group or subflow."""
+    uses = re.findall(r"""\benv\.get\((?:\s*["'`]([^"'`]*)["'`]\s*\))?""", code)
+    for name in set(uses) - source.env.keys() - {""}:
+        _ask_to_declare(source, name)
+    known = {name: value for name, value in source.env.items() if name in uses or "" in uses}
+    return (
+        f"const env = {{get: (name) => ({js(known)})[name] ?? globalThis.env.get(name)}};\n{code}"
+        if known
+        else code
+    )
+
+
+def _env(source: Source, written: str) -> str:
+    try:
+        return js(env_value(source.env, written))
+    except KeyError:
+        pieces = VARIABLE.split(written) if VARIABLE.search(written) else ["", written, ""]
+    for at, name in enumerate(pieces):
+        if at % 2 and name not in source.env:
+            _ask_to_declare(source, name)
+            pieces[at] = f'(env.get({js(name)}) ?? "")'
+        else:
+            pieces[at] = js(to_text(source.env[name])) if at % 2 else name and js(name)
+    return " + ".join(filter(None, pieces))
+
+
+def _ask_to_declare(source: Source, name: str) -> None:
+    if name not in source.piece.bundle.project.settings.env:
+        source.piece.todo(f"The variable {name} has no value in the file. Set it under env in headrace.yaml.")
+
+
+def _variable(path: str) -> str:
+    path = re.sub(r"^#:\(\S+?\)::", "", path)  # There is one store, and it is on disk.
+    if path.startswith("$parent"):
+        raise Unsupported("It reaches the variables of the flow around its subflow ($parent).")
+    if "[msg" in path:
+        return f"RED.util.normalisePropertyExpression({js(path)}, msg, true)"
+    return js(path)

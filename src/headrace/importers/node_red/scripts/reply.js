@@ -1,0 +1,2 @@
+const {_request, _response, ...original} = msg._response ? msg : msg.input;
+if (!_response) node.error(msg.error.message, original);

@@ -1,0 +1,184 @@
+"""A Node-RED export as it is written: its nodes, the tabs and subflow instances that hold them, and their env."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+from headrace.importers.draft import Draft
+from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.report import Report
+from headrace.values import from_json, to_json, to_text
+
+Raw = dict[str, Any]
+VARIABLE = re.compile(r"\$\{([^}]+)\}")
+_PLUMBING = ("id", "type", "z", "g", "x", "y", "w", "h", "wires", "name", "l", "d", "info", "icon")
+_MAY_BE_CODE = ("func", "initialize", "finalize", "template")
+
+
+def listed(value: Any, kind: type = dict) -> list[Any]:
+    return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []
+
+
+def text_in(raw: Raw, key: str) -> str:
+    return to_text(raw[key]) if isinstance(raw.get(key), str | int | float) else ""
+
+
+class Export:
+    def __init__(self, nodes: list[Raw], report: Report) -> None:
+        self.report = report
+        self.expanded = 0
+        """How many nodes there are once each subflow is copied for each of its instances."""
+        self.by_id = {text_in(raw, "id"): raw for raw in nodes}
+        self.members: dict[str, list[Raw]] = {}
+        """The nodes on each tab or subflow."""
+        self.sheets: list[Sheet] = []
+        self.links: list[Source] = []
+        self._seen: set[str] = set()
+        self.sets = cache(self._sets)
+        self.of_type = cache(self._of_type)
+        for raw in self.by_id.values():
+            if "wires" in raw or ("x" in raw and raw["type"] != "subflow"):
+                self.members.setdefault(text_in(raw, "z"), []).append(raw)
+
+    def _of_type(self, type: str) -> list[Raw]:
+        return [raw for raw in self.by_id.values() if raw["type"] == type]
+
+    def is_first(self, matter: str) -> bool:
+        """True once, for what several nodes share and the report should say once."""
+        is_first = matter not in self._seen
+        self._seen.add(matter)
+        return is_first
+
+    def _sets(self, field: str) -> bool:
+        """Whether anything in the file may put this field on a message."""
+        return re.search(rf"\b{field}\b", self._sources_of_fields) is not None
+
+    @cached_property
+    def _sources_of_fields(self) -> str:
+        keys = ("func", "initialize", "props", "rules", "field", "addname")
+        return (
+            to_json([raw[key] for raw in self.by_id.values() for key in keys if key in raw])
+            .decode()
+            .replace("\\n", " ")
+        )
+
+
+@dataclass(eq=False)
+class Sheet:
+    """A tab, or one instance of a subflow. Each becomes a flow."""
+
+    export: Export
+    draft: Draft
+    env: dict[str, Any]
+    instance: "Source | None" = None
+    nodes: dict[str, "Source"] = field(default_factory=dict)
+    jumps: dict[str, str] = field(default_factory=dict)
+    """Its jumpToNode for each node in another flow."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """Its placeholder for each id that a wire leads to in vain."""
+
+    def lineage(self) -> Iterator["Sheet"]:
+        yield self
+        if self.instance:
+            yield from self.instance.sheet.lineage()
+
+
+def with_variables(outer: dict[str, Any], declared: Any) -> dict[str, Any]:
+    """A credential's value is not part of an export, so it stays unset."""
+    env = dict(outer)
+    for entry in listed(declared):
+        name, type, value = text_in(entry, "name"), entry.get("type"), entry.get("value", "")
+        try:
+            if type in ("cred", "jsonata", "bin"):
+                raise ValueError
+            if type == "env":
+                value = env_value(outer, to_text(value))
+            elif type in ("num", "json", "bool") and isinstance(value, str):
+                value = from_json(value)
+            elif isinstance(value, str) and VARIABLE.fullmatch(value):
+                value = env_value(outer, value)
+            env[name] = value
+        except (ValueError, KeyError):
+            env.pop(name, None)
+    return env
+
+
+def env_value(env: dict[str, Any], written: str) -> Any:
+    """The value of `NAME`, `${NAME}`, or text with several. Raises KeyError for one that is not set."""
+    if whole := VARIABLE.fullmatch(written):
+        written = whole[1]
+    if VARIABLE.search(written):
+        return VARIABLE.sub(lambda found: to_text(env[found[1]]), written)
+    return env[written if written in env else written.removeprefix("$parent.")]
+
+
+class Source:
+    """One node on one sheet."""
+
+    def __init__(self, raw: Raw, sheet: Sheet) -> None:
+        self.raw = raw
+        self.sheet = sheet
+        self.id, self.type, self.label = (text_in(raw, key) for key in ("id", "type", "name"))
+        self.wires = [listed(output, str) for output in listed(raw.get("wires"), list)][:500]
+        self.inner: Sheet | None = None
+        """For an instance of a subflow, its own copy."""
+        definition = sheet.export.by_id.get(self.type.removeprefix("subflow:"), {})
+        self.name = sheet.draft.name_for(self.label, text_in(definition, "name"), self.type)
+        self.links: list[tuple[str, str, Source]] = []
+        """Wires that are not drawn: from a node and port of its piece, to any sheet."""
+        self.piece: Piece
+
+    @cached_property
+    def groups(self) -> list[Raw]:
+        """Those around it, from the inside out."""
+        found: dict[str, Raw] = {}
+        raw = self.raw
+        while (id := text_in(raw, "g")) in self.sheet.export.by_id and id not in found:
+            raw = found[id] = self.sheet.export.by_id[id]
+        return [*found.values()]
+
+    @cached_property
+    def env(self) -> dict[str, Any]:
+        env = self.sheet.env
+        for group in reversed(self.groups):
+            own = {"NR_GROUP_ID": text_in(group, "id"), "NR_GROUP_NAME": text_in(group, "name")}
+            env = with_variables(env | own, group.get("env"))
+        return env | {"NR_NODE_ID": self.id, "NR_NODE_NAME": self.label}
+
+    @property
+    def own_settings(self) -> Raw:
+        return {key: value for key, value in self.raw.items() if key not in _PLUMBING}
+
+    @cached_property
+    def settings(self) -> Raw:
+        return {key: value if key in _MAY_BE_CODE else self._filled(value) for key, value in self.raw.items()}
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """A setting. Node-RED writes one that is not set as empty text."""
+        return default if self.settings.get(key) in (None, "") else self.settings[key]
+
+    def text(self, key: str, default: str = "") -> str:
+        return to_text(self.get(key, default))
+
+    def number(self, key: str, default: float = 0) -> float:
+        number = float(self.get(key, default))
+        return int(number) if number == int(number) else number
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self.get(key, default) in (True, "true")
+
+    def _filled(self, value: Any) -> Any:
+        """Node-RED fills a setting that is exactly `${NAME}`."""
+        if isinstance(value, list):
+            return [self._filled(item) for item in value]
+        if isinstance(value, dict):
+            is_read_later = "env" in value.values()
+            return value if is_read_later else {key: self._filled(item) for key, item in value.items()}
+        if not isinstance(value, str) or not VARIABLE.fullmatch(value):
+            return value
+        try:
+            return env_value(self.env, value)
+        except KeyError:
+            raise Unsupported(f"A setting is {value}, and the file does not say what that is.") from None

@@ -1,0 +1,91 @@
+"""The switch node, as a script with an output for each rule."""
+
+import textwrap
+from typing import Any
+
+from headrace.importers.node_red.javascript import js, jsonata, snippet, value_of
+from headrace.importers.node_red.source import Raw, Source, listed
+from headrace.importers.piece import Piece, Unsupported
+
+_SIZED = '(typeof value === "string" || (typeof value === "object" && value !== null))'
+_TESTS = {
+    "eq": "value == {a}",
+    "neq": "value != {a}",
+    "lt": "value < {a}",
+    "lte": "value <= {a}",
+    "gt": "value > {a}",
+    "gte": "value >= {a}",
+    "btwn": "(value >= {a} && value <= {b}) || (value <= {a} && value >= {b})",
+    "cont": "String(value).includes({a})",
+    "regex": "new RegExp({a}{flags}).test(value)",
+    "true": "value === true",
+    "false": "value === false",
+    "null": "value == null",
+    "nnull": "value != null",
+    "empty": f"{_SIZED} && Object.keys(value).length === 0",
+    "nempty": f"{_SIZED} && Object.keys(value).length > 0",
+    "hask": "value != null && Object.hasOwn(value, {a})",
+    "head": "msg.parts.index < {a}",
+    "tail": "msg.parts.count - {a} <= msg.parts.index",
+    "index": "msg.parts.index >= {a} && msg.parts.index <= {b}",
+}
+_TYPES = {
+    "array": "Array.isArray(value)",
+    "buffer": "Buffer.isBuffer(value)",
+    "null": "value === null",
+    "number": 'typeof value === "bigint" || (typeof value === "number" && !Number.isNaN(value))',
+    "object": 'typeof value === "object" && value !== null && !Array.isArray(value) && !Buffer.isBuffer(value)',
+    "json": "(() => { try { return JSON.parse(value), true; } catch { return false; } })()",
+}
+
+
+def switch(source: Source, piece: Piece) -> None:
+    rules, stops = listed(source.get("rules")), not source.flag("checkall", True)
+    subject = value_of(source, source.text("property", "payload"), source.text("propertyType", "msg"))
+    lines, since = [f"const value = {subject};", "const outputs = [];"], 0
+    if any("prev" in (rule.get("vt"), rule.get("v2t")) for rule in rules):
+        lines += ['const previous = context.get("previous") ?? null;', 'context.set("previous", value);']
+    for index, rule in enumerate(rules):
+        if rule.get("t") == "else":
+            test, since = f"outputs.length <= {since}" if since else "!outputs.length", index
+        else:
+            test = _test(source, rule)
+        lines.append(f"{'else ' * (stops and index > 0)}if ({test}) outputs[{index}] = msg;")
+    code = "\n".join([*lines, "return outputs;"])
+    repairs = source.flag("repair")
+    if repairs or any(rule.get("t") == "tail" for rule in rules):
+        body = code if "`" in code else textwrap.indent(code, "  ")
+        code = (
+            f"async function route(msg) {{\n{body}\n}}\nif (msg.parts?.id === undefined) return route(msg);\n"
+        )
+        code += snippet("sequence") + (
+            snippet("renumber") if repairs else "for (const each of sequence) node.send(await route(each));"
+        )
+    piece.script(code, outputs=len(rules))
+
+
+def _test(source: Source, rule: Raw) -> str:
+    kind = rule.get("t")
+    if kind == "istype":
+        return _TYPES.get(rule["v"], f"typeof value === {js(rule['v'])}")
+    if kind == "jsonata_exp":
+        return f"{jsonata(source, rule['v'], names='{I: msg.parts?.index, N: msg.parts?.count}')} === true"
+    if kind not in _TESTS:
+        raise Unsupported(f'It has a rule of the kind "{kind}".')
+    test = _TESTS[kind]
+    operands = {
+        name: _operand(source, rule.get(key, ""), rule.get(f"{key}t"))
+        for name, key in (("a", "v"), ("b", "v2"))
+        if f"{{{name}}}" in test
+    }
+    return test.format(**operands, flags=', "i"' if rule.get("case") else "")
+
+
+def _operand(source: Source, written: Any, type: str | None) -> str:
+    if type == "prev":
+        return "previous"
+    try:
+        value = value_of(source, written, type or "num")
+    except ValueError:
+        return value_of(source, written, "str")
+    return f"({value})" if type == "env" and " " in value else value

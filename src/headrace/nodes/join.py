@@ -1,0 +1,118 @@
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from headrace.engine.step import Emit, Step
+from headrace.errors import HeadraceError
+from headrace.flow.node import Node
+from headrace.flow.schema import NodeSettings
+from headrace.flow.settings import Duration
+from headrace.script.scope import MISSING
+from headrace.streams.alarms import Alarms
+from headrace.streams.fields import Separator, group_of, path_to
+from headrace.streams.gathering import Gathering, Recipe
+from headrace.streams.paths import Path
+
+
+class JoinSettings(NodeSettings):
+    build: Literal["auto", "array", "object", "merged", "string", "buffer"] = "auto"
+    """`auto` undoes a `split`. `object` names each value by `key`, and `merged` lays objects over each other."""
+    property: Path = path_to("payload")
+    """The field to collect, and to hold the result. If it is empty, whole messages go into `payload`."""
+    key: Path = path_to("topic")
+    """For `object`: the field that names each value."""
+    separator: Separator = ""
+    """For `string` and `buffer`: text, or a list of byte values."""
+    count: int | None = Field(default=None, ge=1)
+    """Send once there are this many. Without it, the `parts` of a split say how many belong together."""
+    timeout: Annotated[Duration, Field(gt=0)] | None = None
+    """Send what there is this long after the first message."""
+    accumulate: bool = False
+    """Keep the values after sending, and send again on each message."""
+    use_parts: bool = True
+    """Turn this off to ignore the `parts` of a split."""
+
+
+class Join(Node[JoinSettings]):
+    """Collects messages, also from different runs, into one. A message's `complete` sends, and its `reset` clears."""
+
+    type_name = "join"
+    category = "Streams"
+    pauses = True
+
+    def run(self, step: Step) -> Any:
+        settings, alarms = self.settings, Alarms(step)
+        if step.carried:
+            return alarms.wait(lambda group: self._send(step, group))
+        message = step.input if isinstance(step.input, dict) else {"payload": step.input}
+        parts = message["parts"] if isinstance(message.get("parts"), dict) else {}
+        is_auto = settings.build == "auto"
+        if not is_auto and not settings.use_parts:
+            parts = {}
+        group = str(parts.get("id", "")) if is_auto or settings.count is None else ""
+        gathering = Gathering(step.engine.state, self.id, group)
+        if "reset" in message:
+            for each in Gathering.groups(step.engine.state, self.id) if is_auto and not group else [group]:
+                alarms.clear(each)
+                Gathering(step.engine.state, self.id, each).clear()
+            return Emit()
+        if is_auto and not group:
+            step.note = {"note": 'The message has no "parts", so it does not come from a split.'}
+            return Emit()
+        is_first = not gathering.recipe
+        self._add(step, gathering, message, parts)
+        if not gathering.recipe:
+            return Emit()
+        target = settings.count or parts.get("count")
+        if "complete" in message or (isinstance(target, int) and 0 < target <= gathering.size):
+            alarms.clear(group)
+            return self._send(step, group)
+        if settings.timeout and (is_first or "restartTimeout" in message):
+            alarms.set(group, settings.timeout)
+        return Emit()
+
+    def _add(self, step: Step, gathering: Gathering, message: dict[str, Any], parts: dict[str, Any]) -> None:
+        settings = self.settings
+        if settings.build == "auto":
+            recipe, key = _recipe_in(parts), parts.get("key")
+            value = Path(recipe.property).read(message)
+        else:
+            recipe = Recipe(settings.build, settings.property.source or "payload", settings.separator, False)
+            key, value = group_of(message, settings.key) or None, settings.property.read(message)
+        entries: list[tuple[Any, Any]] = []
+        if recipe.build == "merged":
+            entries = [*value.items()] if isinstance(value, dict) else []
+        elif recipe.build == "object":
+            entries = [] if key is None else [(str(key), None if value is MISSING else value)]
+        elif settings.build == "auto" and isinstance(index := parts.get("index"), int):
+            entries = [(index, None if value is MISSING else value)]
+        elif value is not MISSING:
+            entries = [(None, value)]
+        if not entries and "complete" not in message:
+            step.note = {"note": f"The message has nothing to add to the {recipe.build} value."}
+        if recipe.build == "object" and not entries:
+            message = {"complete": True} if "complete" in message and gathering.recipe else {}
+        if message:
+            gathering.add(recipe, message, entries)
+
+    def _send(self, step: Step, group: str) -> Any:
+        gathering = Gathering(step.engine.state, self.id, group)
+        if not gathering.recipe:
+            return Emit()
+        message = gathering.joined()
+        if "complete" in message or not self.settings.accumulate:
+            gathering.clear()
+        parts = message.get("parts")
+        outer = {"parts": parts["parts"]} if isinstance(parts, dict) and "parts" in parts else {}
+        return {name: value for name, value in message.items() if name not in ("parts", "complete")} | outer
+
+
+def _recipe_in(parts: dict[str, Any]) -> Recipe:
+    try:
+        build, property = (
+            parts.get("type", "array"),
+            Path(parts.get("property", "payload")).source or "payload",
+        )
+        return Recipe(build, property, parts.get("ch", ""), parts.get("len", 1) > 1 and build == "array")
+    except (TypeError, ValueError) as error:
+        raise HeadraceError("bad_value", f'"parts" is not as a split writes it: {error}.') from None

@@ -1,0 +1,69 @@
+from typing import Any, Literal
+
+from headrace.engine.step import Emit, Step
+from headrace.errors import HeadraceError
+from headrace.flow.checks import Check
+from headrace.flow.node import Node
+from headrace.flow.schema import NodeSettings
+from headrace.flow.settings import to_seconds
+from headrace.script.templates import Condition, Template
+from headrace.streams.alarms import Alarms
+from headrace.streams.fields import group_of
+from headrace.streams.paths import Path
+
+
+class WatchdogSettings(NodeSettings):
+    after: Template
+    """Seconds, text such as `5m`, or a template that gives one. With `never`, only a reset ends the watch."""
+    key: Path | None = None
+    """A field such as `topic`, to watch each of its values apart."""
+    extend: bool = True
+    """Each message starts the time anew. Otherwise it runs from the first."""
+    keep: Literal["latest", "first"] = "latest"
+    """Which message leaves by `expired`."""
+    reset: Condition | None = None
+    """A message for which this holds ends the watch in silence."""
+
+
+class Watchdog(Node[WatchdogSettings]):
+    """Passes the first message on, and emits from `expired` once no more have come for a while."""
+
+    type_name = "watchdog"
+    category = "Streams"
+    ports = ("main", "expired")
+    pauses = True
+
+    def check(self, check: Check) -> None:
+        if not self.settings.after.expressions:
+            check.attempt(self, "after", lambda: _seconds(self.settings.after.source))
+
+    def run(self, step: Step) -> Any:
+        settings, state, alarms, scope = self.settings, step.engine.state, Alarms(step), f"watched:{self.id}"
+
+        def expire(group: str) -> Emit:
+            message, _ = state.get(scope, group)
+            state.delete(scope, group)
+            return Emit(("expired", message))
+
+        if step.carried:
+            return alarms.wait(expire)
+        group = group_of(step.input, settings.key)
+        if settings.reset and settings.reset.holds(step):
+            alarms.clear(group)
+            state.delete(scope, group)
+            return Emit()
+        seconds = _seconds(settings.after.render(step))
+        kept, is_timed = state.get(scope, group, (None, True))
+        is_first = is_timed and not alarms.is_set(group)
+        if seconds is not None and (is_first or settings.extend):
+            alarms.set(group, seconds)
+        message = step.input if is_first or settings.keep == "latest" else kept
+        state.set(scope, group, [message, alarms.is_set(group)])
+        return step.input if is_first else Emit()
+
+
+def _seconds(after: Any) -> float | None:
+    try:
+        return None if after == "never" else max(float(to_seconds(after)), 0)
+    except (TypeError, ValueError):
+        raise HeadraceError("bad_value", f"{after!r:.40} is not a duration such as 20s, or never.") from None

@@ -1,0 +1,31 @@
+"""Field types that these nodes share."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from headrace.script.scope import MISSING
+from headrace.streams.paths import Path
+from headrace.values import to_text
+
+Byte = Annotated[int, Field(ge=0, le=255)]
+Separator = str | list[Byte]
+Outputs = Annotated[int, Field(ge=0, le=500)]
+
+
+def path_to(default: str) -> Any:
+    return Field(default=default, validate_default=True)
+
+
+def as_bytes(separator: Separator) -> bytes:
+    return separator.encode() if isinstance(separator, str) else bytes(separator)
+
+
+def group_of(message: Any, key: Path | None) -> str:
+    """Messages without a key form one group."""
+    value = key.read(message) if key else None
+    return "" if value is MISSING or value is None else to_text(value)
+
+
+def numbered_ports(outputs: int) -> tuple[str, ...]:
+    return tuple(str(number) if number > 1 else "main" for number in range(1, outputs + 1))

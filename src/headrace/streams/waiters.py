@@ -1,0 +1,24 @@
+"""A step that waits on behalf of a node, and that another run's message can wake."""
+
+from typing import NamedTuple
+
+from headrace.engine.core import Engine
+from headrace.engine.step import Step
+
+
+class Waiter(NamedTuple):
+    run: int
+    key: str
+    flow: str
+    session: str
+
+    @classmethod
+    def of(cls, step: Step) -> "Waiter":
+        return cls(step.run.id, step.key("wait"), step.run.trigger.flow.id, step.session.id)
+
+    def wake(self, engine: Engine) -> None:
+        engine.wake(self.run, self.key)
+
+    def is_gone(self, engine: Engine) -> bool:
+        """Its run has ended without tidying up, which a failure elsewhere in that run can cause."""
+        return not engine.dispatcher.has_runs(self.flow, self.session)
