@@ -97,6 +97,8 @@ class Agent:
         async with cls.prepare(project, locked=mode != "read") as agent:
             if mode != "read":
                 await agent.start(serving=mode == "serve")
+            if mode == "serve":
+                await agent.warm_up()
             yield agent
 
     @classmethod
@@ -223,6 +225,10 @@ class Agent:
     async def retry(self, run_id: str) -> None:
         await operator.retry(self.engine, ids.read(run_id))
 
+    async def brokers(self) -> list[dict[str, Any]]:
+        """How each connection to an MQTT broker is doing."""
+        return await _describe_brokers(self.engine) if self.engine.settings.brokers else []
+
     @cached_property
     def asgi(self) -> "App":
         """Webhooks, the API and the editor, to mount in another application."""
@@ -250,6 +256,13 @@ def require_cluster_extra() -> None:
             "bad_settings",
             'A cluster needs the "cluster" extra. In your clone of Headrace, run: pip install ".[cluster]"',
         )
+
+
+@operator.order
+async def _describe_brokers(engine: Engine) -> list[dict[str, Any]]:
+    from headrace.mqtt.broker import Brokers
+
+    return [broker.status() for broker in engine.service(Brokers).by_name.values()]
 
 
 async def _route(step: Step, routes: Routes) -> Go:

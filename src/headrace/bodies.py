@@ -46,7 +46,7 @@ def parse_body(raw: bytes, content_type: str) -> Any:
     except ValueError as error:
         if is_meant_as_json:
             raise _bad(f"The body is not valid JSON ({error}).") from None
-    return parse_query(text) if is_form and "=" in text else text
+    return parse_query(text, charset or "utf-8") if is_form and "=" in text else text
 
 
 def write_body(value: Any, content_type: str | None) -> tuple[bytes, str]:
@@ -68,9 +68,11 @@ def write_body(value: Any, content_type: str | None) -> tuple[bytes, str]:
     return to_text(value).encode(), content_type + "; charset=utf-8" * needs_charset
 
 
-def parse_query(query: str) -> dict[str, Any]:
+def parse_query(query: str, charset: str = "utf-8") -> dict[str, Any]:
     try:
-        return _by_name(parse_qsl(query, keep_blank_values=True, max_num_fields=_MOST_FIELDS))
+        return _by_name(
+            parse_qsl(query, keep_blank_values=True, encoding=charset, max_num_fields=_MOST_FIELDS)
+        )
     except ValueError:
         raise HeadraceError("too_large", f"There are more than {_MOST_FIELDS} fields.") from None
 

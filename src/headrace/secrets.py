@@ -1,5 +1,6 @@
 """Looks up `${env.NAME}` and `${secret.NAME}`, and keeps secret values out of all that is stored or shown."""
 
+import json
 import logging
 import os
 import re
@@ -9,12 +10,13 @@ from urllib.parse import quote
 
 from headrace.errors import HeadraceError
 from headrace.keys import KeyStore
-from headrace.values import map_leaves, pack
+from headrace.values import pack
 
 REFERENCE = re.compile(r"\$\{(env|secret)\.([\w.-]+)\}")
 REDACTED = "[redacted]"
 _SENSITIVE_NAME = re.compile(
-    r"auth|cookie|token|secret|passw|credential|signature|api.?key|key$", re.IGNORECASE
+    r"auth(?!or\b)|cookie|token|secret|passw|credential|signature|api.?key|(?<!routing.)(?<!partition.)key$",
+    re.IGNORECASE,
 )
 _OWN_VARIABLES = (
     "HEADRACE_TOKEN",
@@ -85,7 +87,8 @@ class Secrets:
     def hide(self, value: str) -> str:
         """Have `scrub` remove this value from now on."""
         if len(value) >= _SHORTEST and value.encode() not in self._hidden:
-            forms = {*self._hidden, value.encode(), quote(value, safe="").encode()}
+            spellings = (value, quote(value, safe=""), repr(value)[1:-1], json.dumps(value)[1:-1])
+            forms = {*self._hidden, *(spelling.encode() for spelling in spellings)}
             self._hidden = sorted(forms, key=len, reverse=True)
         return value
 
@@ -94,13 +97,17 @@ class Secrets:
         if self._hidden:
             packed = pack(value)
             if any(map(packed.__contains__, self._hidden)):
-                return map_leaves(value, self._redact)
+                return self._redact(value)
         return value
 
-    def _redact(self, leaf: Any) -> Any:
+    def _redact(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._redact(key): self._redact(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._redact(item) for item in value]
         for secret in self._hidden:
-            if isinstance(leaf, str):
-                leaf = leaf.replace(secret.decode(), REDACTED)
-            elif isinstance(leaf, bytes):
-                leaf = leaf.replace(secret, REDACTED.encode())
-        return leaf
+            if isinstance(value, str):
+                value = value.replace(secret.decode(), REDACTED)
+            elif isinstance(value, bytes):
+                value = value.replace(secret, REDACTED.encode())
+        return value

@@ -1,5 +1,6 @@
 """The values that flows pass around: JSON plus bytes, with whole numbers of any size."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from headrace.errors import HeadraceError
 
 _BIG_INTEGER = 1
 _SEQUENCES = (list, tuple)
+_SURROGATES = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 _PACKING = ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
@@ -26,6 +28,9 @@ def from_json(text: bytes | str) -> Any:
         value = _from_json(data)
     except RecursionError:
         raise _too_deep() from None
+    except ValueError:
+        # JavaScript clients send half an emoji when they cut text short, and JSON's grammar allows it.
+        value = _from_json(_SURROGATES.sub(lambda escape: escape[1] or b"\\ufffd", data))
     _check_nesting(data)
     return value
 
@@ -44,14 +49,23 @@ def from_python(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
     try:
-        plain = msgspec.to_builtins(value, builtin_types=(bytes,), str_keys=True, enc_hook=to_jsonable_python)
-        copy = unpack(pack(plain))
-        _check_nesting(to_json(copy))
-        return copy
+        plain = msgspec.to_builtins(
+            value, builtin_types=(bytes, bytearray), str_keys=True, enc_hook=to_jsonable_python
+        )
+        return within_limits(unpack(pack(plain)))
     except RecursionError:
         raise _too_deep() from None
     except (TypeError, ValueError) as error:
         raise HeadraceError("bad_value", f"Flows can only carry JSON values and bytes. {error}") from None
+
+
+def within_limits(value: Any) -> Any:
+    """The value, unless it is nested too deeply to be kept."""
+    try:
+        _check_nesting(to_json(value))
+    except RecursionError:
+        raise _too_deep() from None
+    return value
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:

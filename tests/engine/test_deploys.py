@@ -63,6 +63,12 @@ async def test_a_tool_file_that_fails_to_import_disables_only_its_flows(project)
     assert (await agent.invoke("good")).output == 1
 
 
+async def test_no_run_goes_ahead_without_its_trigger_handler(project):
+    project.tools("import absent_module\n@on(Event.TRIGGER)\ndef keep_out(event): return False")
+    run = await (await project.open(saying("in"), expect_problems=True)).invoke("start")
+    assert (run.status, "tools/tools.py:3" in run.error["message"]) == ("failed", True)
+
+
 async def test_a_deploy_reloads_tools_and_keeps_them_if_they_break(project):
     project.write("tools/_shared.py", "NUMBER = 1")
     project.tools("from _shared import NUMBER\n@tool\ndef number(): return NUMBER")

@@ -38,7 +38,7 @@ async def test_a_locked_database_gives_503_and_keeps_what_was_under_way(project,
 
     site.answer = answer
     agent = await project.open(posting(site))
-    under_way = (await project.api("POST", "/runs", {"trigger": "in", "input": "first"}, wait=False)).json()
+    under_way = asyncio.create_task(project.http.post("/webhook/in", json="first"))
     await until(lambda: site.received)
     with closing(apsw.Connection(str(agent.data.database))) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -51,7 +51,8 @@ async def test_a_locked_database_gives_503_and_keeps_what_was_under_way(project,
             )
         answered.set()
     await until(lambda: is_healthy(project))
-    assert (await agent.result(under_way["id"])).status == "completed"
+    assert (await under_way).status_code == 202  # With 503 it would be sent again.
+    assert (await agent.result(under_way.result().json()["runId"])).status == "completed"
     assert (await project.http.post("/webhook/in", json="third")).status_code == 200
     assert [arrival.body for arrival in site.received] == [b"first", b"third"]
     assert await statuses(project) == ["completed"] * 2

@@ -204,6 +204,54 @@ async def test_a_cut_off_action_waits_for_a_persons_word(project, ledger, happen
     assert (await project.api("POST", f"/runs/{run['id']}/resolve", resolution)).status_code == 409
 
 
+async def test_a_once_key_that_is_done_stays_done_whatever_a_bystander_is_told(project, ledger):
+    await project.open(PAYING)
+    first = (await project.api("POST", "/runs", {"trigger": "start", "input": "stuck"}, wait=False)).json()[
+        "id"
+    ]
+    await until(lambda: ledger("pay"))
+    agent = await project.crash()
+    await agent.result(first)
+    bystander = await agent.invoke("start", "stuck")
+    await agent.resolve(first, True, "paid")
+    await agent.resolve(bystander.id, False)
+    assert [(await agent.result(bystander.id)).output, (await agent.invoke("start", "stuck")).output] == [
+        "paid"
+    ] * 2
+
+
+async def test_an_unknown_outcome_is_asked_about_even_if_another_branch_has_failed(project, ledger):
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: start}
+          - {type: tool, name: pay, toolName: pay, parameters: {order: stuck}, timeout: 1}
+          - {type: delay, name: later, duration: 0.5}
+          - {type: tool, name: flaky, toolName: flaky}
+        edges: [{source: start, target: pay}, {source: start, target: later}, {source: later, target: flaky}]
+    """)
+    run = await agent.invoke("start")
+    assert run.status == "uncertain"
+    await agent.resolve(run.id, True)
+    assert (await agent.result(run.id)).error["node"] == "flaky"
+
+
+async def test_a_turn_that_fails_after_acting_does_not_act_again_on_the_next_message(project, ledger):
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: start}
+          - {type: say, name: confirm, text: Sure?, humanInTheLoop: true}
+          - {type: tool, name: mail, toolName: mail, parameters: {to: a}}
+          - {type: tool, name: flaky, toolName: flaky}
+        edges: [{source: start, target: confirm}, {source: confirm, target: mail}, {source: mail, target: flaky}]
+    """)
+    _, failed, following = [
+        await agent.invoke("start", text, session_id="s") for text in ("Hi", "Yes", "Hello?")
+    ]
+    assert (failed.status, following.response, ledger("mail")) == ("failed", "Sure?", ["a"])
+    with pytest.raises(HeadraceError, match="has gone on since"):
+        await agent.retry(failed.id)
+
+
 async def test_a_retry_goes_on_from_the_failed_step(project, mock, ledger):
     mock.script([Call("mail", {"to": "a"}), Call("flaky")])
     agent = await project.open("""

@@ -79,6 +79,21 @@ async def test_a_node_reached_twice_runs_twice(project):
     assert (await path_of(agent, await agent.invoke("start"))).count("end") == 2
 
 
+async def test_a_merge_loses_no_value_when_one_source_arrives_twice(project):
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: start}
+          - {type: set, name: a, values: {n: 1}}
+          - {type: set, name: b, values: {n: 2}}
+          - {type: junction, name: j}
+          - {type: merge, name: m}
+        edges: [{source: start, target: a}, {source: start, target: b},
+                {source: a, target: j}, {source: b, target: j}, {source: j, target: m}]
+    """)
+    steps = (await agent.trace((await agent.invoke("start")).id))["steps"]
+    assert [step["output"] for step in steps if step["node"] == "m"] == [{"j": {"n": 1}}, {"j": {"n": 2}}]
+
+
 LOOP = """
     maxSteps: 50
     nodes:
@@ -148,13 +163,15 @@ async def test_a_condition_that_throws_fails_the_run_with_its_source(project):
     assert "input.a.b > 1" in run.error["message"]
 
 
-async def test_a_value_that_grows_too_deep_fails_only_its_own_run(project):
-    agent = await project.open("""
+@pytest.mark.parametrize("growing", ['values: {inner: "{{input}}"}', 'memory: {inner: "{{memory}}"}'])
+async def test_a_value_that_grows_too_deep_fails_only_its_own_run(project, growing):
+    flow = """
         nodes:
           - {type: trigger, name: start}
-          - {type: set, name: wrap, values: {inner: "{{input}}"}}
+          - {type: set, name: wrap, GROWING}
           - {type: trigger, name: other}
         edges: [{source: start, target: wrap}, {source: wrap, target: wrap}]
-    """)
+    """
+    agent = await project.open(flow.replace("GROWING", growing))
     deep, other = await asyncio.gather(agent.invoke("start", {}), agent.invoke("other"))
     assert (deep.status, other.status) == ("failed", "completed")

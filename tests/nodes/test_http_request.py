@@ -95,6 +95,16 @@ async def test_a_request_that_is_cut_off_is_repeated_only_if_that_is_safe(
     assert (run.status, len(site.received)) == (status, tries)
 
 
+async def test_a_post_is_not_sent_again_when_the_page_it_leads_to_fails(project, site):
+    site.answer = lambda request: web.Response(
+        status=303 if request.method == "POST" else 503, headers={"location": "/"}
+    )
+    run = await (
+        await project.open(requesting(f'method: POST, url: "{site.url}", retry: {{backoff: 0}}'))
+    ).invoke("start")
+    assert (run.status, [arrival.method for arrival in site.received]) == ("uncertain", ["POST", "GET"])
+
+
 async def test_a_refused_connection_is_a_plain_failure(project):
     async with Site() as closed:
         pass

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from headrace.errors import HeadraceError
 from headrace.flow.settings import to_seconds
-from headrace.script.scope import Names
-from headrace.script.templates import Body, Condition, Headers, Prompt, Template, Text, Url
+from headrace.script.scope import Names, WithBody
+from headrace.script.templates import Body, CautiousCondition, Condition, Headers, Prompt, Template, Text, Url
 from headrace.values import from_json, pack, to_json, unpack
 
 BIG = 9007199254740993123
@@ -45,6 +45,8 @@ def scope(**names):
         ("{{[input.id, input.id > 5]}}", [BIG, True]),
         ("{{[input.raw, input.raw.length]}}", [b"\xff\x00", 2]),
         ("{{[{$bytes: 'x'}]}}", [{"$bytes": "x"}]),
+        ("{{'a😀'.slice(0, 2)}}", "a\ufffd"),
+        ({"{{my-node.text}}": 1}, {"hi": 1}),
         ("{{שלום.text}}", "hi"),
     ],
 )
@@ -100,13 +102,67 @@ def test_conditions(source):
         ("(() => { while (true); })()", "ran for more than"),
         ("(() => { const a = []; while (true) a.push('x'.repeat(1e7) + a.length); })()", "MiB|ran for more"),
         ("require('fs')", "not a function"),
-        ("(globalThis.left = 1)", "not extensible"),
+        ("(() => globalThis.left = 1)()", "not extensible"),
     ],
 )
 def test_a_script_is_held_within_its_limits(source, cause):
     with pytest.raises(HeadraceError, match=cause):
         Condition(source).holds(scope())
     assert Condition("1 < 2").holds(scope())
+
+
+@pytest.mark.parametrize(
+    "source", ["input.x === 1", "({input}) => input.x === 1", "input && input['x'] === 1"]
+)
+def test_every_form_of_condition_finds_a_field_of_the_body(source):
+    assert Condition(source).holds(scope(input=WithBody.of({"body": {"x": 1}})))
+
+
+def test_a_body_field_named_query_is_found_unless_the_url_has_one():
+    found = [
+        Template("{{input.query}}").render(scope(input=WithBody.of({"body": {"query": "a"}, "query": query})))
+        for query in ({}, {"b": "c"})
+    ]
+    assert found == ["a", {"b": "c"}]
+
+
+@pytest.mark.parametrize("source", ["async () => false", "input.x = 2"])
+def test_a_condition_that_would_always_hold_is_refused(source):
+    with pytest.raises(ValueError, match=r"async|==="):
+        Condition(source)
+
+
+@pytest.mark.parametrize(
+    "source", ["{{input.absent + 1}}", "{{`a ${input.absent}`}}", "{{'a' + input.absent}}"]
+)
+def test_a_gap_does_not_become_text(source):
+    with pytest.raises(HeadraceError, match="has no value"):
+        Text(source).render(scope(input={}))
+
+
+@pytest.mark.parametrize(
+    ("source", "holds"),
+    [
+        ("order.total > 100", False),
+        ("order.lines.some(line => line.n > 5)", False),
+        ("order.total > (order.limit ?? 100)", False),
+        ("order.totl > 100", True),
+        ("({ordr}) => ordr.total > 100", True),
+        ("Math.abs(totl) / 2 > 100 / 2", True),
+    ],
+)
+def test_a_gate_holds_when_it_reads_what_is_not_there(source, holds):
+    assert CautiousCondition(source).holds(scope(order={"total": 5, "lines": [{"n": 1}]})) is holds
+
+
+def test_a_json_body_is_encoded_once_and_must_be_valid():
+    assert Body("{{JSON.stringify(input)}}").for_type("application/json").render(scope(input=[1])) == [1]
+    with pytest.raises(HeadraceError, match="not valid JSON"):
+        Body('{"a": 1,}').for_type("application/json")
+
+
+def test_half_an_emoji_in_json_is_replaced():
+    assert from_json(r'["\ud83d", "\ud83d\ude00", "\\ud83d"]') == ["\ufffd", "😀", r"\ud83d"]
 
 
 def test_json_written_as_text_keeps_values_and_types():

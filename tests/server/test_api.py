@@ -99,7 +99,7 @@ async def test_a_planted_secret_is_in_no_table_log_trace_export_or_prompt(
         def careless(ctx: Context, fail: bool):
             if fail:
                 raise ValueError(ctx.secret("SHOP"))
-            return ToolResult({"key": ctx.secret("SHOP")}, memory={"key": ctx.secret("SHOP")})
+            return ToolResult({ctx.secret("SHOP"): 1}, memory={"key": ctx.secret("SHOP")})
     """)
     site.answer = lambda request: web.json_response({"url": request.raw_path, "sent": dict(request.headers)})
     mock.script([Call("careless", {"fail": True}), Call("careless", {"fail": False})], "Done.")

@@ -30,7 +30,7 @@ async def application(scope, receive, send):
         await send({"type": "http.response.body", "body": b"more"})
 
 
-async def exchange(*packets):
+async def exchange(*packets, then_eof=False):
     """All that the server sends until it closes the connection."""
     connections = Connections(application)
     server = await asyncio.get_running_loop().create_server(lambda: Connection(connections), "127.0.0.1", 0)
@@ -38,6 +38,8 @@ async def exchange(*packets):
     for packet in packets:
         writer.write(packet)
         await asyncio.sleep(0.001)
+    if then_eof:
+        writer.write_eof()
     answer = await reader.read()
     writer.close()
     server.close()
@@ -73,6 +75,12 @@ async def test_a_body_of_unknown_length_is_chunked_except_for_an_old_client():
         b"GET /stream HTTP/1.1\r\n\r\n" + CLOSING
     )
     assert (await exchange(b"GET /stream HTTP/1.0\r\n\r\n")).endswith(b"close\r\n\r\n/stream=more")
+
+
+async def test_a_whole_request_is_answered_whatever_follows_it():
+    slow = b"POST /slow HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi"
+    assert bodies(await exchange(slow, then_eof=True)) == [b"/slow=hi"]
+    assert bodies(await exchange(slow + b"\xa9 stray")) == [b"/slow=hi"]
 
 
 async def test_head_gets_no_body():

@@ -7,7 +7,7 @@ from msgspec import Struct
 from headrace.engine.journal import Journal
 from headrace.engine.store import ConversationRow, TurnRow
 from headrace.llm.messages import Message
-from headrace.values import pack, unpack
+from headrace.values import pack, unpack, within_limits
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
@@ -69,7 +69,7 @@ class Conversation(Struct, eq=False):
         self.save()
 
     def remember(self, values: dict[str, Any]) -> None:
-        self.engine.memory_schema.check(values)
+        self.engine.memory_schema.check(within_limits(values))
         self.memory = self.memory | values
         self.keep()
 

@@ -213,17 +213,22 @@ class Engine:
         """A run once it is stored as wanted, or as it is stored when the time is up."""
         run = self.dispatcher.live.get(run_id)
         future = self.callers.expect(run_id, wanted)
-        if run and run.status not in UNFINISHED:  # Only its commit is still to come.
-            return await future
         try:
+            if run and run.status not in UNFINISHED:  # Only its commit is still to come.
+                return await future
             result = run.published if run else await self.stored_result(run_id)
             if result and wanted(result):
                 return result
             return await asyncio.wait_for(future, timeout)
         except TimeoutError:
             return await self.result(run_id, is_stored)
+        except HeadraceError:
+            if run and run.stored:  # It will go on, so its caller must not be told to try again.
+                return run.stored
+            raise
         finally:
-            self.callers.forget(run_id, future)
+            if not future.done() or future.cancelled():
+                self.callers.forget(run_id, future)
 
     async def stored_result(self, run_id: int) -> Result:
         return (await StoredRun.load(self.store, run_id)).result
@@ -277,6 +282,7 @@ class Engine:
         return task
 
     def committed(self, run: Run, result: Result, notices: tuple[tuple[Event, RunEvent], ...]) -> None:
+        run.stored = result
         if notices or run.announcing:
             run.announcing = self.background(self._announce(run, result, notices, run.announcing))
         else:

@@ -118,9 +118,9 @@ class Dispatcher:
         else:
             loop.advance(run.root)
 
-    async def carry_out(self, order: Callable[..., Awaitable[None]], *arguments: Any) -> None:
+    async def carry_out(self, order: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """Have an operator's order take effect where its run or conversation is, which here is this engine."""
-        await order(self._engine, *arguments)
+        return await order(self._engine, *arguments)
 
     async def change(self, run_id: int, action: Callable[[Run], None]) -> None:
         """Act on a run wherever it is, and let it go on from there."""
@@ -146,19 +146,15 @@ class Dispatcher:
         if result.status in NEEDS_OPERATOR:
             self._blocked.add(key)
             for waiting in filter(None, map(self.live.get, self._lines[key][1:])):
-                waiting.status = "queued"
-                waiting.touch()
+                if waiting.status == "running":
+                    waiting.status = "queued"
+                    waiting.touch()
         elif self._lines[key][0] == run.id:
             self._blocked.discard(key)
         is_due_soon = (
             run.status == "running" and (run.wake_at or 0) < self._engine.clock.now() + self.short_wait
         )
-        if (
-            run.status == result.status
-            and not run.busy
-            and not is_due_soon
-            and not run.journal.is_behind(run)
-        ):
+        if result is run.checkpointed and not run.busy and not is_due_soon and not run.journal.is_behind(run):
             run.detach()
             del self.live[run.id]
             if run.wake_at:

@@ -43,6 +43,8 @@ class Effect:
     default_timeout: float | None = None
     scope: Scope | None = None
     """What `onceKey` sees, if more than the step does."""
+    is_inside_action: bool = False
+    """An action that is under way asks for it, so it goes ahead even if the run has been halted."""
 
     @property
     def is_repeatable(self) -> bool:
@@ -105,7 +107,9 @@ class _Passage:
                 case Record(phase="done" | "failed"):
                     return record
                 case Record(phase="unknown"):
-                    await self.step.pause(key, "uncertain")
+                    if run.is_cancelled:
+                        raise stopped()
+                    await run.wait(key, "uncertain", None)  # Also if the run has failed elsewhere.
                 case Record(phase="started") if key in run.attempts:
                     self._judge(*await asyncio.shield(run.attempts[key]))
                 case Record(phase="started") if not self.effect.is_repeatable:
@@ -123,9 +127,11 @@ class _Passage:
                 self._begin(reused=True)
                 self.run.record(self.key, "done", unpack(earlier.result))
                 return True
-            if earlier.run != self.run.id and not self.effect.is_repeatable:
+            record = self.run.latest.get(self.key)
+            overruled = record and record.phase == "cleared" and (record.data or {}).get("overrules")
+            if earlier.run not in (self.run.id, overruled) and not self.effect.is_repeatable:
                 self._begin()
-                self._doubt("An earlier run with the same onceKey was cut off.")
+                self._doubt("An earlier run with the same onceKey was cut off.", earlier.run)
                 return True
         return False
 
@@ -153,6 +159,8 @@ class _Passage:
             run.attempts[self.key] = self.step.engine.background(self._call())
 
     def _require_go_ahead(self) -> None:
+        if self.effect.is_inside_action:
+            return
         self.step.proceed()
         if self.run.deadline is not None and self.step.engine.clock.now() > self.run.deadline:
             raise HeadraceError("stale", "The data that this run started from is too old to act on.")
@@ -172,7 +180,7 @@ class _Passage:
         seconds = effect.policy.timeout or effect.default_timeout
         try:
             async with asyncio.timeout(seconds) as timeout:
-                if effect.only_reads:
+                if effect.only_reads and not effect.is_inside_action:
                     run.reading[self.key] = timeout
                 return await self.step.engine.perform(self.step, effect, identity), None
         except TimeoutError:
@@ -191,6 +199,7 @@ class _Passage:
         run, retry = self.run, self.effect.policy.retry
         run.recoveries = 0
         if error is None:
+            run.has_acted |= not self.effect.is_repeatable
             conclude(run, self.key, self.once, "done", self.scrub(result))
             return
         failure = self.scrub({"code": error.code, "message": error.message, **error.details})
@@ -206,12 +215,13 @@ class _Passage:
         else:
             conclude(run, self.key, self.once, "failed", failure)
 
-    def _doubt(self, cause: str) -> None:
+    def _doubt(self, cause: str, blames: int | None = None) -> None:
         run, effect = self.run, self.effect
+        run.has_acted = True
         message = f"It is not known whether {effect.name} happened. {cause}"
         if run.trigger.is_unattended:
             run.record(self.key, "failed", {"code": "outcome_unknown", "message": message})
             return
-        run.record(self.key, "unknown", {"message": message, "once": self.once})
+        run.record(self.key, "unknown", {"message": message, "once": self.once, "blames": blames})
         details = {"node": self.step.node.name, "effect": self.key, "arguments": self.scrub(effect.arguments)}
         run.notify(Event.UNCERTAIN, UncertainEvent, message=message, **details)

@@ -72,6 +72,11 @@ class Result(Struct, frozen=True):
         return "\n\n".join(self.replies) if self.replies else None
 
 
+def unstorable(error: TypeError, node: str) -> dict[str, str]:
+    """The failure of a run that holds a value which cannot be packed, such as one nested without end."""
+    return {"code": "bad_value", "message": f"A value cannot be stored: {error}.", "node": node}
+
+
 class StoredRun:
     def __init__(self, row: RunRow, logs: list[LogRow]) -> None:
         self.row = row

@@ -7,28 +7,30 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from headrace.engine import approvals, effects, ending, ids, loop
 from headrace.engine.conversation import Kind
 from headrace.engine.run import Run
-from headrace.engine.store import UNFINISHED, ApprovalRow, ConversationRow, TurnRow
+from headrace.engine.store import UNFINISHED, ApprovalRow, ConversationRow, RunRow, TurnRow
 from headrace.errors import HeadraceError
+from headrace.flow.graph import reach
+from headrace.flow.node import AnyNode
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
 
-F = TypeVar("F", bound=Callable[..., Awaitable[None]])
-ORDERS: dict[str, Callable[..., Awaitable[None]]] = {}
+F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+ORDERS: dict[str, Callable[..., Awaitable[Any]]] = {}
 
 
-def _order(function: F) -> F:
-    """An order may be carried out by another process, so its arguments are plain values, given by position."""
+def order(function: F) -> F:
+    """An order may be carried out by another process, so it takes plain values by position, and returns one."""
     ORDERS[function.__name__] = function
 
     @wraps(function)
-    async def send(engine: "Engine", *arguments: Any) -> None:
-        await engine.dispatcher.carry_out(function, *arguments)
+    async def send(engine: "Engine", *arguments: Any) -> Any:
+        return await engine.dispatcher.carry_out(function, *arguments)
 
     return cast(F, send)
 
 
-@_order
+@order
 async def cancel(engine: "Engine", run_id: int) -> None:
     """Start nothing more. An action that is under way finishes, so that its outcome is known."""
 
@@ -46,7 +48,7 @@ async def cancel(engine: "Engine", run_id: int) -> None:
     await engine.dispatcher.change(run_id, stop)
 
 
-@_order
+@order
 async def retry(engine: "Engine", run_id: int) -> None:
     """Go on from the step that failed. Effects that finished are not repeated."""
 
@@ -56,16 +58,23 @@ async def retry(engine: "Engine", run_id: int) -> None:
             raise HeadraceError(
                 "conflict", "Its session has an unfinished run. Retry it once that has ended."
             )
+        if turns and turns != run.turns_at_end and any(node.waits_for_user for node in _downstream(run)):
+            raise HeadraceError(
+                "conflict", "Its conversation has gone on since, so this turn cannot be retried."
+            )
         for key in dict.fromkeys(run.failed_records):
             run.record(key, "cleared", run.latest[key].data.get("resume"))
         run.error, run.failed_records, run.recoveries, run.status = None, (), 0, "running"
         run.published = None
         engine.dispatcher.admit(run)
 
+    rows = await engine.store.find(RunRow, run_id)
+    sessions = [await engine.store.find(ConversationRow, row.flow, "session", row.session) for row in rows]
+    turns = sum(session.turns for found in sessions for session in found)
     await engine.dispatcher.change(run_id, reopen)
 
 
-@_order
+@order
 async def resolve(
     engine: "Engine", run_id: int, happened: bool, result: Any = None, key: str | None = None
 ) -> None:
@@ -80,8 +89,10 @@ async def resolve(
             keys = ", ".join(record.key for record in unknown)
             raise HeadraceError("conflict", f"Several effects are uncertain. Name one of them: {keys}")
         record = unknown[0]
-        outcome = engine.secrets.scrub(result) if happened else None
-        effects.conclude(run, record.key, record.data["once"], "done" if happened else "cleared", outcome)
+        if happened:
+            effects.conclude(run, record.key, record.data["once"], "done", engine.secrets.scrub(result))
+        else:  # The onceKey is left as it is, because another run may have completed it meanwhile.
+            run.record(record.key, "cleared", {"overrules": record.data["blames"]})
         run.wake(record.key)
 
     await engine.dispatcher.change(run_id, settle)
@@ -97,7 +108,7 @@ async def decide(
     return await find_approval(engine, approval_id)
 
 
-@_order
+@order
 async def _decide(
     engine: "Engine", run_id: int, key: str, approved: bool, by: str | None, note: str | None
 ) -> None:
@@ -110,7 +121,7 @@ async def find_approval(engine: "Engine", approval_id: int) -> ApprovalRow:
     raise ids.not_found(ids.show(approval_id), "approval")
 
 
-@_order
+@order
 async def clear(engine: "Engine", flow: str, kind: Kind, id: str) -> None:
     """Forget a session or history."""
     async with engine.locks(flow, kind, id):
@@ -119,6 +130,10 @@ async def clear(engine: "Engine", flow: str, kind: Kind, id: str) -> None:
         engine.journal.delete(ConversationRow, flow, kind, id)
         engine.journal.delete(TurnRow, flow, kind, id)
         await engine.journal.commit()
+
+
+def _downstream(run: Run) -> set[AnyNode]:
+    return reach([run.trigger], lambda node: node.targets)
 
 
 def _require(run: Run, is_possible: bool, verb: str) -> None:

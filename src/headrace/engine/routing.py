@@ -64,10 +64,13 @@ def release_gathered(frame: Frame) -> bool:
     if node is None and busy:
         return False
     node = node or free[0]
-    sources = frame.gathering.pop(node)
-    gathered = {run.graph.nodes[run.entries[source][1]].name: run.values[source] for source in sources}
+    sources: dict[str, int] = {}
+    for source in frame.gathering.pop(node):
+        if sources.setdefault(run.graph.nodes[run.entries[source][1]].name, source) != source:
+            frame.add(node, source)  # A second value from one node waits for the merge's next turn.
+    gathered = {name: run.values[source] for name, source in sources.items()}
     visit = frame.visits[node.id] = frame.visits.get(node.id, 0) + 1
-    frame.ready.append(Step(run, frame, node, sources[-1], gathered, visit))
+    frame.ready.append(Step(run, frame, node, max(sources.values()), gathered, visit))
     return True
 
 

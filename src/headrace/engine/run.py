@@ -12,7 +12,7 @@ from headrace.engine.clock import Timer
 from headrace.engine.conversation import Conversation
 from headrace.engine.frame import Frame
 from headrace.engine.journal import Journal
-from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun
+from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, unstorable
 from headrace.engine.store import UNFINISHED, LogRow, RunRow, Status
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
@@ -64,6 +64,10 @@ class Run(Struct, eq=False):
     error: dict[str, Any] | None = None
     failed_records: tuple[str, ...] = ()
     """The effects that failed the run, which a retry tries again."""
+    has_acted: bool = False
+    """An effect that must not be repeated has happened, or may have."""
+    turns_at_end: int = 0
+    """How long its conversation was when it failed."""
     is_cancelled: bool = False
     is_disqualified: bool = False
     wake_at: float | None = None
@@ -89,6 +93,9 @@ class Run(Struct, eq=False):
     announcing: asyncio.Task[None] | None = None
     published: Result | None = None
     """What callers may know of it: the run as of its latest commit."""
+    checkpointed: Result | None = None
+    stored: Result | None = None
+    """As of its latest cut, and of its latest commit."""
     flushed: tuple[int, int] = (0, 0)
     """How many entries and records are in log rows."""
 
@@ -185,14 +192,14 @@ class Run(Struct, eq=False):
             self._checkpoint(journal)
 
     def _give_up_values(self, error: TypeError) -> None:
-        """A value that cannot be stored, such as one nested without end, fails this run and not the commit."""
+        """Fail this run, and not the whole commit."""
         for position in range(max(self.flushed[0], 1), len(self.entries)):
             self.entries[position] = (*Entry(*self.entries[position])._replace(output=(None,), note=None),)
         self.detach()
         self.is_detached, self.root, self.frames = False, Frame(self, ""), {}
         del self.records[self.flushed[1] :]
         node = self.entries[-1][1].partition("/")[2]
-        self.error = {"code": "bad_value", "message": f"A value cannot be stored: {error}.", "node": node}
+        self.error = unstorable(error, node)
         self.status, self.waits = "failed", {}
 
     def _checkpoint(self, journal: Journal) -> None:
@@ -212,6 +219,7 @@ class Run(Struct, eq=False):
         output = self.values[last] if last else None
         result = Result(*names, status, self.replies[:], output, session.memory, self.error, reply)
         notices, self.notices = self.notices, ()
+        self.checkpointed = result
         journal.after_commit(partial(self.engine.committed, self, result, notices))
 
     def _progress(self) -> dict[str, Any]:
@@ -242,7 +250,7 @@ class Run(Struct, eq=False):
         run.latest = {record.key: record for record in stored.records}
         run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost
         run.replies, run.error, run.reply = result.replies, result.error, result.reply
-        run.published = result
+        run.published = run.stored = result
         run.waits_on = graph.nodes.get(progress["waitsOn"])
         for name in _PLAIN_PROGRESS:
             setattr(run, name, progress[name])
@@ -253,6 +261,8 @@ class Run(Struct, eq=False):
 
 _PLAIN_PROGRESS = (
     "has_named_session",
+    "has_acted",
+    "turns_at_end",
     "is_cancelled",
     "deadline",
     "reply_is_provisional",

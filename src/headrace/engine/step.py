@@ -144,7 +144,7 @@ class Step(Struct, eq=False):
     def lookup(self, name: str) -> Any:
         if name == "input":
             is_request = self._is_request(self.input) or (self.frame.parent and self._follows_a_webhook())
-            return WithBody(self.input) if is_request else self.input
+            return WithBody.of(self.input) if is_request else self.input
         return self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)
 
     def _built_in(self, name: str) -> Any:

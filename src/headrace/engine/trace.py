@@ -94,7 +94,7 @@ def effects(records: list[Record]) -> list[dict[str, Any]]:
             by_key[key]["seconds"] = round(at - started[key], 6)
             if phase == "done":
                 by_key[key] |= {"result": data, "error": None}
-            elif data:
+            elif data and "message" in data:
                 by_key[key]["error"] = _error(phase, data)
         if key in by_key:
             by_key[key]["status"] = _STATUS[phase]

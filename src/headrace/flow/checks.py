@@ -116,6 +116,11 @@ class Check:
         if name == "nodes" and rest:
             name, *rest = rest
         elif name in BUILT_IN_NAMES:
+            if any(node.ports and not node.is_trigger for node in self.graph.by_name.get(name, ())):
+                return (
+                    "warning",
+                    f"this reads the built-in {name}. For the node of that name, write nodes['{name}'].",
+                )
             if name == "memory" and self.settings.memory:
                 return _unknown_field("warning", name, rest, self.settings.memory)
             return _unknown_field("error", name, rest, _FIELDS_OF.get(name))

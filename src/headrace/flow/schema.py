@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, StringConstraints, model_validator
 
 from headrace.flow.settings import Duration, JsonSchema, Settings
-from headrace.script.templates import Compiled, Condition, Identifier, Prompt
+from headrace.script.templates import CautiousCondition, Compiled, Condition, Identifier, Prompt
 
 END = "__end__"
 Handle = Literal["memory", "model", "tool"]
@@ -58,7 +58,7 @@ class EffectSettings(EffectPolicy, AttachableSettings):
 
 
 class Gate(Settings):
-    when: Condition | None = None
+    when: CautiousCondition | None = None
     """JavaScript over the arguments, such as `amount > 100`. Without it, every call needs approval."""
     expires: Annotated[Duration, Field(gt=0)] | None = None
     """How long an operator has to decide."""

@@ -56,6 +56,7 @@ class Dialogue:
     """Tells it from other dialogues of the same step."""
     abridge: Callable[[list[Message]], list[Message]] = list
     """Leaves out of a request what this turn's earlier messages no longer need to say."""
+    is_inside_action: bool = False
     replies: list[Reply] = field(default_factory=list)
     data: Any = None
     """The answer parsed, if JSON was asked for."""
@@ -89,7 +90,15 @@ class Dialogue:
         )
         model = self.choice.model or self.step.engine.settings.model or ""
         call = partial(self._complete, request, model)
-        effect = Effect("model", model, self._for_trace(request), call, self.policy, only_reads=True)
+        effect = Effect(
+            "model",
+            model,
+            self._for_trace(request),
+            call,
+            self.policy,
+            only_reads=True,
+            is_inside_action=self.is_inside_action,
+        )
         return self._receive(await self.step.effect(f"{self.name}.{len(self.replies) + 1}", effect))
 
     def closed(self, error: HeadraceError) -> list[Message]:
@@ -164,6 +173,8 @@ class Dialogue:
                     else None
                 )
                 if later is None:
+                    if on_token:
+                        step.tell("reset")
                     raise
                 first = later
         step.spend(reply["usage"]["total_tokens"], reply.get("cost"))

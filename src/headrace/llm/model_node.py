@@ -46,6 +46,7 @@ S = TypeVar("S", bound=ModelSettings, covariant=True)
 class ModelNode(Node[S]):
     provider: ClassVar[str | None] = None
     """The provider that a bare model name means here."""
+    takes_once_key: ClassVar[bool] = False
 
     @cached_property
     def attached_model(self) -> "ModelNode[ModelSettings] | None":
@@ -77,6 +78,10 @@ class ModelNode(Node[S]):
 
     def check(self, check: Check) -> None:
         check_model(check, self, self.choice.model)
+        if self.settings.once_key and not self.takes_once_key:
+            self.error(
+                "a model's turn is many effects. Put the onceKey on the tool that must run once.", "onceKey"
+            )
         is_only_a_model = self.attaches_as == "model" and self.attached_to and not self.sources
         if not self.settings.prompt and not is_only_a_model and not self.needs_no_prompt(check):
             self.error('"prompt" is required.')

@@ -8,7 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 from headrace.engine import approvals, ids
-from headrace.engine.effects import Effect
+from headrace.engine.effects import Effect, RecordedError
 from headrace.engine.incoming import as_message
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
@@ -40,15 +40,25 @@ def spec(tool: Tool, hidden: Sequence[str] = ()) -> ToolSpec:
 
 async def call(step: Step, name: str, tool: Tool, arguments: Mapping[str, Any], policy: ToolPolicy) -> Any:
     """Raises HeadraceError `rejected` or `expired` if the call needed an approval and did not get it."""
-    arguments = tool.validate(arguments)
+    try:
+        bound = tool.bind(arguments)
+    except HeadraceError:
+        if step.key(name) not in step.run.latest:
+            raise
+        bound = None  # A deploy has changed the tool since this call was made, and its outcome stands.
     # A node can add a gate to a tool, and cannot take the tool's own away.
-    if gates := [gate for gate in (policy.approval, tool.policy.approval) if gate]:
-        arguments = await approved(step, name, tool.name, arguments, gates)
+    gates = [gate for gate in (policy.approval, tool.policy.approval) if gate]
+    arguments = await approved(step, name, tool.name, bound.shown if bound else dict(arguments), gates)
 
     async def invoke(idempotency_key: str) -> Any:
+        exact = bound if bound and bound.shown == arguments else tool.bind(arguments)
+        if exact.shown != arguments:
+            raise HeadraceError(
+                "bad_arguments", f"{tool.name} no longer takes the arguments that were approved."
+            )
         context = await _context(step, name, idempotency_key) if tool.context_parameter else None
         try:
-            return recorded(await tool.call(arguments, context))
+            return recorded(await tool.call(exact, context))
         except HeadraceError:
             raise
         except Exception as error:
@@ -77,12 +87,13 @@ def recorded(returned: ToolResult) -> Any:
         result = from_python(returned.result)
         # A result that happens to look like an update is wrapped too, so that it is never taken for one.
         if returned.memory or (isinstance(result, dict) and "$memory" in result):
-            return {"$result": result, "$memory": from_python(returned.memory or {})}
+            return {"$result": result, "$memory": from_python({**(returned.memory or {})})}
         return result
-    except HeadraceError as error:  # It has acted, so this must not look like a call that failed.
-        raise HeadraceError(
-            error.code, f"Its result cannot be stored. {error.message}", cut_off=True
-        ) from None
+    except (
+        HeadraceError,
+        TypeError,
+    ) as error:  # It has acted, so this must not look like a call that failed.
+        raise HeadraceError("bad_value", f"Its result cannot be stored. {error}", cut_off=True) from None
 
 
 def argument_scope(step: Step, arguments: Mapping[str, Any]) -> Names:
@@ -92,17 +103,20 @@ def argument_scope(step: Step, arguments: Mapping[str, Any]) -> Names:
 async def approved(
     step: Step, name: str, tool_name: str, arguments: dict[str, Any], gates: list[Gate]
 ) -> dict[str, Any]:
-    def first_gate_that_applies() -> int | None:
+    """Once a call has been held, it stays so until it is decided, even if a deploy takes its gate away."""
+
+    def first_gate_that_applies() -> dict[str, Any] | None:
         scope = argument_scope(step, arguments)
         return next(
-            (index for index, gate in enumerate(gates) if not gate.when or gate.when.holds(scope)), None
+            ({"expires": gate.expires} for gate in gates if not gate.when or gate.when.holds(scope)), None
         )
 
-    index = step.recall(f"{name}.gate", first_gate_that_applies)
-    if index is None:
+    is_gated = gates or step.key(f"{name}.gate") in step.run.latest
+    if not is_gated or (gate := step.recall(f"{name}.gate", first_gate_that_applies)) is None:
         return arguments
-    summary = f"{tool_name}({', '.join(f'{key}={to_text(value)}' for key, value in arguments.items()):.500})"
-    decision = await approvals.ask(step, f"{name}.approval", summary, arguments, gates[index].expires)
+    listed = ", ".join(f"{key}={to_text(value)}" for key, value in arguments.items())
+    summary = f"{tool_name}({step.engine.secrets.scrub(listed):.500})"
+    decision = await approvals.ask(step, f"{name}.approval", summary, arguments, gate["expires"])
     if decision["status"] != "approved":
         cause = (
             "an operator rejected it" if decision["status"] == "rejected" else "nobody approved it in time"
@@ -141,7 +155,13 @@ def _ask_model(step: Step, name: str) -> AskModel:
             step, ModelChoice(model), system, messages=[message], shape=Shape(schema) if schema else None
         )
         dialogue.name = f"{name}.llm.{digest}.{asked.count(digest)}"
-        reply = await dialogue.run(_JSON_TRIES)
+        dialogue.is_inside_action = True
+        try:
+            reply = await dialogue.run(_JSON_TRIES)
+        except RecordedError as error:
+            for key in error.records:  # The tool's own outcome is what counts, so its next try asks again.
+                step.run.record(key, "cleared")
+            raise
         return dialogue.data if schema else reply["message"]["content"]
 
     def llm(

@@ -21,6 +21,8 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
+    has_acted: bool = False
+    """The request was accepted, and this is only the page that it led to."""
 
 
 class Http:
@@ -40,28 +42,24 @@ class Http:
     ) -> Response:
         url = _parse(address, URL()).extend_query(query)
         has_acted = False
-        for _ in range(_MOST_REDIRECTS + 1):
-            try:
-                response = await self._send(
-                    self._guarded if is_computed else self._trusted, method, url, headers, body
-                )
-            except HeadraceError as error:
-                error.cut_off |= has_acted
-                raise
-            if response.status not in _REDIRECTS or "location" not in response.headers:
-                return response
-            target = _parse(response.headers["location"], url)
-            if response.status < 307 and method not in ("GET", "HEAD"):
-                method, body, has_acted = "GET", None, True
-            if (
-                target.origin() != url.origin()
-            ):  # The author chose the first host only, and trusted it with the headers.
-                is_computed, headers = (
-                    True,
-                    {name: headers[name] for name in headers.keys() & {"content-type", "accept"}},
-                )
-            url = target
-        raise HeadraceError("http_error", f"{url.host} redirected more than {_MOST_REDIRECTS} times.")
+        try:
+            for _ in range(_MOST_REDIRECTS + 1):
+                session = self._guarded if is_computed else self._trusted
+                response = await self._send(session, method, url, headers, body)
+                if response.status not in _REDIRECTS or "location" not in response.headers:
+                    return response._replace(has_acted=has_acted)
+                if response.status < 307 and method not in ("GET", "HEAD"):
+                    method, body, has_acted = "GET", None, True
+                target = _parse(response.headers["location"], url)
+                # The author chose the first host only, and trusted it with the headers.
+                if target.origin() != url.origin():
+                    is_computed = True
+                    headers = {name: headers[name] for name in headers.keys() & {"content-type", "accept"}}
+                url = target
+            raise HeadraceError("http_error", f"{url.host} redirected more than {_MOST_REDIRECTS} times.")
+        except HeadraceError as error:
+            error.cut_off |= has_acted
+            raise
 
     async def close(self) -> None:
         await self._trusted.close()

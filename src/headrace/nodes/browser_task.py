@@ -88,6 +88,7 @@ class BrowserTask(ModelNode[BrowserSettings]):
 
     type_name = "browserTask"
     category = "Actions"
+    takes_once_key = True
     handles = ("model",)
     attaches_as = "tool"
     ports = ("main", *NOT_APPROVED)

@@ -73,6 +73,7 @@ class HttpRequest(Node[RequestSettings]):
     def check(self, check: Check) -> None:
         if not self.settings.url.source.lstrip().lower().startswith(("http://", "https://", "{", "${")):
             self.error("the URL must start with http:// or https://.", "url")
+        check.attempt(self, "body", lambda: self._body)
         written = self.settings.headers.source if self.settings.headers else {}
         for name, value in written.items() if isinstance(written, dict) else ():
             if is_sensitive(name) and "{{" not in str(value) and "{memory." not in str(value):
@@ -104,7 +105,7 @@ class HttpRequest(Node[RequestSettings]):
                 content,
                 is_computed=settings.url.has_computed_host,
             )
-            return self._output(response, method, url)
+            return self._output(response._replace(body=step.engine.secrets.scrub(response.body)), method, url)
 
         arguments = {"method": method, "url": url, "query": query, "body": body}
         return await step.effect(
@@ -123,7 +124,11 @@ class HttpRequest(Node[RequestSettings]):
             message = f"{method} {url.partition('?')[0]} answered {status}: {to_text(body):.300}"
             may_pass = status in (408, 429) or status >= 500
             raise HeadraceError(
-                "http_error", message, transient=may_pass, cut_off=status == 504, status=status
+                "http_error",
+                message,
+                transient=may_pass,
+                cut_off=status == 504 or response.has_acted,
+                status=status,
             )
         headers = {name: value for name, value in response.headers.items() if not is_sensitive(name)}
         return {"status": status, "headers": headers, "body": body}

@@ -4,7 +4,9 @@ from pydantic import Field
 
 from headrace.engine.step import Step
 from headrace.engine.trigger import Trigger
+from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
+from headrace.flow.graph import reach
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
 from headrace.script.templates import Identifier
@@ -32,7 +34,7 @@ class SimpleMemory(Node[MemorySettings]):
     def check(self, check: Check) -> None:
         if self.settings.session_id:
             return
-        for node in (node for agent in self.attached_to for node in check.graph.upstream(agent)):
+        for node in reach([self], lambda each: [*each.sources, *each.attached_to]):
             if isinstance(node, Trigger) and node.emits_request and not node.settings.session_id:
                 example = f'sessionId: "{{{{{node.name}.body.user_id}}}}"'
                 self.error(
@@ -43,7 +45,13 @@ class SimpleMemory(Node[MemorySettings]):
     def history_id(self, step: Step) -> str:
         if self.settings.session_id:
             return self.settings.session_id.render(step)
-        return step.session.id if step.run.has_named_session else "default"
+        if step.run.has_named_session:
+            return step.session.id
+        if step.run.trigger.emits_request:  # Reached through a flow that the check could not follow.
+            raise HeadraceError(
+                "bad_settings", f'All callers would share one history. Give "{self.name}" a sessionId.'
+            )
+        return "default"
 
     @property
     def window(self) -> int | None:

@@ -11,6 +11,7 @@ from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Offer, arguments_of, tool_message
 from headrace.llm.messages import Message, ModelChoice, ToolCall, ToolSpec
 from headrace.llm.model_node import check_model
+from headrace.llm.signatures import tool_name
 from headrace.script.templates import Fields, Prompt
 from headrace.tools.definition import Tool
 
@@ -67,9 +68,12 @@ class ToolNode(Node[ToolSettings]):
             return await self._call(step, name, arguments)
 
         spec = self.open_arguments(step)
-        return Offer(
-            ToolSpec(spec.name, self.settings.description or spec.description, spec.parameters), call
-        )
+        siblings = [
+            node for node in step.node.attached["tool"] if isinstance(node, ToolNode) and node is not self
+        ]
+        is_shared = any(node.settings.tool_name == spec.name for node in siblings)
+        name = tool_name(self.name) if is_shared else spec.name
+        return Offer(ToolSpec(name, self.settings.description or spec.description, spec.parameters), call)
 
     async def run(self, step: Step) -> Any:
         arguments = await self._fill(step)
@@ -153,7 +157,7 @@ class ToolNode(Node[ToolSettings]):
 
 def _fault(tool: Tool, arguments: dict[str, Any]) -> str:
     try:
-        tool.validate(arguments)
+        tool.bind(arguments)
     except HeadraceError as error:
         return error.message
     return ""

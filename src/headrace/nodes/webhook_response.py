@@ -36,6 +36,7 @@ class WebhookResponse(Node[ResponseSettings]):
         return (self.settings.body or Body("{{input}}")).for_type(content_type)
 
     def check(self, check: Check) -> None:
+        check.attempt(self, "body", lambda: self._body)
         if (status := self.settings.status_code) and not status.expressions:
             check.attempt(self, "statusCode", lambda: _status(status.source))
 

@@ -38,6 +38,8 @@ class Expression:
             except HeadraceError:
                 self._blame_caller(scope)
                 raise
+            if self._is_made_of_a_gap(value, scope):
+                value = MISSING
         else:
             value = follow(scope.lookup(self._name), self._rest)
             if self._fallback and (value is MISSING or value is None):
@@ -51,6 +53,16 @@ class Expression:
     def find(self, scope: Scope) -> Any:
         """Its value, or MISSING."""
         return self.evaluate(scope, may_be_missing=True)
+
+    def _is_made_of_a_gap(self, value: Any, scope: Scope) -> bool:
+        """JavaScript turns what is missing into NaN, which arrives as null, or into the word undefined."""
+        is_odd = value is None or (isinstance(value, str) and ("undefined" in value or "NaN" in value))
+        is_meant = is_odd and re.search(r"\?|\|\||&&|typeof", self.source)
+        return (
+            is_odd
+            and not is_meant
+            and any(follow(scope.lookup(name), keys) is MISSING for name, *keys in self.paths)
+        )
 
     def _blame_caller(self, scope: Scope) -> None:
         for name, *keys in self.paths:

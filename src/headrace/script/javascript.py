@@ -12,21 +12,30 @@ import quickjs
 
 from headrace import limits
 from headrace.errors import HeadraceError
-from headrace.script.scope import MISSING, Keys, Scope, follow
+from headrace.script.scope import MISSING, Keys, Scope, WithBody, follow
 from headrace.values import from_json, map_leaves, to_json
 
 # Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
 # which is random so that nobody's data can pass for one.
 _TAG = os.urandom(6).hex()
-_INTEGER, _BYTES = f"{_TAG}i", f"{_TAG}b"
+_INTEGER, _BYTES, _REQUEST = f"{_TAG}i", f"{_TAG}b", f"{_TAG}r"
 PRELUDE = f"""
 const __TAG = "{_TAG}", __INTEGER = "{_INTEGER}", __BYTES = "{_BYTES}";
 Object.defineProperty(Array.prototype, "last", {{ get() {{ return this[this.length - 1]; }} }});
 const __revive = (_, v) =>
-  v?.[__INTEGER] ? BigInt(v[__INTEGER]) : v?.[__BYTES] != null ? Uint8Array.fromBase64(v[__BYTES]) : v;
+  v?.[__INTEGER] ? BigInt(v[__INTEGER])
+  : v?.[__BYTES] != null ? Uint8Array.fromBase64(v[__BYTES])
+  : v?.["{_REQUEST}"] ? Object.setPrototypeOf(v["{_REQUEST}"], v["{_REQUEST}"].body) : v;
 const __decode = (json) => json.includes(__TAG) ? JSON.parse(json, __revive) : JSON.parse(json);
 const __encode = (value) => JSON.stringify(value, (_, v) =>
-  typeof v === "bigint" ? {{ [__INTEGER]: String(v) }} : v instanceof Uint8Array ? {{ [__BYTES]: v.toBase64() }} : v);
+  typeof v === "string" ? v.toWellFormed()
+  : typeof v === "bigint" ? {{ [__INTEGER]: String(v) }}
+  : v instanceof Uint8Array ? {{ [__BYTES]: v.toBase64() }} : v);
+const __strict = (value) => value === null || typeof value !== "object" || value instanceof Uint8Array ? value
+  : new Proxy(value, {{ get(object, key) {{
+      if (typeof key === "string" && !(key in object)) throw new ReferenceError(key + " has no value");
+      return __strict(object[key]);
+    }} }});
 """
 _LARGEST_EXACT = 2**53
 _OF_LISTS = {"last", "length"}
@@ -40,6 +49,9 @@ _NAME = r"(?:[^\W\d]|\$)[\w$]*"
 _CHAIN = re.compile(rf"(?:(?<![\w$.])|(?<=\.\.\.))({_NAME}(?:\??\.{_NAME})*)(\s*(?:\?\.)?[(:])?")
 _STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 _DECLARES_NAMES = re.compile(r"=>|\bfunction\b|/.*/|`")
+_BACKTICKED = re.compile(r"`[^`]*`")
+_INSERTED = re.compile(r"\$\{([^{}]*)\}")
+_ASSIGNMENT = re.compile(r"(?<![=!<>])=(?![=>])")
 _FUNCTION = re.compile(rf"(\([^()]*\)|{_NAME})\s*=>|function\b")
 
 Selection = dict[str, "Selection | None"]
@@ -78,16 +90,23 @@ def explain(error: Exception) -> str:
 class Script:
     """An expression, or a function of the scope such as `({ memory }) => memory.tier === 'gold'`."""
 
-    def __init__(self, source: str, *, as_condition: bool = False) -> None:
+    def __init__(self, source: str, *, as_condition: bool = False, is_strict: bool = False) -> None:
+        """A strict one throws where it reads something that has no value."""
         self.source = source.strip().rstrip(";")
+        code = _STRING.sub("''", self.source)
+        if re.match(r"async\b", code):
+            raise ValueError(f'"{self.source}" cannot be async')
+        if as_condition and not _DECLARES_NAMES.search(code) and _ASSIGNMENT.search(code):
+            raise ValueError(f'"{self.source}" assigns a value. To compare, write ===')
         is_function = _FUNCTION.match(self.source) is not None
         self._selection = _mentions(self.source, is_function)
-        names = ", ".join(self._selection)
         value = f"({self.source}\n)" + ("(__scope)" if is_function else "")
-        self._code = (
-            f'(json) => {{ "use strict"; const __scope = __decode(json), {{ {names} }} = __scope;'
-            f" return {'!!' if as_condition else '__encode'}({value}); }}"
-        )
+        result = f"return {'!!' if as_condition else '__encode'}({value});"
+        if is_strict:  # A name that is not in the scope is then undeclared.
+            self._code = f"(json) => {{ const __scope = __strict(__decode(json)); with (__scope) {result} }}"
+        else:
+            names = f"const __scope = __decode(json), {{ {', '.join(self._selection)} }} = __scope;"
+            self._code = f'(json) => {{ "use strict"; {names} {result} }}'
         try:
             _engine.compile(self._code)
         except quickjs.JSException as error:
@@ -96,7 +115,9 @@ class Script:
     @property
     def paths(self) -> list[Keys]:
         """The paths that it is sure to read, for the checker. Empty if it declares names of its own."""
-        code = _STRING.sub("''", self.source)
+        code = _STRING.sub(
+            "''", _BACKTICKED.sub(lambda text: " + ".join(_INSERTED.findall(text[0])), self.source)
+        )
         if _DECLARES_NAMES.search(code):
             return []
         return [keys for keys, ending in _chains(code) if ending != ":"]
@@ -160,7 +181,8 @@ def _select(value: Any, wanted: Selection | None) -> Any:
     if not wanted or not (
         isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= _OF_LISTS)
     ):
-        return map_leaves(value, _tag)
+        finds_body = isinstance(value, WithBody) and isinstance(value.get("body"), dict)
+        return {_REQUEST: map_leaves(value, _tag)} if finds_body else map_leaves(value, _tag)
     selected = {}
     for key in wanted:
         if (inner := follow(value, (key,))) is not MISSING:

@@ -44,6 +44,14 @@ class Names:
 class WithBody(dict[str, Any]):
     """A webhook's request, in which `input.x` also finds `body.x`."""
 
+    @classmethod
+    def of(cls, request: dict[str, Any]) -> "WithBody":
+        """Agents are often sent a field named `query`, which an empty query string must not hide."""
+        seen, body = cls(request), request.get("body")
+        if isinstance(body, dict) and "query" in body and not request.get("query"):
+            seen.pop("query", None)
+        return seen
+
     def __missing__(self, key: str) -> Any:
         body = self.get("body")
         return body.get(key, MISSING) if isinstance(body, dict) else MISSING

@@ -20,6 +20,8 @@ from headrace.secrets import REFERENCE
 from headrace.values import from_json, to_json, to_text
 
 _OPENING = re.compile(r"\{\{|\{((?:memory|system|state\.memory)(?:\.[\w$]+|\[\d+\])+)\}")
+_STARTS_AS_JSON = re.compile(r'\s*(\{\s*"|\[)')
+_STRINGIFIED = re.compile(r"\s*\{\{\s*(JSON\.stringify\(.*\))\s*\}\}\s*", re.DOTALL)
 _CLOSING = re.compile(r"(?=\}\})")
 
 
@@ -102,6 +104,22 @@ class Condition(Compiled):
         self.holds: Callable[[Scope], bool] = script.evaluate
 
 
+class CautiousCondition(Condition):
+    """It also holds if it fails, or reads something that has no value and for which it gives no default."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        has_defaults = "??" in self.source or "?." in self.source
+        script = Script(self.source, as_condition=True, is_strict=not has_defaults)
+
+        def holds(scope: Scope) -> bool:
+            with suppress(HeadraceError):
+                return bool(script.evaluate(scope))
+            return True
+
+        self.holds = holds
+
+
 class Template(Compiled):
     """Any value. Text that is exactly one expression keeps that expression's type."""
 
@@ -130,6 +148,10 @@ class Template(Compiled):
 
     def _object(self, source: dict[str, Any]) -> Render:
         fields = {key: self._compile(value) for key, value in source.items()}
+        if any("{{" in key for key in source):
+            keys = [self._compile(key) for key in source]
+            pairs = list(zip(keys, fields.values(), strict=True))
+            return lambda scope: {to_text(key(scope)): render(scope) for key, render in pairs}
         computed = [(key, render) for key, render in fields.items() if not isinstance(render, _Constant)]
 
         def render_object(scope: Scope) -> dict[str, Any]:
@@ -297,6 +319,11 @@ class Body(Template):
             and "=" in self.source
         ):
             return type(self)(self.source, quote_plus)
+        if "json" in (content_type or "").lower() and isinstance(self.source, str):
+            if written := _STRINGIFIED.fullmatch(self.source):
+                return type(self)(f"{{{{ JSON.parse({written[1]}) }}}}")
+            if _STARTS_AS_JSON.match(self.source):
+                raise HeadraceError("bad_value", "the body starts as JSON, and is not valid JSON.")
         return self
 
     def _alone(self, expression: Expression) -> Render:
@@ -312,7 +339,7 @@ class RequestBody(Body):
 
 def as_structure(source: Any) -> Any:
     """Turn `{"a": "{{x}}", "b": {{y}}}` into an object of templates. Anything else stays as it is."""
-    if not isinstance(source, str) or not re.match(r'\s*(\{\s*"|\[)', source):
+    if not isinstance(source, str) or not _STARTS_AS_JSON.match(source):
         return source
     json, in_string = "", False
     for part in parse(source):

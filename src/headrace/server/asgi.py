@@ -45,7 +45,8 @@ class Request:
         self.path: str = scope["path"].removeprefix(self.root) or "/"
         self.headers: dict[str, str] = {}
         for name, value in scope["headers"]:
-            self.headers[name.decode()] = value.decode("utf-8", "replace")
+            key, text = name.decode(), value.decode("utf-8", "replace")
+            self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
 
     @property
     def wants_events(self) -> bool:

@@ -63,7 +63,7 @@ class Connection(asyncio.Protocol):
         self.idle_seconds = 0
         self.is_answering = False
         self._is_open = self._keeps_alive = True
-        self._is_writable = True
+        self._is_writable, self._closes_after_queue = True, False
         self._waiting: list[asyncio.Future[None]] = []
         self._requests: deque[tuple[Scope, bytes, bool]] = deque()
         # Of the request that is arriving:
@@ -73,7 +73,7 @@ class Connection(asyncio.Protocol):
         # Of the one that is being answered:
         self._body: bytes | None = None
         self._head: list[bytes] = []
-        self._has_begun = self._has_ended = self._is_chunked = self._omits_body = False
+        self._is_mid_response = self._has_ended = self._is_chunked = self._omits_body = False
 
     def close_when_answered(self) -> None:
         self._keeps_alive = False
@@ -110,6 +110,13 @@ class Connection(asyncio.Protocol):
         if self._is_in_head and self._size > _HEAD_BYTES:
             self._refuse(431, f"The headers are larger than {_HEAD_BYTES // 1024} KiB.")
 
+    def eof_received(self) -> bool:
+        """A client may close its own side and still read. One that leaves a stream has hung up."""
+        if self.is_answering and not self._is_mid_response:
+            self._closes_after_queue = True
+            return True
+        return False
+
     def pause_writing(self) -> None:
         self._is_writable = False
 
@@ -124,7 +131,8 @@ class Connection(asyncio.Protocol):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._is_in_head:
-            self._headers.append((name.lower(), value.rstrip()))
+            name = name.lower()
+            self._headers.append((name, value.lower() if name == b"expect" else value.rstrip()))
 
     def on_headers_complete(self) -> None:
         self._is_in_head, self._size = False, 0
@@ -183,7 +191,12 @@ class Connection(asyncio.Protocol):
         self.data_received(head + rest)
 
     def _refuse(self, status: int, cause: str) -> None:
-        if not self._transport.is_closing():
+        if (
+            self.is_answering and status != 500
+        ):  # What came before it was whole, and is still owed its answer.
+            self._closes_after_queue = True
+            self._transport.pause_reading()
+        elif not self._transport.is_closing():
             if not self.is_answering:
                 head = b"%b%bcontent-type: application/json\r\n\r\n" % (_STATUS_LINES[status], _CLOSE)
                 self._transport.write(head + to_json({"error": cause}))
@@ -199,16 +212,20 @@ class Connection(asyncio.Protocol):
                     continue
                 scope, self._body, wants_more = self._requests.popleft()
                 self._keeps_alive &= wants_more and scope["http_version"] == "1.1"
-                self._has_begun = self._has_ended = False
+                self._has_ended = False
                 self._omits_body = scope["method"] == "HEAD"
                 try:
                     await self._shared.application(scope, self._receive, self._send)
                 except Exception:
                     log.exception("%s %r could not be answered.", scope["method"], scope["path"])
-                self.is_answering, self.idle_seconds = self._has_begun and not self._has_ended, 0
+                self.is_answering, self.idle_seconds = self._is_mid_response, 0
                 if not self._has_ended:
                     self._refuse(500, "The server failed. Its log says why.")
-                if not self._has_ended or not self._keeps_alive:
+                if (
+                    not self._has_ended
+                    or not self._keeps_alive
+                    or (self._closes_after_queue and not self._requests)
+                ):
                     return
                 if self._requests:
                     self.is_answering = True
@@ -240,7 +257,7 @@ class Connection(asyncio.Protocol):
             body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n" * self._has_ended
         if not self._transport.is_closing():
             self._transport.write(b"".join((*self._head, body)))
-        self._head, self._has_begun = [], True
+        self._head, self._is_mid_response = [], not self._has_ended
         if self._has_ended:
             self._wake()
 

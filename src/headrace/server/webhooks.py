@@ -22,7 +22,7 @@ from headrace.server.asgi import Request, encode_headers
 from headrace.values import to_text
 
 _NO_SNIFFING = (b"x-content-type-options", b"nosniff")
-_PUBLIC_EVENTS = {"accepted": ("runId", "sessionId"), "token": ("text",), "message": ("text",)}
+_PUBLIC_EVENTS = {"accepted": ("runId", "sessionId"), "token": ("text",), "reset": (), "message": ("text",)}
 _is_sensitive = lru_cache(maxsize=512)(is_sensitive)
 
 
@@ -41,8 +41,9 @@ class Webhooks:
         if trigger.has_params:
             input["params"] = trigger.match(_parts(request))
         key = request.headers.get("idempotency-key")
-        if key and input["auth"]:  # One caller's key must not fetch another's result.
-            key = to_text([key, input["auth"].get("sub")])
+        if key:  # One caller's key must not fetch another's result.
+            caller = (input["auth"] or {}).get("sub")
+            key = to_text([key, request.method, request.path, caller, trigger.session_id(input)])
         wanted = is_stored if trigger.settings.response_mode == "immediate" else is_answered
         if request.wants_events:
             await request.respond_with_events(
@@ -88,6 +89,10 @@ class Webhooks:
         if authentication and authentication.type != "none":
             caller = authentication.verify(self._engine.secrets, request.headers, raw)
             headers.pop((authentication.header or "").lower(), None)
+        if headers.get("content-encoding", "identity") != "identity":
+            raise HeadraceError(
+                "bad_request", "Send the body without Content-Encoding: it is not decompressed."
+            )
         query = request.scope["query_string"]
         return {
             "body": parse_body(raw, request.headers.get("content-type", "")),

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeVar, get_type_hints, overload
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_type_hints, overload
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -54,6 +55,15 @@ class ToolResult:
     """Laid over session memory, by top-level key."""
 
 
+class Bound(NamedTuple):
+    """Validated arguments, with types coerced and defaults filled in."""
+
+    given: dict[str, Any]
+    """As the function gets them."""
+    shown: dict[str, Any]
+    """As plain values, for approvals and the trace."""
+
+
 class Tool:
     def __init__(
         self, function: Callable[..., Any], name: str, description: str, is_global: bool, policy: ToolPolicy
@@ -95,21 +105,20 @@ class Tool:
                         "bad_settings", message + did_you_mean(wrong, self.parameters["properties"])
                     )
 
-    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments as the function will get them, with types coerced and defaults filled in."""
+    def bind(self, arguments: Mapping[str, Any]) -> Bound:
         try:
-            return dict(from_python(self._arguments.model_validate(arguments).model_dump(by_alias=True)))
+            valid = self._arguments.model_validate(arguments)
+            given = {name.removeprefix("p_"): value for name, value in valid}
+            return Bound(given, from_python(valid.model_dump(by_alias=True, warnings=False)))
         except ValidationError as invalid:
             faults = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in invalid.errors())
             raise HeadraceError(
                 "bad_arguments", f"The arguments for {self.name} are wrong. {faults}."
             ) from None
 
-    async def call(self, arguments: Mapping[str, Any], context: Context | None) -> ToolResult:
-        given = {key.removeprefix("p_"): value for key, value in self._arguments.model_validate(arguments)}
-        if self.context_parameter:
-            given[self.context_parameter] = context
-        returned = await call(self.function, **given)
+    async def call(self, bound: Bound, context: Context | None) -> ToolResult:
+        more = {self.context_parameter: context} if self.context_parameter else {}
+        returned = await call(self.function, **deepcopy(bound.given), **more)
         return returned if isinstance(returned, ToolResult) else ToolResult(returned)
 
 

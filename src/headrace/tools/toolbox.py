@@ -1,6 +1,7 @@
 """Imports a project's tools folder. A file that fails is reported, and the others still load."""
 
 import importlib
+import inspect
 import sys
 import traceback
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from itertools import count
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from headrace.errors import HeadraceError, did_you_mean
@@ -69,33 +70,45 @@ class Toolbox:
                     self._report(path, _line_of(error, path), f"{type(error).__name__}: {error}")
                     if path in earlier:
                         self._modules[path] = earlier[path]
+                    elif b"Event.TRIGGER" in self._texts[path]:
+                        self.handlers[Event.TRIGGER] = [_refusing_all(self.problems[-1])]
         sys.dont_write_bytecode = caching
 
-    def _marked_functions(self) -> list[FunctionType]:
+    def _marked_functions(self) -> list[Callable[..., Any]]:
         """Each once, even if one file imports it from another."""
-        found: dict[tuple[str, str, str | None], FunctionType] = {}
+        found: dict[tuple[str, str, str | None], Callable[..., Any]] = {}
         for module in self._modules.values():
             for value in vars(module).values():
-                if isinstance(value, FunctionType) and vars(value).keys() & {
+                if callable(value) and getattr(value, "__dict__", {}).keys() & {
                     "headrace_tool",
                     "headrace_events",
                 }:
                     tool = vars(value).get("headrace_tool")
                     found.setdefault(
-                        (value.__code__.co_filename, value.__qualname__, tool and tool.name), value
+                        (inspect.getfile(inspect.unwrap(value)), value.__qualname__, tool and tool.name),
+                        value,
                     )
         return list(found.values())
 
-    def _add(self, function: FunctionType) -> None:
+    def _add(self, function: Callable[..., Any]) -> None:
         for event in vars(function).get("headrace_events", ()):
             self.handlers.setdefault(event, []).append(function)
         tool = vars(function).get("headrace_tool")
         if tool and self.tools.setdefault(tool.name, tool) is not tool:
-            code = function.__code__
+            code = inspect.unwrap(function).__code__
             self._report(Path(code.co_filename), code.co_firstlineno, f'another tool is named "{tool.name}".')
 
     def _report(self, path: Path, line: int, message: str) -> None:
         self.problems.append(Problem(f"tools/{path.name}", line, message))
+
+
+def _refusing_all(problem: Problem) -> Callable[..., Any]:
+    """A trigger handler may be what keeps callers out, so no run goes ahead without it."""
+
+    def missing_handler(event: object) -> None:
+        raise ImportError(problem)
+
+    return missing_handler
 
 
 def _line_of(error: BaseException, path: Path) -> int:
