@@ -2,9 +2,9 @@ import pytest
 
 from headrace.flow.project import ProjectSettings
 from headrace.keys import KeyStore
-from headrace.llm.messages import ModelChoice, Request
 from headrace.llm.models import Models
 from headrace.llm.providers import failures
+from headrace.messages import ModelChoice, Request
 from headrace.secrets import Secrets
 from tests.mock_models import MockModels
 

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 import pytest
 
 from headrace.errors import HeadraceError
-from headrace.llm.messages import ToolSpec
 from headrace.llm.providers import local
+from headrace.messages import ToolSpec
 from tests.llm.conftest import ask, user
 
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"

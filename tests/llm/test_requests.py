@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.errors import HeadraceError
-from headrace.llm.messages import ToolSpec
 from headrace.llm.providers import gemini
 from headrace.llm.providers.history import to_history
+from headrace.messages import ToolSpec
 from headrace.values import pack, unpack
 from tests.llm.conftest import MODELS, ask, assistant, user
 from tests.mock_models import Answer, Call, Fail

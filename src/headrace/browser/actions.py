@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.browser.snapshots import Target
-from headrace.llm.messages import ToolSpec
+from headrace.messages import ToolSpec
 
 INSTRUCTIONS = """\
 You carry out a task in a web browser. You see a page as an outline in which elements have refs, such as e12. \

@@ -14,8 +14,8 @@ from headrace.errors import HeadraceError
 from headrace.flow.schema import Gate
 from headrace.flow.shapes import Shape
 from headrace.llm.dialogue import Dialogue, Offer
-from headrace.llm.messages import Message, Reply, ToolSpec
 from headrace.llm.python_tools import argument_scope
+from headrace.messages import Message, Reply, ToolSpec
 from headrace.values import to_text
 
 Report = dict[str, Any]

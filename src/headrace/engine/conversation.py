@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from headrace.engine.journal import Journal
 from headrace.engine.store import ConversationRow, TurnRow
-from headrace.llm.messages import Message
+from headrace.messages import Message
 from headrace.values import pack, unpack, within_limits
 
 if TYPE_CHECKING:

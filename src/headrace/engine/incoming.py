@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace.errors import HeadraceError
-from headrace.llm.messages import Attachment, Message
+from headrace.messages import Attachment, Message
 from headrace.values import to_text
 
 

@@ -11,7 +11,7 @@ from headrace.engine.step import Emit, Go, Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import Node
 from headrace.flow.schema import EffectPolicy, NodeSettings
-from headrace.llm.messages import Message
+from headrace.messages import Message
 from headrace.script.scope import Names, WithBody
 from headrace.script.templates import Identifier, as_identifier
 from headrace.tools.calling import HANDLER_SECONDS, call

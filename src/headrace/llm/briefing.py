@@ -4,8 +4,8 @@ from typing import Any
 
 from headrace.engine.step import Step
 from headrace.llm.dialogue import Dialogue
-from headrace.llm.messages import ModelChoice
 from headrace.llm.window import shorten
+from headrace.messages import ModelChoice
 from headrace.script.templates import Prompt
 from headrace.values import to_text
 

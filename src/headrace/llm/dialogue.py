@@ -15,8 +15,8 @@ from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.schema import EffectPolicy
 from headrace.flow.shapes import Shape
 from headrace.llm import window
-from headrace.llm.messages import Message, ModelChoice, Reply, Request, ToolCall, ToolSpec, Usage
 from headrace.llm.models import Models
+from headrace.messages import Message, ModelChoice, Reply, Request, ToolCall, ToolSpec, Usage
 from headrace.values import from_json, to_text
 
 NO_POLICY = EffectPolicy()

@@ -17,8 +17,8 @@ from headrace.flow.schema import EffectPolicy, EffectSettings
 from headrace.flow.settings import JsonSchema
 from headrace.flow.shapes import Shape
 from headrace.llm.dialogue import Dialogue, models
-from headrace.llm.messages import Message, ModelChoice, Reply
 from headrace.llm.models import Models
+from headrace.messages import Message, ModelChoice, Reply
 from headrace.script.templates import Prompt
 from headrace.values import to_text
 

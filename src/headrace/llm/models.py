@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from headrace.errors import HeadraceError
 from headrace.flow.project import ProjectSettings
-from headrace.llm.messages import Reply, Request
 from headrace.llm.providers.catalog import KINDS, Catalog, Endpoint, ProviderInfo
+from headrace.messages import Reply, Request
 from headrace.secrets import Secrets
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from headrace.errors import HeadraceError
 from headrace.flow.schema import Gate, ToolPolicy
 from headrace.flow.shapes import Shape
 from headrace.llm.dialogue import Dialogue, Offer
-from headrace.llm.messages import ModelChoice, ToolSpec
+from headrace.messages import ModelChoice, ToolSpec
 from headrace.script.scope import Names
 from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Tool, ToolResult
 from headrace.values import from_python, pack, to_text

@@ -8,9 +8,9 @@ from headrace.flow.checks import Check
 from headrace.flow.node import AnyNode, Edge, Routes
 from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Dialogue
-from headrace.llm.messages import ModelChoice, ToolSpec
 from headrace.llm.model_node import ModelNode, check_model
 from headrace.llm.offers import tool_name
+from headrace.messages import ModelChoice, ToolSpec
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 _NONE = ToolSpec("none", "None of the other conditions holds.", _NO_ARGUMENTS)

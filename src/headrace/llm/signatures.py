@@ -8,7 +8,7 @@ from headrace.engine.trigger import AnyTrigger
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.graph import Graph, reach
 from headrace.flow.node import AnyNode, compiled_fields
-from headrace.llm.messages import ToolSpec
+from headrace.messages import ToolSpec
 from headrace.script.scope import Keys
 from headrace.script.templates import Template
 

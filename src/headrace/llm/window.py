@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from headrace.llm.messages import Message
+from headrace.messages import Message
 
 EARLIER_RESULT_LENGTH = 4000
 RESULT_LENGTH = 200_000

@@ -2,8 +2,8 @@ from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 from headrace.engine.step import Step
-from headrace.llm.messages import ModelChoice
 from headrace.llm.model_node import ModelNode, ModelSettings
+from headrace.messages import ModelChoice
 
 _TRIES_FOR_VALID_JSON = 2
 

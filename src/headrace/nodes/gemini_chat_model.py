@@ -3,7 +3,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from headrace.llm.messages import ModelChoice
+from headrace.messages import ModelChoice
 from headrace.nodes.chat_model import Chat, ChatSettings
 
 

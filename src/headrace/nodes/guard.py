@@ -14,9 +14,9 @@ from headrace.guarding.limits import GuardSettings, as_number, plain
 from headrace.guarding.supervisor import Supervisor, guards_of, real_id
 from headrace.guarding.wiring import Sees
 from headrace.llm.dialogue import Offer
-from headrace.llm.messages import ToolSpec
 from headrace.llm.offers import offer_node
 from headrace.llm.signatures import arguments_of_node
+from headrace.messages import ToolSpec
 from headrace.script.scope import MISSING, Keys, child
 from headrace.values import to_text
 

@@ -12,10 +12,10 @@ from headrace.flow.schema import EffectPolicy, NodeSettings, ToolPolicy
 from headrace.flow.shapes import Shape
 from headrace.llm import python_tools
 from headrace.llm.dialogue import Offer
-from headrace.llm.messages import ToolSpec
 from headrace.llm.offers import NOT_APPROVED
 from headrace.llm.signatures import tool_name
 from headrace.mcp.servers import Servers, declared
+from headrace.messages import ToolSpec
 from headrace.script.templates import Fields
 from headrace.values import from_json, to_json, to_text
 

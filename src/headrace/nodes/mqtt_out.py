@@ -17,9 +17,9 @@ from headrace.flow.settings import Duration
 from headrace.guarding import wiring
 from headrace.guarding.supervisor import Pass, Supervisor, guards_of, passes
 from headrace.llm.dialogue import Offer
-from headrace.llm.messages import ToolSpec
 from headrace.llm.offers import offer_node
 from headrace.llm.signatures import arguments_of_node, tool_name
+from headrace.messages import ToolSpec
 from headrace.mqtt.address import check_broker
 from headrace.mqtt.broker import broker
 from headrace.mqtt.inputs import encode

@@ -8,9 +8,9 @@ from headrace.flow.graph import Graph
 from headrace.flow.settings import Settings
 from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Dialogue
-from headrace.llm.messages import ModelChoice
 from headrace.llm.model_node import ModelNode, keeping_calls
 from headrace.llm.offers import offers_for
+from headrace.messages import ModelChoice
 from headrace.nodes.ai_agent import AgentSettings
 from headrace.script.templates import Prompt
 

@@ -10,8 +10,8 @@ from headrace.flow.graph import Graph, reach
 from headrace.flow.node import Edge, Node
 from headrace.flow.schema import AttachableSettings, EdgeSettings
 from headrace.llm import signatures
-from headrace.llm.messages import ToolSpec
 from headrace.llm.offers import NOT_APPROVED
+from headrace.messages import ToolSpec
 from headrace.script.templates import Template
 
 

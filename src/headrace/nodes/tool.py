@@ -9,9 +9,9 @@ from headrace.flow.schema import EffectSettings, ToolPolicy
 from headrace.llm import python_tools
 from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Offer, arguments_of, tool_message
-from headrace.llm.messages import Message, ModelChoice, ToolCall, ToolSpec
 from headrace.llm.model_node import check_model
 from headrace.llm.signatures import tool_name
+from headrace.messages import Message, ModelChoice, ToolCall, ToolSpec
 from headrace.script.templates import Fields, Prompt
 from headrace.tools.definition import Tool
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from headrace.engine.effects import Effect
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
-from headrace.llm.messages import Message, Reply, ToolCall
 from headrace.llm.python_tools import recorded
 from headrace.llm.routing import route_name
+from headrace.messages import Message, Reply, ToolCall
 from headrace.testing.scenario import Answer, Call, Scripted, Stub, Stubs
 from headrace.tools.definition import ToolResult
 

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.schema import ToolPolicy
-from headrace.llm.messages import Message
+from headrace.messages import Message
 from headrace.script.scope import BUILT_IN_NAMES
 from headrace.tools.calling import call
 from headrace.values import from_python

@@ -25,13 +25,13 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from headrace.errors import HeadraceError
-from headrace.llm.messages import Reply, Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.failures import with_retries
 from headrace.llm.providers.history import to_history
 from headrace.llm.providers.replies import to_reply
 from headrace.llm.providers.schemas import json_instruction, to_parameters
 from headrace.llm.providers.transport import SILENCE, Transport
+from headrace.messages import Reply, Request
 from headrace.values import from_json
 
 MAX_TOKENS = 1000

@@ -24,7 +24,7 @@ from pydantic_ai.messages import (
 )
 
 from headrace.errors import HeadraceError
-from headrace.llm.messages import Attachment, Message
+from headrace.messages import Attachment, Message
 
 # Anthropic and Gemini want the user to speak first and last, also when a flow speaks unprompted.
 _OPENING = "(The conversation begins.)"

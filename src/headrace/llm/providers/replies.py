@@ -7,8 +7,8 @@ from typing import Any
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
 
 from headrace.errors import HeadraceError
-from headrace.llm.messages import Message, Reply, Request, ToolCall
 from headrace.llm.providers.schemas import wants_json
+from headrace.messages import Message, Reply, Request, ToolCall
 from headrace.values import from_json, from_python
 
 _FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)

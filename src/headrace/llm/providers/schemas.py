@@ -8,7 +8,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from headrace.llm.messages import Request
+from headrace.messages import Request
 from headrace.values import to_json, to_text
 
 _TOOL_SETS_KEPT = 256
