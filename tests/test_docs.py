@@ -1,12 +1,14 @@
 """Runs the examples in the docs. A block whose first line names a file is part of its page's project."""
 
 import asyncio
+import json
 import re
 import sys
 from pathlib import Path
 
 import pytest
 
+from headrace.flow.document import Document
 from headrace.project import Project
 from headrace.testing import scenarios
 
@@ -23,13 +25,19 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 async def test_examples_check_and_run(project, page):
-    for language, file, text in blocks(page):
-        assert file or language == "python", f"This example names no file:\n{text}"
-        if file:
+    settings = {"model": "local:any", "brokers": {"default": {"url": "mqtt://127.0.0.1"}}}
+    for number, (language, file, text) in enumerate(blocks(page)):
+        if file == "headrace.yaml":
+            settings |= Document(file, text).data
+        elif file:
             project.write(file, text)
+        elif language == "yaml":
+            assert text.startswith("- "), f"This is not a list of nodes, and names no file:\n{text}"
+            project.flow(f"nodes:\n{text}", f"nodes-{number}")
+    project.write("headrace.yaml", json.dumps(settings))
     assert [str(each) for each in Project(project.root).check()[1] if each.severity == "error"] == []
     assert [failure for each in scenarios(project.root) if (failure := await each.failure())] == []
-    for script in (text for _, file, text in blocks(page) if not file):
+    for script in (text for language, file, text in blocks(page) if language == "python" and not file):
         project.write("example.py", script)
         command = ("-m", "pytest", "-q", "example.py") if "import pytest" in script else ("example.py",)
         process = await asyncio.create_subprocess_exec(sys.executable, *command, cwd=project.root)

@@ -39,7 +39,7 @@ class Metrics:
 
         self._unfinished = Counter((run.flow, run.status) for run in await self._engine.store.unfinished())
         registry = CollectorRegistry()
-        registry.register(self)  # type: ignore[arg-type]
+        registry.register(self)
         ProcessCollector(registry=registry)
         return generate_latest(registry)
 
