@@ -7,6 +7,7 @@ from playwright.async_api import async_playwright, expect
 from tests.mosquitto import mosquitto  # noqa: F401
 
 AXE = Path(__file__).parents[2] / "editor/node_modules/axe-core/axe.min.js"
+COLOURS_HAVE_SETTLED = "() => !document.getAnimations().some((each) => each instanceof CSSTransition)"
 expect.set_options(timeout=15_000)
 
 
@@ -95,6 +96,7 @@ class Editor:
         for scheme in ("dark", "light"):
             await self.page.emulate_media(color_scheme=scheme)
             await expect(self.page.locator("html")).to_have_attribute("data-mantine-color-scheme", scheme)
+            await self.page.wait_for_function(COLOURS_HAVE_SETTLED)
             await self.audit_theme(screen, scheme)
 
     async def audit_theme(self, screen, scheme):

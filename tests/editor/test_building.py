@@ -272,4 +272,4 @@ async def test_changes_wait_while_the_server_is_away(open_editor):
     await editor.server.start()
     await editor.go("Flows")
     await editor.is_in_state("Changes not deployed")
-    assert "text: Typed meanwhile" in await editor.text()
+    assert 'text: "Typed meanwhile"' in await editor.text()

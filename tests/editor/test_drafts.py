@@ -5,6 +5,8 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from tests.processes import until
+
 CHAT = """\
 nodes:
   - {type: webhookTrigger, name: hook, path: chat}
@@ -147,3 +149,18 @@ async def test_a_broken_flow_is_still_saved_drawn_and_previewed(project, text):
     assert (await project.api("POST", "/flows/main/preview", {"node": "a"})).status_code == 200
     assert (await project.api("POST", "/flows/main/runs", {"trigger": "a"})).status_code in (400, 404)
     assert (await change(project, "main", {"op": "move", "places": {"a": [1, 2]}})).status_code in (200, 400)
+
+
+async def test_a_drafts_actions_are_real_and_count_against_the_live_guard(project, mosquitto):
+    project.settings(mosquitto.settings)
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: ask}
+          - {type: guard, name: limits, maxChange: 10, per: 1h, initial: 0}
+          - {type: mqttOut, name: valve, topic: valve, payload: "{{limits.value}}"}
+        edges: [{source: ask, target: limits}, {source: limits, target: valve}]
+    """)
+    plant = await mosquitto.client("valve")
+    await project.api("POST", "/flows/main/runs", {"trigger": "ask", "input": 10})
+    assert await until(lambda: plant.values) == [10]
+    assert "too fast" in (await agent.invoke("ask", -10)).output["reason"]
