@@ -44,10 +44,10 @@ async def play(trial: Trial) -> Shown:
                     shown.append((origins[entry.node], entry.ended - START, _plain(value)))
             seen[run.id] = len(run.entries)
 
-        async def call_only_itself(step: Step, effect: Effect, key: str) -> Any:
+        async def call_only_itself(step: Step, effect: Effect, idempotency_key: str) -> Any:
             if effect.kind != "request" or not effect.arguments["url"].startswith(f"http://{address}/"):
                 raise HeadraceError("connection_failed", "not this server")
-            return await call_for_real(step, effect, key)
+            return await call_for_real(step, effect, idempotency_key)
 
         async with Agent.prepare(folder, clock=clock) as agent:
             engine, agent.drain_seconds = agent.engine, 0

@@ -68,14 +68,15 @@ class Trial:
 
 
 def _unsupported(name: str, text: str) -> dict[str, str]:
+    """What the import's own report says cannot work, by node id."""
     with tempfile.TemporaryDirectory() as folder:
-        drafts = import_text(name, text, Project(folder)).drafts
-    return {
-        draft.origins[name].partition("/")[2]: node["reason"]
-        for draft in drafts
-        for name, node in draft.nodes.items()
-        if node["type"] == "placeholder" and name in draft.origins and "was disabled" not in node["reason"]
-    }
+        bundle = import_text(name, text, Project(folder))
+    drafts, reasons = {draft.id: draft for draft in bundle.drafts}, {}
+    for item in bundle.report.items:
+        node = drafts[item.flow].nodes.get(item.node, {}) if item.flow else {}
+        if node.get("type") == item.kind == "placeholder" or "under env" in item.message:
+            reasons[drafts[item.flow].origins.get(item.node, "/").partition("/")[2]] = item.message
+    return reasons
 
 
 def _unplayable(raw: Raw) -> str | None:
@@ -91,7 +92,7 @@ def _unplayable(raw: Raw) -> str | None:
 
 
 def _on_tabs(nodes: list[Raw]) -> list[Raw]:
-    """Node-RED's editor gives imported nodes a tab and a place. Its runtime needs both. Every debug node is made to speak."""
+    """Node-RED's runtime needs a tab and a place for each node. Every debug node is made to speak."""
     ids = {raw["id"] for raw in nodes}
     nodes = [{"z": "tab", "x": 0, "y": 0} | raw if "wires" in raw else raw for raw in nodes]
     nodes = [raw | {"tosidebar": True} if raw["type"] == "debug" else raw for raw in nodes]

@@ -62,7 +62,7 @@ class RateLimit(Node[RateSettings]):
             recent = [time for time in sent if time > now - settings.per]
             return self._pass(step, [*recent, now]) if len(recent) < settings.rate else self._drop(step)
         is_keyed = settings.mode in ("latest", "sample")
-        if not is_keyed and not line and now >= self._due(step, now):
+        if not is_keyed and not line and not line.leaving.head and now >= self._due(step, now):
             return self._pass(step, [now])
         if settings.mode == "drop":
             return self._drop(step)
@@ -76,35 +76,37 @@ class RateLimit(Node[RateSettings]):
         """Act on what the message asks of the node. Returns whether that is all it is for."""
         settings = self.settings
         if settings.reset and settings.reset.holds(step):
-            line.dismiss_first(len(line), "")
+            line.dismiss(len(line), None)
             step.engine.state.delete(_SCOPE, self.id)
             return True
-        if settings.interval and type(interval := settings.interval.render(step)) in (int, float):
+        interval = settings.interval.render(step) if settings.interval else None
+        if isinstance(interval, int | float) and interval >= 0:
             self._store(step, interval=max(interval, 0.001))
-            line.wake_head()
+            line.waiting.wake_head()
         flush = settings.flush.render(step) if settings.flush else None
         if flush is None or flush is False:
             return False
         count = min(int(flush), len(line)) if type(flush) in (int, float) else len(line)
         self._store(step, sent=[step.engine.clock.now()] if count > 0 else [])
-        line.dismiss_first(count, "main")
-        line.wake_head()
+        line.dismiss(count, "main")
+        line.waiting.wake_head()
         return True
 
     async def _wait(self, step: Step, line: Line, waiter: Waiter) -> Any:
         try:
-            while not line.is_dismissed(waiter):
-                head, now = line.head, step.engine.clock.now()
+            while not ((leaving := line.leaving.head) and leaving.waiter == waiter):
+                head, now = line.waiting.head, step.engine.clock.now()
                 due = self._due(step, head.arrived) if head and head.waiter == waiter else None
                 if due is not None and now >= due:
                     # Counting from when it was due keeps the rate exact, unless the server was away meanwhile.
                     self._store(step, sent=[due if now - due < self._interval(step) / 2 else now])
-                    line.dismiss_first(len(line) if self.settings.mode == "sample" else 1, "main")
+                    line.dismiss(len(line) if self.settings.mode == "sample" else 1, "main")
                 else:
                     await step.pause(waiter.key, "running", due)
+            return Emit((leaving.label, step.input)) if leaving.label else Emit()
         finally:
-            port = None if step.run.is_detached else line.leave(waiter)
-        return Emit((port, step.input)) if port else Emit()
+            if not step.run.is_detached:  # A run that has only left memory keeps its place.
+                line.leave(waiter)
 
     def _due(self, step: Step, arrived: float) -> float:
         interval, sent = self._interval(step), self._stored(step)["sent"]

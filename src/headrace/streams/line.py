@@ -9,76 +9,89 @@ from headrace.streams.waiters import Waiter
 
 class Place(NamedTuple):
     number: int
-    arrived: float
-    group: str | None
     waiter: Waiter
+    arrived: float
+    label: str | None
+    """While it waits, its group. Once it is dismissed, the port that it leaves by."""
 
 
-class Line:
-    def __init__(self, engine: Engine, node: str) -> None:
-        self._engine = engine
-        self.state = engine.state
-        self._scope, self._verdicts = f"line:{node}", f"verdicts:{node}"
-        stored = [Place(*row[:3], Waiter(*row[3])) for row in self.state.scope(self._scope).values()]  # type: ignore[call-arg]
-        self._places = OrderedDict((place.waiter, place) for place in sorted(stored))
-        self._by_group = {place.group: place for place in stored if place.group is not None}
+class Queue:
+    """Stored places, in order. Whoever comes to the front is woken."""
 
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __contains__(self, waiter: Waiter) -> bool:
-        return waiter in self._places or _name(waiter) in self.state.scope(self._verdicts)
+    def __init__(self, engine: Engine, scope: str) -> None:
+        self._engine, self._scope = engine, scope
+        rows = sorted(engine.state.scope(scope).values())
+        places = (Place(number, Waiter(*waiter), arrived, label) for number, waiter, arrived, label in rows)
+        self.places = OrderedDict((place.waiter, place) for place in places)
 
     @property
     def head(self) -> Place | None:
-        return next(iter(self._places.values()), None)
+        return next(iter(self.places.values()), None)
 
-    def join(self, waiter: Waiter, group: str | None, *, at_front: bool) -> None:
-        """A message takes over the place of an earlier one of its group, which leaves by the port `dropped`."""
-        head, earlier = self.head, self._by_group.get(group) if group is not None else None
-        last = next(reversed(self._places.values()), None)
+    def add(self, waiter: Waiter, label: str | None, *, at_front: bool = False) -> None:
+        while (head := self.head) and head.waiter.is_gone(self._engine):
+            self.remove(head.waiter)
+        last = next(reversed(self.places.values()), None)
         number = head.number - 1 if head and at_front else last.number + 1 if last else 0
-        place = Place(*(earlier[:2] if earlier else (number, self._engine.clock.now())), group, waiter)
-        self._places[waiter] = place
-        self.state.set(self._scope, _name(waiter), [*place[:3], [*waiter]])
-        if earlier:
-            self._places = OrderedDict(sorted(self._places.items(), key=lambda item: item[1].number))
-            self.dismiss(earlier.waiter, "dropped")
-        elif at_front:
-            self._places.move_to_end(waiter, last=False)
-        if group is not None:
-            self._by_group[group] = place
-        if head and head.waiter.is_gone(self._engine):
-            self.leave(head.waiter)
+        self._put(Place(number, waiter, self._engine.clock.now(), label))
+        self.places.move_to_end(waiter, last=not at_front)
 
-    def leave(self, waiter: Waiter) -> str | None:
-        """Returns the verdict on it, if it was dismissed."""
-        verdict: str | None = self.state.get(self._verdicts, _name(waiter))
-        self.state.delete(self._verdicts, _name(waiter))
-        if place := self._places.pop(waiter, None):
-            self.state.delete(self._scope, _name(waiter))
-            if place.group is not None:
-                self._by_group.pop(place.group, None)
+    def replace(self, earlier: Waiter, waiter: Waiter) -> None:
+        self._put(self.places[earlier]._replace(waiter=waiter))
+        self.places = OrderedDict(sorted(self.places.items(), key=lambda item: item[1].number))
+        self.remove(earlier)
+
+    def remove(self, waiter: Waiter) -> Place | None:
+        if place := self.places.pop(waiter, None):
+            self._engine.state.delete(self._scope, f"{waiter.run}:{waiter.key}")
             self.wake_head()
-        return verdict
-
-    def is_dismissed(self, waiter: Waiter) -> bool:
-        return waiter not in self._places
-
-    def dismiss(self, waiter: Waiter, port: str) -> None:
-        """End its wait now. With no port, its message is forgotten."""
-        waiter.wake(self._engine)
-        self.leave(waiter)
-        self.state.set(self._verdicts, _name(waiter), port)
-
-    def dismiss_first(self, count: int, port: str) -> None:
-        while count > 0 and (head := self.head):
-            self.dismiss(head.waiter, port)
-            count -= 1
+        return place
 
     def wake_head(self) -> None:
         if head := self.head:
             head.waiter.wake(self._engine)
+
+    def _put(self, place: Place) -> None:
+        number, waiter, *rest = self.places[place.waiter] = place
+        self._engine.state.set(self._scope, f"{waiter.run}:{waiter.key}", [number, [*waiter], *rest])
+
+
+class Line:
+    """Those that are dismissed leave one after another, since runs that are woken together go on in any order."""
+
+    def __init__(self, engine: Engine, node: str) -> None:
+        self.state = engine.state
+        self.waiting, self.leaving = Queue(engine, f"waiting:{node}"), Queue(engine, f"leaving:{node}")
+        self._by_group = {place.label: waiter for waiter, place in self.waiting.places.items()}
+
+    def __len__(self) -> int:
+        return len(self.waiting.places)
+
+    def __contains__(self, waiter: Waiter) -> bool:
+        return waiter in self.waiting.places or waiter in self.leaving.places
+
+    def join(self, waiter: Waiter, group: str | None, *, at_front: bool) -> None:
+        """A message takes the place of an earlier one of its group, which leaves by the port `dropped`."""
+        earlier, self._by_group[group] = self._by_group.get(group), waiter
+        if group is not None and earlier and earlier in self.waiting.places:
+            self.waiting.replace(earlier, waiter)
+            self.leaving.add(earlier, "dropped")
+            self.leaving.wake_head()
+        else:
+            self.waiting.add(waiter, group, at_front=at_front)
+
+    def dismiss(self, count: int, port: str | None) -> None:
+        """End the wait of the first few. With no port, their messages are forgotten."""
+        while count > 0 and (head := self.waiting.head):
+            self.leave(head.waiter)
+            self.leaving.add(head.waiter, port)
+            count -= 1
+        self.leaving.wake_head()
+
+    def leave(self, waiter: Waiter) -> None:
+        if place := self.waiting.remove(waiter):
+            self._by_group.pop(place.label, None)
+        self.leaving.remove(waiter)
 
 
 class Lines(dict[str, Line]):
@@ -93,7 +106,3 @@ class Lines(dict[str, Line]):
         return self[node]
 
     async def close(self) -> None: ...
-
-
-def _name(waiter: Waiter) -> str:
-    return f"{waiter.run}:{waiter.key}"

@@ -24,6 +24,7 @@ from headrace.importers.node_red.source import Export, Raw, Sheet, Source, liste
 from headrace.importers.piece import Piece, Unsupported, placeholder
 
 MOST_EXPANDED = 50_000
+MOST_FLOWS = 1000
 _SCALE = 2
 """Headrace draws a node about twice as large."""
 _MAX_STEPS = 1_000_000
@@ -117,9 +118,10 @@ def _open(bundle: Bundle, sheet: Sheet, id: str) -> None:
     export, draft, members = sheet.export, sheet.draft, sheet.export.members.get(id, [])
     export.sheets.append(sheet)
     export.expanded += len(members) + 1
-    if export.expanded > MOST_EXPANDED:
+    if export.expanded > MOST_EXPANDED or len(export.sheets) > MOST_FLOWS:
         raise HeadraceError(
-            "too_large", f"With its subflows written out, the file has more than {MOST_EXPANDED:,} nodes."
+            "too_large",
+            f"With its subflows written out, the file has over {MOST_EXPANDED:,} nodes or {MOST_FLOWS:,} flows.",
         )
     comments = (raw for raw in members if raw["type"] == "comment")
     texts = [

@@ -64,7 +64,7 @@ def _rate_limit(source: Source, piece: Piece, mode: str, is_steered: bool) -> No
         reset=_HAS_RESET if is_steered else None,
         flush="{{input.flush ?? null}}" if is_steered and holds else None,
         urgent="input.toFront === true" if source.sheet.export.sets("toFront") and mode == "queue" else None,
-        interval="{{parseFloat(input.rate) / 1000}}" if source.flag("allowrate") else None,
+        interval="{{parseFloat(input.rate) / 1000 || null}}" if source.flag("allowrate") else None,
     )
     piece.exits = [[(name, "main")], [(name, "dropped")]]
 
