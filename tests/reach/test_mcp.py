@@ -235,3 +235,65 @@ async def test_a_scenario_starts_no_server(project):
         """,
     )
     assert [await scenario.failure() for scenario in scenarios(project.root)] == [None]
+
+
+def speak_by_hand(site, **answers):
+    """A server of the 2025 protocol. `call` and `list` take a request's params, and give a result or a response."""
+    hello = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {"tools": {}},
+        "serverInfo": {"name": "", "version": ""},
+    }
+    answers = {"initialize": lambda _: hello, "list": lambda _: listing("refund")} | answers
+
+    async def answer(request):
+        message = json.loads(site.received[-1].body or "{}")
+        method = message.get("method", "").removeprefix("tools/")
+        if "id" not in message or method not in answers:
+            return web.Response(status=405 if "id" in message or not message else 202)
+        result = answers[method](message.get("params") or {})
+        result = await result if asyncio.iscoroutine(result) else result
+        if isinstance(result, web.Response):
+            return result
+        return web.json_response({"jsonrpc": "2.0", "id": message["id"], "result": result})
+
+    site.answer = answer
+
+
+def listing(*names, **more):
+    return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names], **more}
+
+
+def times_called(site):
+    return sum(b"tools/call" in each.body for each in site.received)
+
+
+RETRYING = EACH_TOOL.replace("toolName: refund", "toolName: refund, retry: {attempts: 2, backoff: 0.01}")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"status": 202},
+        {"status": 504},
+        {"text": '{"jsonrpc": "2.0", "resu', "content_type": "application/json"},
+        {"text": "<p>Done", "content_type": "text/html"},
+    ],
+)
+async def test_a_call_whose_answer_cannot_be_read_is_not_sent_again(project, site, answer):
+    speak_by_hand(site, call=lambda _: web.Response(**answer))
+    run = await refund(await open_with(project, {"url": site.url}, RETRYING))
+    assert (run.status, times_called(site)) == ("uncertain", 1)
+
+
+async def test_a_server_that_goes_down_while_its_answer_is_being_resumed_leaves_the_call_uncertain(
+    project, site
+):
+    async def call(_):
+        await next(iter(site._runner.sites)).stop()
+        response = web.Response(text="id: 1\nretry: 1\ndata:\n\n", content_type="text/event-stream")
+        response.force_close()
+        return response
+
+    speak_by_hand(site, call=call)
+    assert (await refund(await open_with(project, {"url": site.url}))).status == "uncertain"

@@ -8,6 +8,8 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -27,6 +29,25 @@ MOST_TOOLS = 1000
 _LAST_LINES = 3
 _KEEP_ALIVE = 2
 """Shorter than servers' own, because a call on a connection that they have just closed has an unknown outcome."""
+_GATEWAY_GAVE_UP = (502, 504)
+
+
+@dataclass
+class _Post:
+    """The status of a caller's latest HTTP request, which the SDK does not pass on."""
+
+    status: int | None = None
+
+    @property
+    def was_accepted(self) -> bool:
+        return self.status is not None and self.status < 300
+
+    def __str__(self) -> str:
+        return f" (HTTP {self.status})" if self.status and self.status >= 400 else ""
+
+
+_post: ContextVar[_Post] = ContextVar("post")
+"""The SDK sends each request in its caller's context, so calls side by side each have their own."""
 
 
 class Connection:
@@ -41,8 +62,6 @@ class Connection:
         self._is_retired = False
         self._from_process: Any = None
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
-        self._status: int | None = None
-        """Of the latest HTTP answer that was an error, which the SDK does not pass on."""
         # The SDK's task groups must be entered and left by one task, which no run can be.
         self.task = asyncio.create_task(self._hold_open())
 
@@ -99,6 +118,7 @@ class Connection:
     def _calling(self, what: str) -> Iterator[None]:
         server = f'The MCP server "{self._name}"'
         self._calls += 1
+        token = _post.set(post := _Post())
         try:
             yield
         except SessionNotFoundError:
@@ -108,27 +128,33 @@ class Connection:
             ) from None
         except ConnectionClosedError as error:
             self._is_retired = True
-            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            # The SDK also connects to resume the answer to a call that has long left.
+            if (
+                isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+                and not post.was_accepted
+            ):
                 raise self._unreachable(error.__cause__) from None
             message = f"{server} went away before it answered. {' '.join(self._last_lines)}".strip()
             raise HeadraceError("connection_lost", message, transient=True, cut_off=True) from None
         except MCPError as error:
-            status, self._status = self._status, None
-            message = f"{server} refused {what}: {error.message:.2000}" + (
-                f" (HTTP {status})" if status else ""
+            is_unreadable = post.was_accepted and error.code in (types.PARSE_ERROR, types.INVALID_REQUEST)
+            is_cut_off = (
+                is_unreadable or post.status in _GATEWAY_GAVE_UP or error.code == types.CONNECTION_CLOSED
             )
-            # A gateway that gave up, or a server that is shutting down, may have let the call through.
-            is_cut_off = status in (502, 504) or error.code == types.CONNECTION_CLOSED
+            verb = "gave no usable answer to" if is_cut_off else "refused"
+            message = f"{server} {verb} {what}: {error.message:.2000}{post}"
             raise HeadraceError("tool_error", message, transient=True, cut_off=is_cut_off) from None
         except asyncio.CancelledError:  # Its time is up. A server that hangs would hang the next call too.
             self._is_retired = True
             raise
         finally:
+            _post.reset(token)
             self._calls -= 1
             if self._is_retired:
                 self.retire()
 
     async def _hold_open(self) -> None:
+        _post.set(_Post())
         transport = self._over_http() if self._settings.url else self._over_stdio()
         try:
             async with asyncio.timeout(self._settings.start_timeout) as starting:
@@ -150,7 +176,7 @@ class Connection:
 
         async def note_status(response: httpx2.Response) -> None:
             if response.request.method == "POST":
-                self._status = response.status_code if response.is_error else None
+                _post.get().status = response.status_code
 
         async with (
             httpx2.AsyncClient(
@@ -203,7 +229,7 @@ class Connection:
         elif isinstance(error, FileNotFoundError):
             cause = f'there is no program "{self._settings.command}". Put its arguments under "args"'
         else:
-            cause = f"{error}".rstrip(".") + (f" (HTTP {self._status})" if self._status else "")
+            cause = f"{error}".rstrip(".") + str(_post.get())
         message = f'The MCP server "{self._name}" cannot be reached: {cause}. {" ".join(self._last_lines)}'
         return HeadraceError("connection_failed", message.strip(), transient=True)
 
