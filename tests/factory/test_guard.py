@@ -367,3 +367,14 @@ def test_a_long_ramp_keeps_a_short_history_that_errs_on_the_strict_side():
         history.confirm("attempt", 10)
         assert max(value - 1012, 0) <= min(history.in_force(10)) <= max(value - 1000, 0)
     assert len(engine["oven"]) < 210
+
+
+async def test_a_payload_cannot_slip_past_beside_a_harmless_value(bench, mock):
+    out = 'payload: {set: "{{input.payload}}"}'
+    await bench.open(flow("min: 0, max: 10", out))
+    await bench.agent.invoke("set", {"value": 5, "payload": 500})
+    await bench.open(with_agent("limit", out=f"topic: oven/setpoint, {out}"))
+    mock.script(Call("limit", {"value": 205, "payload": 900}), Call("limit", {"value": 205}), "Done.")
+    await bench.agent.invoke("go")
+    assert payloads(bench) == [{"set": 5}, {"set": 205}]
+    assert "payload" not in str(mock.requests[0].tools)

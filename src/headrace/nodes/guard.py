@@ -96,7 +96,10 @@ class Guard(Node[GuardSettings]):
             history.begin("passing", value)
             history.confirm("passing", self._supervisor.period(self))
         output = _with(step.input, path, value) if path else step.input
-        return (output if isinstance(output, dict) else {}) | {"value": value}
+        fields = output if isinstance(output, dict) else {}
+        # By default either field stands for the value, so neither may leave unchecked.
+        is_payload = not settings.value and ("payload" in fields or _is_called(step))
+        return fields | {"value": value} | ({"payload": value} if is_payload else {})
 
     def _reject(self, step: Step, value: float | None, reason: str) -> Emit:
         step.note = {"rejected": reason}
@@ -107,8 +110,7 @@ class Guard(Node[GuardSettings]):
         """The value, and its place in the input if it has one."""
         template, input, path = self.settings.value, step.lookup("input"), self.settings.path
         place = path[1:] if path and path[0] == "input" else None
-        is_called = Entry._make(step.run.entries[step.source]).port == "call"
-        if is_called and self._argument == "value" and "value" in input:
+        if _is_called(step) and self._argument == "value" and "value" in input:
             return input["value"], place
         if template:
             try:
@@ -145,7 +147,8 @@ class Guard(Node[GuardSettings]):
         schemas = [arguments_of_node(node) for node in nodes]
         properties = {name: each for schema in schemas for name, each in schema["properties"].items()}
         required = {name for schema in schemas for name in schema["required"]}
-        for supplied in ("value", *(self.settings.path or ())[1:2]):
+        checked = (self.settings.path or ())[1:2] if self.settings.value else ("payload",)
+        for supplied in ("value", *checked):
             properties.pop(supplied, None)
         if self._argument:
             properties[self._argument] = {"type": "number", "description": self._limits_in_words()}
@@ -196,6 +199,10 @@ def _check_ways_round(node: AnyNode) -> None:
             f'a route leads here from "{model.name}" without passing the guard {name}. '
             "Lead it through the guard, or to a node of its own that sends a fixed value."
         )
+
+
+def _is_called(step: Step) -> bool:
+    return Entry._make(step.run.entries[step.source]).port == "call"
 
 
 def _with(container: Any, path: Keys, value: float) -> Any:
