@@ -297,3 +297,19 @@ async def test_a_server_that_goes_down_while_its_answer_is_being_resumed_leaves_
 
     speak_by_hand(site, call=call)
     assert (await refund(await open_with(project, {"url": site.url}))).status == "uncertain"
+
+
+async def test_all_pages_of_tools_are_listed_and_again_once_the_server_says_that_they_changed(project, site):
+    pages = {None: listing("other", nextCursor=""), "": listing("refund", nextCursor="")}
+
+    def call(_):
+        pages[""] = listing("picture")
+        changed = {"method": "notifications/tools/list_changed"}
+        answer = {"id": json.loads(site.received[-1].body)["id"], "result": {"content": []}}
+        events = (f"data: {json.dumps({'jsonrpc': '2.0', **each})}\n\n" for each in (changed, answer))
+        return web.Response(text="".join(events), content_type="text/event-stream")
+
+    speak_by_hand(site, list=lambda params: pages[params.get("cursor")], call=call)
+    agent = await open_with(project, {"url": site.url})
+    assert (await refund(agent)).status == "completed"
+    assert (await agent.invoke("start", {"tool": "picture"})).status == "completed"

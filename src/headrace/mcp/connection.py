@@ -26,6 +26,7 @@ from headrace.values import pack
 
 log = logging.getLogger("headrace")
 MOST_TOOLS = 1000
+LISTING_SECONDS = 60
 _LAST_LINES = 3
 _KEEP_ALIVE = 2
 """Shorter than servers' own, because a call on a connection that they have just closed has an unknown outcome."""
@@ -58,6 +59,8 @@ class Connection:
         self._folder = folder
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
         self._unwanted = asyncio.Event()
+        self._listing: list[dict[str, Any]] = []
+        self._listed_until = 0.0
         self._calls = 0
         self._is_retired = False
         self._from_process: Any = None
@@ -84,22 +87,34 @@ class Connection:
         if not self._client.done():
             self.task.cancel()
 
-    async def tools(self) -> list[dict[str, Any]]:
+    async def tools(self, now: float) -> list[dict[str, Any]]:
+        if now >= self._listed_until:
+            self._listing, self._listed_until = await self._list(), now + LISTING_SECONDS
+        return self._listing
+
+    async def _list(self) -> list[dict[str, Any]]:
         client = await self.ready()
-        tools: list[types.Tool] = []
-        cursor = None
+        tools: dict[str, types.Tool] = {}
+        cursor: str | None = None
+        followed = {cursor}
         with self._calling("the list of tools"):
-            for _ in range(MOST_TOOLS):
+            while max(len(tools), len(followed)) <= MOST_TOOLS:
                 page = await client.list_tools(cursor=cursor)
-                tools += page.tools
-                if not (cursor := page.next_cursor) or len(tools) > MOST_TOOLS:
+                tools |= {tool.name: tool for tool in page.tools}
+                # An empty cursor is a cursor too. A server that means "no more" by it only repeats itself.
+                if (cursor := page.next_cursor) in followed:
                     break
-        if cursor or len(tools) > MOST_TOOLS:
+                followed.add(cursor)
+        if max(len(tools), len(followed)) > MOST_TOOLS:
             raise HeadraceError("too_large", f'The MCP server "{self._name}" lists over {MOST_TOOLS} tools.')
         return [
             {"name": tool.name, "description": tool.description or "", "parameters": tool.input_schema}
-            for tool in tools
+            for tool in tools.values()
         ]
+
+    async def _on_message(self, message: Any) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._listed_until = 0
 
     async def call(self, tool: str, arguments: dict[str, Any], idempotency_key: str) -> dict[str, Any]:
         client = await self.ready()
@@ -159,7 +174,9 @@ class Connection:
         try:
             async with asyncio.timeout(self._settings.start_timeout) as starting:
                 # A result that breaks its tool's schema is still the result of something that happened.
-                async with Client(transport, validate_tool_results=False) as client:
+                async with Client(
+                    transport, validate_tool_results=False, message_handler=self._on_message
+                ) as client:
                     starting.reschedule(None)
                     self._client.set_result(client)
                     await self._unwanted.wait()

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from headrace.engine.core import Engine
 from headrace.errors import HeadraceError, did_you_mean
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from headrace.mcp.connection import Connection
 
 T = TypeVar("T")
-LISTING_SECONDS = 60
 
 
 def declared(settings: ProjectSettings, name: str) -> McpServerSettings:
@@ -32,9 +30,6 @@ class Servers:
         self._engine = engine
         self._current: dict[str, Connection] = {}
         self._open: set[Connection] = set()
-        self._listings: WeakKeyDictionary[Connection, tuple[float, list[dict[str, Any]]]] = (
-            WeakKeyDictionary()
-        )
         self._is_imported = False
 
     async def prepare(self) -> None:
@@ -59,13 +54,7 @@ class Servers:
         return connection
 
     async def tools(self, name: str) -> list[dict[str, Any]]:
-        async def listing(connection: "Connection") -> list[dict[str, Any]]:
-            now = self._engine.clock.now()
-            if connection not in self._listings or now > self._listings[connection][0]:
-                self._listings[connection] = now + LISTING_SECONDS, await connection.tools()
-            return self._listings[connection][1]
-
-        return await self._using(name, listing)
+        return await self._using(name, lambda connection: connection.tools(self._engine.clock.now()))
 
     async def call(self, name: str, tool: str, arguments: dict[str, Any], key: str) -> dict[str, Any]:
         return await self._using(name, lambda connection: connection.call(tool, arguments, key))
