@@ -313,3 +313,20 @@ async def test_all_pages_of_tools_are_listed_and_again_once_the_server_says_that
     agent = await open_with(project, {"url": site.url})
     assert (await refund(agent)).status == "completed"
     assert (await agent.invoke("start", {"tool": "picture"})).status == "completed"
+
+
+async def test_a_called_webhook_flow_hands_its_body_to_the_tool(project, site):
+    speak_by_hand(site, call=lambda params: {"content": [], "structuredContent": params["arguments"]})
+    project.flow(
+        """
+        nodes: [{type: webhookTrigger, name: hook}, {type: mcpTool, name: pay, server: shop, toolName: refund}]
+        edges: [{source: hook, target: pay}]
+        """,
+        "refunds",
+    )
+    caller = """
+        nodes: [{type: trigger, name: start}, {type: runFlow, name: call, flow: refunds}]
+        edges: [{source: start, target: call}]
+    """
+    run = await (await open_with(project, {"url": site.url}, caller)).invoke("start", {"order": "A"})
+    assert run.output["data"] == {"order": "A"}

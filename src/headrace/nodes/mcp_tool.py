@@ -16,6 +16,7 @@ from headrace.llm.offers import NOT_APPROVED
 from headrace.llm.signatures import tool_name
 from headrace.mcp.servers import Servers, declared
 from headrace.messages import ToolSpec
+from headrace.script.scope import WithBody
 from headrace.script.templates import Fields
 from headrace.values import from_json, to_json, to_text
 
@@ -59,7 +60,7 @@ class McpTool(Node[McpToolSettings]):
 
     async def run(self, step: Step) -> Any:
         [spec] = await self._specs(step, "tools")
-        given = step.run.trigger.body(step.input) if step.input is step.run.input else step.input
+        given = step.input["body"] if isinstance(step.lookup("input"), WithBody) else step.input
         given = given if isinstance(given, dict) and not self.settings.parameters else {}
         known = spec.parameters.get("properties")
         arguments = {name: given[name] for name in given if known is None or name in known}
