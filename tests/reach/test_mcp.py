@@ -330,3 +330,17 @@ async def test_a_called_webhook_flow_hands_its_body_to_the_tool(project, site):
     """
     run = await (await open_with(project, {"url": site.url}, caller)).invoke("start", {"order": "A"})
     assert run.output["data"] == {"order": "A"}
+
+
+async def test_a_model_is_told_of_an_empty_result_as_it_is(project, mock, site):
+    speak_by_hand(site, call=lambda _: {"content": [], "structuredContent": {}})
+    flow = """
+        nodes:
+          - {type: trigger, name: start}
+          - {type: aiAgent, name: agent, prompt: Go}
+          - {type: mcpTool, name: shop, server: shop}
+        edges: [{source: start, target: agent}, {source: shop, target: agent, type: tool}]
+    """
+    mock.script(Call("refund"))
+    await (await open_with(project, {"url": site.url}, flow)).invoke("start")
+    assert mock.requests[1].messages[-1][1] == "{}"

@@ -171,4 +171,5 @@ def _for_a_model(result: Any) -> Any:
     if not isinstance(result, dict) or result.keys() != set(McpTool.output_fields):
         return result
     files = [f"[{file['mediaType']}, {len(file['data'])} bytes]" for file in result["files"]]
-    return "\n".join([result["text"] or to_text(result["data"] or "Done."), *files])
+    text = result["text"] or ("Done." if result["data"] is None else to_text(result["data"]))
+    return "\n".join([text, *files])
