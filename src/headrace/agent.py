@@ -168,6 +168,8 @@ class Agent:
                 engine.state.set(OWN_SCOPE, "version", graph.version)
                 await engine.journal.commit()
             engine.go_live(graph, toolbox)
+            for node in graph.nodes.values() if engine.is_serving else ():
+                await node.until_live(engine)
         self.deployment = Deployment(
             ids.show(graph.version), sorted(graph.flows), plan.held_back, plan.problems
         )
@@ -229,6 +231,10 @@ class Agent:
         """How each connection to an MQTT broker is doing."""
         return await _describe_brokers(self.engine) if self.engine.settings.brokers else []
 
+    async def states(self) -> list[dict[str, Any]]:
+        """How each `agentStates` node is doing."""
+        return await _describe_states(self.engine) if _state_nodes(self.engine) else []
+
     @cached_property
     def asgi(self) -> "App":
         """Webhooks, the API and the editor, to mount in another application."""
@@ -263,6 +269,15 @@ async def _describe_brokers(engine: Engine) -> list[dict[str, Any]]:
     from headrace.mqtt.broker import Brokers
 
     return [broker.status() for broker in engine.service(Brokers).by_name.values()]
+
+
+@operator.order
+async def _describe_states(engine: Engine) -> list[dict[str, Any]]:
+    return [node.status(engine) for node in _state_nodes(engine)]
+
+
+def _state_nodes(engine: Engine) -> list[Any]:
+    return [node for node in engine.graph.nodes.values() if node.type_name == "agentStates"]
 
 
 async def _route(step: Step, routes: Routes) -> Go:

@@ -119,6 +119,9 @@ class Node(Generic[S]):
     async def warm_up(self, engine: "Engine", progress: bool) -> None:
         """Load what its first run would otherwise wait for. A server does not take requests until this returns."""
 
+    async def until_live(self, engine: "Engine") -> None:
+        """Wait a moment for what `start` began, such as a subscription. A deploy returns after this."""
+
     def start(self, engine: "Engine") -> None:
         """It has gone live: subscribe, or set timers."""
 

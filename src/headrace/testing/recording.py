@@ -15,6 +15,7 @@ from headrace.engine.log import StoredRun
 from headrace.engine.trigger import AnyTrigger
 from headrace.errors import HeadraceError
 from headrace.flow.document import Location
+from headrace.flow.graph import TRIAL_SUFFIX
 from headrace.store import listings
 from headrace.testing.player import stage
 from headrace.testing.scenario import ScenarioSettings
@@ -29,7 +30,7 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
     engine, first = agent.engine, runs[0]
     graph = await engine.versions.graph(runs[-1].row.version)
     scenario: dict[str, Any] = {
-        "name": f"Run {runs[-1].result.id} of {first.row.flow}",
+        "name": f"Run {runs[-1].result.id} of {first.row.flow.removesuffix(TRIAL_SUFFIX)}",
         "now": iso(first.entries[0].started),
         "timers": False,
         "steps": [],
@@ -72,7 +73,7 @@ async def _runs(agent: Agent, name: str) -> list[StoredRun]:
 
 def _moves(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
     input, effects = run.values[0], trace.effects(run.records)
-    send: dict[str, Any] = {"send": trigger.body(input), "trigger": trigger.id}
+    send: dict[str, Any] = {"send": trigger.body(input), "trigger": f"{trigger.flow.real_id}/{trigger.name}"}
     if trigger.emits_request:
         send["request"] = {
             name: input[name] for name in ("method", "query", "headers", "auth") if input[name]

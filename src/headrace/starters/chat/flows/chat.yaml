@@ -1,4 +1,5 @@
 name: Chat
+description: An agent behind a webhook that remembers each user.
 nodes:
   - type: webhookTrigger
     name: webhookTrigger

@@ -1,4 +1,5 @@
 name: Support
+description: A conversation that finds an order and refunds it, with staff approval above 100.
 nodes:
   - type: webhookTrigger
     name: customer-request
