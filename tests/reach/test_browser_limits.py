@@ -1,10 +1,16 @@
 """Where a browser may go, and what becomes of its secrets. Every address here is one of the test's own sites."""
 
+import asyncio
 import html
 import json
+import ssl
+from datetime import datetime
 from urllib.parse import quote, quote_plus
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -124,3 +130,31 @@ def test_the_parts_of_a_long_page_are_bounded_and_lose_nothing(lengths):
 )
 def test_how_hosts_are_matched(entry, url, is_listed):
     assert Hosts([entry]).has_url(url) == is_listed
+
+
+@pytest.fixture
+async def untrusted(project, tmp_path):
+    """The address of a site whose certificate nobody vouches for."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")
+    unsigned = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2099, 1, 1)
+    )
+    pem = serialization.Encoding.PEM
+    (tmp_path / "site.pem").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        + unsigned.sign(key, hashes.SHA256()).public_bytes(pem)
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "site.pem")
+    async with await asyncio.start_server(lambda _, to: to.close(), "127.0.0.1", 0, ssl=tls) as server:
+        address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        project.settings(f"network: {{allow: ['{address}']}}")
+        yield f"https://{address}"
+
+
+async def test_a_certificate_error_makes_chromium_call_nobody_else(project, mock, site, untrusted):
+    """`stays_on_this_machine` would see it."""
+    drive(mock, Call("navigate", {"url": untrusted}), Call("look", {"seconds": 1}))
+    await (await project.open(task(site.url))).invoke("start")
+    assert "ERR_CERT_AUTHORITY_INVALID" in told(mock.requests[1])
+    assert "gstatic" not in json.dumps(mock.requests[-1].messages)

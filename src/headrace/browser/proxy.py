@@ -15,6 +15,8 @@ from headrace.network.policy import Policy
 _NO_AUTHENTICATION = b"\x05\x00"
 _CONNECT_TO_A_NAME = b"\x05\x01\x00\x03"
 _GRANTED, _REFUSED = (bytes([5, code, 0, 1, *bytes(6)]) for code in (0, 2))
+_PORTAL_CHECK = ("connectivitycheck.gstatic.com", 80)
+"""Chromium calls it by itself after a certificate error or a slow handshake, and has no switch for that."""
 _CONNECT_SECONDS = 10
 _FAILURES_KEPT = 5
 _SHORTEST_ANSWER = 32
@@ -67,6 +69,9 @@ class Proxy:
                 return
             host = (await reader.readexactly((await reader.readexactly(1))[0])).decode("latin-1")
             port = int.from_bytes(await reader.readexactly(2))
+            if (host, port) == _PORTAL_CHECK:
+                writer.write(_REFUSED)
+                return
             try:
                 from_site, to_site = await self._connect(host, port)
             except HeadraceError as error:
