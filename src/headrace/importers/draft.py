@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
@@ -89,8 +90,9 @@ class Draft:
         self.edges.append({"source": source, "target": target, **written, **more})
 
     def place(self, name: str, x: Any, y: Any, scale: float = 1) -> None:
-        if all(type(each) in (int, float) and abs(each) < 1e9 for each in (x, y)):
-            self.layout[name] = (round(x * scale), round(y * scale))
+        with suppress(TypeError, ValueError, OverflowError):
+            if max(abs(float(x)), abs(float(y))) < 1e9:
+                self.layout[name] = (round(float(x) * scale), round(float(y) * scale))
 
     def text(self) -> str:
         self._place_added_nodes()

@@ -175,14 +175,14 @@ class Function(Trigger[FunctionSettings]):
             return (step.run.latest[f"{call.key}{number}"].data for number in range(call.turns))
 
         try:
-            while pending := [
-                each for each in call.timeouts if host.state.get(host.timers_scope, str(each[1]))
-            ]:
-                due, timer = pending[0]
-                if step.engine.clock.now() >= due:
-                    request = Request(timer, partial(self._message, step), history)
-                    return await self._take(step, host, call._replace(timeouts=pending[1:]), request)
-                await step.pause(call.key, "running", due)
+            for taken, (due, timer) in enumerate(call.timeouts, 1):
+                while host.state.get(host.timers_scope, str(timer)):  # Until it is cleared.
+                    if step.engine.clock.now() >= due:
+                        request = Request(timer, partial(self._message, step), history)
+                        return await self._take(
+                            step, host, call._replace(timeouts=call.timeouts[taken:]), request
+                        )
+                    await step.pause(call.key, "running", due)
         except HeadraceError as error:
             if step.run.is_cancelled or (
                 "error" in self.routes and error.code != "stopped"
@@ -215,7 +215,7 @@ class Function(Trigger[FunctionSettings]):
             host.state.set(host.timers_scope, str(timer), [step.run.id, call.key])
         if added or call.timeouts:
             step.run.record(f"{call.key}{call.turns}", "noted", (request.start, turn.for_replay()))
-            timeouts = sorted([*map(tuple, call.timeouts), *added])
+            timeouts = sorted([*map(tuple, call.timeouts), *added]) if added else call.timeouts
             step.frame.add(self, step.source, carried=(call.key, call.turns + 1, timeouts))
         return emitted
 

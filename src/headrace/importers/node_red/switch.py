@@ -40,7 +40,7 @@ _TYPES = {
 
 
 def switch(source: Source, piece: Piece) -> None:
-    rules, stops = listed(source.get("rules")), not source.flag("checkall", True)
+    rules, stops = listed(source.get("rules")), source.get("checkall") == "false"
     subject = value_of(source, source.text("property", "payload"), source.text("propertyType", "msg"))
     lines, since = [f"const value = {subject};", "const outputs = [];"], 0
     if any("prev" in (rule.get("vt"), rule.get("v2t")) for rule in rules):
