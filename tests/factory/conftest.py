@@ -27,12 +27,20 @@ def watch(agent):
 
 
 @pytest.fixture
-def plant(project, mosquitto):  # noqa: F811
+def plant(project, mosquitto, monkeypatch):  # noqa: F811
     """Opens a flow on the broker, and returns the list of its ended runs."""
     project.settings(mosquitto.settings)
 
+    start, watched = Agent.start, {}
+
+    def watch_and_start(agent, **options):
+        watched[agent] = watch(agent)  # What the broker has kept runs before the project is open.
+        return start(agent, **options)
+
+    monkeypatch.setattr(Agent, "start", watch_and_start)
+
     async def open(flow=None):
-        ended = watch(await project.open(flow))
+        ended = watched[await project.open(flow)]
         await connected(project)
         return ended
 

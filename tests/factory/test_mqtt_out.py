@@ -1,9 +1,11 @@
 import asyncio
 import signal
 
+import mqtt5
 import pytest
 
 from headrace.mqtt import publishing
+from headrace.mqtt.connection import Connection
 from tests.factory.conftest import broker_status, connected
 from tests.mock_models import Call
 from tests.processes import until
@@ -157,3 +159,34 @@ async def test_a_model_publishes_only_where_it_is_allowed(bench, mock):
 def test_check_errors(bench, project, settings, expected):
     project.flow(flow(settings))
     assert expected in project.problems()[0]
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+@pytest.mark.parametrize(("count", "expiry"), [(20, 30), (20, 2), (15, 2)])
+async def test_half_sent_messages_are_completed_in_time_or_never_and_block_no_others(
+    plant, project, mosquitto, monkeypatch, version, count, expiry
+):
+    project.settings(f'brokers: {{default: {{url: "{mosquitto.url}", version: {version}}}}}')
+    seen = await mosquitto.client("set")
+    await plant(flow(f"topic: set, qos: 2, expiry: {expiry}"))
+    send, unreleased = Connection.send, []
+
+    def lose_releases(connection, packets):
+        for packet in packets:
+            unreleased.append(packet) if type(packet) is mqtt5.PubRelPacket else send(connection, [packet])
+        if len(unreleased) == count and expiry == 30:
+            connection.abort("the cable was pulled")
+
+    async def statuses(numbers):
+        return {run.status for run in await asyncio.gather(*(project.agent.invoke("go", n) for n in numbers))}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, "send", lose_releases)
+        assert await statuses(range(count)) == {"uncertain"}
+        await project.close()
+    await asyncio.sleep(0.5)
+    await plant(flow("topic: set, qos: 2"))
+    assert await statuses(range(100, 120)) == {"completed"}
+    expected = [*(range(count) if expiry == 30 else ()), *range(100, 120)]
+    await until(lambda: len(seen.values) >= len(expected), 5)
+    assert sorted(seen.values) == expected

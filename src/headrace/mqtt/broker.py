@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import mqtt5
@@ -16,6 +17,7 @@ from headrace.errors import HeadraceError
 from headrace.mqtt.address import Address, tls_context
 from headrace.mqtt.answers import USUAL_WINDOW
 from headrace.mqtt.connection import Connection, in_words
+from headrace.mqtt.half_sent import HalfSent
 from headrace.mqtt.inbox import Inbox
 from headrace.mqtt.inputs import Input
 from headrace.mqtt.topics import cover, matches_any
@@ -41,6 +43,8 @@ class Broker:
         self.name = name
         self.settings = engine.settings.brokers[name]
         self.inbox = Inbox(engine, name)
+        self.half_sent = HalfSent(engine, name)
+        self._must_end_session = False
         self.error: str | None = None
         self.published = 0
         self.window = asyncio.Semaphore()
@@ -132,21 +136,25 @@ class Broker:
         settings, engine = self.settings, self._engine
         address = Address.of(settings, engine.secrets)
         tls = tls_context(settings.tls, engine.secrets, engine.root) if address.is_secure else None
-        hello = mqtt5.ConnectPacket(
+        hello = partial(
+            mqtt5.ConnectPacket,
             await self._client_id(),
             username=address.username,
             password=address.password.encode() if address.password else None,
             keep_alive=int(settings.keep_alive),
-            session_expiry_interval=int(settings.session_expiry),
         )
+        lasting = hello(session_expiry_interval=int(settings.session_expiry))
 
         version = address.version or self._version
+        if self._must_end_session:
+            (await self._greet(address, tls, hello(clean_start=True), version or "5")).close()
+            self._must_end_session = False
         try:
-            connection = await self._greet(address, tls, hello, version or "5")
+            connection = await self._greet(address, tls, lasting, version or "5")
         except _WrongVersionError:
             if version:
                 raise
-            connection = await self._greet(address, tls, hello, "3.1.1")
+            connection = await self._greet(address, tls, lasting, "3.1.1")
         self._version = connection.version
         return connection
 
@@ -185,12 +193,11 @@ class Broker:
 
     async def _serve(self, connection: Connection) -> None:
         self._subscribed, self._refused = {}, {}
-        # Some brokers state no limit, and have one all the same.
-        window = USUAL_WINDOW if connection.welcome.receive_max == 65535 else connection.welcome.receive_max
-        self._connection, self.window = connection, asyncio.Semaphore(window)
         connection.on_loss = self._has_news.set
         watching = asyncio.create_task(self._keep_alive(connection))
         try:
+            self.window = asyncio.Semaphore(await self._free_places(connection))
+            self._connection = connection
             await self._update_subscriptions(connection)
             self._is_up.set()
             await self._catch_up(connection)
@@ -207,6 +214,16 @@ class Broker:
             watching.cancel()
             connection.close()
             self._connection = self._since = None
+
+    async def _free_places(self, connection: Connection) -> int:
+        """With none left, a broker refuses messages, or in 3.1.1 confirms and drops them."""
+        stated = connection.welcome.receive_max  # Some brokers state no limit, and have one all the same.
+        free = (USUAL_WINDOW if stated == 65535 else stated) - await self.half_sent.resume(connection)
+        if free > 0:
+            return free
+        await self._catch_up(connection)
+        self._must_end_session = self._engine.is_serving  # A command must not discard the server's messages.
+        raise ConnectionError("its session is full of expired QoS 2 messages, so the server starts a new one")
 
     async def _update_subscriptions(self, connection: Connection) -> None:
         engine, inbox, name = self._engine, self.inbox, f"filters:{self.name}"

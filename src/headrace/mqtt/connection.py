@@ -41,7 +41,8 @@ class Connection(asyncio.Protocol):
         )
         self._buffer = bytearray()
         self._answers: dict[int, asyncio.Future[Any]] = {}
-        # A broker may still hold half an exchange from an earlier connection, under that one's id.
+        self.taken_ids: set[int] = set()
+        """The broker holds earlier messages under these, and would take a new one for a copy."""
         self._last_id = random.randrange(65535)
         self._pinged: list[asyncio.Future[None]] = []
         self._to_ping: list[asyncio.Future[None]] = []
@@ -53,7 +54,8 @@ class Connection(asyncio.Protocol):
 
     def new_id(self) -> int:
         self._last_id = self._last_id % 65535 + 1
-        return self.new_id() if self._last_id in self._answers else self._last_id
+        is_taken = self._last_id in self._answers or self._last_id in self.taken_ids
+        return self.new_id() if is_taken else self._last_id
 
     def ask(self, packet_id: int, packet: "mqtt5.Packet") -> asyncio.Future[Any]:
         """Send a packet, for the answer with its id. CONNECT counts as 0."""

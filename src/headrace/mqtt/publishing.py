@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import mqtt5
@@ -27,47 +28,52 @@ class Outgoing:
 
 
 async def publish(broker: Broker, message: Outgoing) -> None:
-    connection, window = await _turn(broker, message)
+    connection, window, packet_id = await _turn(broker, message)
+    is_in_doubt = False
     try:
-        packet = _packet(connection, message)
+        packet = _packet(connection, message, packet_id)
         async with asyncio.timeout(max(message.seconds_left(), _LEAST_WAIT)):
             await _exchange(connection, packet)
     except (TimeoutError, ConnectionError):
+        is_in_doubt = True
         connection.abort("it did not confirm a message in time")
         text = f'Broker "{broker.name}" did not confirm the message on {message.topic}: {connection.loss}.'
         raise HeadraceError("unconfirmed", text, transient=True, cut_off=True) from None
     except asyncio.CancelledError:
+        is_in_doubt = True
         connection.abort("a message was given up before it was confirmed")
         raise
     finally:
         window.release()
+        if packet_id and not is_in_doubt:
+            broker.half_sent.forget(packet_id)
     broker.published += 1
 
 
-async def _turn(broker: Broker, message: Outgoing) -> tuple[Connection, asyncio.Semaphore]:
+async def _turn(broker: Broker, message: Outgoing) -> tuple[Connection, asyncio.Semaphore, int | None]:
     """Wait for a broker that has just answered, because what is written to a stalled one may arrive much later."""
     try:
         async with asyncio.timeout(message.seconds_left()):
             while message.seconds_left() > 0:
                 connection, window = await broker.connection(), broker.window
                 await window.acquire()
-                try:
+                with suppress(ConnectionError), ExitStack() as undo:
+                    undo.callback(window.release)
+                    packet_id = None
+                    if message.qos == 2:
+                        packet_id = await broker.half_sent.reserve(connection, message.seconds_left())
+                        undo.callback(broker.half_sent.forget, packet_id)
                     await connection.round_trip()
-                except ConnectionError:
-                    pass
-                except BaseException:
-                    window.release()
-                    raise
-                if not connection.loss and message.seconds_left() > 0:
-                    return connection, window
-                window.release()
+                    if not connection.loss and message.seconds_left() > 0:
+                        undo.pop_all()
+                        return connection, window, packet_id
     except TimeoutError:
         pass
     cause = f' Broker "{broker.name}" is not connected: {broker.error}' if broker.error else ""
     raise HeadraceError("expired", f"The message on {message.topic} expired, and was not sent.{cause}")
 
 
-def _packet(connection: Connection, message: Outgoing) -> mqtt5.PublishPacket:
+def _packet(connection: Connection, message: Outgoing, reserved_id: int | None) -> mqtt5.PublishPacket:
     """A broker hangs up on a message past its limits, which would leave every other one in doubt."""
     welcome = connection.welcome
     if message.qos > welcome.max_qos.value:
@@ -82,7 +88,7 @@ def _packet(connection: Connection, message: Outgoing) -> mqtt5.PublishPacket:
         message.data,
         qos=mqtt5.QoS(message.qos),
         retain=message.retain,
-        packet_id=connection.new_id() if message.qos else None,
+        packet_id=connection.new_id() if message.qos == 1 else reserved_id,
         message_expiry_interval=max(math.ceil(message.seconds_left()), 1)
         if message.expires_at_broker
         else None,
