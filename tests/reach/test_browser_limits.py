@@ -158,3 +158,11 @@ async def test_a_certificate_error_makes_chromium_call_nobody_else(project, mock
     await (await project.open(task(site.url))).invoke("start")
     assert "ERR_CERT_AUTHORITY_INVALID" in told(mock.requests[1])
     assert "gstatic" not in json.dumps(mock.requests[-1].messages)
+
+
+async def test_the_model_cannot_click_past_a_certificate_warning(project, mock, site, untrusted):
+    drive(mock, Call("navigate", {"url": untrusted}), click('"Advanced"'), Call("back"))
+    run = await (await project.open(task(site.url))).invoke("start")
+    assert "This is the browser's error page" in told(mock.requests[2])
+    assert "Proceed" not in told(mock.requests[2])
+    assert run.output["url"] == f"{site.url}/"

@@ -187,6 +187,7 @@ class Window:
             self._times_asked = 0
         if action.name != "send" and not (approved and approved["isHeld"] and traffic.held):
             element = await self._find(action)
+            await _require_a_site(element)
             if is_guarded:
                 await traffic.guard(self.page)
             elif not traffic.held:
@@ -326,6 +327,15 @@ class Window:
         self._notes.append(f'The page said "{dialog.message}", and was answered with OK.')
         with suppress(Error):
             await dialog.accept()
+
+
+async def _require_a_site(element: ElementHandle) -> None:
+    """Chromium's own pages offer to go past a bad certificate, and to send a form again."""
+    frame = await element.owner_frame()
+    if frame and frame.url.startswith("chrome-error:"):
+        raise HeadraceError(
+            "bad_arguments", "This is the browser's error page. Call back, navigate or giveUp."
+        )
 
 
 def _explain(error: Error | HeadraceError) -> str:
