@@ -144,3 +144,15 @@ async def test_a_browser_that_dies_between_actions_is_replaced(project, mock, si
     mock.answer = answer
     assert "The browser was restarted" in (await agent.invoke("start")).output["result"]
     assert [body.partition("&")[2] for _, body in posts(site)] == ["name=Ada"]
+
+
+async def test_a_task_with_the_same_once_key_waits_for_one_that_awaits_its_approval(
+    project, mock, site, shop
+):
+    drive(mock, FILL_AND_SEND)
+    agent = await project.open(task(site.url, f"{ASKS}, onceKey: order-7"))
+    assert (await agent.invoke("start")).status == "approval"
+    second = asyncio.create_task(agent.invoke("start"))
+    assert not (await asyncio.wait([second], timeout=0.5))[0]
+    first = await decide(project)
+    assert ((await second).status, (await second).output, len(posts(site))) == ("completed", first.output, 1)

@@ -3,40 +3,57 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from headrace.engine.effects import Effect, conclude
+from headrace.engine.effects import Effect, Once, conclude
 from headrace.engine.step import Step
-from headrace.engine.store import OnceRow
+from headrace.engine.store import UNFINISHED, OnceRow, RunRow
 from headrace.errors import HeadraceError
 from headrace.flow.schema import EffectPolicy
+
+_FIRST_LOOK, _LONGEST_LOOK = 1, 60
+"""Seconds between looks at an earlier run that has the key."""
 
 
 async def once(step: Step, policy: EffectPolicy, work: Callable[[], Awaitable[Any]]) -> Any:
     if not policy.once_key:
         return await work()
     key = (step.node.id, policy.once_key.render(step))
-    async with step.hold("browser task", *key):
-        earlier = await step.engine.store.find(OnceRow, *key)
-        if (
-            any(row.run != step.run.id or row.result for row in earlier)
-            or step.key("once") in step.run.latest
-        ):
-            # The door returns the stored result, or has a person say what became of a task that was left.
-            try:
-                return await step.effect(
-                    "once", Effect("browser", key[0], {"action": "once"}, _not_done, policy)
-                )
-            except HeadraceError as error:
-                if error.code != "not_done":
-                    raise
-        step.run.journal.put(OnceRow(*key, step.run.id, None))
+    while True:
+        async with step.hold("browser task", *key):
+            earlier = next(iter(await step.engine.store.find(OnceRow, *key)), None)
+            if not (earlier and await _is_still_at_it(step, earlier)):
+                return await _take_up(step, policy, work, key, earlier)
+        now = step.engine.clock.now()
+        await step.pause(
+            step.key("once.turn"), "running", now + min(_FIRST_LOOK + now - step.run.arrived, _LONGEST_LOOK)
+        )
+
+
+async def _is_still_at_it(step: Step, earlier: OnceRow) -> bool:
+    """A run that waits for a person lets go of the lock, but its task is not over."""
+    if earlier.result or earlier.run == step.run.id:
+        return False
+    return any(row.status in UNFINISHED for row in await step.engine.store.find(RunRow, earlier.run))
+
+
+async def _take_up(
+    step: Step, policy: EffectPolicy, work: Callable[[], Awaitable[Any]], key: Once, earlier: OnceRow | None
+) -> Any:
+    if (earlier and (earlier.run != step.run.id or earlier.result)) or step.key("once") in step.run.latest:
+        # The door returns the stored result, or has a person say what became of a task that was left.
         try:
-            output = await work()
-        except HeadraceError:
-            if not _may_have_sent(step):
-                step.run.journal.delete(OnceRow, *key)
-            raise
-        conclude(step.run, step.key("once.done"), key, "done", output)
-        return output
+            return await step.effect("once", Effect("browser", key[0], {"action": "once"}, _not_done, policy))
+        except HeadraceError as error:
+            if error.code != "not_done":
+                raise
+    step.run.journal.put(OnceRow(*key, step.run.id, None))
+    try:
+        output = await work()
+    except HeadraceError:
+        if not _may_have_sent(step):
+            step.run.journal.delete(OnceRow, *key)
+        raise
+    conclude(step.run, step.key("once.done"), key, "done", output)
+    return output
 
 
 async def _not_done(_: str) -> None:
