@@ -233,3 +233,11 @@ def test_an_invalid_filter_is_a_check_error(project, topic):
     project.settings("brokers: {default: {url: mqtt://unused.invalid}}")
     project.flow(inputs(f'topic: "{topic}"'))
     assert project.problems()[0].startswith('flows/main.yaml:2: "in0"')
+
+
+async def test_a_deploy_returns_once_its_subscriptions_are_live(plant, project, mosquitto):
+    await plant("nodes: [{type: trigger, name: other}, {type: mqttOut, name: out, topic: o}]")
+    for topic in "abc":
+        project.flow(inputs(f"topic: {topic}"))
+        await project.agent.deploy()
+        assert (await project.agent.brokers())[0]["subscriptions"] == [topic]

@@ -54,7 +54,8 @@ class Broker:
         """The one that has worked, so that a broker which is only slow is never taken for an old one."""
         self._since: float | None = None
         self._is_up = asyncio.Event()
-        self._has_tried = asyncio.Event()
+        self._is_settled = asyncio.Event()
+        """The subscriptions are as the inputs want them, or the broker is not worth waiting for."""
         self._has_news = asyncio.Event()
         self._subscribed: dict[str, tuple[str, int]] = {}
         """What each input has been subscribed to on this connection."""
@@ -68,6 +69,8 @@ class Broker:
     def subscribe(self, node: Input) -> None:
         self.inbox.add(node)
         self._has_news.set()
+        if not self.error:
+            self._is_settled.clear()
         self.open()
 
     def unsubscribe(self, node: Input) -> None:
@@ -75,12 +78,12 @@ class Broker:
         self.inbox.remove(node)
         self._has_news.set()
 
-    async def first_attempt(self) -> None:
-        """Wait a moment for it, so that what is published once the server is up finds its subscription."""
+    async def until_subscribed(self) -> None:
+        """Wait a moment, so that what is published after a start or a deploy finds its subscription."""
         if self._task:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._has_tried.wait(), _START_SECONDS)
-            self._has_tried.set()
+                await asyncio.wait_for(self._is_settled.wait(), _START_SECONDS)
+            self._is_settled.set()
 
     async def connection(self) -> Connection:
         self.open()
@@ -127,7 +130,7 @@ class Broker:
                 if reason != self.error:
                     log.warning('Broker "%s" is not connected: %s', self.name, reason)
                 self.error = reason
-                self._has_tried.set()
+                self._is_settled.set()
             was_steady = self._engine.clock.now() - began > _PAUSES[-1]
             failures = 0 if was_steady else failures + 1
             await asyncio.sleep(_PAUSES[min(failures, len(_PAUSES) - 1)])
@@ -204,8 +207,9 @@ class Broker:
             if self.error:
                 log.info('Broker "%s" is connected.', self.name)
             self.error, self._since = None, self._engine.clock.now()
-            self._has_tried.set()
             while not connection.loss:
+                if not self._has_news.is_set():
+                    self._is_settled.set()
                 await self._has_news.wait()
                 self._has_news.clear()
                 await self._update_subscriptions(connection)

@@ -52,7 +52,10 @@ class MqttIn(Trigger[InSettings]):
         broker(engine, self.settings.broker).subscribe(self)
 
     async def warm_up(self, engine: Engine, progress: bool) -> None:
-        await broker(engine, self.settings.broker).first_attempt()
+        await self.until_live(engine)
+
+    async def until_live(self, engine: Engine) -> None:
+        await broker(engine, self.settings.broker).until_subscribed()
 
     def stop(self, engine: Engine) -> None:
         broker(engine, self.settings.broker).unsubscribe(self)
