@@ -8,6 +8,7 @@ from headrace.browser import pool
 from headrace.shadow import shadow
 from headrace.store import retention
 from tests.mock_models import Call
+from tests.processes import until
 from tests.reach.pages import click, drive, fill, on, posts, redirect, serve, task, told
 
 LOGIN = """<form method=post action=/login><label>User <input name=user></label>
@@ -211,3 +212,16 @@ async def test_with_no_model_anywhere_it_is_gpt_4o(project):
     project.write("headrace.yaml", "")
     agent = await project.open(task("http://127.0.0.1:1"))
     assert agent.engine.graph.nodes["main/browse"]._model(agent.engine) == "gpt-4o"
+
+
+async def test_a_task_that_waits_for_a_place_can_be_cancelled(project, site, monkeypatch):
+    monkeypatch.setattr(pool, "AT_WORK", 0)
+    agent = await project.open(task(site.url))
+    waiting = asyncio.create_task(agent.invoke("start"))
+
+    async def runs():
+        return (await project.api("GET", "/runs")).json()["items"]
+
+    await until(runs)
+    await agent.cancel((await runs())[0]["id"])
+    assert (await asyncio.wait_for(waiting, 5)).status == "cancelled"

@@ -1,5 +1,6 @@
 """Puts a window behind the door for effects, and opens it again when it has been lost."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.util import find_spec
 from itertools import count
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.browser import files
 from headrace.browser.actions import READS, Action
 from headrace.browser.pool import NO_PLAYWRIGHT, Browsers
-from headrace.engine.effects import Effect
+from headrace.engine.effects import Effect, stopped
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.schema import EffectPolicy
@@ -41,13 +42,13 @@ class Visit:
 
         effect = self._effect({"action": "open", "url": url}, start, only_reads=True)
         if self._is_live("open", effect):
-            await self._pool.claim(self._key)
+            await self._claim()
         return await self._step.effect("open", effect)
 
     async def prepare(self, name: str, action: Action) -> None:
         """Have a window ready, if the action is yet to be done."""
         if self._is_live(name, self._performing(action, None)):
-            await self._pool.claim(self._key)
+            await self._claim()
             window = self._pool.windows.get(self._key)
             if not (window and window.is_alive):
                 await self._reopen()
@@ -63,6 +64,18 @@ class Visit:
 
     def forget(self) -> None:
         self._remains.forget()
+
+    async def _claim(self) -> None:
+        """Wait for a place, outside any action's time. Cancelling the run ends the wait."""
+        self._step.proceed()
+        reading, key = self._step.run.reading, self._step.key("place")
+        try:
+            async with asyncio.timeout(None) as reading[key]:
+                await self._pool.claim(self._key)
+        except TimeoutError:
+            raise stopped() from None
+        finally:
+            del reading[key]
 
     def _is_live(self, name: str, effect: Effect) -> bool:
         record = self._step.run.latest.get(self._step.key(name))
