@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import time
 
 import pytest
@@ -225,3 +226,19 @@ async def test_a_task_that_waits_for_a_place_can_be_cancelled(project, site, mon
     await until(runs)
     await agent.cancel((await runs())[0]["id"])
     assert (await asyncio.wait_for(waiting, 5)).status == "cancelled"
+
+
+async def test_without_the_extra_the_check_and_the_run_say_how_to_get_it(project, site, monkeypatch):
+    monkeypatch.setitem(sys.modules, "playwright", None)
+    agent = await project.open(task(site.url))
+    assert 'pip install ".[browser]"' in project.problems()[0]
+    assert 'pip install ".[browser]"' in (await agent.invoke("start")).error["message"]
+
+
+async def test_a_task_with_only_a_prompt_starts_on_a_blank_page(project, mock, site):
+    serve(site, {"/": "<h1>Support</h1>"})
+    project.settings(f"network: {{allow: ['{site.address}']}}")
+    drive(mock, Call("navigate", {"url": site.url}))
+    run = await (await project.open(task("").replace('startUrl: "",', ""))).invoke("start")
+    assert "about:blank" in told(mock.requests[0])
+    assert 'heading "Support"' in run.output["result"]
