@@ -2,6 +2,7 @@ import pytest
 
 from headrace.errors import HeadraceError
 from headrace.mqtt import inbox
+from headrace.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected, watch
 from tests.processes import until
 
@@ -241,3 +242,38 @@ async def test_a_deploy_returns_once_its_subscriptions_are_live(plant, project, 
         project.flow(inputs(f"topic: {topic}"))
         await project.agent.deploy()
         assert (await project.agent.brokers())[0]["subscriptions"] == [topic]
+
+
+@both_versions
+@pytest.mark.parametrize("loses_session", [False, True])
+async def test_messages_that_wait_across_reconnections_start_one_run_for_each_input(
+    plant, project, mosquitto, monkeypatch, version, loses_session
+):
+    monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 1)
+    use(project, mosquitto, version)
+    project.tools("""
+    import os
+
+    @tool
+    async def hold():
+        while not os.environ.get("GO_ON"):
+            await asyncio.sleep(0.01)
+    """)
+    slow = "  - {type: tool, name: slow, toolName: hold}\nedges: [{source: in0, target: slow}]"
+    ended = await plant(inputs("topic: t, qos: 2", "topic: t, qos: 2") + slow)
+    for number in range(5):
+        await mosquitto.publish("t", number, qos=2)
+    await until(lambda: len(ended) == 5)
+    if loses_session:
+        await mosquitto.kill()
+        await connected(project, False)
+        await mosquitto.start()
+    (await broker(project.agent.engine, "default").connection()).abort("the cable was pulled")
+    await connected(project, False)
+    await connected(project)
+    monkeypatch.setenv("GO_ON", "yes")
+    await (await mosquitto.client()).publish("t", 5, qos=2)
+    await until(lambda: len(ended) >= 12, 5)
+    await project.agent.engine.quiet()
+    assert payloads(each for each in ended if each.trigger == "in1") == list(range(6))
+    assert len(ended) == 12

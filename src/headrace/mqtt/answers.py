@@ -17,11 +17,11 @@ _MOST_LULLS = 15
 class Answers:
     """In a stream, they gather until it pauses, so that a topic is written once for many of its readings."""
 
-    def __init__(self, engine: Engine, connection: Connection) -> None:
+    def __init__(self, engine: Engine, connection: Connection, takers: set[Input]) -> None:
         self._engine = engine
         self._journal = engine.journal  # Once that has failed, nothing on this connection may be answered.
         self._connection = connection
-        self.takers: set[Input] = set()
+        self._takers = takers
         """The inputs whose caches must be stored first."""
         self._gathered: list[mqtt5.Packet] = []
         self._unsent = 0
@@ -42,8 +42,8 @@ class Answers:
             self._timer.cancel()
         packets, self._gathered, self._timer = self._gathered, [], None
         if packets and not self._journal.failure:
-            while self.takers:
-                self.takers.pop().store(self._engine)
+            while self._takers:
+                self._takers.pop().store(self._engine)
             self._journal.after_commit(lambda: self._send(packets))
 
     def _gather(self, had: int, lulls: int) -> None:

@@ -31,6 +31,7 @@ _LATE_SECONDS = 1
 class _Receipt:
     packet_id: int
     qos: int
+    """0 once its session is gone, and with it the meaning of its id."""
     owed: int = 0
     """How many inputs have yet to admit the message."""
 
@@ -76,9 +77,12 @@ class Inbox:
         self.received = self.acknowledged = self.dropped = 0
         self._connection: Connection | None = None
         self._receipts: deque[_Receipt] = deque()
+        self._expected: dict[int, _Receipt] = {}
+        """Messages that were still waiting when the last connection was lost, and that will come again."""
         self._lines: dict[str, _Line] = {}
         self._is_behind_until = 0.0
         """Acknowledgements have been withheld, so the broker may have kept messages back."""
+        self._takers: set[Input] = set()
         self._retry_is_set = False
         self._inputs_for = lru_cache(maxsize=20_000)(self._match)
         engine.observers.append(self._on_commit)
@@ -100,22 +104,23 @@ class Inbox:
         if self._engine.journal.failure:
             self.has_missed = True
             self._lines.clear()
+            self._takers.clear()
 
     def begin(self, connection: Connection, is_resumed: bool) -> None:
         self._connection, self.is_catching_up, self.has_missed = connection, is_resumed, False
         self._receipts.clear()
-        self.answers = Answers(self._engine, connection)
+        self.answers = Answers(self._engine, connection, self._takers)
         self.wants_retained = set(self.inputs)
-        if is_resumed:  # The broker sends again all that it has no answer to.
-            for line in self._lines.values():
-                line.waiting_bytes -= sum(each.size for each in line.promised)
-                line.promised.clear()
-        else:
+        waiting = [each.receipt for line in self._lines.values() for each in line.promised if each.receipt]
+        self._expected = {each.packet_id: each for each in waiting if each.qos and is_resumed}
+        if not is_resumed:
+            for receipt in waiting:
+                receipt.qos = 0
             for packet_id in list(self._engine.state.scope(self._scope)):
                 self._engine.state.delete(self._scope, packet_id)
 
     def receive(self, packets: list[mqtt5.PublishPacket]) -> None:
-        engine, inputs_for, takers = self._engine, self._inputs_for, self.answers.takers
+        engine, inputs_for, takers = self._engine, self._inputs_for, self._takers
         if self.has_missed or not engine.is_serving:
             self.has_missed = True
             return
@@ -124,6 +129,9 @@ class Inbox:
         for packet in packets:
             topic, data, retain, receipt, qos = packet.topic, packet.payload, packet.retain, None, 0
             if packet_id := packet.packet_id:
+                if (earlier := self._expected.pop(packet_id, None)) and packet.duplicate:
+                    self._receipts.append(earlier)
+                    continue
                 qos = packet.qos.value
                 self._receipts.append(receipt := _Receipt(packet_id, qos))
                 if qos == 2 and packet.duplicate and engine.state.get(self._scope, str(packet_id)):
