@@ -100,3 +100,10 @@ def test_a_wrong_url_is_a_check_error_that_does_not_repeat_it(project, url):
     assert project.problems() == [
         'flows/main.yaml:1: "in": broker "default": Its url must be mqtt://host:port or mqtts://host:port.'
     ]
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+async def test_a_password_needs_no_username(project, mosquitto, version):
+    assert (await outcome(project, f'url: "{mosquitto.url}", version: {version}, password: a-token'))[
+        "connected"
+    ]

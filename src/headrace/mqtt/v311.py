@@ -60,12 +60,11 @@ def write(packet: "mqtt5.Packet") -> bytes:
                 _PUBLISH, packet.qos.value << 1 | packet.retain, _field(packet.topic), id, packet.payload
             )
         case mqtt5.ConnectPacket():
-            has_user, has_password = packet.username is not None, packet.password is not None
-            flags = has_user << 7 | has_password << 6 | (packet.session_expiry_interval == 0) << 1
+            has_password = packet.password is not None
+            user = packet.username or ("" if has_password else None)  # A password may not come alone.
+            flags = (user is not None) << 7 | has_password << 6 | (packet.session_expiry_interval == 0) << 1
             header = _field("MQTT") + bytes([4, flags]) + packet.keep_alive.to_bytes(2)
-            given = (
-                each for each in (packet.client_id, packet.username, packet.password) if each is not None
-            )
+            given = (each for each in (packet.client_id, user, packet.password) if each is not None)
             return _frame(_CONNECT, 0, header, *map(_field, given))
         case mqtt5.SubscribePacket():
             filters = (_field(each.pattern) + bytes([each.max_qos.value]) for each in packet.topic_filters)
