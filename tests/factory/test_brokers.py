@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from headrace.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected
 from tests.mosquitto import free_port
 from tests.processes import until
@@ -107,3 +108,13 @@ async def test_a_password_needs_no_username(project, mosquitto, version):
     assert (await outcome(project, f'url: "{mosquitto.url}", version: {version}, password: a-token'))[
         "connected"
     ]
+
+
+async def test_a_paused_connection_is_kept_alive(project, mosquitto):
+    await outcome(project, f'url: "{mosquitto.url}", keepAlive: 2')
+    connection = await broker(project.agent.engine, "default").connection()
+    connection.pause(True)
+    await asyncio.sleep(5.5)
+    connection.pause(False)
+    await connection.round_trip()
+    assert "exceeded timeout" not in mosquitto.log.read_text()

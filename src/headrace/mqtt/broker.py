@@ -277,13 +277,12 @@ class Broker:
 
     async def _keep_alive(self, connection: Connection) -> None:
         seconds = connection.welcome.server_keep_alive or self.settings.keep_alive
-        with suppress(ConnectionError):
-            while True:
-                heard = connection.bytes_heard
-                connection.round_trip()
-                await asyncio.sleep(seconds / 2)
-                if connection.bytes_heard == heard and not connection.is_paused:
-                    connection.abort(f"it gave no sign of life for {seconds / 2:g} s")
+        while True:
+            heard = connection.bytes_heard
+            connection.ping()  # Also while answers go unread, or the broker would hang up.
+            await asyncio.sleep(seconds / 2)
+            if connection.bytes_heard == heard and not connection.is_paused:
+                connection.abort(f"it gave no sign of life for {seconds / 2:g} s")
 
 
 class _WrongVersionError(ConnectionError):

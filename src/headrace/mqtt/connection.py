@@ -4,9 +4,11 @@ import asyncio
 import random
 import socket
 import struct
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import IntEnum
+from itertools import chain
 from typing import Any, Protocol, cast
 
 import mqtt5
@@ -44,7 +46,8 @@ class Connection(asyncio.Protocol):
         self.taken_ids: set[int] = set()
         """The broker holds earlier messages under these, and would take a new one for a copy."""
         self._last_id = random.randrange(65535)
-        self._pinged: list[asyncio.Future[None]] = []
+        self._pinged: deque[list[asyncio.Future[None]]] = deque()
+        """Who waits for each ping that has no answer yet."""
         self._to_ping: list[asyncio.Future[None]] = []
         self.on_loss: Callable[[], object] = lambda: None
 
@@ -66,8 +69,14 @@ class Connection(asyncio.Protocol):
     def round_trip(self) -> asyncio.Future[None]:
         """Done when the broker has read all that was sent so far. Callers share pings."""
         self._to_ping.append(answer := self._future())
-        self._ping()
+        if not self._pinged:
+            self.ping()
         return answer
+
+    def ping(self) -> None:
+        self._pinged.append(self._to_ping)
+        self._to_ping = []
+        self.send([mqtt5.PingReqPacket()])
 
     def pause(self, is_paused: bool) -> None:
         if is_paused != self.is_paused and not self.loss:
@@ -136,21 +145,16 @@ class Connection(asyncio.Protocol):
                     self._receiver.begin(self, packet.session_present)
                 _settle(self._answers.pop(0, None), packet)
             case mqtt5.PingRespPacket():
-                answered, self._pinged = self._pinged, []
-                for answer in answered:
+                for answer in self._pinged.popleft() if self._pinged else ():
                     _settle(answer, None)
-                self._ping()
+                if self._to_ping:
+                    self.ping()
             case mqtt5.PubRelPacket():
                 self._receiver.release(packet.packet_id)
             case mqtt5.DisconnectPacket():
                 self.abort(f"the broker hung up: {in_words(packet.reason_code)}")
             case _:
                 _settle(self._answers.pop(getattr(packet, "packet_id", -1), None), packet)
-
-    def _ping(self) -> None:
-        if self._to_ping and not self._pinged:
-            self._pinged, self._to_ping = self._to_ping, []
-            self.send([mqtt5.PingReqPacket()])
 
     def _future(self) -> asyncio.Future[Any]:
         if self.loss:
@@ -161,7 +165,7 @@ class Connection(asyncio.Protocol):
         if self.loss:
             return
         self.loss = reason
-        for answer in (*self._answers.values(), *self._pinged, *self._to_ping):
+        for answer in chain(self._answers.values(), *self._pinged, self._to_ping):
             if not answer.done():
                 answer.set_exception(ConnectionError(reason))
                 answer.exception()  # Its caller may have given up on an earlier one.
