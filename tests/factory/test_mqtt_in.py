@@ -229,7 +229,9 @@ async def test_large_waiting_payloads_pause_the_connection(plant, mosquitto, mon
     await until(lambda: len(ended) == 21)
 
 
-@pytest.mark.parametrize("topic", ["a/#/b", "a+", "a/b#", "", "a\\0b", "$share/group/a"])
+@pytest.mark.parametrize(
+    "topic", ["a/#/b", "a+", "a/b#", "", "a\\0b", "$share/group/a", "${env.SITE}/t", "{{input.site}}/t"]
+)
 def test_an_invalid_filter_is_a_check_error(project, topic):
     project.settings("brokers: {default: {url: mqtt://unused.invalid}}")
     project.flow(inputs(f'topic: "{topic}"'))

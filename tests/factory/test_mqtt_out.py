@@ -150,6 +150,7 @@ async def test_a_model_publishes_only_where_it_is_allowed(bench, mock):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
+        ('topic: "${env.SITE}/set"', "${env.SITE} is not filled in"),
         ("topic: a/+", "only a subscription may"),
         ('topic: "{{input.topic}}"', "its topic is computed"),
         ("topic: a, allow: [b]", "is not allowed"),

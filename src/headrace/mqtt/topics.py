@@ -15,6 +15,7 @@ _FORBIDDEN = re.compile(
     + "]"
 )
 _MOST_LEVELS = 200
+_PLACEHOLDER = re.compile(r"\$\{(env|secret)\.[^{}]*\}|\{\{[^{}]*\}\}")
 
 
 def valid_topic(topic: str) -> str:
@@ -38,7 +39,14 @@ def valid_filter(filter: str) -> str:
     return filter
 
 
-Filter = Annotated[str, AfterValidator(valid_filter)]
+def without_placeholders(written: str) -> str:
+    """They would be taken as they stand, and nothing would ever match."""
+    if found := _PLACEHOLDER.search(written):
+        raise ValueError(f"{found[0]} is not filled in here. Write the topic out")
+    return written
+
+
+Filter = Annotated[str, AfterValidator(valid_filter), AfterValidator(without_placeholders)]
 
 
 def overlap(one: str, other: str) -> bool:

@@ -24,7 +24,7 @@ from headrace.mqtt.address import check_broker
 from headrace.mqtt.broker import broker
 from headrace.mqtt.inputs import encode
 from headrace.mqtt.publishing import Outgoing, publish
-from headrace.mqtt.topics import Filter, matches_any, overlap, valid_topic
+from headrace.mqtt.topics import Filter, matches_any, overlap, valid_topic, without_placeholders
 from headrace.nodes.guard import entrances
 from headrace.script.expressions import Expression
 from headrace.script.scope import MISSING, Scope, child
@@ -39,7 +39,7 @@ class Topic(Text):
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         if not self.expressions:
-            valid_topic(self.source)
+            valid_topic(without_placeholders(self.source))
 
     def _alone(self, expression: Expression) -> Any:
         return lambda scope: Text._insert(self, expression, scope, "")
