@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
-from ruamel.yaml import YAML
+import yaml
 
 from benchmarks.harness import installs
 from benchmarks.harness.errors import BenchmarkError, expect
@@ -57,11 +57,11 @@ class Headrace(Contender):
         if isinstance(content, str):
             file.write_text(content)
         else:
-            YAML().dump(content, file)
+            json.dump(content, file, indent=1)
         return self
 
     def edit(self, flow: str, node: str, **settings: Any) -> Self:
-        content = YAML().load(self.folder / "flows" / f"{flow}.yaml")
+        content = yaml.safe_load((self.folder / "flows" / f"{flow}.yaml").read_text())
         next(each for each in content["nodes"] if each["name"] == node).update(settings)
         return self.write(f"flows/{flow}.yaml", content)
 
@@ -120,7 +120,7 @@ class NodeRed(Contender):
         super().__init__("health", *apps, NODE_ENV="production", **environment)
 
     def add(self, app: str) -> None:
-        self.nodes += YAML(typ="safe").load(APPS / "node-red" / f"{app}.yaml")
+        self.nodes += yaml.safe_load((APPS / "node-red" / f"{app}.yaml").read_text())
 
     def command(self) -> Sequence[str | Path]:
         # Node-RED takes a node without a place on the canvas for a configuration node.

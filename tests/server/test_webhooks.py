@@ -199,6 +199,7 @@ async def test_a_response_keeps_the_callers_text_as_text(project):
     )
     response = await project.http.post("/webhook/in", json={"name": "<b>\r\nSet-Cookie: a"})
     assert response.text == "<p>&lt;b&gt;\r\nSet-Cookie: a</p>"
+    assert response.headers["content-security-policy"] == "script-src 'none'"
     assert response.headers["x-name"] == "<b>%0D%0ASet-Cookie: a"
 
 

@@ -10,9 +10,9 @@ from pydantic_core import ErrorDetails
 from headrace import limits
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.problems import Problem
-from headrace.flow.yaml_values import Location as Location
-from headrace.flow.yaml_values import Reader, Unreadable
 from headrace.values import to_text
+from headrace.yaml_values import Location as Location
+from headrace.yaml_values import Reader, Unreadable
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -68,7 +68,7 @@ def _written_part(details: ErrorDetails, data: Any) -> Location:
     """An error's location, without the names that pydantic gives to the sides of a union."""
     location: list[str | int] = []
     for key in details["loc"]:
-        if (isinstance(data, dict) and key in data) or (isinstance(data, list) and isinstance(key, int)):
+        if (isinstance(data, dict) and key in data) or (isinstance(data, list) and key in range(len(data))):
             location.append(key)
             data = data[key]  # type: ignore[index]
     return (*location, details["loc"][-1]) if details["type"] == "missing" else tuple(location)

@@ -52,6 +52,9 @@ class WebhookResponse(Node[ResponseSettings]):
             headers = {name: value for name, value in headers.items() if name not in _SET_BY_THE_SERVER}
         content_type = settings.content_type or headers.get("content-type")
         body, headers["content-type"] = write_body(self._body.render(step), content_type)
+        if content_type and "ml" in content_type.lower():
+            # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
+            headers.setdefault("content-security-policy", "script-src 'none'")
         status = _status(settings.status_code.render(step)) if settings.status_code else 200
         step.run.reply = Reply(status, headers, b"" if status in (204, 304) else body)
         return step.input

@@ -1,14 +1,12 @@
 """Writes a real run, with the turns of its conversation that came before, as a scenario."""
 
-import io
 import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from headrace.agent import Agent
+from headrace.authoring import spelling
 from headrace.engine import ids, trace
 from headrace.engine.clock import iso
 from headrace.engine.log import StoredRun
@@ -49,10 +47,7 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
         ) as player:
             for location in [difference.location async for difference in player.play()]:
                 _forget(scenario, location)
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.width, yaml.sort_base_mapping_type_on_output = 4096, False  # type: ignore[assignment]
-    yaml.dump(scenario, text)
-    return text.getvalue()
+    return "".join(f"{spelling.entry(name, value, 0)}\n" for name, value in scenario.items())
 
 
 async def _runs(agent: Agent, name: str) -> list[StoredRun]:

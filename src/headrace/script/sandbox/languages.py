@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from headrace.values import from_python, to_text
+from headrace.yaml_values import Reader, Unreadable
 
-_MOST_YAML_VALUES = 1_000_000
 _HTML = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&#39;"}
 _ESCAPES = str.maketrans(_HTML | {character: f"&#x{ord(character):X};" for character in "/`="})
 _JSON_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", "\t": r"\t", "\r": r"\r", "\f": r"\f", "\b": r"\b"})
@@ -100,16 +100,14 @@ def _mustache(_: float, template: str, view: Any, is_json: bool) -> list[Any]:
 
 
 def _yaml(_: float, text: str) -> list[Any]:
-    from ruamel.yaml import YAML
-
-    value = YAML(typ="safe").load(text)
-    pending, count = [value], 0
-    while pending:  # A few aliases can stand for more values than memory holds.
-        item = pending.pop()
-        pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
-        if (count := count + 1) + len(pending) > _MOST_YAML_VALUES:
-            raise ValueError(f"it holds more than {_MOST_YAML_VALUES:,} values")
-    return [from_python(value)]
+    reader = Reader(text)
+    try:
+        value = reader.read()
+    except Unreadable as error:
+        reader.faults.append((error.line, error.message))
+    for line, message in reader.faults:
+        raise ValueError(f"line {line}: {message}")
+    return [value]
 
 
 def _schema(_: float, schema: dict[str, Any], value: Any) -> list[Any]:

@@ -1,4 +1,5 @@
 name: Fill in a contact form
+description: A model fills in a web form in a real browser.
 nodes:
   - type: webhookTrigger
     name: request
