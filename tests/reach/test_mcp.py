@@ -344,3 +344,22 @@ async def test_a_model_is_told_of_an_empty_result_as_it_is(project, mock, site):
     mock.script(Call("refund"))
     await (await open_with(project, {"url": site.url}, flow)).invoke("start")
     assert mock.requests[1].messages[-1][1] == "{}"
+
+
+async def test_a_served_flow_answers_at_its_response_and_its_structure_says_all_that_its_text_does(project):
+    project.settings("mcp: {flows: [main]}")
+    agent = await project.open("""
+        nodes:
+          - {type: webhookTrigger, name: hook}
+          - {type: webhookResponse, name: reply, body: {half: "{{input.order.total / 2}}"}}
+          - {type: delay, name: later, duration: 1h}
+        edges: [{source: hook, target: reply}, {source: reply, target: later}]
+    """)
+    project.http.headers["authorization"] = f"Bearer {agent.asgi.token}"
+    async with Client(streamable_http_client("http://localhost/api/mcp", http_client=project.http)) as client:
+        result = await asyncio.wait_for(client.call_tool("main", {"order": {"total": 8}}), 10)
+        assert (result.is_error, result.structured_content["output"]) == (False, {"half": 4})
+        assert [json.loads(each.text) for each in result.content] == [{"half": 4}, result.structured_content]
+        failure = await client.call_tool("main", {"order": None})
+        assert failure.is_error
+        assert failure.structured_content["note"] == failure.content[0].text

@@ -9,9 +9,10 @@ from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from headrace import limits
-from headrace.engine.callers import is_settled
+from headrace.bodies import parse_body
+from headrace.engine.callers import is_answered
 from headrace.engine.core import Engine
-from headrace.engine.log import Result
+from headrace.engine.log import Reply, Result
 from headrace.engine.trigger import AnyTrigger
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.shapes import Shape
@@ -24,6 +25,7 @@ _WAITS_FOR = {
     "approval": "an operator's approval",
     "uncertain": "a person to say whether an action happened",
     "queued": "an earlier run of its session",
+    "running": "the server to be back",
 }
 
 
@@ -75,25 +77,41 @@ async def _run(engine: Engine, request: types.CallToolRequestParams) -> Result:
         raise HeadraceError("bad_arguments", f"The arguments are wrong. {fault}.")
     key = (request.meta or {}).get("headrace/idempotencyKey")
     run_id = await engine.start_once(str(key) if key else None, trigger, trigger.as_input(arguments))
-    return await engine.result(run_id, is_settled)
+    return await engine.result(run_id, is_answered)
 
 
 def _answer(run: Result) -> types.CallToolResult:
-    said = to_text(run.reply.body) if run.reply else run.response or to_text(run.output)
-    is_error = run.status not in ("completed", "waiting", *_WAITS_FOR) or bool(
-        run.reply and run.reply.status >= 400
-    )
-    if run.status in _WAITS_FOR:
-        said = f"Not done yet: run {run.id} waits for {_WAITS_FOR[run.status]}, and then goes on. Do not call again."
-    elif run.status == "waiting":
-        said += f'\n\n(To answer, call again with the sessionId "{run.session_id}".)'
-    elif run.status != "completed":
-        said = (
-            f"Run {run.id} failed: {run.error['message']}" if run.error else f"Run {run.id} was {run.status}."
-        )
-    details = {"runId": run.id, "sessionId": run.session_id, "status": run.status, "response": run.response}
+    """Some clients show a model only the text and others only the structure, so each holds all."""
+    text, is_error = _outcome(run)
     # Until a run has ended, its last output may be the request that started it.
-    details["output"] = from_json(to_json(run.output)) if run.status in ("completed", "waiting") else None
-    return types.CallToolResult(
-        content=[types.TextContent(text=said)], structured_content=details, is_error=is_error
+    output = _body(run.reply) if run.reply else run.output if run.status in ("completed", "waiting") else None
+    details = {"runId": run.id, "sessionId": run.session_id, "status": run.status, "response": run.response}
+    structure = to_json(
+        details | {"output": output, "note": None if text in (run.response, to_text(output)) else text}
     )
+    return types.CallToolResult(
+        content=[types.TextContent(text=text), types.TextContent(text=structure.decode())],
+        structured_content=from_json(structure),
+        is_error=is_error,
+    )
+
+
+def _body(reply: Reply) -> Any:
+    try:
+        return parse_body(reply.body, reply.headers["content-type"])
+    except HeadraceError:  # The flow has run, so its answer must not become a failure.
+        return reply.body
+
+
+def _outcome(run: Result) -> tuple[str, bool]:
+    """In words, and whether it is an error."""
+    if run.status in _WAITS_FOR and not run.reply:
+        wait = _WAITS_FOR[run.status]
+        return f"Not done yet: run {run.id} waits for {wait}, and then goes on. Do not call again.", False
+    if not run.reply and run.status not in ("completed", "waiting"):
+        cause = f"failed: {run.error['message']}" if run.error else f"was {run.status}."
+        return f"Run {run.id} {cause}", True
+    said = to_text(_body(run.reply)) if run.reply else run.response or to_text(run.output)
+    if run.status == "waiting":
+        said += f'\n\n(To answer, call again with the sessionId "{run.session_id}".)'
+    return said, bool(run.reply and run.reply.status >= 400)
