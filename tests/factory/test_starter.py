@@ -1,21 +1,23 @@
 import asyncio
-import re
 import signal
 
 import pytest
 
 from headrace import starters
-from tests.mosquitto import PROGRAM
+from headrace.project import Project
+from tests.mosquitto import PROGRAM, free_port
 from tests.processes import HEADRACE
 
 
 @pytest.mark.skipif(not PROGRAM, reason="Mosquitto is not installed.")
-async def test_one_command_runs_the_broker_the_oven_and_the_agent(tmp_path, mock, monkeypatch):
-    monkeypatch.delenv("MQTT_URL", raising=False)
+async def test_one_command_runs_the_broker_the_oven_and_the_agent(tmp_path, mock):
     starters.create(folder := tmp_path / "oven", "factory")
     settings = folder / "headrace.yaml"
     provider = f'mock:test\nproviders: {{mock: {{kind: openai-compatible, baseUrl: "{mock.url}/v1"}}}}'
-    settings.write_text(settings.read_text().replace(starters.LOCAL_MODEL, provider))
+    port = free_port()
+    settings.write_text(
+        settings.read_text().replace(starters.LOCAL_MODEL, provider).replace("18830", str(port))
+    )
     mock.answer = lambda request: '{"power": 100}'
     output = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
     process = await asyncio.create_subprocess_exec(*HEADRACE, "simulate", "--port", "0", cwd=folder, **output)
@@ -27,4 +29,9 @@ async def test_one_command_runs_the_broker_the_oven_and_the_agent(tmp_path, mock
     assert b"WARNING" not in said + rest
     assert process.returncode == 0
     with pytest.raises(ConnectionRefusedError):
-        await asyncio.open_connection("127.0.0.1", int(re.search(rb"mqtt://[\d.]+:(\d+)", said)[1]))
+        await asyncio.open_connection("127.0.0.1", port)
+
+
+def test_the_fresh_starter_says_nothing_of_its_broker_in_a_check(tmp_path):
+    starters.create(folder := tmp_path / "oven", "factory")
+    assert [each for each in Project(folder).check()[1] if "local" not in each.message] == []

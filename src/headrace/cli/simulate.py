@@ -1,4 +1,3 @@
-import os
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -9,12 +8,11 @@ from headrace.cli.serve import serve_project
 from headrace.errors import HeadraceError
 
 commands = typer.Typer()
-_BROKER = "MQTT_URL"
 
 
 @commands.command()
 def simulate(host: str = "127.0.0.1", port: int = 3010, project: ProjectOption = HERE) -> None:
-    """Serve the project beside the simulated plant in its simulator folder, with a broker unless MQTT_URL is set."""
+    """Serve the project beside the simulated plant in its simulator folder, with a local broker if none runs."""
     run(_simulate(project, host, port))
 
 
@@ -22,7 +20,8 @@ async def _simulate(folder: Path, host: str, port: int) -> None:
     from tempfile import TemporaryDirectory
 
     from headrace.agent import Agent
-    from headrace.mqtt.local_broker import local_broker
+    from headrace.mqtt.address import Address
+    from headrace.mqtt.local_broker import is_missing, local_broker
     from headrace.project import Project
 
     project = Project(folder)
@@ -34,10 +33,12 @@ async def _simulate(folder: Path, host: str, port: int) -> None:
         )
     async with AsyncExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")))
-        urls = [broker.url for broker in project.settings.brokers.values()]
-        if not os.environ.get(_BROKER) and f"${{env.{_BROKER}}}" in urls:
-            os.environ[_BROKER] = await stack.enter_async_context(local_broker(scratch))
-            print(f"Started a broker at {os.environ[_BROKER]}", flush=True)
+        for settings in project.settings.brokers.values():
+            if is_missing(address := Address.of(settings, project.secrets)):
+                await stack.enter_async_context(local_broker(address.port, scratch))
+                print(f"Started a broker at {address}", flush=True)
+            else:
+                print(f"The simulator uses the broker at {address}", flush=True)
         simulator = Project(project.root / "simulator")
         simulator.settings.brokers, simulator.secrets = project.settings.brokers, project.secrets
         plant = await stack.enter_async_context(Agent.prepare(simulator, data=scratch))

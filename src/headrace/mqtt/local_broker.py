@@ -1,4 +1,4 @@
-"""Starts whichever broker is installed, on a free loopback port, for trying things out."""
+"""Starts whichever broker is installed, on a loopback port, for trying things out."""
 
 import asyncio
 import os
@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from headrace.errors import HeadraceError
+from headrace.mqtt.address import Address
 
 _START_SECONDS = 20
 _MOSQUITTO = "listener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"
@@ -23,12 +24,10 @@ plugins: {{amqtt.plugins.authentication.AnonymousAuthPlugin: {{allow_anonymous: 
 
 
 @asynccontextmanager
-async def local_broker(folder: Path) -> AsyncIterator[str]:
-    """Gives its URL. Its settings and log go in `folder`."""
+async def local_broker(port: int, folder: Path) -> AsyncIterator[None]:
+    """Its settings and log go in `folder`."""
     command, template = _installed()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings, log = folder / "broker.conf", folder / "broker.log"
+    settings, log = folder / f"broker-{port}.conf", folder / f"broker-{port}.log"
     settings.write_text(template.format(port=port))
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -44,10 +43,16 @@ async def local_broker(folder: Path) -> AsyncIterator[str]:
             await asyncio.sleep(0.05)
         if not _is_listening(port):
             raise HeadraceError("unavailable", f"The broker did not start. {log.read_text()[-500:]}")
-        yield f"mqtt://127.0.0.1:{port}" + ("?version=3.1.1" if template is _AMQTT else "")
+        yield
     finally:
         process.kill()  # It keeps nothing.
         process.wait()
+
+
+def is_missing(address: Address) -> bool:
+    """Whether it names a plain broker on this machine, and none is there."""
+    is_local = address.host in ("127.0.0.1", "localhost") and not address.is_secure
+    return is_local and not _is_listening(address.port)
 
 
 def _outlast_ctrl_c() -> None:
@@ -64,7 +69,7 @@ def _installed() -> tuple[list[str], str]:
         return [sys.executable, "-m", "amqtt.scripts.broker_script"], _AMQTT
     raise HeadraceError(
         "unavailable",
-        'There is no broker to start. Install Mosquitto or "headrace[broker]", or set MQTT_URL to one that runs.',
+        'There is no broker to start. Install Mosquitto or "headrace[broker]", or name one in headrace.yaml.',
     )
 
 

@@ -2,5 +2,5 @@
 model: local:HuggingFaceTB/SmolLM2-360M-Instruct
 
 brokers:
-  # If MQTT_URL is not set, `headrace simulate` starts a broker and sets it.
-  default: {url: "${env.MQTT_URL}"}
+  # `headrace simulate` starts a broker here, unless one is running. For a real plant, replace the whole URL.
+  default: {url: "mqtt://127.0.0.1:18830?version=3.1.1"}
