@@ -57,7 +57,7 @@ class Headrace(Contender):
         if isinstance(content, str):
             file.write_text(content)
         else:
-            json.dump(content, file, indent=1)
+            file.write_text(yaml.safe_dump(content, sort_keys=False))
         return self
 
     def edit(self, flow: str, node: str, **settings: Any) -> Self:
