@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from aiohttp import web
 
@@ -181,3 +183,23 @@ async def test_an_attached_agent_with_its_callers_history_fails_instead_of_waiti
     mock.script(Call("refund"), "Sorry.")
     await (await project.open(flow)).invoke("start", "Go")
     assert "same history" in mock.requests[1].messages[-1][1]
+
+
+def boss_with(*nodes):
+    """An agent with these nodes, each written without its braces, as its tools."""
+    names = [re.search(r"name: (\w+)", node)[1] for node in nodes]
+    return f"""
+        nodes: [{{type: trigger, name: start}}, {{type: aiAgent, name: boss, prompt: Go}},
+                {", ".join(f"{{{node}}}" for node in nodes)}]
+        edges: [{{source: start, target: boss}},
+                {", ".join(f"{{source: {name}, target: boss, type: tool}}" for name in names)}]
+    """
+
+
+async def test_tools_whose_names_come_out_the_same_are_all_offered(project, mock, site):
+    mock.answer = lambda request: "ok" if site.received else [Call(name) for name in request.tools]
+    nodes = (
+        f'type: httpRequest, name: {name}, url: "{site.url}/{n}"' for n, name in enumerate(("שלח", "מחק"))
+    )
+    await (await project.open(boss_with(*nodes))).invoke("start")
+    assert sorted(each.path for each in site.received) == ["/0", "/1"]

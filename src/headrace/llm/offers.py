@@ -1,5 +1,6 @@
 """The tools that a node's model is offered: the nodes attached to it, and the global Python tools."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 from weakref import WeakKeyDictionary
@@ -12,7 +13,7 @@ from headrace.flow.schema import AttachableSettings
 from headrace.flow.shapes import Shape
 from headrace.llm import python_tools
 from headrace.llm.dialogue import Offer
-from headrace.llm.signatures import arguments_of_node
+from headrace.llm.signatures import arguments_of_node, free_name
 from headrace.llm.signatures import tool_name as tool_name
 from headrace.messages import ToolSpec
 from headrace.values import to_text
@@ -44,21 +45,26 @@ class DescribesItself(Protocol):
 
 async def offers_for(step: Step, tool_names: list[str]) -> list[Offer]:
     toolbox = step.engine.toolbox
-    offers = [
+    tools = [
         python_tools.offer(step, tool) for tool in (*toolbox.global_tools, *map(toolbox.get, tool_names))
     ]
+    offers: list[Offer] = []
     listed: list[tuple[AnyNode, Offer]] = []
-    for node in step.node.attached.get("tool", ()):
+    for node in dict.fromkeys(step.node.attached.get("tool", ())):
         if isinstance(node, OffersSeveral):
             listed += [(node, offer) for offer in await node.offers(step)]
         else:
             offers.append(node.offer(step) if isinstance(node, OffersItself) else offer_node(step, node))
-    names = [offer.spec.name for offer in (*offers, *(offer for _, offer in listed))]
+    uses = Counter(offer.spec.name for offer in (*tools, *offers, *(offer for _, offer in listed)))
+    named = [(offer.spec.name, offer) for offer in offers]
     for node, offer in listed:  # The author did not choose these names, so two may be the same.
         name = offer.spec.name
-        name = tool_name(f"{node.name}_{name}") if names.count(name) > 1 else name
-        offers.append(replace(offer, spec=replace(offer.spec, name=name)))
-    return list({offer.spec.name: offer for offer in offers}.values())
+        named.append((tool_name(f"{node.name}_{name}") if uses[name] > 1 else name, offer))
+    attached: dict[str, Offer] = {}
+    for wanted, offer in named:
+        name = free_name(wanted, attached)
+        attached[name] = replace(offer, spec=replace(offer.spec, name=name))
+    return list(({offer.spec.name: offer for offer in tools} | attached).values())
 
 
 def offer_node(step: Step, node: AnyNode) -> Offer:

@@ -1,7 +1,8 @@
 """How a node or a whole flow looks as a tool, worked out from what its templates read."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from itertools import count
 from typing import Any, NamedTuple, cast
 
 from headrace.engine.trigger import AnyTrigger
@@ -24,6 +25,11 @@ def tool_name(text: str) -> str:
     """As every provider accepts it."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", text)
     return (name if name[:1].isalpha() else f"tool_{name}")[:60]
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """Different names can come out the same, such as two in another alphabet."""
+    return name if name not in taken else next(each for n in count(2) if (each := f"{name}_{n}") not in taken)
 
 
 def entry_of(graph: Graph, name: str) -> AnyTrigger:

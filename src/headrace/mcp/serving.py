@@ -53,14 +53,15 @@ async def handle(engine: Engine, scope: Any, receive: Any, send: Any) -> None:
 
 
 def _served(engine: Engine) -> dict[str, Served]:
-    served = {}
+    served: dict[str, Served] = {}
     for each in engine.settings.mcp.flows:
         try:
             trigger = signatures.entry_of(engine.graph, each.flow)
         except HeadraceError as error:
             log.warning("mcp.flows in headrace.yaml: %s", error.message)
             continue
-        spec, name = signatures.of_flow(trigger), each.name or signatures.tool_name(each.flow)
+        spec = signatures.of_flow(trigger)
+        name = signatures.free_name(each.name or signatures.tool_name(each.flow), served)
         schema, description = each.input_schema or spec.parameters, each.description or spec.description
         served[name] = Served(trigger, types.Tool(name=name, description=description, input_schema=schema))
     return served
