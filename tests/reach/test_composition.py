@@ -203,3 +203,15 @@ async def test_tools_whose_names_come_out_the_same_are_all_offered(project, mock
     )
     await (await project.open(boss_with(*nodes))).invoke("start")
     assert sorted(each.path for each in site.received) == ["/0", "/1"]
+
+
+async def test_a_tool_that_reads_its_whole_input_can_be_given_one(project, mock, site):
+    nodes = (
+        'type: aiAgent, name: helper, prompt: "{{input}}"',
+        f'type: httpRequest, name: send, method: POST, url: "{site.url}", body: "{{{{input}}}}"',
+    )
+    mock.script([Call("helper", {"message": "Count to three"}), Call("send", {"id": 7})])
+    await (await project.open(boss_with(*nodes))).invoke("start")
+    assert mock.requests[0].tools["helper"]["required"] == ["message"]
+    assert "Count to three" in mock.requests[1].messages[-1][1]
+    assert site.received[0].body == b'{"id":7}'

@@ -11,9 +11,10 @@ from headrace.flow.graph import Graph, reach
 from headrace.flow.node import AnyNode, compiled_fields
 from headrace.messages import ToolSpec
 from headrace.script.scope import Keys
-from headrace.script.templates import Template
+from headrace.script.templates import Compiled, Prompt, Template
 
 _REQUEST_FIELDS = ("body", "query", "headers", "method", "path", "auth")
+_MESSAGE = {"type": "string", "description": "The request, in words."}
 
 
 class Mention(NamedTuple):
@@ -50,11 +51,14 @@ def entry_of(graph: Graph, name: str) -> AnyTrigger:
 
 
 def arguments_of_node(node: AnyNode) -> dict[str, Any]:
-    """Each `input.x` that its settings mention, and nothing else."""
+    """Each `input.x` that its settings mention, and nothing else unless they read the whole input."""
     mentions = list(_mentions([node.settings], ("input",)))
     scalar = {"type": ["string", "number", "boolean"]}
-    properties = {keys[0]: {} if keys[1:] else scalar for keys, _ in mentions}
-    return _object(properties, mentions) | {"additionalProperties": False}
+    properties: dict[str, Any] = {keys[0]: {} if keys[1:] else scalar for keys, _ in mentions}
+    readers = _whole_readers([node.settings], [("input",)])
+    if not properties and any(isinstance(field, Prompt) for field in readers):
+        properties, mentions = {"message": _MESSAGE}, [Mention(("message",), True)]
+    return _object(properties, mentions) | ({} if readers else {"additionalProperties": False})
 
 
 def of_flow(trigger: AnyTrigger) -> ToolSpec:
@@ -72,8 +76,10 @@ def of_flow(trigger: AnyTrigger) -> ToolSpec:
         # A run may never come to these.
         mentions += [Mention(keys, False) for keys, _ in _mentions(later, root)]
     properties: dict[str, Any] = {keys[0]: {} for keys, _ in mentions}
-    if any(node.category == "Conversation" for node in nodes):
-        properties.setdefault("message", {"type": "string", "description": "What the user says."})
+    roots = [("input",), ("input", *body), (trigger.name, *body)]
+    is_prompted = not properties and any(isinstance(field, Prompt) for field in _whole_readers(first, roots))
+    if is_prompted or any(node.category == "Conversation" for node in nodes):
+        properties.setdefault("message", _MESSAGE)
     if any(node.settings.human_in_the_loop for node in nodes):
         properties.setdefault("sessionId", {"type": "string", "description": "To go on with a conversation."})
     flow = trigger.flow
@@ -91,6 +97,13 @@ def _mentions(settings: Iterable[Any], root: Keys) -> Iterator[Mention]:
                 if keys[: len(root)] == root and keys[len(root) :]:
                     is_required = "??" not in expression.source and "?." not in expression.source
                     yield Mention(keys[len(root) :], is_required and isinstance(field, Template))
+
+
+def _whole_readers(settings: Iterable[Any], roots: list[Keys]) -> list[Compiled]:
+    fields = (field for _, field in compiled_fields(list(settings)))
+    return [
+        field for field in fields if any(keys in roots for each in field.expressions for keys in each.paths)
+    ]
 
 
 def _object(properties: dict[str, Any], mentions: list[Mention]) -> dict[str, Any]:
