@@ -215,3 +215,19 @@ async def test_a_tool_that_reads_its_whole_input_can_be_given_one(project, mock,
     assert mock.requests[0].tools["helper"]["required"] == ["message"]
     assert "Count to three" in mock.requests[1].messages[-1][1]
     assert site.received[0].body == b'{"id":7}'
+
+
+async def test_a_flow_takes_the_fields_that_are_read_behind_its_approval(project, mock, site):
+    project.flow(
+        f"""
+        nodes:
+          - {{type: trigger, name: begin}}
+          - {{type: approval, name: ok}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{site.url}/{{{{input.id}}}}"}}
+          - {{type: say, name: paid, text: "{{{{input.status}}}}"}}
+        edges: [{{source: begin, target: ok}}, {{source: ok, target: pay}}, {{source: pay, target: paid}}]
+        """,
+        "refunds",
+    )
+    await (await project.open(boss_with("type: runFlow, name: refund, flow: refunds"))).invoke("start")
+    assert mock.requests[0].tools["refund"]["properties"].keys() - {"message"} == {"id"}

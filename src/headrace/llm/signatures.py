@@ -14,6 +14,7 @@ from headrace.script.scope import Keys
 from headrace.script.templates import Compiled, Prompt, Template
 
 _REQUEST_FIELDS = ("body", "query", "headers", "method", "path", "auth")
+_PASS_THEIR_INPUT_ON = ("approval", "junction", "delay", "debug")
 _MESSAGE = {"type": "string", "description": "The request, in words."}
 
 
@@ -67,10 +68,10 @@ def of_flow(trigger: AnyTrigger) -> ToolSpec:
     edges = {node: [e.settings for r in node.routes.values() for e in r.edges] for node in (trigger, *nodes)}
     first = [trigger.settings, *edges[trigger], *(node.settings for node in trigger.targets)]
     later = [*(node.settings for node in nodes), *(edge for node in nodes for edge in edges[node])]
+    passed_to = [node.settings for node in reach([trigger], lambda node: _passed_on(node, trigger))]
     body = ("body",) if trigger.emits_request else ()
-    mentions = list(_mentions(first, ("input", *body)))
-    if body:
-        mentions += [each for each in _mentions(first, ("input",)) if each.keys[0] not in _REQUEST_FIELDS]
+    mentions = _input_mentions(first, body)
+    mentions += [Mention(keys, False) for keys, _ in _input_mentions(passed_to, body)]
     for root in ((trigger.name, *body), ("nodes", trigger.name, *body)):
         mentions += _mentions(first, root)
         # A run may never come to these.
@@ -84,6 +85,19 @@ def of_flow(trigger: AnyTrigger) -> ToolSpec:
         properties.setdefault("sessionId", {"type": "string", "description": "To go on with a conversation."})
     flow = trigger.flow
     return ToolSpec(tool_name(flow.id), flow.settings.description or flow.name, _object(properties, mentions))
+
+
+def _input_mentions(settings: list[Any], body: Keys) -> list[Mention]:
+    mentions = list(_mentions(settings, ("input", *body)))
+    if body:
+        mentions += [each for each in _mentions(settings, ("input",)) if each.keys[0] not in _REQUEST_FIELDS]
+    return mentions
+
+
+def _passed_on(node: AnyNode, trigger: AnyTrigger) -> list[AnyNode]:
+    """Those that get from it the very input of the trigger."""
+    routes = node.routes.get("main") if node is trigger or node.type_name in _PASS_THEIR_INPUT_ON else None
+    return [edge.target for edge in routes.edges if edge.target] if routes else []
 
 
 def _used_by(node: AnyNode) -> list[AnyNode]:
