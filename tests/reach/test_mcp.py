@@ -363,3 +363,15 @@ async def test_a_served_flow_answers_at_its_response_and_its_structure_says_all_
         failure = await client.call_tool("main", {"order": None})
         assert failure.is_error
         assert failure.structured_content["note"] == failure.content[0].text
+
+
+async def test_a_server_that_no_longer_starts_fails_an_approved_call_and_leaves_no_doubt(project, site):
+    speak_by_hand(site)
+    flow = EACH_TOOL.replace("toolName: refund", "toolName: refund, approval: true, timeout: 0.2")
+    run = await refund(await open_with(project, {"url": site.url, "startTimeout": 1}, flow))
+    speak_by_hand(site, initialize=lambda _: asyncio.sleep(60))
+    agent = await project.crash()
+    [approval] = (await project.api("GET", "/approvals")).json()["items"]
+    await agent.decide(approval["id"], True)
+    run = await agent.result(run.id)
+    assert (run.status, run.error["code"]) == ("failed", "connection_failed")

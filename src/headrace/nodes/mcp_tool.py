@@ -1,4 +1,3 @@
-from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -140,12 +139,19 @@ class McpTool(Node[McpToolSettings]):
         if settings.approval:
             arguments = await python_tools.approved(step, name, spec.name, arguments, [settings.approval])
         record = step.run.latest.get(step.key(name))
+        failed_start: list[HeadraceError] = []
         if record is None or record.phase == "cleared":
-            # A slow start must not use up the call's time, and so leave its outcome in doubt.
-            with suppress(HeadraceError):
+            try:  # A slow start must not use up the call's time, and so leave its outcome in doubt.
                 await servers.connect(settings.server)
+            except HeadraceError as error:
+                failed_start.append(error)
+
+        async def call(key: str) -> Any:
+            if failed_start:
+                raise failed_start.pop()
+            return await servers.call(settings.server, spec.name, arguments, key)
+
         step.tell("tool", name=spec.name, arguments=arguments)
-        call = partial(servers.call, settings.server, spec.name, arguments)
         scope = python_tools.argument_scope(step, arguments)
         # Never `only_reads`: a server's word that a tool only reads is a hint that nobody checks.
         effect = Effect(
