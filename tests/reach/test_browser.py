@@ -242,3 +242,11 @@ async def test_a_task_with_only_a_prompt_starts_on_a_blank_page(project, mock, s
     run = await (await project.open(task("").replace('startUrl: "",', ""))).invoke("start")
     assert "about:blank" in told(mock.requests[0])
     assert 'heading "Support"' in run.output["result"]
+
+
+async def test_an_idle_chromium_is_closed_and_the_next_task_starts_another(project, site, monkeypatch):
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.01)
+    agent = await project.open(task(site.url))
+    assert (await agent.invoke("start")).status == "completed"
+    await until(lambda: agent.engine.service(pool.Browsers)._browser is None)
+    assert (await agent.invoke("start")).status == "completed"

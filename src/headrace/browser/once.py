@@ -23,9 +23,8 @@ async def once(step: Step, policy: EffectPolicy, work: Callable[[], Awaitable[An
             if not (earlier and await _is_still_at_it(step, earlier)):
                 return await _take_up(step, policy, work, key, earlier)
         now = step.engine.clock.now()
-        await step.pause(
-            step.key("once.turn"), "running", now + min(_FIRST_LOOK + now - step.run.arrived, _LONGEST_LOOK)
-        )
+        seconds = min(_FIRST_LOOK + now - step.run.arrived, _LONGEST_LOOK)
+        await step.pause(step.key("once.turn"), "running", now + seconds)
 
 
 async def _is_still_at_it(step: Step, earlier: OnceRow) -> bool:

@@ -78,7 +78,9 @@ class Browsers:
         if self._idle:
             self._idle.cancel()
         if self._playwright:
-            self._idle = clock.call_at(clock.now() + IDLE_SECONDS, self._stop_if_idle)
+            self._idle = clock.call_at(
+                clock.now() + IDLE_SECONDS, lambda: self._close_soon(self._stop_if_idle())
+            )
 
     def discard(self, task: Hashable) -> None:
         if timer := self._waiting.pop(task, None):
@@ -100,7 +102,8 @@ class Browsers:
             timer.cancel()
         windows, self.windows = self.windows, {}
         await asyncio.gather(*self._closing, *(window.close() for window in windows.values()))
-        await self._stop_in_turn()
+        async with self._switching:
+            await self._stop()
 
     async def _start(self) -> None:
         from playwright.async_api import Error, async_playwright
@@ -128,13 +131,10 @@ class Browsers:
         self._closing.add(task := asyncio.create_task(closing))
         task.add_done_callback(self._closing.discard)
 
-    def _stop_if_idle(self) -> None:
-        if not self.windows and not self._at_work:
-            self._close_soon(self._stop_in_turn())
-
-    async def _stop_in_turn(self) -> None:
+    async def _stop_if_idle(self) -> None:
         async with self._switching:
-            await self._stop()
+            if not self.windows and not self._at_work:
+                await self._stop()
 
     async def _stop(self) -> None:
         """Playwright closes its browsers as it stops."""
