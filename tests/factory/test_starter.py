@@ -32,6 +32,12 @@ async def test_one_command_runs_the_broker_the_oven_and_the_agent(tmp_path, mock
         await asyncio.open_connection("127.0.0.1", port)
 
 
-def test_the_fresh_starter_says_nothing_of_its_broker_in_a_check(tmp_path):
+def test_the_fresh_starter_passes_its_check_without_a_warning(tmp_path):
     starters.create(folder := tmp_path / "oven", "factory")
-    assert [each for each in Project(folder).check()[1] if "local" not in each.message] == []
+    (settings := folder / "headrace.yaml").write_text(
+        settings.read_text().replace(
+            starters.LOCAL_MODEL,
+            "mock:test\nproviders: {mock: {kind: openai-compatible, baseUrl: 'http://unused.invalid'}}",
+        )
+    )
+    assert Project(folder).check()[1] == []
