@@ -138,3 +138,12 @@ async def test_the_other_spelling_with_seconds(bench):
 def test_a_wrong_schedule_is_a_check_error(project, settings, expected):
     project.flow(flow(settings))
     assert expected in project.problems()[0]
+
+
+@pytest.mark.parametrize(("set_back", "ticks"), [(600, 0), (365 * 86400, 5)])
+async def test_a_cron_job_follows_a_corrected_clock_but_repeats_no_recent_tick(bench, set_back, ticks):
+    await bench.open(flow('cronExpression: "* * * * *"'))
+    await bench.wait(130)
+    await bench.open(down_for=-set_back)
+    await bench.wait(300)
+    assert len(bench.ended) == ticks

@@ -21,6 +21,8 @@ QUEUED_TICKS = 100
 _SCOPE = "schedules"
 _LONGEST_SLEEP = 60
 """Timers do not notice when the machine sleeps or its clock is set."""
+_CORRECTION = 3 * 3600
+"""A clock that is set back by more was wrong. After less, a cron job must not repeat the ticks in between."""
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -114,7 +116,7 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
         moment = str(settings.once) if isinstance(settings.once, datetime) else None
         rule = [settings.cron_expression, settings.timezone, settings.every, moment]
         if self._stored(engine).get("rule") != rule:
-            self._store(engine, rule=rule, due=self._first(now), ticks=[])
+            self._store(engine, rule=rule, due=self._first(now), at=now, ticks=[])
         started, text = engine.service(_Started), engine.graph.sources[self.flow.file]
         if settings.once is True and started.get(self.id) != text:
             self._store(engine, ticks=self._stored(engine)["ticks"] or [now])
@@ -156,9 +158,12 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
             elif not stored.get("isSkipping"):
                 log.warning("%s skips its ticks until an earlier run has finished.", self.id)
             is_skipping = ticks is stored["ticks"]
-            self._store(engine, due=(due := self._following(due, now)), ticks=ticks, isSkipping=is_skipping)
+            due = self._following(due, now)
+            self._store(engine, due=due, at=now, ticks=ticks, isSkipping=is_skipping)
         elif due is not None and every and due > now + every + 1:  # The clock has been set back.
             self._store(engine, due=(due := now + every))
+        elif self.settings.cron_expression and now < stored.get("at", now) - _CORRECTION:
+            self._store(engine, due=(due := self._following(now, now)), at=now)
         self._start_next(engine)
         wakes = [due] if due is not None else []
         wakes += [now + 1] if self._stored(engine)["ticks"] else []
