@@ -8,6 +8,7 @@ from benchmarks.compared.model_calls import model_calls
 from benchmarks.compared.mqtt import mqtt
 from benchmarks.compared.start_up import start_up
 from benchmarks.compared.webhook import webhook
+from benchmarks.wide.cluster import cluster
 from benchmarks.wide.large_values import flow_context, large_body, many_topics
 from benchmarks.wide.many_runs import many_runs
 from benchmarks.wide.models import long_history, many_tools, providers, streaming
@@ -42,6 +43,7 @@ GROUPS = {
         waiting_conversations,
         slow_neighbour,
         steady_load,
+        cluster,
     ],
 }
 SCENARIOS = {scenario.name: scenario for group in GROUPS.values() for scenario in group}

@@ -58,6 +58,10 @@ class Bus:
         await asyncio.wait(filter(None, (self._keeper, self._sender)))
         self._connection.terminate()
 
+    @property
+    def is_up(self) -> bool:
+        return not self._connection.is_closed()
+
     @contextmanager
     def listen(self, topic: str, listener: Callable[..., object]) -> Iterator[None]:
         listeners = self._listeners.setdefault(topic, [])

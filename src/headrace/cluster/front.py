@@ -7,7 +7,6 @@ from typing import Any, cast
 
 from headrace import limits
 from headrace.cluster import lanes, orders
-from headrace.cluster.holds import TAKE_TURNS
 from headrace.cluster.lane_store import ENQUEUE
 from headrace.cluster.links import Links
 from headrace.cluster.patience import patiently
@@ -54,8 +53,8 @@ class _Forwarder(Dispatcher):
     def admit(self, run: Run) -> None:
         """`Front.start_once` stores it."""
 
-    async def carry_out(self, order: Callable[..., Awaitable[None]], *arguments: Any) -> None:
-        await orders.send(cast(Front, self._engine).links, self._engine, order.__name__, arguments)
+    async def carry_out(self, order: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+        return await orders.send(cast(Front, self._engine).links, self._engine, order.__name__, arguments)
 
 
 class _Rows(list[Row]):
@@ -68,6 +67,7 @@ class _Rows(list[Row]):
 
 class Front(Engine):
     store: FrontStore
+    _has_served = False
 
     def __init__(self, links: Links, *parts: Any) -> None:
         super().__init__(*parts)
@@ -77,6 +77,14 @@ class Front(Engine):
         self._last_seen: dict[int, float] = {}
         self._reading: dict[int, bool] = {}
         """The runs that are being read for their callers, and whether they have changed again since."""
+
+    @property
+    def is_serving(self) -> bool:
+        return self._has_served and self.links.bus.is_up
+
+    @is_serving.setter
+    def is_serving(self, _: bool) -> None:
+        """It follows from the connection to the database."""
 
     def start(self, *arguments: Any, **options: Any) -> Run:
         raise HeadraceError("internal", "In a cluster, start a run with start_once.")
@@ -88,10 +96,14 @@ class Front(Engine):
         run.release()
         if subscriptions and run.listener:
             subscriptions.enter_context(bus.listen(f"events {run.id}", run.listener))
-        async with self.links.database.transaction() as transaction:
+        lane = self.links.placement.of_run(
+            run.graph, trigger, run.input, run.session.id, run.has_named_session
+        )
+        # Requests that overlap in one process keep their order, and do not each wait on a connection.
+        async with self.locks("admit", lane), self.links.database.transaction() as transaction:
             if key and (first := await _claim(transaction, claim_of(trigger, key), run.id)) != run.id:
                 return first
-            call = await self._enqueue(transaction, run, bus.address if run.listener else None)
+            call = await self._enqueue(transaction, run, lane)
             await transaction.run(writes(rows))
         self.background(self.links.deliver(call))
         return run.id
@@ -146,26 +158,21 @@ class Front(Engine):
         finally:
             del self._reading[run_id]
 
-    async def _enqueue(self, transaction: Transaction, run: Run, listener: str | None) -> lanes.Call:
-        placement, is_named = self.links.placement, run.has_named_session
-        session = placement.name(run.trigger.flow.id, run.session.id)
-        lane = placement.of_run(run.graph, run.trigger, run.input, run.session.id, is_named)
-        if is_named:
-            await transaction.fetch(TAKE_TURNS, (session,))
-            ahead = await transaction.fetch(
-                "SELECT lane FROM queue WHERE session = ? ORDER BY place", (session,)
-            )
+    async def _enqueue(self, transaction: Transaction, run: Run, lane: str) -> lanes.Call:
+        session = self.links.placement.name(run.trigger.flow.id, run.session.id)
+        if run.has_named_session:
+            ahead = await lanes.lanes_in_use(transaction, session)
             if len(ahead) >= limits.SESSION_QUEUE:
                 raise overloaded()
             if ahead and lane != OWNER:
-                [lane] = ahead[-1]
+                lane = ahead[-1][0]
         call = await lanes.call(transaction, lane)
-        await transaction.fetch(ENQUEUE, (run.id, lane, session, listener))
+        await transaction.fetch(ENQUEUE, (run.id, lane, session, run.listener and self.links.bus.address))
         return call
 
     def _switch_triggers(self, *, on: bool) -> None:
         """Timers and subscriptions are the owner's."""
-        self.is_serving = on
+        self._has_served |= on
 
 
 async def _claim(transaction: Transaction, name: str, run_id: int) -> int:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from headrace.cluster.bus import Bus
-from headrace.cluster.lanes import Lease
+from headrace.cluster.lanes import TAKE_TURNS, Lease
 from headrace.cluster.patience import rung
 from headrace.cluster.placement import Placement
 from headrace.engine.locks import Locks
@@ -15,8 +15,6 @@ from headrace.errors import HeadraceError
 from headrace.store.postgres import Transaction
 
 _POLL_SECONDS = 1
-TAKE_TURNS = "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))"
-"""Has the transactions that name the same text commit in the order in which they draw their places."""
 
 
 class Holds(Locks):

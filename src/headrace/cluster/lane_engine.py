@@ -8,6 +8,7 @@ from headrace.cluster.front import Front
 from headrace.cluster.holds import Holds
 from headrace.cluster.lane_store import LaneStore
 from headrace.cluster.lanes import Lease
+from headrace.cluster.long_names import restored
 from headrace.cluster.spending import SharedLedger
 from headrace.engine import budget
 from headrace.engine.callers import is_answered
@@ -99,7 +100,7 @@ class LaneEngine(Engine):
         self.observers.append(self._pass_on)
 
     async def open(self) -> None:
-        self.state = SharedState(self.journal, await self.store.find(StateRow))
+        self.state = SharedState(self.journal, map(restored, await self.store.find(StateRow)))
 
     @property
     def is_quiet(self) -> bool:

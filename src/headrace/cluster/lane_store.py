@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from headrace.cluster.lanes import Lease
+from headrace.cluster.long_names import shortened, shortened_deletion
 from headrace.cluster.placement import Placement
 from headrace.cluster.spending import SharedLedger
 from headrace.engine.store import UNFINISHED, Deletion, R, Row, RunRow, Unfinished
@@ -45,7 +46,7 @@ class LaneStore(SqlStore):
             runs = [row for row in rows if isinstance(row, RunRow)]
             begun = [run for run in runs if run.status in UNFINISHED and run.id not in self.queued]
             ended = self.queued & {run.id for run in runs if run.status not in UNFINISHED}
-            statements = writes(rows, deletions)
+            statements = writes(map(shortened, rows), map(shortened_deletion, deletions))
             for run in sorted(begun):
                 session = self._placement.name(run.flow, run.session)
                 statements.append((ENQUEUE, (run.id, self._lease.lane, session, None)))

@@ -19,6 +19,9 @@ _SOON = "now() + interval '3 seconds'"
 _LATER = "now() + interval '60 seconds'"
 """Even then a lane with work is mentioned now and again, so that Temporal losing its data loses no run."""
 _FRESH_SECONDS = 1
+_RENEW_SECONDS = 20
+TAKE_TURNS = "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))"
+"""Has the transactions that name the same text commit in the order in which they draw their places."""
 
 
 class Call(NamedTuple):
@@ -31,11 +34,22 @@ class Call(NamedTuple):
 async def call(transaction: Transaction, lane: str) -> Call:
     [row] = await transaction.fetch(
         f"""INSERT INTO lanes VALUES (?, NULL, nextval('numbers'), {_SOON}) ON CONFLICT (id) DO UPDATE
-        SET called = excluded.called, remind_at = CASE WHEN lanes.lease IS NULL THEN excluded.remind_at
+        SET called = nextval('numbers'), remind_at = CASE WHEN lanes.lease IS NULL THEN excluded.remind_at
         ELSE lanes.remind_at END RETURNING id, called, lease IS NOT NULL""",
         (lane,),
     )
     return Call(*row)
+
+
+async def lanes_in_use(transaction: Transaction, session: str) -> list[tuple[str, int | None]]:
+    """The lane of each of a session's unfinished runs and orders, oldest first. More can be added only after this."""
+    await transaction.fetch(TAKE_TURNS, (session,))
+    rows = await transaction.fetch(
+        """SELECT lane, run, place FROM queue WHERE session = ?
+        UNION ALL SELECT lane, NULL, 0 FROM orders WHERE session = ? ORDER BY place""",
+        (session, session),
+    )
+    return [(lane, run) for lane, run, _ in rows]
 
 
 async def overdue(database: Postgres, most: int) -> list[Call]:
@@ -67,6 +81,7 @@ class Lease:
         self.called = 0
         """The number of the lane's latest call, as last seen."""
         self._confirmed_at = 0.0
+        self._renewed_at = time.monotonic()
 
     async def take(self) -> bool:
         """Returns whether the last worker was cut off, as opposed to having left."""
@@ -105,6 +120,11 @@ class Lease:
         began = time.monotonic()
         await self.patiently(lambda: self._require(self._database.fetch, ""))
         self._confirmed_at = began
+        if (
+            began - self._renewed_at > _RENEW_SECONDS
+        ):  # Or reminders would fill a long-lived workflow's history.
+            self._renewed_at, sql = began, f"UPDATE lanes SET remind_at = {_LATER} WHERE id = ?"
+            await self.fenced(lambda transaction: transaction.fetch(sql, (self.lane,)))
 
     async def require_fresh(self) -> None:
         """Before an effect: the process may have been frozen since its last commit."""
@@ -116,7 +136,10 @@ class Lease:
 
         async def leave(transaction: Transaction) -> float | None:
             wait = due if self.called == seen else 0.0
-            await transaction.fetch("DELETE FROM holds WHERE lane = ?", (self.lane,))
+            await transaction.fetch(
+                "WITH _ AS (DELETE FROM orders WHERE lane = ? AND is_taken) DELETE FROM holds WHERE lane = ?",
+                (self.lane, self.lane),
+            )
             if wait is None:
                 await transaction.fetch("DELETE FROM lanes WHERE id = ?", (self.lane,))
             else:

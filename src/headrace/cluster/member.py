@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 from headrace.agent import Agent, Deployment
-from headrace.cluster import lanes
+from headrace.cluster import lanes, schema
 from headrace.cluster.front import Front, FrontStore
 from headrace.cluster.links import Links
 from headrace.cluster.patience import rung
@@ -97,18 +97,14 @@ class Member(Agent):
 
     async def deploy(self, only: Collection[str] | None = None) -> Deployment:
         engine = self.engine
-        await engine.read_again(OWN_SCOPE)
-        deployment = await super().deploy(only)
-        # The tools may have changed although the flows have not.
-        self._followed = (engine.graph.version, engine.ids.next())
-        engine.state.set(OWN_SCOPE, "deploy", self._followed[1])
-        await engine.journal.commit()
-        if owned_flows(engine.graph):
-            async with self.links.database.transaction() as transaction:
-                call = await lanes.call(transaction, OWNER)
-            engine.background(self.links.deliver(call))
-        if self.worker:
-            self.worker.follow_deploy()
+        async with schema.one_at_a_time(self.links.database, schema.DEPLOYING):
+            await engine.read_again(OWN_SCOPE)
+            deployment = await super().deploy(only)
+            # The tools may have changed although the flows have not.
+            self._followed = (engine.graph.version, engine.ids.next())
+            engine.state.set(OWN_SCOPE, "deploy", self._followed[1])
+            await engine.journal.commit()
+        await self._tell_lanes()
         return deployment
 
     async def catch_up(self) -> None:
@@ -124,9 +120,17 @@ class Member(Agent):
             self._followed = latest
             self.deployment = Deployment(ids.show(version), sorted(graph.flows), [], list(toolbox.problems))
             self.deployment.report(with_warnings=False)
+        engine.background(self.warm_up())
+        await self._tell_lanes()
+
+    async def _tell_lanes(self) -> None:
+        """Every process calls the owner, so that it starts even if the one that deployed has died."""
         if self.worker:
             self.worker.follow_deploy()
-            engine.background(self.warm_up())
+        if owned_flows(self.engine.graph):
+            async with self.links.database.transaction() as transaction:
+                call = await lanes.call(transaction, OWNER)
+            self.engine.background(self.links.deliver(call))
 
     async def _start_worker(self) -> Worker:
         worker = Worker(self.engine, self.catch_up)

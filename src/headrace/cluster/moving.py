@@ -7,6 +7,7 @@ from headrace.catalog import CATALOG
 from headrace.cluster import lanes
 from headrace.cluster.lane_store import ENQUEUE
 from headrace.cluster.links import Links
+from headrace.cluster.long_names import shortened
 from headrace.cluster.placement import OWNER, owned_flows
 from headrace.cluster.schema import LOCK_SPACE
 from headrace.data_folder import DataFolder
@@ -70,7 +71,7 @@ async def _copy(source: Sqlite, target: Transaction, table: type[Row]) -> int:
         rows = await source.fetch(f"{select} {where} ORDER BY {key} LIMIT {_ROWS_AT_ONCE}", after)
         if not rows:
             return count
-        await target.run(writes(table(*row) for row in rows))
+        await target.run(writes(shortened(table(*row)) for row in rows))
         after, count = rows[-1][:length], count + len(rows)
 
 

@@ -5,33 +5,37 @@ An order is carried out at most once: "it did not happen", said twice, would rep
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from headrace.cluster import lanes
 from headrace.cluster.links import Links
+from headrace.cluster.placement import OWNER
 from headrace.engine.core import Engine
 from headrace.engine.log import StoredRun
 from headrace.engine.operator import ORDERS
 from headrace.errors import HeadraceError
-from headrace.store.postgres import Transaction
 from headrace.values import pack, unpack
 
 ANSWER_SECONDS = 30
+_REMOVE = "DELETE FROM orders WHERE id = ?"
 
 
-async def send(links: Links, engine: Engine, name: str, arguments: Sequence[Any]) -> None:
-    lane, id = await _lane_of(links, engine, arguments), engine.ids.next()
-    answers: asyncio.Queue[list[str] | None] = asyncio.Queue()
+async def send(links: Links, engine: Engine, name: str, arguments: Sequence[Any]) -> Any:
+    (lane, session), id = await _whereabouts(links, engine, arguments), engine.ids.next()
+    answers: asyncio.Queue[list[Any]] = asyncio.Queue()
     with links.bus.listen(f"answer {id}", answers.put_nowait):
         async with links.database.transaction() as transaction:
+            if session and (in_use := await lanes.lanes_in_use(transaction, session)):
+                lane = next((each for each, run in in_use if run == arguments[0]), in_use[-1][0])
             call = await lanes.call(transaction, lane)
             request = pack((name, arguments, links.bus.address))
-            await transaction.fetch("INSERT INTO orders VALUES (?, ?, ?)", (id, lane, request))
+            await transaction.fetch("INSERT INTO orders VALUES (?, ?, ?, ?)", (id, lane, session, request))
         engine.background(links.deliver(call))
         try:
-            refusal = await asyncio.wait_for(answers.get(), ANSWER_SECONDS)
+            value, refusal = await asyncio.wait_for(answers.get(), ANSWER_SECONDS)
         except TimeoutError:
-            is_withdrawn = await links.database.fetch("DELETE FROM orders WHERE id = ? RETURNING id", (id,))
+            is_withdrawn = await links.database.fetch(f"{_REMOVE} AND NOT is_taken RETURNING id", (id,))
             message = (
                 f"No worker was free within {ANSWER_SECONDS} s, so nothing was changed. Is one running?"
                 if is_withdrawn
@@ -39,38 +43,35 @@ async def send(links: Links, engine: Engine, name: str, arguments: Sequence[Any]
             )
             raise HeadraceError("unavailable", message, transient=True) from None
     if refusal:
-        raise HeadraceError(*refusal[:2])
+        raise HeadraceError(*refusal)
+    return value
 
 
 async def collect(lease: lanes.Lease) -> list[tuple[Any, ...]]:
-    async def take(transaction: Transaction) -> list[tuple[Any, ...]]:
-        return await transaction.fetch(
-            "DELETE FROM orders WHERE lane = ? RETURNING id, request", (lease.lane,)
-        )
-
-    return sorted(await lease.fenced(take))
+    """An order's row stays while it is carried out, which keeps its session's new runs in the same lane."""
+    sql = "UPDATE orders SET is_taken = true WHERE lane = ? AND NOT is_taken RETURNING id, request"
+    return sorted(await lease.fenced(lambda transaction: transaction.fetch(sql, (lease.lane,))))
 
 
 async def carry_out(links: Links, engine: Engine, id: int, request: bytes) -> None:
     name, arguments, address = unpack(request)
-    refusal = None
+    value = refusal = None
     try:
-        await ORDERS[name](engine, *arguments)
+        value = await ORDERS[name](engine, *arguments)
     except HeadraceError as error:
         refusal = (error.code, error.message)
-    links.bus.send(f"answer {id}", refusal, to=address)
+    links.bus.send(f"answer {id}", (value, refusal), to=address)
+    with suppress(HeadraceError):
+        await links.database.fetch(_REMOVE, (id,))
 
 
-async def _lane_of(links: Links, engine: Engine, arguments: Sequence[Any]) -> str:
-    """An order begins with a run's id, or with the key of a conversation."""
-    placement, run_id = links.placement, None
+async def _whereabouts(links: Links, engine: Engine, arguments: Sequence[Any]) -> tuple[str, str | None]:
+    """The usual lane, and the session. Arguments begin with a run's id, or are a conversation's key, or are none."""
+    if not arguments:
+        return OWNER, None
     if isinstance(arguments[0], str):
-        flow, _, id = arguments
-        usual = placement.of_conversation(engine.graph, flow, id)
+        graph, (flow, _, id) = engine.graph, arguments
     else:
-        stored = await StoredRun.load(engine.store, run_id := arguments[0])
-        flow, id, graph = stored.row.flow, stored.row.session, await engine.versions.graph(stored.row.version)
-        usual = placement.of_conversation(graph, flow, id)
-    sql = "SELECT lane FROM queue WHERE session = ? ORDER BY run = ? DESC, place LIMIT 1"
-    rows = await links.database.fetch(sql, (placement.name(flow, id), run_id))
-    return str(rows[0][0]) if rows else usual
+        row = (await StoredRun.load(engine.store, arguments[0])).row
+        graph, flow, id = await engine.versions.graph(row.version), row.flow, row.session
+    return links.placement.of_conversation(graph, flow, id), links.placement.name(flow, id)

@@ -23,10 +23,10 @@ class Shift:
         self, front: Front, lane: str, catch_up: Callable[[], Awaitable[None]], is_crowded: Callable[[], bool]
     ) -> None:
         self._front, self._links = front, front.links
-        self._catch_up = catch_up
         self._is_crowded = is_crowded
         self._is_owner = lane == OWNER
         self._lease = Lease(front.links.database, lane, front.ids.next())
+        self._catch_up = partial(self._lease.patiently, catch_up)
         self._engine = (LaneEngine if self._is_owner else ConversationEngine)(
             front, self._lease, partial(self.end, 0)
         )

@@ -2,9 +2,11 @@
 
 import asyncio
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 from temporalio.client import Client
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, TLSConfig
 
 from headrace.cluster.placement import OWNER
@@ -16,6 +18,12 @@ from headrace.secrets import Secrets
 _ANSWER = timedelta(seconds=5)
 _WORKFLOW_TASK = timedelta(seconds=3)
 """A workflow task takes a moment, so one that went to a dead worker need not be waited for long."""
+
+
+@cache
+def _runtime() -> Runtime:
+    """By default it prints a warning for every call that it tries again."""
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("ERROR", "ERROR"))))
 
 
 class Temporal:
@@ -57,7 +65,9 @@ class Temporal:
         tls = self._tls(settings.tls) if isinstance(settings.tls, TemporalTlsSettings) else settings.tls
         try:
             async with asyncio.timeout(2 * _ANSWER.total_seconds()):
-                client = await Client.connect(address, namespace=namespace, api_key=api_key, tls=tls)
+                client = await Client.connect(
+                    address, namespace=namespace, api_key=api_key, tls=tls, runtime=_runtime()
+                )
                 await client.count_workflows(f"WorkflowId = '{self.lanes_queue}'")  # Tests the namespace.
         except (RuntimeError, ValueError, TimeoutError, RPCError) as error:
             cause = str(error) or "It gave no answer."

@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as TemporalWorker
 
@@ -70,6 +71,7 @@ class Worker:
 
     @activity.defn(name="advance")
     async def _advance(self, lane: str) -> float | None:
+        await _require_current()
         if self._is_stopping:
             return 0
         shift = Shift(self._front, lane, self._catch_up, lambda: len(self._shifts) >= self._concurrency)
@@ -79,7 +81,7 @@ class Worker:
         while not (await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds()))[0]:
             activity.heartbeat()
         if work.exception():  # Its message may hold what Temporal is not to keep.
-            raise ApplicationError("The worker's log says why.")
+            raise ApplicationError("The worker's log says why.", category=ApplicationErrorCategory.BENIGN)
         return work.result()
 
     def _forget(self, shift: Shift) -> None:
@@ -88,3 +90,13 @@ class Worker:
             log.warning(
                 "A lane was given up. %s", error, exc_info=None if isinstance(error, HeadraceError) else error
             )
+
+
+async def _require_current() -> None:
+    """A task may have lain in a frozen process while Temporal gave its lane to another, which must keep it."""
+    task = activity.info()
+    if datetime.now(UTC) - task.started_time > _HEARTBEAT:
+        try:
+            await activity.client().get_async_activity_handle(task_token=task.task_token).heartbeat()
+        except RPCError:
+            raise ApplicationError("The task came late.", category=ApplicationErrorCategory.BENIGN) from None

@@ -53,12 +53,13 @@ class Postgres:
             "server_settings": _SESSION,
         }
         self._pool = asyncpg.create_pool(
-            min_size=1, max_size=connections, init=_prepare, reset=_leave_as_it_is, **self._options
+            min_size=0, max_size=connections, init=_prepare, reset=_leave_as_it_is, **self._options
         )
 
     async def open(self) -> None:
         with explained():
             await self._pool
+            await self._pool.execute("SELECT 1")
 
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
         """A connection outside the pool, to listen on."""

@@ -1,0 +1,71 @@
+"""In this folder, `project` is a cluster: its own database, on a PostgreSQL and a Temporal that the tests share."""
+
+import json
+from contextlib import AsyncExitStack
+
+import pytest
+
+from headrace import Agent
+from headrace.flow.cluster import ClusterSettings
+from headrace.project import Project
+from tests.cluster.services import Postgres, Temporal
+from tests.conftest import Workspace
+from tests.processes import Worker
+
+
+@pytest.fixture(scope="package")
+def postgres():
+    with Postgres() as service:
+        yield service
+
+
+@pytest.fixture(scope="package")
+def temporal():
+    with Temporal() as service:
+        yield service
+
+
+class ClusterWorkspace(Workspace):
+    def __init__(self, root, mock, **cluster):
+        self.cluster = cluster
+        """Change it, and then call `settings`."""
+        self._others = AsyncExitStack()
+        super().__init__(root, mock)
+
+    def settings(self, more=""):
+        super().settings(more)
+        with (self.root / "headrace.yaml").open("a") as settings:
+            settings.write(f"\ncluster: {json.dumps(self.cluster)}\n")
+
+    def configure(self, **cluster):
+        self.cluster |= cluster
+        self.settings()
+
+    async def join(self, **cluster):
+        """Another agent in this process, with connections of its own, as on another machine."""
+        project = Project(self.root)
+        project.settings.cluster = ClusterSettings.model_validate(self.cluster | cluster)
+        return await self._others.enter_async_context(Agent.open(project))
+
+    async def dispose(self):
+        await super().dispose()
+        await self._others.aclose()
+
+    async def work(self):
+        """A real `headrace worker` process."""
+        self._servers.append(worker := Worker(self.root))
+        return await worker.start()
+
+    async def crash(self):
+        """Nothing more that this process does is stored, and the lanes that it held were cut off."""
+        await self.agent.database.fetch("UPDATE lanes SET lease = 0 WHERE lease IS NOT NULL")
+        self.agent.drain_seconds = 0
+        return await self.open()
+
+
+@pytest.fixture
+async def project(tmp_path, mock, postgres, temporal):
+    cluster = {"database": postgres.empty_database(), "temporal": temporal.address}
+    workspace = ClusterWorkspace(tmp_path / "project", mock, **cluster)
+    yield workspace
+    await workspace.dispose()
