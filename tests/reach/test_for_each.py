@@ -223,3 +223,12 @@ async def test_one_retry_mends_all_the_items_that_failed_together(project, site)
     site.answer = lambda request: web.Response()
     await agent.retry(run.id)
     assert ((await agent.result(run.id)).status, len(site.received)) == ("completed", 7)
+
+
+async def test_a_batch_fails_with_the_index_of_its_own_item_and_not_of_an_inner_one(project, site):
+    site.answer = lambda request: web.Response(status=400 if request.path.endswith("bad") else 200)
+    send = f'{{type: httpRequest, name: send, url: "{site.url}/{{{{inner}}}}"}}'
+    flow = batch('{type: forEach, name: inner, items: "{{each}}"}', send)
+    agent = await project.open(flow.replace("target: send}", "target: send, port: item}"))
+    run = await agent.invoke("start", {"items": [[], [], ["bad"]]})
+    assert (run.error["node"], run.error["index"]) == ("send", 2)

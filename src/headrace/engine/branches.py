@@ -76,7 +76,7 @@ async def batch(
             try:
                 outcomes[index] = await _branch(step, str(index), values[index], port, is_halted=has_failed)
             except RecordedError as error:
-                outcomes[index] = RecordedError({"index": index} | error.failure, error.records)
+                outcomes[index] = RecordedError(error.failure | {"index": index}, error.records)
                 if not collects:
                     has_failed = True
                     _halt_branches(step)

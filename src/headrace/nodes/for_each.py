@@ -52,8 +52,8 @@ class ForEach(Node[ForEachSettings]):
         collects = self.settings.on_error == "collect"
         outcomes = await batch(step, items, "item", self.settings.concurrency, collects=collects)
         errors = [
-            {**outcome.failure, "index": index, "item": items[index]}
-            for index, outcome in enumerate(outcomes)
+            outcome.failure | {"item": item}
+            for item, outcome in zip(items, outcomes, strict=True)
             if isinstance(outcome, RecordedError)
         ]
         results = [None if isinstance(outcome, RecordedError) else outcome for outcome in outcomes]
