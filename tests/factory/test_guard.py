@@ -378,3 +378,22 @@ async def test_a_payload_cannot_slip_past_beside_a_harmless_value(bench, mock):
     await bench.agent.invoke("go")
     assert payloads(bench) == [{"set": 5}, {"set": 205}]
     assert "payload" not in str(mock.requests[0].tools)
+
+
+def through_a_script(payload):
+    return f"""
+    nodes:
+      - {{type: trigger, name: set}}
+      - {{type: guard, name: limit, value: "{{{{set.data.power}}}}", max: 10, onViolation: clamp}}
+      - {{type: function, name: f, code: "return {{...msg, unit: 'kW'}}"}}
+      - {{type: mqttOut, name: out, topic: heater, payload: {payload}}}
+    edges: [{{source: set, target: limit}}, {{source: limit, target: f}}, {{source: f, target: out}}]
+    """
+
+
+async def test_a_value_that_is_named_by_its_node_is_clamped_in_the_input_too(bench, project):
+    await bench.open(through_a_script('"{{input.data.power}}"'))
+    await bench.agent.invoke("set", {"data": {"power": 500}})
+    assert payloads(bench) == [10]
+    project.flow(through_a_script('"{{set.data.power}} {{input.unit}}"'))
+    assert 'it does not send the value that "limit" checks' in project.problems()[0]

@@ -76,11 +76,14 @@ def sends_value(node: AnyNode, sees: Sees, guard: AnyGuard) -> bool:
         return True
     path = guard.settings.path or (() if guard.settings.value else ("input", "payload"))
     checked = [("value",), *([path[1:]] if path[:1] == ("input",) else [])]
+    # What an earlier node emitted is never clamped.
+    is_unclamped = guard.settings.on_violation == "clamp" and path[:1] != ("input",)
+    reads_unclamped = is_unclamped and any(_leads_to(keys, path) for keys in mentions(node))
     for keys in mentions(node):
         is_input = keys[0] in ("input", "lastNodeResult")
-        if is_input and sees is Sees.CHANGED:
+        if is_input and sees is Sees.CHANGED and not reads_unclamped:
             return True
-        if keys[0] == guard.name or (is_input and sees is Sees.ALL):
+        if keys[0] == guard.name or (is_input and sees is not Sees.NOTHING):
             if any(_leads_to(keys[1:], each) for each in checked):
                 return True
         elif not is_input and guard.settings.on_violation == "reject" and _leads_to(keys, path):

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from headrace.engine.log import Entry
@@ -95,11 +95,17 @@ class Guard(Node[GuardSettings]):
         elif settings.has_history:  # No action follows, so passing is all that can happen to it.
             history.begin("passing", value)
             history.confirm("passing", self._supervisor.period(self))
-        output = _with(step.input, path, value) if path else step.input
+        place = path or self._copy_in_input(step, asked)
+        output = _with(step.input, place, value) if place else step.input
         fields = output if isinstance(output, dict) else {}
         # By default either field stands for the value, so neither may leave unchecked.
         is_payload = not settings.value and ("payload" in fields or _is_called(step))
         return fields | {"value": value} | ({"payload": value} if is_payload else {})
+
+    def _copy_in_input(self, step: Step, asked: float) -> Keys | None:
+        """`{{agent.data.x}}` straight after that agent names a field of the input too."""
+        place = (self.settings.path or ())[1:]
+        return place if as_number(reduce(child, place, step.input)) == asked else None
 
     def _reject(self, step: Step, value: float | None, reason: str) -> Emit:
         step.note = {"rejected": reason}
