@@ -60,7 +60,7 @@ def _spans(text: str) -> Span | None:
     lines = [0, *(found.end() for found in _LINE_BREAK.finditer(text)), len(text)]
     stack = [Span(0, 0, None)]
     for event in parse(text, CBaseLoader):
-        start, end = (lines[mark.line] + mark.column for mark in (event.start_mark, event.end_mark))
+        start, end = (lines[mark.line] + mark.column for mark in (event.start_mark, event.end_mark) if mark)
         if isinstance(event, CollectionEndEvent):
             span = stack.pop()
             span.end = end if span.in_brackets else span.children[-1].end
@@ -139,7 +139,8 @@ class _Rewriter:
         return start, end, first + (comment[0] if comment else "") + line_break + rest
 
     def _sequence(self, span: Span, old: list[Any], new: list[Any]) -> Iterator[Splice]:
-        items, gone = span.children, []
+        items = span.children
+        gone: list[int] = []
         starts = [item.start if span.in_brackets else self._dash(item) for item in items]
         for old_range, new_range in _differences(old, new):
             for index, new_index in zip(old_range, new_range, strict=False):
