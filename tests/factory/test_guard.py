@@ -397,3 +397,9 @@ async def test_a_value_that_is_named_by_its_node_is_clamped_in_the_input_too(ben
     assert payloads(bench) == [10]
     project.flow(through_a_script('"{{set.data.power}} {{input.unit}}"'))
     assert 'it does not send the value that "limit" checks' in project.problems()[0]
+
+
+async def test_checking_a_length_leaves_the_list_as_it_is(bench):
+    await bench.open(flow('value: "{{input.parts.length}}", max: 5', 'payload: "{{input.parts}}"'))
+    await bench.agent.invoke("set", {"parts": ["a", "b"]})
+    assert payloads(bench) == [["a", "b"]]

@@ -215,6 +215,8 @@ def _with(container: Any, path: Keys, value: float) -> Any:
     """A copy with the checked value in the place of the one that was asked for."""
     if not path:
         return value
+    if path == ("length",) and isinstance(container, list | str | bytes):
+        return container
     key, inner = path[0], _with(child(container, path[0]), path[1:], value)
     if isinstance(container, list):
         index = int(key) if key.isdecimal() else len(container) - 1
