@@ -86,7 +86,8 @@ def _describe(details: ErrorDetails, field: str, model: type[BaseModel]) -> str:
             cause = f"expected names with their values, not {to_text(details['input']):.60}"
         case _:
             cause = f"{details['msg'].replace('Input should', 'should')}, not {to_text(details['input']):.60}"
-    return f"{field}: {cause}." if field else f"{cause}."
+    sentence = cause if cause.endswith((".", "?")) else f"{cause}."
+    return f"{field}: {sentence}" if field else sentence
 
 
 def _field_names(model: type[BaseModel]) -> Sequence[str]:
