@@ -116,7 +116,11 @@ async def _branch(step: Step, name: str, value: Any, way: str | AnyNode, *, is_h
         if frame is None:
             if is_halted:
                 raise stopped()
-            frame = Frame.restore(run, f"{key}/", record.data) if record else _open(step, key, value, way)
+            frame = (
+                Frame.restore(run, {f"{key}/": record.data})[f"{key}/"]
+                if record
+                else _open(step, key, value, way)
+            )
         await _drive(step, frame, is_halted)
         if frame.error and frame.error.code == "stopped":
             raise stopped()

@@ -61,7 +61,16 @@ class Frame(Struct, eq=False):
         return [pending, gathering, self.visits, self.steps_taken, self.last]
 
     @classmethod
-    def restore(cls, run: "Run", key: str, snapshot: list[Any]) -> "Frame":
+    def restore(cls, run: "Run", snapshots: dict[str, list[Any]]) -> dict[str, "Frame"]:
+        """Frames by their keys, with their outputs read from the run's log in one pass."""
+        frames = {key: cls._pending(run, key, snapshot) for key, snapshot in snapshots.items()}
+        for entry, value in zip(map(Entry._make, run.entries), run.values, strict=True):
+            if entry.frame in frames and entry.port and entry.kind != "route":
+                frames[entry.frame].outputs[run.graph.nodes[entry.node].name] = value
+        return frames
+
+    @classmethod
+    def _pending(cls, run: "Run", key: str, snapshot: list[Any]) -> "Frame":
         frame, nodes = cls(run, key), run.graph.nodes
         pending, gathering, visits, frame.steps_taken, frame.last = snapshot
         frame.visits = dict(visits)
@@ -70,7 +79,4 @@ class Frame(Struct, eq=False):
             for node, source, *rest in pending
         ]
         frame.gathering = {nodes[node]: list(sources) for node, sources in gathering.items()}
-        for position, entry in enumerate(map(Entry._make, run.entries)):
-            if entry.frame == key and entry.port and entry.kind != "route":
-                frame.outputs[nodes[entry.node].name] = run.values[position]
         return frame

@@ -254,7 +254,7 @@ class Run(Struct, eq=False):
         run.waits_on = graph.nodes.get(progress["waitsOn"])
         for name in _PLAIN_PROGRESS:
             setattr(run, name, progress[name])
-        run.frames = {key: Frame.restore(run, key, snapshot) for key, snapshot in progress["frames"].items()}
+        run.frames = Frame.restore(run, progress["frames"])
         run.root = run.frames.pop("")
         return run
 

@@ -8,11 +8,12 @@ from headrace.errors import HeadraceError, did_you_mean
 
 class Shape:
     def __init__(self, schema: Mapping[str, Any]) -> None:
-        from jsonschema import Draft202012Validator
+        from jsonschema.validators import Draft202012Validator, validator_for
         from referencing import Registry
 
         self.schema = dict(schema)
-        self._validator = Draft202012Validator(schema, registry=Registry())  # Empty, so no $ref is fetched.
+        dialect = validator_for(self.schema, default=Draft202012Validator)
+        self._validator = dialect(schema, registry=Registry())  # Empty, so no $ref is fetched.
 
     def fault(self, value: Any) -> str | None:
         """How the value differs from the schema, if it does."""

@@ -13,8 +13,7 @@ from headrace.flow.schema import AttachableSettings
 from headrace.flow.shapes import Shape
 from headrace.llm import python_tools
 from headrace.llm.dialogue import Offer
-from headrace.llm.signatures import arguments_of_node, free_name
-from headrace.llm.signatures import tool_name as tool_name
+from headrace.llm.signatures import arguments_of_node, free_name, tool_name
 from headrace.messages import ToolSpec
 from headrace.values import to_text
 

@@ -9,7 +9,7 @@ from headrace.flow.node import AnyNode, Edge, Routes
 from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Dialogue
 from headrace.llm.model_node import ModelNode, check_model
-from headrace.llm.offers import tool_name
+from headrace.llm.signatures import tool_name
 from headrace.messages import ModelChoice, ToolSpec
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
