@@ -125,7 +125,8 @@ class Temporal(Service):
             "--db-filename",
             "temporal.db",
         ]
-        return [program("temporal"), "server", "start-dev", *options, "--sqlite-pragma", "journal_mode=WAL"]
+        pragmas = ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=NORMAL"]
+        return [program("temporal"), "server", "start-dev", *options, *pragmas]
 
     def probe(self):
         return [

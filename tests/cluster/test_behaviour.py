@@ -1,20 +1,30 @@
-"""The tests of behaviour that a user can see, run again with a cluster as their `project`."""
+"""The tests of behaviour that a user can see, run again with a cluster as their `project`.
 
-from tests.engine import test_deploys, test_operators
+With HEADRACE_TEST_ALL=1 more of them are, which takes some minutes longer.
+"""
+
+import os
+from importlib import import_module
+
 from tests.engine.test_operators import ledger  # noqa: F401
-from tests.nodes import test_agent, test_conversations
 from tests.nodes.test_conversations import collecting  # noqa: F401
-from tests.server import test_api, test_webhooks
 
+USUAL = ["engine.test_deploys", "engine.test_operators", "nodes.test_conversations", "server.test_webhooks"]
+MORE = [
+    "engine.test_routing",
+    "nodes.test_agent",
+    "reach.test_composition",
+    "reach.test_for_each",
+    "server.test_api",
+]
 LEFT_OUT = {
     "test_two_operators_at_once_make_one_decision": "Here either may win, as test_sharing.py allows.",
     "test_the_agent_mounts_in_a_fastapi_app": "It expects a run to have ended as soon as it is accepted.",
-    "test_schemathesis_finds_no_server_error": "It passes, but takes as long as twenty others.",
+    "test_10000_items_take_linear_storage_and_let_other_runs_through": "It counts the commits of the caller's own engine.",
 }
 
-for module in (test_deploys, test_operators, test_agent, test_conversations, test_api, test_webhooks):
+for module in USUAL + (MORE if os.environ.get("HEADRACE_TEST_ALL") else []):
+    members = vars(import_module(f"tests.{module}")).items()
     globals().update(
-        (name, test)
-        for name, test in vars(module).items()
-        if name.startswith("test_") and name not in LEFT_OUT
+        (name, test) for name, test in members if name.startswith("test_") and name not in LEFT_OUT
     )

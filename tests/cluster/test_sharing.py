@@ -7,10 +7,13 @@ from collections import Counter
 
 import pytest
 from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
 
 from headrace import HeadraceError
 from headrace.cluster import lanes, orders
 from headrace.cluster.placement import owned_flows
+from headrace.store import postgres
 from tests.engine.test_operators import GATED
 from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import until
@@ -265,6 +268,16 @@ async def test_mqtt_goes_on_elsewhere_when_its_owner_is_killed(project, mosquitt
     assert client.values == [[1], [1, 2]]
 
 
+async def test_a_deploy_returns_once_the_owner_has_subscribed(project, mosquitto):  # noqa: F811
+    project.settings(mosquitto.settings)
+    await project.open()
+    front = await project.join(serversWork=False)
+    for topic in "ab":
+        project.flow(f"nodes: [{{type: mqttIn, name: in, topic: {topic}}}]")
+        await front.deploy()
+        assert (await front.brokers())[0]["subscriptions"] == [topic]
+
+
 async def test_a_worker_that_has_lost_its_lease_neither_writes_nor_acts(project, mock, site):
     answered = asyncio.Event()
 
@@ -321,6 +334,12 @@ async def test_temporal_sees_no_payload_id_or_secret(project, mock):
     stored = b"".join(event.SerializeToString() for each in await until(histories) for event in each.events)
     assert b"advance" in stored
     assert not any(word in stored for word in (b"private", b"main", b"tests-only"))
+
+
+@given(st.text("\0\1\2\3a"))
+def test_text_survives_the_hiding_of_nul(text):
+    hidden = postgres._hide_nul(text)
+    assert ("\0" in hidden, postgres._restore_nul(hidden)) == (False, text)
 
 
 @pytest.mark.parametrize("text", ["nul\0", "\1\3\1\2\0", "'; -- ? $1 é"])

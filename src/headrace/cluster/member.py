@@ -15,9 +15,9 @@ from headrace.cluster.patience import rung
 from headrace.cluster.placement import OWNER, owned_flows
 from headrace.cluster.worker import Worker
 from headrace.data_folder import DataFolder
-from headrace.engine import ids
+from headrace.engine import ids, operator
 from headrace.engine.clock import Clock
-from headrace.engine.core import OWN_SCOPE
+from headrace.engine.core import OWN_SCOPE, Engine
 from headrace.errors import HeadraceError
 from headrace.project import Project
 from headrace.store import retention
@@ -27,6 +27,13 @@ log = logging.getLogger("headrace")
 _STARTED_WITH = "cluster.startedWith"
 _POLL_SECONDS = 1
 _STATE_POLL_SECONDS = 5
+_OWNER_SECONDS = 5
+
+
+@operator.order
+async def _until_live(engine: Engine) -> None:
+    for node in engine.graph.nodes.values():
+        await node.until_live(engine)
 
 
 class Member(Agent):
@@ -81,6 +88,7 @@ class Member(Agent):
             self._repeat(self.links.remind, _POLL_SECONDS)
             if self.links.settings.servers_work:
                 await self._start_worker()
+                await self._wait_for_owner()
 
     async def work(self) -> Worker:
         """Run flows and nothing else. A worker deploys nothing, and takes the flows from the database."""
@@ -105,6 +113,8 @@ class Member(Agent):
             engine.state.set(OWN_SCOPE, "deploy", self._followed[1])
             await engine.journal.commit()
         await self._tell_lanes()
+        if engine.is_serving:
+            await self._wait_for_owner()
         return deployment
 
     async def catch_up(self) -> None:
@@ -131,6 +141,12 @@ class Member(Agent):
             async with self.links.database.transaction() as transaction:
                 call = await lanes.call(transaction, OWNER)
             self.engine.background(self.links.deliver(call))
+
+    async def _wait_for_owner(self) -> None:
+        """Only for a moment, since there may be no worker yet."""
+        if owned_flows(self.engine.graph):
+            with suppress(TimeoutError, HeadraceError):
+                await asyncio.wait_for(_until_live(self.engine), _OWNER_SECONDS)
 
     async def _start_worker(self) -> Worker:
         worker = Worker(self.engine, self.catch_up)

@@ -81,24 +81,22 @@ class Shift:
                 await rung(self._bell, _SETTLING_SECONDS)
 
     async def _look(self, after_crash: bool) -> None:
-        engine, front = self._engine, self._front
+        engine, given, arrivals = self._engine, [], []
         self._looked_at = time.monotonic()
         await self._lease.confirm()
         if self._lease.called != self._seen or engine.store.is_held_up:
             self._seen = self._lease.called
-            given = await orders.collect(
-                self._lease
-            )  # First, so that the runs which they name are found below.
+            given = await orders.collect(self._lease)  # First, so that the runs which they name arrive too.
             arrivals = list(await engine.store.unfinished())
-            if engine.store.newest_version > front.graph.version:
+            if (self._is_owner and given) or engine.store.newest_version > self._front.graph.version:
                 await self._catch_up()
-            await self._follow_deploy()
-            await engine.dispatcher.take_up(arrivals, after_crash=after_crash)
-            for order in given:
-                engine.background(orders.carry_out(self._links, engine, *order))
         await self._follow_deploy()
+        if arrivals:
+            await engine.dispatcher.take_up(arrivals, after_crash=after_crash)
         if not engine.is_serving and self._grace is None:
             await engine.serve(after_crash=False)
+        for order in given:
+            engine.background(orders.carry_out(self._links, engine, *order))
 
     async def _follow_deploy(self) -> None:
         engine, front = self._engine, self._front
