@@ -20,7 +20,7 @@ MORE = [
 LEFT_OUT = {
     "test_two_operators_at_once_make_one_decision": "Here either may win, as test_sharing.py allows.",
     "test_the_agent_mounts_in_a_fastapi_app": "It expects a run to have ended as soon as it is accepted.",
-    "test_10000_items_take_linear_storage_and_let_other_runs_through": "It counts the commits of the caller's own engine.",
+    "test_10000_items_take_linear_storage_and_let_other_runs_through": "It looks inside the engine.",
 }
 
 for module in USUAL + (MORE if os.environ.get("HEADRACE_TEST_ALL") else []):

@@ -7,7 +7,6 @@ import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
 from headrace.cli.serve import export_spans_if_asked
-from headrace.errors import HeadraceError
 
 commands = typer.Typer()
 
@@ -60,4 +59,4 @@ async def _work(folder: Path) -> None:
         print(f"Headrace is working for {project.root}", flush=True)
         await asyncio.wait([told_to_stop, polling], return_when=asyncio.FIRST_COMPLETED)
         if polling.done():
-            raise HeadraceError("unavailable", f"Temporal has turned this worker away. {polling.exception()}")
+            raise typer.Exit(1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -93,4 +94,5 @@ def _url(settings: ClusterSettings, secrets: Secrets) -> str:
     ):
         secrets.hide(password)
         secrets.hide(unquote(password))
+    secrets.hide(os.environ.get("PGPASSWORD", ""))
     return url

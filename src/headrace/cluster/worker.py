@@ -55,6 +55,7 @@ class Worker:
         ]
         self.polling = asyncio.gather(*(each.run() for each in self._pollers))
         """Ends early only if Temporal turns the worker away for good."""
+        self.polling.add_done_callback(self._report_end)
 
     async def stop(self, grace: float) -> None:
         self._is_stopping = True
@@ -83,6 +84,10 @@ class Worker:
         if work.exception():  # Its message may hold what Temporal is not to keep.
             raise ApplicationError("The worker's log says why.", category=ApplicationErrorCategory.BENIGN)
         return work.result()
+
+    def _report_end(self, polling: asyncio.Future[Any]) -> None:
+        if not polling.cancelled() and (error := polling.exception()):
+            log.error("This process runs no more flows, because Temporal turned it away. %s", error)
 
     def _forget(self, shift: Shift) -> None:
         work = self._shifts.pop(shift)
