@@ -23,7 +23,8 @@ async def webhook(bench: Bench) -> None:
     for server in servers:
         answered[server] += (await hammer(server, "orders", ORDERS, bench.size(4, 2), CONNECTIONS)).count
     for server in bench.rounds(servers, 5):
-        load = await hammer(server, "orders", ORDERS, 2, CONNECTIONS)
+        # LangGraph answers in bursts, so a short round may hold none.
+        load = await hammer(server, "orders", ORDERS, 5 if isinstance(server, LangGraph) else 2, CONNECTIONS)
         bench.figures.record(server.name, load.in_microseconds())
         answered[server] += load.count
         await server.expect_stored(answered[server])
