@@ -38,6 +38,9 @@ const __strict = (value) => value === null || typeof value !== "object" || value
     }} }});
 """
 _LARGEST_EXACT = 2**53
+_CONTAINERS = (dict, list)
+_MAY_RUN_LONG = re.compile(r"[(`/]|=>|\*\*|<<|\b(new|class)\b")
+"""Without a call, a function, a pattern or huge arithmetic, an expression cannot loop."""
 _OF_LISTS = {"last", "length"}
 _KEYWORDS = """
     arguments async await break case catch class const continue debugger default delete do else enum eval
@@ -99,6 +102,7 @@ class Script:
         if as_condition and not _DECLARES_NAMES.search(code) and _ASSIGNMENT.search(code):
             raise ValueError(f'"{self.source}" assigns a value. To compare, write ===')
         is_function = _FUNCTION.match(self.source) is not None
+        self._engine = _timed if _MAY_RUN_LONG.search(self.source) else _untimed
         self._selection = _mentions(self.source, is_function)
         value = f"({self.source}\n)" + ("(__scope)" if is_function else "")
         result = f"return {'!!' if as_condition else '__encode'}({value});"
@@ -108,7 +112,7 @@ class Script:
             names = f"const __scope = __decode(json), {{ {', '.join(self._selection)} }} = __scope;"
             self._code = f'(json) => {{ "use strict"; {names} {result} }}'
         try:
-            _engine.compile(self._code)
+            self._engine.compile(self._code)
         except quickjs.JSException as error:
             raise ValueError(f'"{self.source}" is not valid JavaScript ({explain(error)})') from None
 
@@ -129,7 +133,7 @@ class Script:
             if (value := scope.lookup(name)) is not MISSING:
                 names[name] = _select(value, wanted)
         try:
-            result = _engine.compile(self._code)(to_json(names).decode())
+            result = self._engine.compile(self._code)(to_json(names).decode())
         except quickjs.JSException as error:
             raise HeadraceError("script_error", f'"{self.source}" failed: {explain(error)}') from None
         if isinstance(result, bool):
@@ -140,8 +144,10 @@ class Script:
 class _Engine(threading.local):
     """A QuickJS context must not be shared between threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_timed: bool) -> None:
         context = new_context()
+        if not is_timed:  # The limit costs a system call on every use.
+            context.set_time_limit(-1)
         self.reserved = {
             *_KEYWORDS.split(),
             *context.eval("Object.getOwnPropertyNames(globalThis)+''").split(","),
@@ -150,7 +156,7 @@ class _Engine(threading.local):
         self.compile: Callable[[str], Any] = lru_cache(maxsize=20_000)(context.eval)
 
 
-_engine = _Engine()
+_timed, _untimed = _Engine(is_timed=True), _Engine(is_timed=False)
 
 
 def _chains(code: str) -> list[tuple[Keys, str]]:
@@ -158,14 +164,14 @@ def _chains(code: str) -> list[tuple[Keys, str]]:
     found = []
     for chain, ending in _CHAIN.findall(code):
         keys = tuple(chain.replace("?", "").split("."))
-        if keys[0] not in _engine.reserved:
+        if keys[0] not in _timed.reserved:
             found.append((keys[:-1] if ending.endswith("(") and len(keys) > 1 else keys, ending.strip()))
     return found
 
 
 def _mentions(source: str, is_function: bool) -> Selection:
     if is_function:  # Its parameter may have any name, so any word may be a name in the scope.
-        return {name: None for name in re.findall(_NAME, source) if name not in _engine.reserved}
+        return {name: None for name in re.findall(_NAME, source) if name not in _timed.reserved}
     selection: Selection = {}
     for keys, _ in sorted(_chains(source), key=lambda chain: len(chain[0])):
         level: Selection | None = selection
@@ -178,9 +184,9 @@ def _mentions(source: str, is_function: bool) -> Selection:
 
 def _select(value: Any, wanted: Selection | None) -> Any:
     """Only what a script mentions crosses into JavaScript, so a large body or history costs it nothing."""
-    if not wanted or not (
-        isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= _OF_LISTS)
-    ):
+    if not isinstance(value, _CONTAINERS):
+        return _tag(value)
+    if not wanted or (isinstance(value, list) and not wanted.keys() <= _OF_LISTS):
         finds_body = isinstance(value, WithBody) and isinstance(value.get("body"), dict)
         return {_REQUEST: map_leaves(value, _tag)} if finds_body else map_leaves(value, _tag)
     selected = {}

@@ -24,6 +24,7 @@ Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 _STATUS_LINES = {code: f"HTTP/1.1 {code} {_REASONS.get(code, '')}\r\n".encode() for code in range(100, 600)}
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
+_CHUNKED = b"transfer-encoding: chunked\r\n"
 _CLOSE = b"connection: close\r\n"
 _HEAD_BYTES = 64 * 1024
 _IDLE_SECONDS = 75
@@ -40,7 +41,7 @@ class Connections:
 
     def _tick(self) -> None:
         self._next_tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
-        self.date = f"date: {formatdate(usegmt=True)}\r\n".encode()
+        self.date = f"date: {formatdate(usegmt=True)}".encode()
         for connection in list(self.open):
             connection.idle_seconds += not connection.is_answering
             if connection.idle_seconds > _IDLE_SECONDS:
@@ -72,7 +73,7 @@ class Connection(asyncio.Protocol):
         self._chunks: list[bytes] = []
         # Of the one that is being answered:
         self._body: bytes | None = None
-        self._head: list[bytes] = []
+        self._head = b""
         self._is_mid_response = self._has_ended = self._is_chunked = self._omits_body = False
 
     def close_when_answered(self) -> None:
@@ -154,14 +155,15 @@ class Connection(asyncio.Protocol):
         parser = self._parser
         if parser.should_upgrade():
             return
-        url = httptools.parse_url(self._target)
-        raw_path = url.path or b"/"
+        raw_path, _, query = self._target.partition(b"?")
+        if raw_path[:1] != b"/":  # A proxy may send the whole URL.
+            raw_path = httptools.parse_url(raw_path).path or b"/"
         scope = self._scope | {
             "http_version": parser.get_http_version(),
             "method": parser.get_method().decode(),
             "path": unquote(raw_path) if b"%" in raw_path else raw_path.decode(),
             "raw_path": raw_path,
-            "query_string": url.query or b"",
+            "query_string": query,
             "headers": self._headers,
         }
         self._requests.append((scope, b"".join(self._chunks), parser.should_keep_alive()))
@@ -256,23 +258,20 @@ class Connection(asyncio.Protocol):
         if self._is_chunked:
             body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n" * self._has_ended
         if not self._transport.is_closing():
-            self._transport.write(b"".join((*self._head, body)))
-        self._head, self._is_mid_response = [], not self._has_ended
-        if self._has_ended:
+            self._transport.write(self._head + body)
+        self._head, self._is_mid_response = b"", not self._has_ended
+        if self._has_ended and self._waiting:
             self._wake()
 
     def _prepare_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         """It leaves in one packet with the start of the body."""
-        fields = b"".join([b"%b: %b\r\n" % (name, value) for name, value in headers])
-        if fields.count(b"\n") != len(headers) or fields.count(b"\r") != len(headers):
+        fields = b"\r\n".join([self._shared.date, *map(b": ".join, headers)])
+        if not fields.count(b"\n") == fields.count(b"\r") == len(headers):
             raise ValueError("A header holds a line break.")
         self._omits_body |= status in (204, 304)
-        has_length = b"\ncontent-length:" in b"\n" + fields
-        self._is_chunked = not has_length and not self._omits_body and self._keeps_alive
-        ending = (
-            b"transfer-encoding: chunked\r\n" if self._is_chunked else b"" if self._keeps_alive else _CLOSE
-        )
-        self._head = [_STATUS_LINES[status], self._shared.date, fields, ending, b"\r\n"]
+        self._is_chunked = b"\ncontent-length:" not in fields and not self._omits_body and self._keeps_alive
+        ending = _CHUNKED if self._is_chunked else b"" if self._keeps_alive else _CLOSE
+        self._head = b"%b%b\r\n%b\r\n" % (_STATUS_LINES[status], fields, ending)
 
     def _change(self) -> Awaitable[None]:
         future = self._loop.create_future()

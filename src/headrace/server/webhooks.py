@@ -1,7 +1,7 @@
 """`/webhook/{path}` starts a run and replies once. `/results/{ticket}` gives a late answer."""
 
 import hmac
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 from functools import lru_cache
 from typing import Any
@@ -103,12 +103,11 @@ class Webhooks:
             "auth": caller,
         }
 
-    async def _answer(self, request: Request, result: Result, *, is_early: bool = False) -> None:
+    def _answer(self, request: Request, result: Result, *, is_early: bool = False) -> Awaitable[None]:
         if result.reply and not is_early:
             status, headers, body = result.reply
-            await request.respond(status, [*encode_headers(headers), _NO_SNIFFING], body)
-        else:
-            await request.respond_json(*self._summary(request, result, is_early))
+            return request.respond(status, [*encode_headers(headers), _NO_SNIFFING], body)
+        return request.respond_json(*self._summary(request, result, is_early))
 
     def _summary(
         self, request: Request, result: Result, is_early: bool = False

@@ -30,6 +30,7 @@ class _Totals:
 class Metrics:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._now = engine.clock.now
         self._totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)
         self._unfinished: Counter[tuple[str, str]] = Counter()
         engine.observers.append(self._observe)
@@ -67,7 +68,7 @@ class Metrics:
 
     def _observe(self, run: Run, result: Result) -> None:
         if result.status not in UNFINISHED:
-            totals, seconds = self._totals[result.flow, result.status], self._engine.clock.now() - run.arrived
+            totals, seconds = self._totals[result.flow, result.status], self._now() - run.arrived
             totals.buckets[bisect_left(_BOUNDS, seconds)] += 1
             totals.seconds += seconds
             if run.tokens:
