@@ -21,10 +21,13 @@ async def webhook(bench: Bench) -> None:
     servers = [await bench.start(kind("orders")) for kind in bench.entrants(NodeRed, LangGraph)]
     answered = dict.fromkeys(servers, 0)
     for server in servers:
-        answered[server] += (await hammer(server, "orders", ORDERS, bench.size(4, 2), CONNECTIONS)).count
-    for server in bench.rounds(servers, 5):
-        # LangGraph answers in bursts, so a short round may hold none.
-        load = await hammer(server, "orders", ORDERS, 5 if isinstance(server, LangGraph) else 2, CONNECTIONS)
+        answered[server] += (await hammer(server, "orders", ORDERS, bench.size(6, 2), CONNECTIONS)).count
+    # Many short rounds keep close rivals under the same conditions. LangGraph answers in bursts, so its are long.
+    slow = [server for server in servers if isinstance(server, LangGraph)]
+    quick = [server for server in servers if server not in slow]
+    for server in (*bench.rounds(quick, 21), *bench.rounds(slow, 2)):
+        load = await hammer(server, "orders", ORDERS, 5 if server in slow else 1, CONNECTIONS)
         bench.figures.record(server.name, load.in_microseconds())
         answered[server] += load.count
+    for server in servers:
         await server.expect_stored(answered[server])

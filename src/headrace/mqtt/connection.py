@@ -4,6 +4,7 @@ import asyncio
 import random
 import socket
 import struct
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,6 +16,8 @@ import mqtt5
 
 from headrace.mqtt import v311
 
+_GATHER_SECONDS = 0.002
+_FULL_READ = 64 * 1024
 _OLD_REFUSAL = b"\x20\x02"
 """How a broker that knows only 3.1.1 begins its answer to version 5."""
 
@@ -36,6 +39,7 @@ class Connection(asyncio.Protocol):
         self.loss: str | None = None
         self.bytes_heard = 0
         self.is_paused = False
+        self._last_read = 0.0
         self._receiver = receiver
         self._read = mqtt5.read if version == "5" else v311.read
         self.encode: Callable[[mqtt5.Packet], bytes] = (
@@ -83,6 +87,18 @@ class Connection(asyncio.Protocol):
             self.is_paused = is_paused
             self._transport.pause_reading() if is_paused else self._transport.resume_reading()
 
+    def _let_more_gather(self) -> None:
+        """In a stream of readings, waking for each costs several times more than the reading does."""
+        now = time.monotonic()
+        if now - self._last_read < 2 * _GATHER_SECONDS and not self.is_paused and not self.loss:
+            self._transport.pause_reading()
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._read_on)
+        self._last_read = now
+
+    def _read_on(self) -> None:
+        if not self.is_paused and not self.loss:
+            self._transport.resume_reading()
+
     def close(self) -> None:
         self.send([mqtt5.DisconnectPacket()])
         self._transport.close()
@@ -117,6 +133,9 @@ class Connection(asyncio.Protocol):
                 self._handle(packet)
         if messages:
             self._receiver.receive(messages)
+            # Above QoS 0 the broker waits for our answers, so a pause would only slow it.
+            if len(data) < _FULL_READ and not messages[-1].packet_id:
+                self._let_more_gather()
         if fault:
             self.abort(fault)
 
