@@ -58,7 +58,7 @@ class Deployment:
     def report(self, *, with_warnings: bool) -> None:
         for problem in self.problems:
             if problem.severity == "error" or with_warnings:
-                log.log(logging.ERROR if problem.severity == "error" else logging.WARNING, "%s", problem)
+                problem.log()
 
 
 class Agent:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from msgspec import Struct
 
+from headrace.engine import ids
 from headrace.engine.clock import Timer
 from headrace.engine.conversation import Conversation
 from headrace.engine.frame import Frame
@@ -119,7 +120,7 @@ class Run(Struct, eq=False):
     def notify(self, event: Event, details: Callable[..., RunEvent], **fields: Any) -> None:
         """Tell the project's handlers, once what they are told of is on disk."""
         if event in self.engine.toolbox.handlers and self.engine.tells_handlers:
-            self.notices += ((event, details(f"{self.id:016x}", self.session.id, **fields)),)
+            self.notices += ((event, details(ids.show(self.id), self.session.id, **fields)),)
 
     # A run is parked when all its strands wait. Whoever wakes a strand counts it as busy first,
     # so the count is never zero while work is only waiting for its turn on the event loop.
