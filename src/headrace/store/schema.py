@@ -44,6 +44,10 @@ MIGRATIONS = [
     CREATE TABLE versions (id {id}, deployed {integer} NOT NULL, files {blob} NOT NULL);
     CREATE TABLE sources (digest TEXT PRIMARY KEY, text TEXT NOT NULL)
     """,
+    """
+    DROP INDEX runs_by_status;
+    CREATE INDEX runs_by_status ON runs (status, id, flow, tokens, cost) WHERE status <> 'completed'
+    """,
 ]
 
 
