@@ -1,6 +1,7 @@
-"""The `headrace` command. Each module with a `commands` app adds its commands, and imports the engine only to run."""
+"""The `headrace` command. Its modules import the engine only to run, so that help and completion are quick."""
 
-import pkgutil
+import gc
+import io
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -9,14 +10,19 @@ from typing import Annotated
 import typer
 
 from headrace.errors import HeadraceError
+from headrace.terminal import printable
+
+_MODULES_IN_ORDER_OF_HELP = (
+    *("init", "serve", "simulate", "check", "chat", "test", "importing", "backup", "cluster"),
+    *("runs", "sessions", "approvals", "keys"),
+)
 
 
 def build() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_options)
-    for module in pkgutil.iter_modules(__path__):
-        if commands := getattr(import_module(f"{__name__}.{module.name}"), "commands", None):
-            app.add_typer(commands)
+    for module in _MODULES_IN_ORDER_OF_HELP:
+        app.add_typer(import_module(f"{__name__}.{module}").commands)
     return app
 
 
@@ -24,7 +30,10 @@ def _options(
     context: typer.Context,
     project: Annotated[Path | None, typer.Option(metavar="DIR", help="The project's folder.")] = None,
     version: Annotated[
-        bool, typer.Option("--version", callback=lambda asked: asked and _show_version())
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=lambda asked: asked and _show_version()
+        ),
     ] = False,
 ) -> None:
     """Run AI agents that are built as flows."""
@@ -38,8 +47,17 @@ def _show_version() -> None:
 
 
 def main() -> None:
+    # Imports and runs leave little for the collector to find, so its default pace only wastes time.
+    gc.set_threshold(20_000, 20, 20)
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if isinstance(
+            stream, io.TextIOWrapper
+        ):  # On Windows, a pipe has a code page that lacks most letters.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         build()(prog_name="headrace")
-    except HeadraceError as error:
-        print(f"error: {error.message}", file=sys.stderr)
-        sys.exit(2 if error.code == "usage" else 1)
+    except (HeadraceError, OSError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, HeadraceError) and error.code == "usage" else 1)
+    finally:
+        gc.freeze()  # Or Python would search every module for garbage on its way out.

@@ -1,10 +1,21 @@
 import getpass
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json, print_listing, run
+from headrace.cli.common import (
+    HERE,
+    CursorOption,
+    JsonOption,
+    ProjectOption,
+    call,
+    print_json,
+    print_listing,
+    run,
+)
+from headrace.cli.progress import progress
 from headrace.cli.runs import RunId, print_outcome
 
 commands = typer.Typer()
@@ -21,7 +32,7 @@ def list_approvals(
     status: Annotated[
         str, typer.Option(help="Also approved, rejected, expired, withdrawn or all.")
     ] = "pending",
-    cursor: str | None = None,
+    cursor: CursorOption = None,
     as_json: JsonOption = False,
     project: ProjectOption = HERE,
 ) -> None:
@@ -40,20 +51,28 @@ def show(id: RunId, project: ProjectOption = HERE) -> None:
 @approvals.command()
 def approve(id: RunId, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
     """Approve one, and print where its run gets to."""
-    print_outcome(run(_decide(project, id, True, note, by)))
+    _decide(project, id, True, note, by)
 
 
 @approvals.command()
 def reject(id: RunId, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
     """Reject one, and print where its run gets to."""
-    print_outcome(run(_decide(project, id, False, note, by)))
+    _decide(project, id, False, note, by)
 
 
-async def _decide(project: Path, id: str, approved: bool, note: str | None, by: str | None) -> Any:
+def _decide(project: Path, id: str, approved: bool, note: str | None, by: str | None) -> None:
     from headrace.cli.connection import connect
 
-    async with connect(project, runs_flows=True) as api:
-        decided = await api.call(
-            "POST", f"/approvals/{id}", {"approved": approved, "note": note, "by": by or getpass.getuser()}
-        )
-        return await api.call("GET", f"/runs/{decided['runId']}", wait=True)
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        by = by or getpass.getuser()
+
+    async def decide_and_wait() -> Any:
+        async with connect(project, runs_flows=True) as api:
+            decided = await api.call(
+                "POST", f"/approvals/{id}", {"approved": approved, "note": note, "by": by}
+            )
+            return await api.call("GET", f"/runs/{decided['runId']}", wait=True)
+
+    with progress("Working"):
+        outcome = run(decide_and_wait())
+    print_outcome(outcome)

@@ -3,6 +3,7 @@ from pathlib import Path
 import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
+from headrace.cli.progress import progress
 from headrace.errors import HeadraceError
 from headrace.layout import DATA_FOLDER, find_project
 
@@ -11,10 +12,11 @@ commands = typer.Typer()
 
 @commands.command()
 def backup(file: Path, project: ProjectOption = HERE) -> None:
-    """Write a consistent copy of the database, also while a server runs."""
+    """Write a consistent copy of the database. A server may be running."""
     if file.exists():
         raise HeadraceError("usage", f"{file} exists already. Choose another name.")
-    run(_copy(find_project(project), file))
+    with progress("Copying the database"):
+        run(_copy(find_project(project), file))
     print(f"Wrote {file}.")
 
 

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json, printable
+from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json
 from headrace.flow.problems import Problem, errors_in
+from headrace.terminal import printable
 
 commands = typer.Typer()
 
@@ -18,7 +19,7 @@ def check(
     as_json: JsonOption = False,
     project: ProjectOption = HERE,
 ) -> None:
-    """Report every fault in the project's files, without running a flow."""
+    """Report every fault in the project's files. It runs no flow."""
     from headrace.catalog import CATALOG
     from headrace.flow import diagram, json_schema
     from headrace.layout import find_project
@@ -36,11 +37,8 @@ def check(
     else:
         _print_problems(problems)
         errors = len(errors_in(problems))
-        print(
-            ", ".join(
-                map(_count, (len(graph.files), errors, len(problems) - errors), ("flow", "error", "warning"))
-            )
-        )
+        counts = {"flow": len(graph.files), "error": errors, "warning": len(problems) - errors}
+        print(", ".join(f"{number} {noun}{'s' * (number != 1)}" for noun, number in counts.items()))
     raise typer.Exit(int(failed))
 
 
@@ -61,7 +59,3 @@ def deploy(as_json: JsonOption = False, project: ProjectOption = HERE) -> None:
 def _print_problems(problems: Sequence[Problem]) -> None:
     for problem in problems:
         print(printable(str(problem)))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -8,27 +8,30 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from headrace.cli.progress import progress
 from headrace.errors import HeadraceError
 from headrace.terminal import printable as printable
 
 T = TypeVar("T")
 
 
-def _nearest_project(context: typer.Context, given: Path | None) -> Path:
+def named_project(context: typer.Context, given: Path | None = None) -> Path:
     """`--project` may stand before or after any part of a command."""
-    parent = context.parent
-    while given is None and parent:
-        given, parent = parent.params.get("project"), parent.parent
+    level: Any = context
+    while given is None and level:
+        given, level = level.params.get("project"), level.parent
     return Path(given or ".")
 
 
 ProjectOption = Annotated[
     Path,
     typer.Option(
-        "--project", metavar="DIR", callback=_nearest_project, help="The project's folder.  [default: .]"
+        "--project", metavar="DIR", callback=named_project, help="The project's folder.  [default: .]"
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+LimitOption = Annotated[int, typer.Option(metavar="N", help="List at most so many.")]
+CursorOption = Annotated[str | None, typer.Option(help="Go on where an earlier listing ended.")]
 HERE: Any = None
 """The default of a ProjectOption, which its callback replaces."""
 
@@ -53,7 +56,8 @@ def call(
         async with connect(project, runs_flows=runs_flows) as connection:
             return await connection.call(method, path, body, **query)
 
-    return run(once())
+    with progress("Working"):
+        return run(once())
 
 
 def parse_json(text: str, option: str) -> Any:
@@ -61,13 +65,9 @@ def parse_json(text: str, option: str) -> Any:
     from headrace.values import from_json
 
     try:
-        return from_json(
-            sys.stdin.buffer.read()
-            if text == "-"
-            else Path(text[1:]).read_bytes()
-            if text[:1] == "@"
-            else text
-        )
+        if text == "-":
+            return from_json(sys.stdin.buffer.read())
+        return from_json(Path(text[1:]).read_bytes() if text.startswith("@") else text)
     except (OSError, ValueError) as error:
         raise HeadraceError(
             "usage", f"{option} needs JSON, such as '{{\"a\": 1}}' or '\"text\"': {error}"

@@ -1,6 +1,7 @@
 """Commands speak to the API: the running server's, or else one that they open for themselves."""
 
 import logging
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -65,9 +66,13 @@ async def connect(project: Path, *, runs_flows: bool) -> AsyncIterator[Connectio
                 agent.asgi.command_token,
                 httpx2.ASGITransport(agent.asgi),
             )
-        headers = {"authorization": f"Bearer {token}"}
         client = httpx2.AsyncClient(
-            base_url=url, headers=headers, transport=transport, timeout=None, trust_env=False
+            base_url=url,
+            headers={"authorization": f"Bearer {token}"},
+            transport=transport,
+            timeout=None,
+            trust_env=False,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # It is plain HTTP, so load no certificates.
         )
         try:
             yield Connection(await stack.enter_async_context(client), agent)

@@ -1,9 +1,9 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from headrace import starters
 from headrace.cli.common import HERE, ProjectOption
 
 commands = typer.Typer()
@@ -13,13 +13,18 @@ commands = typer.Typer()
 def init(
     folder: Annotated[Path | None, typer.Argument(help="Where to create it.  [default: .]")] = None,
     starter: Annotated[
-        str, typer.Option("--starter", "--template", "-t", help="chat, support, factory or browser.")
+        str,
+        typer.Option(
+            "--starter",
+            "--template",
+            "-t",
+            help="chat, support, factory or browser.",
+            autocompletion=starters.names,
+        ),
     ] = "chat",
     project: ProjectOption = HERE,
 ) -> None:
     """Create a project from a starter. No file is overwritten."""
-    from headrace import starters
-
     folder = folder or project
     model = starters.create(folder, starter)
     print(f"Created the {starter} starter in {folder.resolve()}, with the model {model}.")
@@ -30,4 +35,5 @@ def init(
             f"`model` in {folder / 'headrace.yaml'}, for example to {starters.HOSTED_MODELS['OPENAI_API_KEY']}."
         )
     command = "simulate" if starter == "factory" else "serve"
-    print(f"Next: headrace {command}" + ("" if folder == Path(os.curdir) else f" --project {folder}"))
+    where = f'"{folder}"' if " " in str(folder) else folder
+    print(f"Next: headrace {command}" + ("" if folder == Path() else f" --project {where}"))

@@ -31,7 +31,11 @@ def set_key(
             else sys.stdin.buffer.read().decode("utf-8-sig")
         )
     stored = call(project, "PUT", f"/keys/{name}", {"value": value})
-    use = f"It goes only to {stored['address']}." if stored["address"] else f"Use it as ${{secret.{name}}}."
+    use = (
+        f"It goes only to {stored['address']}."
+        if stored["address"]
+        else f"Use it as ${{secret.{stored['name']}}}."
+    )
     print(f"Stored {stored['name']}. {use}")
 
 

@@ -3,7 +3,18 @@ from urllib.parse import quote
 
 import typer
 
-from headrace.cli.common import HERE, JsonOption, ProjectOption, call, parse_json, print_json, print_listing
+from headrace.cli.common import (
+    HERE,
+    CursorOption,
+    JsonOption,
+    LimitOption,
+    ProjectOption,
+    call,
+    parse_json,
+    print_json,
+    print_listing,
+)
+from headrace.cli.completion import FlowOption, statuses, triggers
 
 commands = typer.Typer()
 runs = typer.Typer(invoke_without_command=True, help="List runs, look into one, or act on it.")
@@ -14,9 +25,9 @@ _COLUMNS = ("id", "flow", "trigger", "status", "startedAt", "seconds", "tokens",
 
 @commands.command("run")
 def start(
-    trigger: str,
+    trigger: Annotated[str, typer.Argument(help="Its name, or flow/name.", autocompletion=triggers)],
     input: Annotated[str, typer.Option(metavar="JSON", help="Also @FILE, or - for standard input.")] = "{}",
-    session: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session.")] = None,
     project: ProjectOption = HERE,
 ) -> None:
     """Start a run, wait for it, and print it as JSON. A webhook takes the input as its body."""
@@ -28,11 +39,13 @@ def start(
 @runs.command("list")
 def list_runs(
     context: typer.Context,
-    status: str | None = None,
-    flow: str | None = None,
-    session: str | None = None,
-    limit: int = 20,
-    cursor: str | None = None,
+    status: Annotated[
+        str | None, typer.Option(help="Such as failed or uncertain.", autocompletion=statuses)
+    ] = None,
+    flow: FlowOption = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only in this session.")] = None,
+    limit: LimitOption = 20,
+    cursor: CursorOption = None,
     as_json: JsonOption = False,
     project: ProjectOption = HERE,
 ) -> None:
@@ -85,14 +98,17 @@ def to_test(
     name: Annotated[str | None, typer.Option(help="The file's stem.  [default: run-ID]")] = None,
     project: ProjectOption = HERE,
 ) -> None:
-    """Write a run, or a session's whole conversation, as a scenario in the tests folder."""
-    print(
-        f"Wrote {call(project, 'POST', f'/runs/{id}/scenario', {'name': name})['file']}. Play it with: headrace test"
-    )
+    """Write a run as a scenario in the tests folder. In a session, it takes the whole conversation."""
+    written = call(project, "POST", f"/runs/{id}/scenario", {"name": name})
+    print(f"Wrote {written['file']}. Play it with: headrace test")
 
 
 @runs.command()
-def usage(days: float = 1, as_json: JsonOption = False, project: ProjectOption = HERE) -> None:
+def usage(
+    days: Annotated[float, typer.Option(help="How far to look back.")] = 1,
+    as_json: JsonOption = False,
+    project: ProjectOption = HERE,
+) -> None:
     """Show each flow's runs, tokens and cost."""
     listing = call(project, "GET", "/usage", seconds=days * 86400)
     print_listing(listing, ("flow", "runs", "tokens", "cost"), as_json, "No runs.")

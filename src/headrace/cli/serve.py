@@ -11,19 +11,21 @@ if TYPE_CHECKING:
     from headrace.agent import Agent
 
 commands = typer.Typer()
+HostOption = Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 lets other machines in.")]
+PortOption = Annotated[int, typer.Option(help="0 takes any free one.")]
 
 
 @commands.command()
 def serve(
-    host: str = "127.0.0.1",
-    port: int = 3010,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = 3010,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Record actions instead of performing them.")
     ] = False,
     reload: Annotated[bool, typer.Option("--reload", help="Deploy whenever a file is saved.")] = False,
     project: ProjectOption = HERE,
 ) -> None:
-    """Serve the project's webhooks, API and editor, and take up unfinished runs."""
+    """Serve webhooks, the API and the editor. Unfinished runs go on."""
     run(serve_project(project, host, port, is_shadow=shadow, reloads=reload))
 
 

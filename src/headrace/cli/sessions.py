@@ -3,7 +3,18 @@ from urllib.parse import quote
 
 import typer
 
-from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json, print_listing, printable
+from headrace.cli.common import (
+    HERE,
+    CursorOption,
+    JsonOption,
+    LimitOption,
+    ProjectOption,
+    call,
+    print_json,
+    print_listing,
+)
+from headrace.cli.completion import FlowOption
+from headrace.terminal import printable
 
 commands = typer.Typer()
 sessions = typer.Typer(
@@ -20,9 +31,9 @@ _COLUMNS = ("id", "flow", "kind", "waitingOn", "updatedAt")
 @sessions.command("list")
 def list_sessions(
     context: typer.Context,
-    flow: str | None = None,
-    limit: int = 20,
-    cursor: str | None = None,
+    flow: FlowOption = None,
+    limit: LimitOption = 20,
+    cursor: CursorOption = None,
     as_json: JsonOption = False,
     project: ProjectOption = HERE,
 ) -> None:
@@ -34,7 +45,7 @@ def list_sessions(
 
 @sessions.command()
 def show(
-    id: SessionId, flow: str | None = None, as_json: JsonOption = False, project: ProjectOption = HERE
+    id: SessionId, flow: FlowOption = None, as_json: JsonOption = False, project: ProjectOption = HERE
 ) -> None:
     """Print the memory and messages under an id."""
     found = call(project, "GET", f"/sessions/{id}", flow=flow)
@@ -54,7 +65,7 @@ def show(
 
 
 @sessions.command()
-def clear(id: SessionId, flow: str | None = None, project: ProjectOption = HERE) -> None:
+def clear(id: SessionId, flow: FlowOption = None, project: ProjectOption = HERE) -> None:
     """Forget the memory and messages under an id."""
     for item in call(project, "DELETE", f"/sessions/{id}", flow=flow, runs_flows=True)["items"]:
         print(f"Cleared the {item['kind']} in {item['flow']}.")

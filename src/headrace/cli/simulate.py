@@ -4,15 +4,15 @@ from pathlib import Path
 import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
-from headrace.cli.serve import serve_project
+from headrace.cli.serve import HostOption, PortOption, serve_project
 from headrace.errors import HeadraceError
 
 commands = typer.Typer()
 
 
 @commands.command()
-def simulate(host: str = "127.0.0.1", port: int = 3010, project: ProjectOption = HERE) -> None:
-    """Serve the project beside the simulated plant in its simulator folder, with a local broker if none runs."""
+def simulate(host: HostOption = "127.0.0.1", port: PortOption = 3010, project: ProjectOption = HERE) -> None:
+    """Serve beside the plant in the simulator folder. A local broker is started if none runs."""
     run(_simulate(project, host, port))
 
 

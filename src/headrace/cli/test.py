@@ -4,8 +4,10 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from headrace.cli.common import HERE, ProjectOption, printable, run
+from headrace.cli.common import HERE, ProjectOption, run
+from headrace.cli.progress import progress
 from headrace.errors import HeadraceError
+from headrace.terminal import printable
 
 commands = typer.Typer()
 
@@ -37,7 +39,8 @@ def test(
     outcomes = []
     for scenario in named or scenarios(root):
         started = time.perf_counter()
-        failure = run(scenario.failure(live=live))
+        with progress(f"Playing {scenario}"):
+            failure = run(scenario.failure(live=live))
         outcomes.append(
             _Outcome(str(scenario), time.perf_counter() - started, failure and printable(failure))
         )

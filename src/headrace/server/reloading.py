@@ -41,6 +41,5 @@ async def _deploy_on_change(agent: Agent, stopping: asyncio.Event) -> None:
         except HeadraceError as error:
             log.error("%s", error.message)
             continue
-        for problem in deployment.problems:
-            problem.log()
+        deployment.report(with_warnings=True)
         log.info("Deployed. Live: %s.", ", ".join(deployment.flows) or "no flows")

@@ -14,7 +14,7 @@ from headrace.engine.core import Engine
 from headrace.engine.log import Entry, Record, Result
 from headrace.engine.run import Run
 from headrace.engine.store import UNFINISHED
-from headrace.errors import HeadraceError
+from headrace.extras import require_extra
 from headrace.llm.dialogue import models
 
 if TYPE_CHECKING:
@@ -34,14 +34,12 @@ def export_spans(agent: "Agent", provider: otel.TracerProvider | None = None) ->
 @contextmanager
 def exporting_by_otlp(agent: "Agent") -> Iterator[None]:
     """Set up by OpenTelemetry's own environment variables."""
-    try:
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ImportError:
-        message = 'An OTLP endpoint is set, which needs the extra "otel". In Headrace\'s folder: pip install ".[otel]"'
-        raise HeadraceError("missing_extra", message) from None
+    require_extra("otel", "The OTLP endpoint that is set", "opentelemetry.exporter.otlp.proto.http")
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
     provider = TracerProvider(
         resource=Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", "headrace")})
     )

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from headrace.cli.common import HERE, ProjectOption, parse_json, printable, run
+from headrace.cli.common import HERE, ProjectOption, parse_json, run
+from headrace.cli.completion import triggers
 from headrace.errors import HeadraceError
+from headrace.terminal import printable
 
 if TYPE_CHECKING:
     from headrace.cli.connection import Connection
@@ -15,12 +17,14 @@ commands = typer.Typer()
 
 @commands.command()
 def chat(
-    trigger: Annotated[str | None, typer.Argument(help="Needed if the project has several.")] = None,
+    trigger: Annotated[
+        str | None, typer.Argument(help="Needed if the project has several.", autocompletion=triggers)
+    ] = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session.")] = None,
     input: Annotated[str, typer.Option(metavar="JSON", help="More fields to send with each message.")] = "{}",
     project: ProjectOption = HERE,
 ) -> None:
-    """Talk to a flow in the terminal, and watch its nodes and tool calls."""
+    """Talk to a flow, and watch its nodes and tool calls."""
     fields = parse_json(input, "--input")
     if not isinstance(fields, dict):
         raise HeadraceError("usage", "--input needs a JSON object.")
@@ -60,11 +64,11 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
 
 
 async def _chat_trigger(api: "Connection", name: str | None) -> dict[str, Any]:
-    triggers = (await api.call("GET", "/deploy"))["triggers"]
-    named = [each for each in triggers if name in (each["id"], each["id"].partition("/")[2])]
-    found = named if name else [each for each in triggers if each["isChat"]]
+    live = (await api.call("GET", "/deploy"))["triggers"]
+    named = [each for each in live if name in (each["id"], each["id"].partition("/")[2])]
+    found = named if name else [each for each in live if each["isChat"]]
     if len(found) != 1:
         raise HeadraceError(
-            "usage", f"Name a trigger: {', '.join(each['id'] for each in triggers) or 'there is none'}."
+            "usage", f"Name a trigger: {', '.join(each['id'] for each in live) or 'there is none'}."
         )
     return dict(found[0])

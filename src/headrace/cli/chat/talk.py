@@ -18,7 +18,7 @@ HELP = (
 )
 _STANDING = {
     "approval": "waits for an operator: see headrace approvals",
-    "uncertain": "needs a person's word: see headrace runs resolve",
+    "uncertain": "is uncertain: see headrace runs resolve",
 }
 
 
@@ -102,10 +102,8 @@ class Talk:
         if result["error"]:
             self._aside(f"{result['error']['node']} failed: {result['error']['message']}", "red")
         elif result["status"] not in ("waiting", "completed"):
-            hint = {"approval": ": see headrace approvals", "uncertain": ": see headrace runs resolve"}
-            self._aside(
-                f"Run {result['id']} is {result['status']}{hint.get(result['status'], '')}.", "yellow"
-            )
+            standing = _STANDING.get(result["status"], f"is {result['status']}")
+            self._aside(f"Run {result['id']} {standing}.", "yellow")
             if result["status"] in UNFINISHED:
                 self._following.append(asyncio.create_task(self._follow(result)))
         elif result["response"] is None:
