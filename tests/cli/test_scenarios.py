@@ -117,6 +117,16 @@ FLOW = """
             "{approve: true, stubs: {pay: {error: broke}}, expect: {path: [start, ok, pay]}}",
             "pay failed: broke",
         ),
+        (
+            "{approve: true, stubs: {pay: {error: broke}}, expect: {status: failed}},"
+            "{advance: 1h}, {advance: 1h, expect: {calls: []}}",
+            None,
+        ),
+        (
+            "{advance: 1}, {send: 2, session: other},"
+            "{advance: 3h, model: [{error: down}, Late], expect: {status: completed}}",
+            "ask failed: down",
+        ),
         ("{approve: true, advance: 1}", "exactly one of"),
         ("{advance: 1, expect: {statsu: failed}}", 'Did you mean "status"'),
     ],

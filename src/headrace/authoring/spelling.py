@@ -12,6 +12,10 @@ _ENDS_PLAIN_IN_BRACKETS = re.compile(r"[,:?\[\]{}]")
 _KEYWORDS = {"true", "false", "null", "yes", "no", "on", "off"}
 
 
+def document(values: dict[str, Any]) -> str:
+    return "".join(f"{entry(key, value, 0)}\n" for key, value in values.items())
+
+
 def inline(value: Any, *, in_brackets: bool = False) -> str:
     """On one line."""
     if isinstance(value, dict):

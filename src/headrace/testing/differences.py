@@ -35,8 +35,6 @@ def differences(expectation: Expectation, actual: dict[str, Any], *, is_live: bo
         yield Difference(
             ("path", len(shared)), f"step {len(shared) + 1} of the path{after}: expected {wanted}, got {got}"
         )
-    if actual["status"] == "failed" and not expected.keys() & {"status", "error"}:
-        expected["status"] = "completed"
     expected.pop("contains", None)
     for index, text in enumerate(expectation.contains):
         if text.casefold() not in (actual["response"] or "").casefold():

@@ -1,5 +1,6 @@
 """Plays a scenario on the real engine, with a database of its own and a clock that it moves."""
 
+import asyncio
 import tempfile
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -46,13 +47,21 @@ async def stage(
             engine, project = agent.engine, agent.project
             engine.is_offline, engine.tells_handlers = True, False
             toolbox = toolbox or project.toolbox()
-            graph = project.compile(project.read()[0] if sources is None else sources, toolbox)
-            if errors := errors_in([*toolbox.problems, *graph.problems]):
-                raise HeadraceError("bad_project", "\n".join(map(str, errors)))
+            sources, unreadable = project.read() if sources is None else (sources, [])
+            graph = await asyncio.to_thread(project.compile, sources, toolbox)
+            if errors := errors_in([*unreadable, *toolbox.problems, *graph.problems]):
+                raise HeadraceError("bad_project", project.secrets.scrub("\n".join(map(str, errors))))
             engine.go_live(graph, toolbox)
             if scenario.timers:
                 await engine.serve()
             yield Player(agent, clock, scenario, is_live)
+
+
+def read_reply(outcome: dict[str, Any]) -> None:
+    """A scenario compares a reply in JSON as a structure."""
+    if reply := outcome.get("reply"):
+        with suppress(ValueError):
+            reply["body"] = from_json(reply["body"])
 
 
 class Player:
@@ -65,6 +74,8 @@ class Player:
         self._outputs: dict[str, Any] = {}
         self._latest: Result | None = None
         self._results: dict[int, Result] = {}
+        self._failures: list[str] = []
+        """Of the runs that failed in this step."""
         agent.engine.perform = self._stand_ins.perform
         agent.engine.observers.append(self._observe)
 
@@ -115,9 +126,7 @@ class Player:
             outcome: dict[str, Any] = (
                 trace.outcome(latest) if latest else dict.fromkeys(("status", "response", "error"))
             )
-            if outcome.get("reply"):
-                with suppress(ValueError):
-                    outcome["reply"]["body"] = from_json(outcome["reply"]["body"])
+            read_reply(outcome)
             actual = {
                 **outcome,
                 "path": self._path,
@@ -125,18 +134,13 @@ class Player:
                 "calls": script.calls,
                 "modelCalls": script.model_calls,
             }
-            cause = (
-                f" ({latest.error['node']} failed: {latest.error['message']})"
-                if latest and latest.error
-                else ""
-            )
+            cause = f" ({self._failures[-1]})" if self._failures else ""
             for location, message in differences(move.expect, actual, is_live=self._is_live):
                 found.append(Difference(("expect", *location), message + cause))
             self._path, script.calls, script.model_calls = [], [], 0
-        elif latest and latest.error and not script.gaps:
-            found.append(Difference((), f"{latest.error['node']} failed: {latest.error['message']}"))
-        found += [Difference((), gap) for gap in script.gaps]
-        script.gaps = []
+        expects_failure = move.expect and (move.expect.status == "failed" or move.expect.error)
+        found += [Difference((), each) for each in script.gaps or ([] if expects_failure else self._failures)]
+        script.gaps, self._failures = [], []
         if is_last and script.answers:
             found.append(
                 Difference((), f"the model was never asked for {len(script.answers)} of its answers")
@@ -151,6 +155,8 @@ class Player:
             if entry.kind == "step" and entry.port:
                 self._outputs[name] = run.values[position]
         self._seen[run.id] = len(run.entries)
+        if result.status == "failed" and result.error:
+            self._failures.append(f"{result.error['node']} failed: {result.error['message']}")
         self._latest = self._results[run.id] = result
 
     def _only_trigger(self) -> str:

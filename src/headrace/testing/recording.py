@@ -1,5 +1,6 @@
 """Writes a real run, with the turns of its conversation that came before, as a scenario."""
 
+import asyncio
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,9 +16,9 @@ from headrace.errors import HeadraceError
 from headrace.flow.document import Location
 from headrace.flow.graph import TRIAL_SUFFIX
 from headrace.store import listings
-from headrace.testing.player import stage
+from headrace.testing.player import read_reply, stage
 from headrace.testing.scenario import ScenarioSettings
-from headrace.values import from_json, from_python
+from headrace.values import from_python
 
 _MOST_TURNS = 1000
 _MAY_VARY = ("outputs", "calls", "memory", "reply", "response")
@@ -47,7 +48,7 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
         ) as player:
             for location in [difference.location async for difference in player.play()]:
                 _forget(scenario, location)
-    return "".join(f"{spelling.entry(name, value, 0)}\n" for name, value in scenario.items())
+    return await asyncio.to_thread(spelling.document, scenario)
 
 
 async def _runs(agent: Agent, name: str) -> list[StoredRun]:
@@ -107,7 +108,7 @@ def _waits(run: StoredRun) -> Iterator[dict[str, Any]]:
     now = run.entries[0].started
     for at, decision in sorted(events, key=lambda event: event[0]):
         if decision is None:
-            yield {"advance": math.ceil(at - now)}
+            yield {"advance": max(math.ceil(at - now), 0)}
             now = at
         else:
             yield decision
@@ -128,9 +129,7 @@ def _expectation(run: StoredRun, effects: list[dict[str, Any]]) -> dict[str, Any
         "calls": [{"call": _name(effect), "arguments": effect["arguments"]} for effect in actions],
         **{name: shown[name] for name in ("status", "response", "reply", "memory")},
     }
-    if expected["reply"]:
-        with suppress(ValueError):
-            expected["reply"]["body"] = from_json(expected["reply"]["body"])
+    read_reply(expected)
     return {name: value for name, value in expected.items() if value or name == "calls"}
 
 
