@@ -1,5 +1,6 @@
 """Making flows in the browser."""
 
+import asyncio
 import difflib
 import re
 
@@ -273,3 +274,68 @@ async def test_changes_wait_while_the_server_is_away(open_editor):
     await editor.go("Flows")
     await editor.is_in_state("Changes not deployed")
     assert 'text: "Typed meanwhile"' in await editor.text()
+
+
+async def hold_saves(editor):
+    """Until the event that this returns is set, as with a slow server."""
+    let_go = asyncio.Event()
+
+    async def hold(route):
+        if route.request.method == "PATCH":
+            await let_go.wait()
+        await route.continue_()
+
+    await editor.page.route("**/api/flows/*", hold)
+    return let_go
+
+
+async def test_typing_goes_on_through_a_rename_and_undo_reaches_other_flows(project, open_editor):
+    project.flow(jumper := "nodes: [{type: jumpToNode, name: jump, targetNodeId: greet}]\n", "other")
+    editor = await open_editor(GREETER)
+    keys = editor.page.keyboard
+    await editor.node("greet").click()
+    let_go = await hold_saves(editor)
+    await editor.field("Name").fill("hello")
+    await editor.field("Text").fill("Good")
+    let_go.set()
+    await expect(editor.node("hello")).to_be_visible()
+    await keys.type(" day")
+    assert await editor.text() == GREETER.replace("Hello, {{hook.body.name}}", "Good day").replace(
+        "name: greet", "name: hello"
+    ).replace("greet}", "hello}").replace("greet,", "hello,")
+    assert await editor.text("other") == jumper.replace("greet", "hello")
+
+    for button, expected in (("Undo", "hello"), ("Undo", "greet"), ("Redo", "hello")):
+        await editor.button(button).click()
+        assert await editor.text("other") == jumper.replace("greet", expected)
+
+
+async def test_edits_that_wait_their_turn_reach_the_edges_that_were_meant(open_editor):
+    editor = await open_editor(GREETER + "  - {source: tag, target: __end__}\n")
+    let_go = await hold_saves(editor)
+    for index in (0, 1):
+        await editor.edges.nth(index).click(force=True)
+        await editor.button("Delete edge").click()
+    let_go.set()
+    assert (await editor.text()).endswith("edges:\n  - {source: tag, target: __end__}\n")
+
+
+async def test_a_deploy_elsewhere_while_typing_yaml_is_a_conflict(project, open_editor):
+    editor = await open_editor(GREETER)
+    await editor.tab("YAML")
+    await editor.field("Flow YAML").click()
+    await editor.page.keyboard.press("Control+End")
+    typing = asyncio.create_task(editor.page.keyboard.type("# " + "slowly " * 5, delay=80))
+    await editor.sees("Saving")
+    project.flow(GREETER.replace("Greeter", "Theirs"))
+    await editor.server.api("POST", "/deploy")
+    await typing
+    await expect(editor.dialog).to_contain_text(re.compile("Theirs.+slowly"))
+
+
+async def test_a_flow_opens_whatever_its_file_is_called(project, open_editor):
+    project.flow(GREETER, "R&D, 100%25 #1?")
+    editor = await open_editor()
+    await editor.tab("Test")
+    await editor.button("Run the draft").click()
+    await expect(editor.node("tag").get_by_role("img", name="done")).to_be_visible()

@@ -164,3 +164,76 @@ async def test_a_drafts_actions_are_real_and_count_against_the_live_guard(projec
     await project.api("POST", "/flows/main/runs", {"trigger": "ask", "input": 10})
     assert await until(lambda: plant.values) == [10]
     assert "too fast" in (await agent.invoke("ask", -10)).output["reason"]
+
+
+async def test_a_rename_is_followed_in_other_flows_and_taken_back_there(project):
+    reader = 'nodes: [{type: trigger, name: on}, {type: say, name: s, text: "{{bye.response}}"}]\n'
+    for name, text in (("caller", CALLER), ("callee", CALLEE), ("reader", reader)):
+        project.flow(text, name)
+    await project.open()
+    clash = await change(project, "callee", {"op": "rename", "node": "bye", "to": "s"})
+    assert 'flows/reader.yaml reads "bye"' in clash.json()["error"]
+    assert (await project.api("GET", "/release")).json()["items"] == []
+
+    renamed = await change(project, "callee", {"op": "rename", "node": "bye", "to": "farewell"})
+    assert renamed.json()["alsoChanged"] == ["caller", "reader"]
+    assert (await project.api("GET", "/flows/reader")).json()["text"] == reader.replace("bye", "farewell")
+    await change(project, "callee", text=CALLEE, renamed=[["farewell", "bye"]])
+    assert (await project.api("GET", "/release")).json()["items"] == []
+
+
+async def test_a_rename_that_another_flow_cannot_follow_changes_nothing(project):
+    project.flow(CALLEE, "callee")
+    await project.open(
+        "nodes: [{type: jumpToNode, name: j, targetNodeId: &x bye}, {type: say, name: s, text: *x}]"
+    )
+    refused = await change(project, "callee", {"op": "rename", "node": "bye", "to": "farewell"})
+    assert "flows/main.yaml" in refused.json()["error"]
+    assert (await project.api("GET", "/release")).json()["items"] == []
+
+
+async def test_a_file_that_cannot_be_read_is_shown_as_such_and_never_replaced(project):
+    await project.open(CHAT)
+    file = project.root / "flows/main.yaml"
+    file.write_bytes(latin := f"# Zoë's work\n{CHAT}".encode("latin-1"))
+    flow = (await change(project, "main", text=f"# mine\n{CHAT}")).json()
+    answers = [await release(project, "main"), await project.api("DELETE", "/flows/main")]
+    assert file.read_bytes() == latin
+    told = [flow["problems"][0]["message"], *(answer.json()["error"] for answer in answers)]
+    assert all("not UTF-8" in message for message in told)
+
+
+async def test_a_refusal_shows_no_secret(project):
+    await project.open(CHAT)
+    await project.api("PUT", "/keys/SHOP", {"value": "planted-secret"})
+    await change(project, "main", text="nodes: [{type: delay, name: d, duration: planted-secret}]")
+    for answer in (
+        await release(project, "main"),
+        await project.api("POST", "/flows/main/runs", {"trigger": "d"}),
+    ):
+        assert "[redacted]" in answer.text
+
+
+async def test_a_draft_calls_a_flow_by_its_file_name(project):
+    project.flow(CALLEE, "callee")
+    await project.open(CALLER.replace("flow: callee", "flow: callee.yaml"))
+    assert (await project.api("POST", "/flows/main/runs", {"trigger": "begin"})).json()["response"] == "Bye"
+
+
+async def test_a_tool_that_is_not_loaded_yet_stops_a_test_run_before_it_starts(project):
+    await project.open(CHAT)
+    project.tools("@tool\ndef fresh(): return 1")
+    text = "nodes: [{type: trigger, name: a}, {type: tool, name: b, toolName: fresh}]\nedges: [{source: a, target: b}]"
+    assert (await change(project, "main", text=text)).json()["problems"] == []
+    assert "headrace deploy" in (await project.api("POST", "/flows/main/runs", {"trigger": "a"})).text
+    await project.api("POST", "/deploy")
+    assert (await project.api("POST", "/flows/main/runs", {"trigger": "a"})).json()["output"] == 1
+
+
+async def test_an_edit_does_not_import_the_tools_again(project):
+    await project.open(CHAT)
+    project.tools(f"with open({str(project.root / 'imports')!r}, 'a') as f: f.write('x')\nimport absent")
+    seen = (await project.api("GET", "/flows/main")).json()["text"]
+    await project.api("PATCH", "/flows/main", {"seen": seen, "text": f"#\n{seen}"})
+    await project.api("POST", "/flows/main/preview", {"node": "agent"})
+    assert (project.root / "imports").read_text() == "x"

@@ -79,6 +79,10 @@ def test_removing_a_node_takes_its_edges_and_leaves_other_comments():
         ("b", "{{ input.a + 'a.x' + ab.x + {a: a}.a }}", "{{ input.a + 'a.x' + ab.x + {a: b}.a }}"),
         ("b c", "{{a.x ?? a.y}}", "{{nodes['b c'].x ?? nodes['b c'].y}}"),
         ("b", "{{both.a.x}}", "{{both.b.x}}"),
+        ("b", "{{ `a cat ${a.x}` + /a/.test(a) }}", "{{ `a cat ${b.x}` + /a/.test(b) }}"),
+        ("b", "{{ [{x: {y: 1}}, ...a] }} a {{a}}", "{{ [{x: {y: 1}}, ...b] }} a {{b}}"),
+        ("b", "{{ {x: [1, a, 2], a} }}", "{{ {x: [1, b, 2], a: b} }}"),
+        ("Date", "{{ a.x + 1 }}", "{{ nodes.Date.x + 1 }}"),
     ],
 )
 def test_a_rename_follows_references_and_leaves_text_alone(to, before, after):
@@ -95,6 +99,32 @@ def test_a_rename_follows_references_and_leaves_text_alone(to, before, after):
     assert Document("", text).data == flow(to, after)
 
 
+def test_a_rename_knows_scripts_from_text_by_the_nodes_type():
+    text = """\
+nodes:
+  - {type: function, name: function, code: "return '{{function}}'"}
+  - {type: set, name: s, values: {when: a function call, condition: function}}
+  - {type: deadband, name: d, reset: "nodes.function.x.some(function (x) { return x })"}
+  - {type: tool, name: t, approval: {when: "nodes['function'].x"}}
+"""
+    assert edited({"op": "rename", "node": "function", "to": "f"}, text=text) == (
+        text.replace("name: function", "name: f")
+        .replace("nodes.function", "nodes.f")
+        .replace("nodes['function']", "nodes.f")
+    )
+
+
+def test_a_number_keeps_its_spelling_when_its_neighbour_changes():
+    text = "nodes: [{type: set, name: s, values: {gain: 1.0, steps: [2.0, 3], on: 1}}]\n"
+    change = {"op": "set", "node": "s", "values": {"values": {"gain": 1, "steps": [2, 4], "on": True}}}
+    assert edited(change, text=text) == text.replace("3]", "4]").replace("on: 1", "on: true")
+
+
+def test_nodes_that_are_not_written_as_a_list_are_not_replaced():
+    with pytest.raises(HeadraceError, match="YAML view"):
+        edited({"op": "add", "yaml": "nodes: [{type: say, name: b}]"}, text="nodes: {a: {type: say}}")
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -105,6 +135,7 @@ def test_a_rename_follows_references_and_leaves_text_alone(to, before, after):
         ({"op": "rename", "node": "hook", "to": "agent"}, "is taken"),
         ({"op": "rename", "node": "hook", "to": "input"}, "is taken"),
         ({"op": "add", "yaml": "just some words"}, "not a list of"),
+        ({"op": "add", "yaml": "nodes: [{type: say, name: s, text: {{input}}}]"}, "must be in quotes"),
     ],
 )
 def test_a_wrong_edit_is_refused_with_the_reason(change, reason):

@@ -3,6 +3,7 @@ import json
 import logging
 import re
 import sys
+import time
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -10,6 +11,7 @@ from aiohttp import web
 from fastapi import FastAPI
 
 from headrace import Agent
+from headrace.engine import ids
 from tests.mock_models import Call, Fail
 
 SAYING = """
@@ -66,6 +68,47 @@ async def test_a_cleared_session_starts_afresh(project):
         assert len((await project.api("GET", "/sessions/a/b")).json()["items"][0]["messages"]) == 2
         await project.api("DELETE", "/sessions/a/b")
     assert (await project.api("GET", "/sessions")).json()["items"] == []
+
+
+async def test_sessions_that_changed_at_one_instant_are_all_listed(project):
+    agent = await project.open(SAYING)
+    for name in "abcde":
+        await agent.invoke("start", session_id=name)
+    await agent.database.transact([("UPDATE conversations SET updated = 1.5", ())])
+    first = (await project.api("GET", "/sessions", limit=3)).json()
+    rest = (await project.api("GET", "/sessions", cursor=first["next"])).json()
+    assert [each["id"] for each in first["items"] + rest["items"]] == list("abcde")
+
+
+async def test_usage_follows_every_change_to_old_runs(project):
+    agent = await project.open(SAYING)
+    await agent.invoke("start")
+    hour = ids.first_at(3600)
+    copies = f"""
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 999)
+        INSERT INTO runs (id, flow, trigger, session, kept, status, version, updated, tokens, cost, state)
+        SELECT id - i * {hour} + {hour // 2}, 'old', trigger, i, 0, IIF(i % 9, status, 'failed'),
+            version, updated, i, 1, state
+        FROM n, (SELECT * FROM runs)
+    """
+    for change in (
+        copies,
+        "UPDATE runs SET tokens = tokens + 5 WHERE status = 'failed'",
+        "UPDATE runs SET status = 'running' WHERE status = 'failed' AND tokens % 2",
+        "UPDATE runs SET status = 'completed', tokens = 0 WHERE status = 'running'",
+        f"DELETE FROM runs WHERE id < {ids.first_at(time.time() - agent.engine.settings.retention)}",
+    ):
+        await agent.database.transact([(change, ())])
+        for hours in (1, 100, 2000):
+            [expected] = await agent.database.fetch(
+                "SELECT flow, COUNT(*), SUM(tokens), SUM(cost) FROM runs WHERE flow = 'old' AND id > ?",
+                (ids.first_at(time.time() - hours * 3600),),
+            )
+            new, old = (await project.api("GET", "/usage", seconds=hours * 3600)).json()["items"]
+            assert (new["runs"], tuple(old.values())) == (1, expected)
+        periods = (await project.api("GET", "/overview", seconds=86400, count=50)).json()["items"]
+        [(failed,)] = await agent.database.fetch("SELECT COUNT(*) FROM runs WHERE status = 'failed'")
+        assert sum(each["failed"] for each in periods) == failed
 
 
 async def test_the_agent_mounts_in_a_fastapi_app(project):

@@ -6,7 +6,7 @@ import { isAttachment } from "../canvas/layout";
 import { briefly } from "../forms/Field";
 import { ScriptField } from "../forms/ScriptField";
 import { IconButton } from "../ui/parts";
-import { remove } from "./commands";
+import { indexNow, remove } from "./commands";
 import { useDraft, useFlow } from "./draft";
 
 const WAYS = {
@@ -35,7 +35,8 @@ export function EdgeEditor({ index }: { index: number }) {
   if (!edge) return null;
   const way = wayOf(edge);
   const problem = problems.find((each) => each.edge === index);
-  const set = (values: Values, origin?: string) => draft.edit([{ op: "set", edge: index, values }], origin);
+  const set = (values: Values, origin?: string) =>
+    draft.edit(() => [{ op: "set", edge: indexNow(draft, edges, index), values }], origin);
 
   async function choose(chosen: Way) {
     setClicked(chosen);

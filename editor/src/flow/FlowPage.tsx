@@ -48,7 +48,7 @@ export function FlowPage({ id }: { id: string }) {
     sessionStorage.setItem("headrace.flow", draft.id);
     draft.load();
   }, [draft]);
-  useWindowEvent("focus", () => !draft.store.getState().unsaved && draft.load());
+  useWindowEvent("focus", () => draft.load());
 
   if (error instanceof ApiError && error.status === 404) {
     const action = (

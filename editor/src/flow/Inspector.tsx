@@ -21,7 +21,10 @@ export function Inspector() {
   const selection = useView((view) => view.selection);
   const tab = useView((view) => view.inspectorTab);
   const node = selection.nodes.length === 1 && flow.nodes.find(({ name }) => name === selection.nodes[0]);
+  // The form is the same one after a rename, or the field that is being typed in would lose the focus.
+  const [openedAs, setOpenedAs] = useState("");
   if (!node) return null;
+  if (draft.nameNow(openedAs) !== node.name) setOpenedAs(node.name);
   const type = types.get(node.type);
   const webhook = flow.triggers.find(({ name }) => name === node.name)?.webhook;
   return (
@@ -34,7 +37,7 @@ export function Inspector() {
         <IconButton label="Close" keys="Esc" icon={X} onClick={() => select({})} />
       </div>
       <Tabs
-        key={node.name}
+        key={openedAs}
         className="side-tabs"
         keepMounted={false}
         value={tab}
@@ -50,7 +53,7 @@ export function Inspector() {
               <Help text={type?.help ?? ""} />
             </Text>
             {webhook && <Value title="Address" value={new URL(`webhook/${webhook}`, location.href).href} />}
-            <Name node={node} />
+            <Name key={node.name} node={node} />
             <SettingsForm
               node={node.name}
               schema={type?.schema ?? {}}
@@ -78,7 +81,6 @@ function Name({ node }: { node: FlowNode }) {
     if (to === node.name) return;
     draft.settled();
     if (!(await draft.edit([{ op: "rename", node: node.name, to }]))) setName(node.name);
-    else if (useView.getState().selection.nodes[0] === node.name) select({ nodes: [to] });
   }
   return (
     <TextInput

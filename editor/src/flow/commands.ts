@@ -1,6 +1,7 @@
 /** What a person can do to the flow on the canvas, whether by mouse, key or button. */
 
-import type { Edit, Flow, NodeType, Place } from "../api/types";
+import { toJson } from "../api/json";
+import type { Edit, Flow, FlowEdge, NodeType, Place } from "../api/types";
 import { END, isAttachment, NODE_HEIGHT, NODE_WIDTH, placesOf } from "../canvas/layout";
 import { toYaml } from "../forms/schema";
 import type { Draft } from "./draft";
@@ -72,11 +73,34 @@ export async function connect(draft: Draft, edge: Omit<Edit & { op: "connect" },
   if (edges.at(-1)?.type.endsWith("Condition")) select({ edges: [edges.length - 1] });
 }
 
-export function remove(draft: Draft, selection: Selection) {
-  if (!selection.nodes.length && !selection.edges.length) return;
+export function remove(draft: Draft, { nodes, edges }: Selection) {
+  if (!nodes.length && !edges.length) return;
+  const seen = draft.flow?.edges ?? [];
   draft.settled();
   select({});
-  draft.edit([{ op: "remove", ...selection }]);
+  draft.edit(() => [
+    {
+      op: "remove",
+      nodes: nodes.map((name) => draft.nameNow(name)),
+      edges: edges.map((index) => indexNow(draft, seen, index)).filter((index) => index >= 0),
+    },
+  ]);
+}
+
+/** Where one of the edges that were seen is now, after the changes that were still on their way. -1 if it is gone. */
+export function indexNow(draft: Draft, seen: FlowEdge[], index: number): number {
+  const now = draft.flow?.edges ?? [];
+  const ends = ({ source, target, port }: FlowEdge) =>
+    toJson([draft.nameNow(source), draft.nameNow(target), port]);
+  const meant = seen[index];
+  if (!meant) return -1;
+  const parallel = (edges: FlowEdge[]) => edges.filter((edge) => ends(edge) === ends(meant));
+  const [before, after] = [parallel(seen), parallel(now)];
+  const found =
+    before.length === after.length
+      ? after[before.indexOf(meant)]
+      : after.find(({ condition, prompt }) => condition === meant.condition && prompt === meant.prompt);
+  return found ? now.indexOf(found) : -1;
 }
 
 /** Nodes with the edges between them, in the form of a flow file. */

@@ -5,14 +5,22 @@ import { createStore, useStore } from "zustand";
 import { ApiError, api, path } from "../api/client";
 import { announce, complain, refresh } from "../api/queries";
 import type { Edit, Flow } from "../api/types";
+import { openFlow, select, useView } from "./view";
 
 const UNDO_STEPS = 200;
 const RETRY_MS = 1500;
 const GROUP_MS = 2000;
 
-interface Change {
+type Rename = [from: string, to: string];
+
+/** A text to go back or forward to, with the nodes that it names differently, for other flows to follow. */
+interface Point {
+  text: string;
+  renamed: Rename[];
+}
+
+interface Change extends Partial<Point> {
   edits?: Edit[];
-  text?: string;
   setAside?: string;
   settlesDisk?: string;
 }
@@ -22,8 +30,8 @@ interface State {
   error?: Error;
   /** Who made the latest change. A field does not take its own back while it is being typed in. */
   origin?: string;
-  past: string[];
-  future: string[];
+  past: Point[];
+  future: Point[];
   /** Changes that are typed or sent, and not saved yet. */
   unsaved: number;
   isOffline: boolean;
@@ -37,6 +45,7 @@ export class Draft {
   readonly typing = new Set<() => void>();
   private queue: Promise<unknown> = Promise.resolve();
   private changedAt = 0;
+  private readonly newNames = new Map<string, string>();
 
   constructor(readonly id: string) {}
 
@@ -44,10 +53,20 @@ export class Draft {
     return this.store.getState().flow;
   }
 
+  /** What a node is called after the renames that were saved since it had this name. */
+  nameNow(name: string): string {
+    const next = this.newNames.get(name);
+    return next === undefined || this.flow?.nodes.some((node) => node.name === name)
+      ? name
+      : this.nameNow(next);
+  }
+
   load() {
     return this.inTurn(async () => {
       try {
         const flow = await api<Flow>("GET", path`/flows/${this.id}`);
+        // What is being typed builds on the text that is shown. Saving it will bring any conflict to light.
+        if (this.flow && this.store.getState().unsaved) return;
         // Undoing past someone else's change would silently take that away too.
         const history = flow.text === this.flow?.text ? {} : { past: [], future: [], origin: undefined };
         this.store.setState({ flow, error: undefined, ...history });
@@ -86,7 +105,7 @@ export class Draft {
   private travel(from: "past" | "future", to: "past" | "future") {
     this.settled();
     return this.save(
-      () => ({ text: this.store.getState()[from].at(-1) }),
+      () => this.store.getState()[from].at(-1) ?? {},
       undefined,
       (before, state) => ({ [from]: state[from].slice(0, -1), [to]: [...state[to], before] }),
     );
@@ -95,7 +114,7 @@ export class Draft {
   private save(
     make: (flow: Flow) => Change,
     origin: string | undefined,
-    history: (before: string, state: State) => Partial<State>,
+    history: (before: Point, state: State) => Partial<State>,
   ): Promise<boolean> {
     this.countUnsaved(1);
     return this.inTurn(async () => {
@@ -103,13 +122,18 @@ export class Draft {
       if (!before) return false;
       try {
         // Changes that were queued behind a conflict build on this tab's side of it.
-        const flow = await this.send({ seen: rejected ?? before.text, ...make(before) });
+        const change = make(before);
+        const flow = await this.send({ seen: rejected ?? before.text, ...change });
+        const renames = renamesIn(change);
+        const back = { text: before.text, renamed: renames.map(([from, to]): Rename => [to, from]) };
         this.store.setState((state) => ({
-          ...(flow.text === before.text ? {} : history(before.text, state)),
+          ...(flow.text === before.text ? {} : history(back, state)),
           flow,
           origin,
         }));
-        if (flow.alsoChanged?.length) announce(`Jumps in ${flow.alsoChanged.join(", ")} were updated too.`);
+        for (const rename of renames) this.follow(rename);
+        if (flow.alsoChanged?.length)
+          announce(`The new name is also used in ${flow.alsoChanged.join(", ")}.`);
         if (flow.status !== before.status || flow.name !== before.name) refresh("/flows");
         return true;
       } catch (error) {
@@ -120,6 +144,13 @@ export class Draft {
         return false;
       }
     }).finally(() => this.countUnsaved(-1));
+  }
+
+  private follow([from, to]: Rename) {
+    this.newNames.set(from, to).delete(to);
+    const { selection } = useView.getState();
+    if (openFlow() === this.id)
+      select({ ...selection, nodes: selection.nodes.map((name) => this.nameNow(name)) });
   }
 
   /** Keeps trying while the server is away. A change that arrives twice is harmless. */
@@ -144,6 +175,10 @@ export class Draft {
     this.queue = result;
     return result;
   }
+}
+
+function renamesIn({ renamed, edits = [] }: Change): Rename[] {
+  return renamed ?? edits.flatMap((edit): Rename[] => (edit.op === "rename" ? [[edit.node, edit.to]] : []));
 }
 
 /** They outlive their page, so that undo and unsaved changes survive a look at the runs. */

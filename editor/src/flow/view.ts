@@ -36,6 +36,12 @@ export const select = (selection: Partial<Selection>) =>
 export const showDialog = (dialog?: View["dialog"]) => useView.setState({ dialog });
 export const closeDialog = () => showDialog();
 
+/** The router decodes an address only in part, and would leave the `%26` of "R&D". */
+export function openFlow(): string | undefined {
+  const id = /^#\/flows\/([^/]+)/.exec(location.hash)?.[1];
+  return id && decodeURIComponent(id);
+}
+
 export function openNode({ flow, node }: { flow: string; node?: string }) {
   useView.setState({ arrivingAt: node });
   location.hash = `/flows/${encodeURIComponent(flow)}`;

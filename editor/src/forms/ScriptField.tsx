@@ -1,5 +1,4 @@
 import type { CompletionContext } from "@codemirror/autocomplete";
-
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { api, path } from "../api/client";

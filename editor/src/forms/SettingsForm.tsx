@@ -25,10 +25,13 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
   const save = (at: string[], value: unknown, origin?: string) =>
     draft.edit((flow: Flow) => {
       const [key = "", inner] = at;
-      const current = (node ? flow.nodes.find(({ name }) => name === node)?.settings : flow.settings)?.[key];
+      const owner = node && draft.nameNow(node);
+      const current = (owner ? flow.nodes.find(({ name }) => name === owner)?.settings : flow.settings)?.[
+        key
+      ];
       const [first = ""] = Object.keys(resolve(properties[key] ?? {}, schema).properties ?? {});
       const whole = inner && typeof current === "string" ? { [first]: current } : current;
-      return [{ op: "set", node, values: { [key]: withValue(whole, at.slice(1), value) } }];
+      return [{ op: "set", node: owner, values: { [key]: withValue(whole, at.slice(1), value) } }];
     }, origin);
 
   const rank = (name: string) => (schema.required?.includes(name) ? 0 : LEADING.includes(name) ? 1 : 2);

@@ -38,6 +38,16 @@ test("a template needs no quotes in a structure", () => {
   expect(() => read("a: 1\na: 2", "structure")).toThrow(/unique/);
 });
 
+test("a template is never saved as nested braces, and a key stays as it is typed", () => {
+  expect(read("note: |\n  {{a}}\n\n  b: {{b}}\nto: <b>\ncc: {{c}}\n007: x", "structure")).toEqual({
+    note: "{{a}}\n\nb: {{b}}\n",
+    to: "<b>",
+    cc: "{{c}}",
+    "007": "x",
+  });
+  expect(() => read("to: [{{a}}]", "structure")).toThrow();
+});
+
 test("a field's control follows from its schema", () => {
   const root = { $defs: { Retry: { type: "object", properties: { attempts: { type: "integer" } } } } };
   const kind = (schema: object) => kindOf(resolve(schema, root), undefined);

@@ -45,11 +45,11 @@ export function kindOf({ type, format, ...schema }: Schema, value: unknown): Kin
 
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
 const QUOTED = /^"(\\.|[^"\\])*"$/;
-const EXACT = { intAsBigInt: true };
 /** One key with its colon, a dash, or an opening bracket that starts no template. */
 const STRUCTURE = /^\s*([\w"'-][\w"'. -]*:(\s|$)|- |\[|\{(?!\{|memory\.|system\.|state\.))/;
-/** `key: {{path}}`, which YAML would read as nested braces. */
-const BARE_TEMPLATE = /^(\s*(?:- )*(?:[^\s:#][^:\n]*: +)?)((?:\{\{|\{(?:memory|system)\.).*)$/gm;
+/** A block of text, to be left alone, or else `key: {{path}}`, which YAML would read as nested braces. */
+const BARE_TEMPLATE =
+  /^( *)(?:- )*(?:.*: +)?[|>][\d+-]*(?:\n(?:\1 .*|$))*$|^( *(?:- )*(?:[^\s:#][^:\n]*: +)?)((?:\{\{|\{(?:memory|system)\.).*)$/gm;
 
 export const toYaml = (value: unknown) => stringify(value, { lineWidth: 0, aliasDuplicateObjects: false });
 
@@ -78,12 +78,11 @@ export function read(text: string, kind: Kind): unknown {
   if (kind === "anything" && !STRUCTURE.test(text) && !QUOTED.test(text)) return text;
   // JSON with templates in it is kept as typed, since the engine fills that as a structure.
   if (/^\s*[[{]/.test(text) && /\{\{|\{(memory|system)\./.test(text)) return text;
-  const hasBlockText = /[|>][+-]?\n/.test(text);
-  const quoted = hasBlockText
-    ? text
-    : text.replace(BARE_TEMPLATE, (_, key, rest) => key + JSON.stringify(rest));
+  const quoted = text.replace(BARE_TEMPLATE, (block, _, key, rest) =>
+    rest ? key + JSON.stringify(rest) : block,
+  );
   try {
-    return parse(quoted, { ...EXACT, logLevel: "error", prettyErrors: false });
+    return parse(quoted, { intAsBigInt: true, stringKeys: true, logLevel: "error", prettyErrors: false });
   } catch (error) {
     if (kind === "anything" && /^\s*[[{]/.test(text)) return text;
     throw error;

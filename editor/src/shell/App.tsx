@@ -13,6 +13,7 @@ import { signIn, useToken } from "../api/client";
 import { FlowPage } from "../flow/FlowPage";
 import { ImportDialog } from "../flow/ImportDialog";
 import { FirstFlow, StartPage } from "../flow/StartPage";
+import { openFlow } from "../flow/view";
 import { ConversationsPage } from "../operating/ConversationsPage";
 import { InboxPage, useInbox } from "../operating/InboxPage";
 import { RunPage } from "../runs/RunPage";
@@ -43,7 +44,7 @@ export function App() {
           <Suspense fallback={<Loading />}>
             <Switch>
               <Route path="/flows" component={FirstFlow} />
-              <Route path="/flows/:id">{({ id }) => <FlowPage key={id} id={id} />}</Route>
+              <Route path="/flows/:id">{({ id }) => <FlowPage key={id} id={openFlow() ?? id} />}</Route>
               <Route path="/new" component={StartPage} />
               <Route path="/runs" component={RunsPage} />
               <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={id} />}</Route>

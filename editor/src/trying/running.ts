@@ -6,7 +6,7 @@ import { queries } from "../api/queries";
 import type { Outcome, RunEvent, Trigger } from "../api/types";
 import { NO_MARKS, useMarks } from "../canvas/marks";
 import type { Draft } from "../flow/draft";
-import { useView } from "../flow/view";
+import { openFlow, useView } from "../flow/view";
 import { withValue } from "../forms/schema";
 import { realId } from "../ui/format";
 
@@ -38,7 +38,7 @@ export async function run(
       { ...rest, trigger: isLive ? `${draft.id}/${trigger.name}` : trigger.name },
       (events) => {
         ending = events.at(-1);
-        if (isOpen(draft)) light(draft.id, events);
+        if (openFlow() === draft.id) light(draft.id, events);
         onEvents?.(events);
       },
     );
@@ -52,11 +52,9 @@ export async function run(
     );
   }
   await queries.invalidateQueries({ queryKey: [path`/runs/${ending.run.id}`] });
-  if (isOpen(draft)) showRun(ending.run.id);
+  if (openFlow() === draft.id) showRun(ending.run.id);
   return ending.run;
 }
-
-const isOpen = (draft: Draft) => location.hash === path`#/flows/${draft.id}`;
 
 /** The next node that is clicked shows what it did, unless one is being edited. */
 function showRun(runId: string) {

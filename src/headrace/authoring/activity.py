@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from headrace.engine import ids
 from headrace.engine.core import Engine
 from headrace.engine.log import Result
 from headrace.engine.run import Run
@@ -20,20 +21,14 @@ class Activity:
     async def close(self) -> None:
         self._engine.observers.remove(self._note)
 
-    def summary(self, flow: str | None) -> dict[str, Any]:
-        """`commits` moves whenever any run does. `run` is the latest to have moved in this flow."""
-        run = self._latest.get(flow or "")
-        return {"commits": self._commits.total(), "run": run and self._show(run, flow or "")}
-
-    def _note(self, run: Run, result: Result) -> None:
-        self._latest[result.flow] = run
-        self._commits[result.flow] += 1
-
-    def _show(self, run: Run, flow: str) -> dict[str, Any]:
+    def latest_run(self, flow: str) -> dict[str, Any] | None:
+        """The last to have moved in this flow. `commits` changes whenever one does."""
+        if (run := self._latest.get(flow)) is None:
+            return None
         visited = (entry[1].partition("/") for entry in run.entries[-LATEST_STEPS:])
         running = (step.node for frame in (run.root, *run.frames.values()) for step in frame.running)
         return {
-            "id": f"{run.id:016x}",
+            "id": ids.show(run.id),
             "commits": self._commits[flow],
             "visited": sorted({name for owner, _, name in visited if owner == flow}),
             "running": sorted(
@@ -41,3 +36,7 @@ class Activity:
             ),
             "failed": run.error and run.error["node"],
         }
+
+    def _note(self, run: Run, result: Result) -> None:
+        self._latest[result.flow] = run
+        self._commits[result.flow] += 1

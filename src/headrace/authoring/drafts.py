@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from codecs import BOM_UTF8
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,6 +15,7 @@ from headrace.agent import Agent
 from headrace.engine import ids
 from headrace.errors import HeadraceError
 from headrace.flow.document import Document
+from headrace.flow.problems import Problem
 
 SET_ASIDE_KEPT = 50
 """For each flow."""
@@ -31,10 +32,12 @@ class FlowFile:
     draft: str | None
     base: str | None
     """What was on disk when the draft began."""
+    faults: tuple[Problem, ...] = ()
+    """Why the file on disk cannot be read. Such a file is never replaced, as its text could not be kept."""
 
     @property
     def id(self) -> str:
-        return stem_of(self.file)
+        return unicodedata.normalize("NFC", PurePosixPath(self.file).stem)
 
     @property
     def name(self) -> str:
@@ -46,7 +49,7 @@ class FlowFile:
 
     @property
     def revision(self) -> str:
-        return revision_of(self.text)
+        return hashlib.sha256(self.text.encode()).hexdigest()
 
     @property
     def status(self) -> str:
@@ -57,6 +60,13 @@ class FlowFile:
         return self.draft is not None and self.disk not in (None, self.base, self.draft)
 
 
+class Flows(dict[str, FlowFile]):
+    """By id."""
+
+    def __missing__(self, id: str) -> FlowFile:
+        raise ids.not_found(id, "flow")
+
+
 class Drafts:
     """A change is stored with the journal's next commit."""
 
@@ -64,22 +74,19 @@ class Drafts:
         self._engine = agent.engine
         self._project = agent.project
 
-    def all(self) -> dict[str, FlowFile]:
-        """By id."""
-        disk, live, drafts = self._project.read()[0], self._engine.graph.sources, self._scope(_DRAFTS)
+    def all(self) -> Flows:
+        disk, problems = self._project.read()
+        faults = {problem.file: (problem,) for problem in problems}
+        live, drafts = self._engine.graph.sources, self._scope(_DRAFTS)
         # A draft that the file has caught up with is spent, and must not come back when the file moves on.
         for file in [file for file, (text, _) in drafts.items() if disk.get(file) == text]:
             self.discard(file)
-        files = sorted(file for file in {*disk, *live, *drafts} if file.startswith("flows/"))
-        return {
-            stem_of(file): FlowFile(file, live.get(file), disk.get(file), *drafts.get(file, (None, None)))
-            for file in files
-        }
-
-    def get(self, id: str) -> FlowFile:
-        if flow := self.all().get(id):
-            return flow
-        raise ids.not_found(id, "flow")
+        flows = Flows()
+        for file in sorted(file for file in {*disk, *faults, *live, *drafts} if file.startswith("flows/")):
+            draft, base = drafts.get(file, (None, None))
+            flow = FlowFile(file, live.get(file), disk.get(file), draft, base, faults.get(file, ()))
+            flows[flow.id] = flow
+        return flows
 
     def create(self, name: str, text: str) -> FlowFile:
         """Its file is named after `name`, with a number if that is taken."""
@@ -95,9 +102,9 @@ class Drafts:
         base = flow.disk if flow.draft is None or settles_disk else flow.base
         if text == flow.disk:
             self.discard(flow.file)
-            return FlowFile(flow.file, flow.live, flow.disk, None, None)
+            return replace(flow, draft=None, base=None)
         self._engine.state.set(_DRAFTS, flow.file, (text, base))
-        return FlowFile(flow.file, flow.live, flow.disk, text, base)
+        return replace(flow, draft=text, base=base)
 
     def discard(self, file: str) -> None:
         self._engine.state.delete(_DRAFTS, file)
@@ -120,14 +127,6 @@ def _name_in(text: str) -> str:
     return str(data.get("name") or "") if isinstance(data, dict) else ""
 
 
-def stem_of(file: str) -> str:
-    return unicodedata.normalize("NFC", PurePosixPath(file).stem)
-
-
-def revision_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
 def as_read(text: str) -> str:
     """The text as it would come back from a file."""
     if len(text.encode()) > limits.FILE_BYTES:
@@ -140,7 +139,7 @@ def write_file(path: Path, text: str) -> None:
     path = path.resolve()
     try:
         before = path.read_bytes() if path.exists() else b""
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         encoding = "utf-8-sig" if before.startswith(BOM_UTF8) else "utf-8"
         partial = path.with_name(f".{path.name}.partial")
         with partial.open("w", encoding=encoding, newline="\r\n" if b"\r\n" in before else "\n") as file:

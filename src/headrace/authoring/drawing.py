@@ -3,21 +3,20 @@
 from typing import Any
 
 from headrace.authoring.edits import edge_type, layout_of
+from headrace.authoring.inputs import fields_read
 from headrace.authoring.node_types import sketch
 from headrace.authoring.renaming import name_of, parts
 from headrace.engine.trigger import AnyTrigger, Trigger
-from headrace.flow.graph import Flow, reach
-from headrace.flow.node import AnyNode, compiled_fields
+from headrace.flow.graph import Flow
 from headrace.flow.problems import Problem
-from headrace.script.templates import Identifier
 
 
-def drawing(flow: Flow) -> dict[str, Any]:
+def drawing(flow: Flow, problems: list[Problem]) -> dict[str, Any]:
     data = flow.document.data
     written = data if isinstance(data, dict) else {}
     nodes = {name_of(node): node for node in reversed(parts(written, "nodes")) if name_of(node)}
     edges = parts(written, "edges")
-    edge_at = _edge_lines(flow) if edges else {}
+    edge_at = _edge_lines(flow) if edges and problems else {}
     return {
         "isReadable": isinstance(data, dict),
         "settings": {key: written[key] for key in written if key not in ("nodes", "edges", "layout")},
@@ -27,7 +26,7 @@ def drawing(flow: Flow) -> dict[str, Any]:
         "triggers": [
             _trigger(node) for node in flow.nodes.values() if isinstance(node, Trigger) and node.is_trigger
         ],
-        "problems": [_problem(problem, edge_at) for problem in sorted(set(flow.problems))],
+        "problems": [_problem(problem, edge_at) for problem in sorted(set(problems))],
     }
 
 
@@ -81,32 +80,12 @@ def _problem(problem: Problem, edge_at: dict[int, int]) -> dict[str, Any]:
 
 
 def _trigger(trigger: AnyTrigger) -> dict[str, Any]:
-    """`fields` are those of its body that the flow reads, and `idFields` those that tell callers apart."""
-    onward = reach([trigger], lambda node: [*node.targets, *_attachments(node)])
-    direct = {trigger, *trigger.targets, *(each for n in trigger.targets for each in _attachments(n))}
-    fields: dict[tuple[str, ...], bool] = {}
-    for node in sorted({trigger, *onward}, key=lambda node: node.location):
-        for location, compiled in compiled_fields(node.settings):
-            is_id = isinstance(compiled, Identifier) and location == ("sessionId",)
-            for name, *keys in (keys for each in compiled.expressions for keys in each.paths):
-                reads_trigger = name == trigger.name or (name == "input" and node in direct)
-                if reads_trigger and (path := _in_body(trigger, tuple(keys))):
-                    fields[path] = fields.get(path, False) or is_id
+    fields, id_fields = fields_read(trigger)
     return {
         "name": trigger.name,
         "type": trigger.type_name,
         "isChat": not trigger.is_unattended,
-        "fields": [path for path, is_id in fields.items() if not is_id],
-        "idFields": [path for path, is_id in fields.items() if is_id],
+        "fields": fields,
+        "idFields": id_fields,
         "webhook": getattr(trigger, "path", None) if trigger.emits_request else None,
     }
-
-
-def _attachments(node: AnyNode) -> list[AnyNode]:
-    return [each for handle, nodes in node.attached.items() if handle != "tool" for each in nodes]
-
-
-def _in_body(trigger: AnyTrigger, keys: tuple[str, ...]) -> tuple[str, ...]:
-    if trigger.emits_request and keys and keys[0] in (trigger.output_fields or ()):
-        return keys[1:] if keys[0] == "body" else ()
-    return keys

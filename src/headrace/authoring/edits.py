@@ -8,8 +8,8 @@ from pydantic import Field, ValidationError
 
 from headrace.authoring import renaming
 from headrace.authoring.node_types import sketch
-from headrace.authoring.renaming import name_of, parts
-from headrace.authoring.rewriting import rewrite
+from headrace.authoring.renaming import name_of, names_in, parts
+from headrace.authoring.rewriting import read, rewrite
 from headrace.errors import HeadraceError
 from headrace.flow.document import Document
 from headrace.flow.graph import refusal
@@ -52,12 +52,15 @@ class Add(Settings):
     """Where its top left corner goes."""
 
     def apply(self, flow: Flow, stem: str) -> None:
-        piece = Document("", self.yaml).data
-        nodes = parts(piece, "nodes") if isinstance(piece, dict) else []
+        document = Document("", self.yaml)
+        piece, nodes = document.data, parts(document.data, "nodes")
+        if nodes and document.problems:
+            raise _refused(
+                f"Line {document.problems[0].line} of what was pasted: {document.problems[0].message}"
+            )
         if not nodes or not all(name_of(node) and name_of(node, "type") for node in nodes):
             raise _refused('That is not a list of "nodes", each with a "type" and a "name".')
-        own = {name_of(node) for node in nodes}
-        taken = _RESERVED | {name_of(node) for node in parts(flow, "nodes")}
+        own, taken = names_in(piece), _RESERVED | names_in(flow)
         names: dict[str, str] = {}
         for name in sorted(own & taken):
             numbered = (f"{name.rstrip('0123456789')}{number}" for number in count(2))
@@ -114,7 +117,7 @@ class Rename(Settings):
             name = NodeSettings(type="", name=self.to).name
         except ValidationError:
             raise _refused("A name has 1 to 200 characters, and no slash.") from None
-        if name != self.node and name in _RESERVED | set(map(name_of, parts(flow, "nodes"))):
+        if name != self.node and name in _RESERVED | names_in(flow):
             raise _refused(f'The name "{name}" is taken. Choose another.')
         renaming.rename(flow, stem, {self.node: name})
 
@@ -154,7 +157,7 @@ Edit = Annotated[Set | Add | Remove | Move | Rename | Connect, Field(discriminat
 
 
 def edit(text: str, stem: str, edits: list[Edit]) -> str:
-    document = Document(stem, text)
+    document = read(text)
     if document.problems or not isinstance(document.data, dict):
         raise _refused("The file is not a valid YAML flow. Mend it in the YAML view first.")
     flow = deepcopy(document.data)
@@ -187,7 +190,10 @@ def _place(flow: Flow, places: dict[str, Place]) -> None:
 
 
 def _list(flow: Flow, key: str) -> list[Any]:
-    return flow[key] if isinstance(flow.get(key), list) else []
+    written = flow.get(key) or []
+    if not isinstance(written, list):
+        raise _refused(f'"{key}" is not a list. Mend it in the YAML view first.')
+    return written
 
 
 def _node(flow: Flow, name: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 import re
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +13,7 @@ from headrace.catalog import CATALOG
 from headrace.flow.graph import Flow
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import AttachableSettings, EffectPolicy, EffectSettings, FlowSettings, NodeSettings
+from headrace.script.templates import Condition
 
 log = logging.getLogger("headrace")
 _SPELLINGS = {"Ai": "AI", "Openai": "OpenAI", "Http": "HTTP", "Mqtt": "MQTT", "Mcp": "MCP"}
@@ -42,6 +43,17 @@ def flow_settings() -> dict[str, Any]:
     for drawn in ("id", "nodes", "edges", "layout"):
         del schema["properties"][drawn]
     return schema
+
+
+@cache
+def condition_fields(type: str) -> list[str]:
+    """The settings of a node type that are JavaScript conditions."""
+    fields = CATALOG.get(type, _Unknown).settings_model.model_fields.items()
+    return [
+        field.alias or name
+        for name, field in fields
+        if Condition in (field.annotation, *get_args(field.annotation))
+    ]
 
 
 def sketch(written: dict[str, Any]) -> AnyNode:

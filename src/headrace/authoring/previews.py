@@ -1,18 +1,17 @@
 """What a node's templates can see, with the values that they had in an earlier run."""
 
 import json
-import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from headrace.authoring.edits import edge_type
+from headrace.authoring.references import IDENTIFIER
 from headrace.authoring.renaming import name_of, parts
-from headrace.authoring.trials import real_id
 from headrace.engine.clock import iso
 from headrace.engine.log import StoredRun
 from headrace.errors import HeadraceError
-from headrace.flow.graph import Flow, Graph, reach
+from headrace.flow.graph import TRIAL_SUFFIX, Flow, Graph, reach
 from headrace.script.scope import MISSING, Names, WithBody
 from headrace.script.templates import Condition, Template
 from headrace.values import to_text
@@ -22,11 +21,12 @@ PREVIEW_LENGTH = 2000
 _DEPTH = 5
 
 
-def visible(graph: Graph, flow: Flow, node: str, run: StoredRun | None, *, after: bool) -> dict[str, Any]:
-    """Each name in the node's scope. `after` is for its edges, which see its own output.
+def visible(graph: Graph, node: str, run: StoredRun | None, *, after: bool) -> dict[str, Any]:
+    """Each name in the scope of a node of the graph's last flow. `after` is for its edges, which see its output.
 
     What the run does not supply is MISSING, so the names still complete before there has been one.
     """
+    flow = graph.files[-1]
     before, direct = _upstream(flow, node, after)
     outputs: dict[str, Any] = {}
     for name in before:
@@ -37,7 +37,7 @@ def visible(graph: Graph, flow: Flow, node: str, run: StoredRun | None, *, after
     if run:
         for entry, value in zip(run.entries, run.values, strict=True):
             owner, _, name = entry.node.partition("/")
-            is_elsewhere = real_id(owner) != flow.id and name in graph.by_name
+            is_elsewhere = owner.removesuffix(TRIAL_SUFFIX) != flow.id and name in graph.by_name
             if entry.port and entry.kind != "route" and (name in outputs or is_elsewhere):
                 outputs[name] = value
         memory = run.result.memory
@@ -80,7 +80,7 @@ def _upstream(flow: Flow, node: str, after: bool) -> tuple[list[str], list[str]]
     """All nodes before this one, and those straight before it. What is attached sees what its host does."""
     sources: dict[Any, list[Any]] = {}
     hosts: dict[Any, list[Any]] = {}
-    for edge in parts(flow.document.data, "edges") if isinstance(flow.document.data, dict) else ():
+    for edge in parts(flow.document.data, "edges"):
         source, target = name_of(edge, "source"), name_of(edge, "target")
         if edge_type(edge) in ("memory", "model", "tool"):
             hosts.setdefault(source, []).append(target)
@@ -119,7 +119,7 @@ def _step(key: str | int) -> str:
 
 
 def _is_word(key: str | int) -> bool:
-    return bool(re.fullmatch(r"[^\W\d]\w*", str(key)))
+    return bool(IDENTIFIER.fullmatch(str(key)))
 
 
 def _is_unknown(value: Any) -> bool:

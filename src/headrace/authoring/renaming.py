@@ -1,20 +1,22 @@
-"""Gives nodes new names wherever a flow refers to them: edges, jumps, templates, conditions and layout."""
+"""Gives nodes new names wherever flows refer to them: edges, jumps, templates, conditions and layout."""
 
-import json
-import re
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from typing import Any
 
-_TEMPLATE = re.compile(r"(?<=\{\{).*?(?=\}\})", re.DOTALL)
-_IDENTIFIER = re.compile(r"(?:[^\W\d]|\$)[\w$]*")
-_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-_CONDITIONS = ("condition", "when")
+from headrace.authoring.drafts import FlowFile
+from headrace.authoring.node_types import condition_fields
+from headrace.authoring.references import References
+from headrace.authoring.rewriting import rewrite
+from headrace.errors import HeadraceError
+from headrace.flow.document import Document
+
 _NOT_TEMPLATES = ("type", "name", "code")
 
 
-def parts(flow: Mapping[str, Any], key: str) -> list[dict[str, Any]]:
+def parts(flow: Any, key: str) -> list[dict[str, Any]]:
     """A flow's nodes or edges, without any that are too broken to draw."""
-    written = flow.get(key)
+    written = flow.get(key) if isinstance(flow, dict) else None
     return [part for part in written if isinstance(part, dict)] if isinstance(written, list) else []
 
 
@@ -22,16 +24,14 @@ def name_of(part: Mapping[str, Any], key: str = "name") -> str:
     return str(part.get(key, "")).strip()
 
 
+def names_in(flow: Any) -> set[str]:
+    return set(map(name_of, parts(flow, "nodes")))
+
+
 def rename(flow: dict[str, Any], stem: str, names: Mapping[str, str]) -> None:
     """All at once and in place. `names` has the new name for each old one."""
     nodes, edges = parts(flow, "nodes"), parts(flow, "edges")
-    # A merge emits `{source name: output}`, so names also follow it, and the `input` after it.
-    merges = {name_of(node) for node in nodes if node.get("type") == "merge"}
-    after_merge = merges | {name_of(edge, "target") for edge in edges if name_of(edge, "source") in merges}
-    for part in [*nodes, *edges]:
-        sees_merge = name_of(part) in after_merge if "name" in part else name_of(part, "source") in merges
-        references = _References(names, {"nodes", *merges, *(["input"] if sees_merge else [])})
-        part.update({key: references.within(key, part[key]) for key in part if key not in _NOT_TEMPLATES})
+    _redirect_expressions(flow, names)
     for group, key in ((nodes, "name"), (nodes, "targetNodeId"), (edges, "source"), (edges, "target")):
         for part in group:
             if name_of(part, key) in names:
@@ -41,7 +41,26 @@ def rename(flow: dict[str, Any], stem: str, names: Mapping[str, str]) -> None:
         flow["layout"] = {names.get(name, name): place for name, place in flow["layout"].items()}
 
 
-def redirect_jumps(flow: dict[str, Any], targets: Mapping[str, str]) -> None:
+def follow(others: Collection[FlowFile], stem: str, renames: list[tuple[str, str]]) -> dict[FlowFile, str]:
+    """The new text of each other flow that refers to a node which the flow `stem` has renamed."""
+    written = {flow: Document(flow.file, flow.text).data for flow in others}
+    taken = set().union(*map(names_in, written.values()))
+    texts = {}
+    for flow, before in written.items():
+        after = deepcopy(before)
+        for old, new in renames:
+            redirect_jumps(after, {f"{stem}/{old}": f"{stem}/{new}"})
+            if old not in taken:  # Otherwise the bare name may mean the namesake.
+                redirect_jumps(after, {old: f"{stem}/{new}" if new in taken else new})
+                if _redirect_expressions(after, {old: new}) and new in names_in(after):
+                    message = f'{flow.file} reads "{old}", and has a "{new}" of its own. Choose another name.'
+                    raise HeadraceError("bad_request", message)
+        if after != before:
+            texts[flow] = rewrite(flow.text, before, after, flow.file)
+    return texts
+
+
+def redirect_jumps(flow: Any, targets: Mapping[str, str]) -> None:
     """A call to a flow names a node only as `file-stem/name`."""
     for node in parts(flow, "nodes"):
         for key in ("targetNodeId", "flow") if "/" in name_of(node, "flow") else ("targetNodeId",):
@@ -49,45 +68,33 @@ def redirect_jumps(flow: dict[str, Any], targets: Mapping[str, str]) -> None:
                 node[key] = targets[name_of(node, key)]
 
 
-class _References:
-    """`owners` are the names whose fields are the names of nodes."""
-
-    def __init__(self, names: Mapping[str, str], owners: Collection[str]) -> None:
-        self._names = names
-        self._owners = owners
-        hyphenated = "".join(rf"{re.escape(name)}(?![\w$-])|" for name in names if "-" in name)
-        self._token = re.compile(
-            rf"{_STRING}|(?P<name>(?<![\w$.])(?:{hyphenated}{_IDENTIFIER.pattern}))"
-            rf"(?:(?P<dot>\??\.)(?P<field>{_IDENTIFIER.pattern})|\[(?P<quoted>{_STRING})\])?"
+def _redirect_expressions(flow: Any, names: Mapping[str, str]) -> bool:
+    """Returns whether any changed."""
+    nodes, edges = parts(flow, "nodes"), parts(flow, "edges")
+    # A merge emits `{source name: output}`, so names also follow it, and the `input` after it.
+    merges = {name_of(node) for node in nodes if node.get("type") == "merge"}
+    after_merge = merges | {name_of(edge, "target") for edge in edges if name_of(edge, "source") in merges}
+    plain, merged = (References(names, {"nodes", *merges, *more}) for more in ((), ("input",)))
+    changes = [
+        _redirect(
+            node, condition_fields(name_of(node, "type")), merged if name_of(node) in after_merge else plain
         )
-
-    def within(self, key: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {inner: self.within(inner, item) for inner, item in value.items()}
-        if isinstance(value, list):
-            return [self.within(key, item) for item in value]
-        if not isinstance(value, str):
-            return value
-        if key in _CONDITIONS and "{{" not in value:
-            return self._token.sub(self._replace, value)
-        return _TEMPLATE.sub(lambda found: self._token.sub(self._replace, found[0]), value)
-
-    def _replace(self, token: re.Match[str]) -> str:
-        name, before, after = token["name"], token.string[: token.start()], token.string[token.end() :]
-        is_key = before.rstrip().endswith(("{", ",")) and after.lstrip().startswith(":")
-        if name is None or (is_key and token[0] == name):
-            return token[0]
-        rest = token[0][len(name) :]
-        field = token["field"] or (token["quoted"] or "")[1:-1]
-        if name in self._owners and field in self._names:
-            rest = _member(self._names[field], token["dot"] or ".")
-        if name in self._names:
-            new = self._names[name]
-            name = new if _IDENTIFIER.fullmatch(new) else f"nodes{_member(new, '.')}"
-        return name + rest
+        for node in nodes
+    ]
+    changes += [
+        _redirect(edge, ("condition",), merged if name_of(edge, "source") in merges else plain)
+        for edge in edges
+    ]
+    return any(changes)
 
 
-def _member(name: str, dot: str) -> str:
-    if _IDENTIFIER.fullmatch(name):
-        return dot + name
-    return f"[{json.dumps(name, ensure_ascii=False)}]" if re.search(r"['\\]", name) else f"['{name}']"
+def _redirect(part: dict[str, Any], conditions: Collection[str], references: References) -> bool:
+    before = part.copy()
+    for key, value in before.items():
+        if key in conditions:
+            part[key] = references.in_script(value)
+        elif key == "approval" and isinstance(value, dict) and "when" in value:
+            part[key] = value | {"when": references.in_script(value["when"])}
+        elif key not in _NOT_TEMPLATES:
+            part[key] = references.in_templates(value)
+    return part != before

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import Any
 
 from yaml import CBaseLoader, CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent, parse
@@ -17,21 +18,27 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 _COMMENT = re.compile(r"[ \t]+#.*")
 
 
-@dataclass
+@dataclass(slots=True)
 class Span:
     """Where one value is written. A mapping's children are its keys and values in turn."""
 
     start: int
     end: int
     event: Any
-    children: list["Span"] = field(default_factory=list)
+    children: list["Span"]
 
     @property
     def in_brackets(self) -> bool:
         return bool(getattr(self.event, "flow_style", False))
 
 
-def rewrite(text: str, old: dict[str, Any], new: dict[str, Any]) -> str:
+@lru_cache(maxsize=2)
+def read(text: str) -> Document:
+    """Not to be changed, since it is kept: what one edit reads back, the next begins with."""
+    return Document("", text)
+
+
+def rewrite(text: str, old: dict[str, Any], new: dict[str, Any], file: str = "the file") -> str:
     """`old` is what `text` holds. The result is read back, so it holds `new` or else this raises."""
     if _same(old, new):
         return text
@@ -40,17 +47,19 @@ def rewrite(text: str, old: dict[str, Any], new: dict[str, Any]) -> str:
     if root and old:
         splices = list(_Rewriter(text).collection(root, old, new))
     else:
-        written = "".join(f"{spelling.entry(key, value, 0)}\n" for key, value in new.items())
-        splices = [(root.start, root.end, "") if root else (0, 0, ""), (len(text), len(text), written)]
+        splices = [
+            (root.start, root.end, "") if root else (0, 0, ""),
+            (len(text), len(text), spelling.document(new)),
+        ]
     pieces, position = [], 0
     for start, end, replacement in sorted(splices, key=lambda splice: splice[:2]):
         pieces += [text[position:start], replacement]
         position = max(position, end)
     result = "".join(pieces) + text[position:]
-    if Document("", result).data != new:
+    if read(result).data != new:
         raise HeadraceError(
             "bad_request",
-            "This part of the file shares values through anchors, or is laid out in an unusual way. "
+            f"This part of {file} shares values through anchors, or is laid out in an unusual way. "
             "Make the change in the YAML view.",
         )
     return result
@@ -58,14 +67,17 @@ def rewrite(text: str, old: dict[str, Any], new: dict[str, Any]) -> str:
 
 def _spans(text: str) -> Span | None:
     lines = [0, *(found.end() for found in _LINE_BREAK.finditer(text)), len(text)]
-    stack = [Span(0, 0, None)]
-    for event in parse(text, CBaseLoader):
-        start, end = (lines[mark.line] + mark.column for mark in (event.start_mark, event.end_mark) if mark)
+    stack = [Span(0, 0, None, [])]
+    events: Iterator[Any] = parse(text, CBaseLoader)
+    for event in events:
+        first = event.start_mark
+        end = lines[event.end_mark.line] + event.end_mark.column
         if isinstance(event, CollectionEndEvent):
             span = stack.pop()
             span.end = end if span.in_brackets else span.children[-1].end
         elif isinstance(event, NodeEvent):
-            span = Span(start, start + len(text[start:end].rstrip()), event)
+            start = lines[first.line] + first.column
+            span = Span(start, start + len(text[start:end].rstrip()), event, [])
             stack[-1].children.append(span)
             if isinstance(event, CollectionStartEvent):
                 stack.append(span)
@@ -73,8 +85,8 @@ def _spans(text: str) -> Span | None:
 
 
 def _same(old: Any, new: Any) -> bool:
-    """In Python, 1 equals True."""
-    return old is new or repr(old) == repr(new)
+    """In Python 1 equals True, and a browser sends 1.0 back as 1."""
+    return bool(old == new) and ({type(old), type(new)} == {int, float} or repr(old) == repr(new))
 
 
 class _Rewriter:
@@ -210,10 +222,10 @@ class _Rewriter:
 
 def _differences(old: list[Any], new: list[Any]) -> Iterator[tuple[range, range]]:
     """The stretches of two lists that differ. With equal lengths, each item is taken to have stayed put."""
-    before, after = list(map(repr, old)), list(map(repr, new))
     if len(old) == len(new):
-        yield from ((range(i, i + 1), range(i, i + 1)) for i in range(len(old)) if before[i] != after[i])
+        yield from ((range(i, i + 1), range(i, i + 1)) for i in range(len(old)) if not _same(old[i], new[i]))
         return
+    before, after = list(map(repr, old)), list(map(repr, new))
     for tag, *bounds in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
         if tag != "equal":
             yield range(*bounds[:2]), range(*bounds[2:])

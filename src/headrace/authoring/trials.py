@@ -1,15 +1,12 @@
 """Test runs of drafts. They use flow ids of their own, and so share no session, history or variable with real runs."""
 
+import re
 from copy import deepcopy
 from pathlib import PurePosixPath
 
 from headrace.authoring.renaming import name_of, parts, redirect_jumps
 from headrace.authoring.rewriting import rewrite
 from headrace.flow.graph import TRIAL_SUFFIX, Graph, Sources
-
-
-def real_id(flow: str) -> str:
-    return flow.removesuffix(TRIAL_SUFFIX)
 
 
 def trial_sources(graph: Graph) -> Sources:
@@ -20,8 +17,8 @@ def trial_sources(graph: Graph) -> Sources:
         data = deepcopy(flow.document.data)
         redirect_jumps(data, targets)
         for node in parts(data, "nodes"):
-            if name_of(node, "flow") in graph.flows:
-                node["flow"] = name_of(node, "flow") + TRIAL_SUFFIX
+            if (called := re.sub(r"\.ya?ml$", "", name_of(node, "flow"))) in graph.flows:
+                node["flow"] = called + TRIAL_SUFFIX
         file = PurePosixPath(flow.file).with_stem(flow.id + TRIAL_SUFFIX)
-        sources[str(file)] = rewrite(graph.sources[flow.file], flow.document.data, data)
+        sources[str(file)] = rewrite(graph.sources[flow.file], flow.document.data, data, flow.file)
     return sources

@@ -1,8 +1,7 @@
-"""Pages of runs, conversations and approvals, newest first, and what flows have spent."""
+"""Pages of runs, conversations and approvals, newest first."""
 
 from typing import Any
 
-from headrace.engine import ids
 from headrace.engine.store import ApprovalRow, ConversationRow, RunRow
 from headrace.store.database import Database
 
@@ -25,7 +24,7 @@ async def runs(
         "session = ? AND kept = 1": session,
     }
     rows = await _page(
-        database, f"SELECT {', '.join(RunRow._fields[:-1])}, NULL FROM runs", conditions, "id", limit
+        database, f"SELECT {', '.join(RunRow._fields[:-1])}, NULL FROM runs", conditions, limit
     )
     return [RunRow(*row) for row in rows]
 
@@ -34,38 +33,32 @@ async def conversations(
     database: Database,
     limit: int,
     *,
-    before: float | None,
+    until: float | None = None,
+    skip: int = 0,
     flow: str | None,
     kind: str | None,
     id: str | None,
 ) -> list[ConversationRow]:
-    conditions = {"updated < ?": before, "flow || '' = ?": flow, "kind = ?": kind, "id = ?": id}
-    rows = await _page(database, "SELECT * FROM conversations", conditions, "updated", limit)
-    return [ConversationRow(*row) for row in rows]
+    """Several can change at one instant, so a page goes on from `until` and skips those of it that were shown."""
+    conditions = {"updated <= ?": until, "flow || '' = ?": flow, "kind = ?": kind, "id = ?": id}
+    rows = await _page(
+        database, "SELECT * FROM conversations", conditions, skip + limit, "updated DESC, flow, kind, id"
+    )
+    return [ConversationRow(*row) for row in rows[skip:]]
 
 
 async def approvals(
     database: Database, limit: int, *, before: int | None, status: str | None
 ) -> list[ApprovalRow]:
-    rows = await _page(
-        database, "SELECT * FROM approvals", {"id < ?": before, "status = ?": status}, "id", limit
-    )
+    rows = await _page(database, "SELECT * FROM approvals", {"id < ?": before, "status = ?": status}, limit)
     return [ApprovalRow(*row) for row in rows]
 
 
-async def usage(database: Database, since: float) -> list[dict[str, Any]]:
-    sql = "SELECT flow, COUNT(*), SUM(tokens), SUM(cost) FROM runs WHERE id >= ? GROUP BY flow || '', flow"
-    rows = await database.fetch(sql, (ids.first_at(since),), slow=True)
-    return [
-        {"flow": flow, "runs": runs, "tokens": int(tokens), "cost": cost} for flow, runs, tokens, cost in rows
-    ]
-
-
 async def _page(
-    database: Database, select: str, conditions: dict[str, Any], newest: str, limit: int
+    database: Database, select: str, conditions: dict[str, Any], limit: int, order: str = "id DESC"
 ) -> list[tuple[Any, ...]]:
     given = {condition: value for condition, value in conditions.items() if value is not None}
     where = f"WHERE {' AND '.join(given)}" if given else ""
     return await database.fetch(
-        f"{select} {where} ORDER BY {newest} DESC LIMIT ?", [*given.values(), limit], slow=True
+        f"{select} {where} ORDER BY {order} LIMIT ?", [*given.values(), limit], slow=True
     )

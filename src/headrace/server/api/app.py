@@ -12,11 +12,13 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from headrace.agent import Agent
+from headrace.authoring.workbench import Workbench
 from headrace.bodies import parse_body
 from headrace.errors import HeadraceError
 from headrace.server import api
 from headrace.server.api.common import Json
 from headrace.server.asgi import JSON, Request, describe
+from headrace.store.overview import Totals
 from headrace.values import to_json
 
 
@@ -25,16 +27,18 @@ class Api:
         self.fastapi = FastAPI(
             title="Headrace",
             version=version("headrace"),
-            openapi_url="/api/openapi.json",
-            docs_url=None,
-            redoc_url=None,
+            openapi_url=None,
             default_response_class=Json,
             dependencies=[Depends(HTTPBearer(auto_error=False))],
             exception_handlers=dict.fromkeys(
                 (HeadraceError, RequestValidationError, HTTPException), _explain
             ),
         )
-        self.fastapi.state.agent = agent
+        state = self.fastapi.state
+        state.agent, state.workbench = agent, Workbench(agent)
+        state.totals = Totals(agent.database, agent.engine)
+        # FastAPI's own route would build the description on the event loop.
+        self.fastapi.add_api_route("/api/openapi.json", self.fastapi.openapi, include_in_schema=False)
         for module in pkgutil.iter_modules(api.__path__):
             if router := getattr(import_module(f"{api.__name__}.{module.name}"), "router", None):
                 self.fastapi.include_router(router, prefix="/api")

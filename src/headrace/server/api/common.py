@@ -8,18 +8,24 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from headrace.agent import Agent
+from headrace.authoring.workbench import Workbench
 from headrace.server import asgi
+from headrace.store.overview import Totals
 from headrace.values import to_json
 
 T = TypeVar("T")
 
 
-async def _agent(request: Request) -> Agent:
-    agent: Agent = request.app.state.agent
-    return agent
+def _shared(name: str) -> Any:
+    async def find(request: Request) -> Any:
+        return getattr(request.app.state, name)
+
+    return Depends(find)
 
 
-TheAgent = Annotated[Agent, Depends(_agent)]
+TheAgent = Annotated[Agent, _shared("agent")]
+TheBench = Annotated[Workbench, _shared("workbench")]
+TheTotals = Annotated[Totals, _shared("totals")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 

@@ -1,12 +1,10 @@
 import asyncio
-import shutil
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Request, Response
+from fastapi import APIRouter, Header, Response
 from pydantic import Field
 
-from headrace import starters
-from headrace.authoring import previews, spelling
+from headrace.authoring import previews, renaming, spelling
 from headrace.authoring.drafts import FlowFile
 from headrace.authoring.drawing import drawing
 from headrace.authoring.edits import Edit, Rename, edit
@@ -15,25 +13,12 @@ from headrace.authoring.workbench import Workbench
 from headrace.engine import ids, trace
 from headrace.engine.callers import is_settled
 from headrace.engine.log import StoredRun
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document, read_text
 from headrace.flow.graph import TRIAL_SUFFIX
-from headrace.layout import SETTINGS_FILE
 from headrace.script.scope import MISSING
-from headrace.server.api.common import Body, Events, Json, TheAgent
+from headrace.server.api.common import Body, Events, Json, TheBench
 from headrace.server.api.runs import NewRun, shown
 
 router = APIRouter(tags=["flows"])
-
-
-async def _workbench(request: Request, agent: TheAgent) -> Workbench:
-    if not hasattr(request.app.state, "workbench"):
-        request.app.state.workbench = Workbench(agent)
-    bench: Workbench = request.app.state.workbench
-    return bench
-
-
-TheBench = Annotated[Workbench, Depends(_workbench)]
 
 
 class NewFlow(Body):
@@ -48,6 +33,8 @@ class Change(Body):
     text: str | None = None
     """A whole new text."""
     edits: list[Edit] = Field(default_factory=list)
+    renamed: list[tuple[str, str]] = Field(default_factory=list)
+    """The old and new name of each node that `text` renames, as an undo may. Other flows follow."""
     set_aside: str | None = Field(default=None, max_length=100)
     """Keep the text that this replaces among the flow's versions, for this reason."""
     settles_disk: str | None = None
@@ -74,7 +61,7 @@ async def list_node_types() -> Json:
 async def list_flows(bench: TheBench) -> Json:
     """Those on disk, those that are live, and drafts."""
     flows = bench.drafts.all().values()
-    return Json({"items": await asyncio.to_thread(lambda: list(map(_summary, flows)))})
+    return Json({"items": await asyncio.to_thread(lambda: [_summary(flow, flow.name) for flow in flows])})
 
 
 @router.post("/flows")
@@ -92,7 +79,8 @@ async def create_flow(bench: TheBench, new: NewFlow) -> Json:
 @router.get("/flows/{id}")
 async def get_flow(bench: TheBench, id: str) -> Json:
     """Its draft or else its file, as text and as the canvas draws it, with its problems."""
-    return Json(await _whole(bench, bench.drafts.get(id)))
+    bench.load_tools()
+    return Json(await _whole(bench, bench.drafts.all()[id]))
 
 
 @router.patch("/flows/{id}")
@@ -103,7 +91,12 @@ async def change_flow(bench: TheBench, id: str, change: Change) -> Json:
         text = change.seen if change.text is None else change.text
         if change.edits:
             text = await asyncio.to_thread(edit, text, id, change.edits)
-        flow = drafts.get(id)
+        renames = [*change.renamed, *((e.node, e.to.strip()) for e in change.edits if isinstance(e, Rename))]
+        followers = {}
+        if renames:
+            others = [other for other in drafts.all().values() if other.id != id]
+            followers = await asyncio.to_thread(renaming.follow, others, id, renames)
+        flow = drafts.all()[id]
         if flow.text not in (change.seen, text) or change.settles_disk not in (None, flow.disk):
             drafts.set_aside(flow.file, text, "Saved after a change elsewhere")
             await bench.agent.engine.journal.commit()
@@ -116,8 +109,7 @@ async def change_flow(bench: TheBench, id: str, change: Change) -> Json:
         if change.settles_disk not in (None, text):
             drafts.set_aside(flow.file, change.settles_disk or "", "On disk during a conflict")
         flow = drafts.save(flow, text, settles_disk=change.settles_disk is not None)
-        renames = [each for each in change.edits if isinstance(each, Rename)]
-        also = [other for each in renames for other in bench.follow_rename(flow, each.node, each.to.strip())]
+        also = [drafts.save(other, followed).id for other, followed in followers.items()]
         await bench.agent.engine.journal.commit()
     return Json(await _whole(bench, flow) | {"alsoChanged": also})
 
@@ -126,7 +118,7 @@ async def change_flow(bench: TheBench, id: str, change: Change) -> Json:
 async def delete_flow(bench: TheBench, id: str) -> Json:
     """Remove its draft and its file, and take it out of service."""
     async with bench.changing:
-        await bench.delete(bench.drafts.get(id))
+        await bench.delete(bench.drafts.all()[id])
     return Json({"id": id})
 
 
@@ -135,7 +127,7 @@ async def try_flow(
     bench: TheBench, id: str, new: NewRun, accept: Annotated[str, Header(include_in_schema=False)] = ""
 ) -> Response:
     """Run the draft, as the flow `ID~test`. Its actions are real. It streams as `POST /api/runs` does."""
-    agent, graph = bench.agent, await bench.trial(bench.drafts.get(id))
+    agent, graph = bench.agent, await bench.trial(bench.drafts.all()[id])
     admission = agent.admission(f"{id}{TRIAL_SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
     if "text/event-stream" in accept:
         return Events(shown(agent.engine.stream(None, wanted=is_settled, **admission)))
@@ -146,69 +138,30 @@ async def try_flow(
 @router.post("/flows/{id}/preview")
 async def preview_template(bench: TheBench, id: str, asked: Preview) -> Json:
     """A template's value at a node in an earlier run. Without a template, the paths that it could use."""
-    flow = bench.drafts.get(id)
-    graph = await bench.check(flow)
+    graph = await bench.check(bench.drafts.all()[id])
     run = await StoredRun.load(bench.agent.engine.store, ids.read(asked.run_id)) if asked.run_id else None
-    scope = previews.visible(graph, graph.files[-1], asked.node, run, after=asked.after)
+    scope = await asyncio.to_thread(previews.visible, graph, asked.node, run, after=asked.after)
     if asked.template is not None:
         return Json(
             await asyncio.to_thread(previews.preview, asked.template, scope, is_condition=asked.is_condition)
         )
     scope["memory"] = dict.fromkeys(bench.agent.project.settings.memory, MISSING) | scope["memory"]
-    return Json({"items": previews.completions(scope)})
+    return Json({"items": await asyncio.to_thread(previews.completions, scope)})
 
 
-@router.get("/starters")
-async def list_starters() -> Json:
-    return Json(
-        {"items": [_starter(name) for name in sorted(starters.names(), key=lambda name: name != "chat")]}
-    )
-
-
-@router.post("/starters/{name}")
-async def use_starter(bench: TheBench, name: str) -> Json:
-    """Its flows become drafts. Its tools, playbooks and tests are copied, but never over a file that exists."""
-    root, files = bench.agent.project.root, starters.files_of(name)
-    flows = {path.stem: read_text(source) for path, source in files.items() if path.parts[0] == "flows"}
-    if taken := sorted(flows.keys() & bench.drafts.all().keys()):
-        raise HeadraceError("conflict", f'This project already has the flow "{taken[0]}".')
-    copied = [p for p in files if p.parts[0] not in ("flows", SETTINGS_FILE) and not (root / p).exists()]
-    for path in copied:
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(files[path], root / path)
-    created = [bench.drafts.create(stem, text).id for stem, text in flows.items()]
-    await bench.agent.deploy(only=[path.as_posix() for path in copied])
-    await bench.agent.engine.journal.commit()
-    return Json(
-        {"flows": sorted(created, key=lambda id: id != name), "files": [p.as_posix() for p in copied]}
-    )
-
-
-def _starter(name: str) -> dict[str, Any]:
-    files = {path: source for path, source in starters.files_of(name).items() if path.parts[0] == "flows"}
-    flows = [Document("", read_text(files[p])).data for p in sorted(files, key=lambda p: p.stem != name)]
-    return {
-        "id": name,
-        "name": flows[0].get("name", name),
-        "description": flows[0].get("description"),
-        "types": list(dict.fromkeys(node["type"] for flow in flows for node in flow["nodes"])),
-    }
-
-
-def _summary(flow: FlowFile) -> dict[str, Any]:
-    return {"id": flow.id, "file": flow.file, "name": flow.name, "status": flow.status}
+def _summary(flow: FlowFile, name: str) -> dict[str, Any]:
+    return {"id": flow.id, "file": flow.file, "name": name, "status": flow.status}
 
 
 async def _whole(bench: Workbench, flow: FlowFile) -> dict[str, Any]:
     graph = await bench.check(flow)
-    tools = sorted(bench.toolbox.tools)
+    checked, tools = graph.files[-1], sorted(bench.toolbox.tools)
+    drawn = await asyncio.to_thread(drawing, checked, bench.scrubbed([*flow.faults, *checked.problems]))
     jumps = [
         n.name if len(graph.by_name[n.name]) == 1 else n.id for n in graph.nodes.values() if n.takes_input
     ]
-    brokers = sorted(bench.agent.project.settings.brokers)
-    drawn = await asyncio.to_thread(lambda: _summary(flow) | drawing(graph.files[-1]))
-    drawn["problems"] = bench.agent.project.secrets.scrub(drawn["problems"])
     return {
+        **_summary(flow, str(drawn["settings"].get("name") or flow.id)),
         **drawn,
         "text": flow.text,
         "diskText": flow.disk if flow.has_disk_conflict else None,
@@ -216,7 +169,7 @@ async def _whole(bench: Workbench, flow: FlowFile) -> dict[str, Any]:
             "toolName": tools,
             "tools": tools,
             "targetNodeId": jumps,
-            "broker": brokers,
+            "broker": sorted(bench.agent.project.settings.brokers),
             "flow": sorted(graph.flows),
         },
     }

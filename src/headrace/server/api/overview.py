@@ -3,28 +3,40 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from headrace.authoring.activity import Activity
-from headrace.flow.graph import TRIAL_SUFFIX
-from headrace.server.api.common import Json, TheAgent
-from headrace.store.overview import periods
+from headrace.server.api.common import Json, TheAgent, TheTotals
 
 router = APIRouter(tags=["runs"])
+
+
+@router.get("/usage")
+async def get_usage(
+    agent: TheAgent, totals: TheTotals, seconds: Annotated[float, Query(gt=0, le=1e9)] = 86400
+) -> Json:
+    """Runs, tokens and cost for each flow, over the last so many seconds."""
+    by_flow = await totals.between(agent.engine.clock.now() - seconds)
+    items = [
+        {"flow": flow, "runs": t.runs, "tokens": t.tokens, "cost": t.cost}
+        for flow, t in sorted(by_flow.items())
+    ]
+    return Json({"items": items})
 
 
 @router.get("/overview")
 async def get_overview(
     agent: TheAgent,
+    totals: TheTotals,
     seconds: Annotated[int, Query(ge=1, le=31 * 86400, description="The length of a period.")] = 3600,
     count: Annotated[int, Query(ge=1, le=100)] = 24,
     offset: Annotated[int, Query(ge=-86400, le=86400, description="Local time minus UTC, in seconds.")] = 0,
     flow: str | None = None,
 ) -> Json:
     """Runs, failures, latency, tokens and cost for the latest periods. Test runs of drafts are left out."""
-    start = ((agent.engine.clock.now() + offset) // seconds - count + 1) * seconds - offset
-    items = await periods(agent.database, start, seconds, count, flow=flow, without_suffix=TRIAL_SUFFIX)
-    return Json({"items": items})
+    first = ((agent.engine.clock.now() + offset) // seconds - count + 1) * seconds - offset
+    starts = (first + seconds * number for number in range(count))
+    return Json({"items": [await totals.period(start, start + seconds, flow) for start in starts]})
 
 
 @router.get("/activity")
-async def get_activity(agent: TheAgent, flow: str | None = None) -> Json:
+async def get_activity(agent: TheAgent, flow: str = "") -> Json:
     """Cheap to poll: it reads no database, and its size does not depend on the traffic."""
-    return Json(agent.engine.service(Activity).summary(flow) | {"version": agent.deployment.version})
+    return Json({"run": agent.engine.service(Activity).latest_run(flow), "version": agent.deployment.version})

@@ -6,14 +6,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from headrace.authoring.drafts import revision_of
+from headrace.authoring.drafts import FlowFile
 from headrace.authoring.drawing import drawing
 from headrace.engine import ids
 from headrace.engine.clock import iso
 from headrace.engine.store import SourceRow, VersionRow
-from headrace.server.api.common import Body, Json, TheAgent
+from headrace.server.api.common import Body, Json, TheAgent, TheBench
 from headrace.server.api.deploys import shown
-from headrace.server.api.flows import TheBench
 from headrace.values import unpack
 
 router = APIRouter(tags=["flows"])
@@ -33,32 +32,22 @@ async def review_release(
 
     `around` names one flow, and chooses with it the others that it cannot go live without.
     """
-    items = [
-        {
-            "id": each.id,
-            "file": each.file,
-            "name": each.name,
-            "live": each.live,
-            "text": each.text,
-            "revision": each.revision,
-        }
-        for each in bench.drafts.all().values()
-        if each.status != "deployed"
-    ]
-    chosen = await bench.with_needed(around) if around else [bench.drafts.get(id) for id in flow or ()]
-    problems = await bench.review(chosen)
+    bench.load_tools()
+    flows = bench.drafts.all()
+    changed = [each for each in flows.values() if each.status != "deployed"]
+    chosen = await bench.with_needed(flows[around]) if around else [flows[id] for id in flow or ()]
     return Json(
         {
-            "items": items,
+            "items": await asyncio.to_thread(lambda: list(map(_pending, changed))),
             "chosen": [each.id for each in chosen],
-            "problems": bench.agent.project.secrets.scrub(list(map(asdict, problems))),
+            "problems": list(map(asdict, await bench.review(chosen))),
         }
     )
 
 
 @router.post("/release")
 async def release(bench: TheBench, asked: Release) -> Json:
-    """Write drafts to their files and make them live, all or none."""
+    """Write drafts to their files and make them live. If one has an error, none is written."""
     async with bench.changing:
         deployment = await bench.deploy(asked.flows)
         await bench.agent.engine.journal.commit()
@@ -68,14 +57,14 @@ async def release(bench: TheBench, asked: Release) -> Json:
 @router.get("/flows/{id}/versions")
 async def list_versions(bench: TheBench, id: str) -> Json:
     """Each deploy that changed the flow, and each text that was set aside, newest first."""
-    flow, store = bench.drafts.get(id), bench.agent.engine.store
+    flow, store = bench.drafts.all()[id], bench.agent.engine.store
     deploys = await asyncio.to_thread(_changes, await store.find(VersionRow), flow.file)
     versions: list[dict[str, Any]] = [
         {"id": version, "number": number, "text": (await store.find(SourceRow, digest))[0].text}
         for number, (version, digest) in [*enumerate(deploys, 1)][-VERSIONS_LISTED:]
     ]
     if versions:
-        versions[-1]["isLive"] = flow.live is not None and revision_of(flow.live) == deploys[-1][1]
+        versions[-1]["isLive"] = versions[-1]["text"] == flow.live
     versions += bench.drafts.texts_set_aside(flow.file)
     items = [each | {"id": ids.show(each["id"]), "at": iso(ids.time_of(each["id"]))} for each in versions]
     return Json({"items": sorted(items, key=lambda item: item["id"], reverse=True)})
@@ -84,10 +73,15 @@ async def list_versions(bench: TheBench, id: str) -> Json:
 @router.get("/versions/{version}/flows/{id}")
 async def get_version(agent: TheAgent, version: str, id: str) -> Json:
     """A flow as it was drawn when a run took it."""
-    graph = await agent.engine.versions.graph(ids.read(version, "version"))
+    versions = agent.engine.versions
+    graph = await asyncio.to_thread(versions.build, await versions.sources(ids.read(version, "version")))
     if id not in graph.flows:
         raise ids.not_found(id, "flow")
-    return Json(drawing(graph.flows[id]) | {"problems": []})
+    return Json(await asyncio.to_thread(drawing, graph.flows[id], []))
+
+
+def _pending(flow: FlowFile) -> dict[str, Any]:
+    return {name: getattr(flow, name) for name in ("id", "file", "name", "live", "text", "revision")}
 
 
 def _changes(rows: Sequence[VersionRow], file: str) -> list[tuple[int, str]]:

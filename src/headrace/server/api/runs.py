@@ -102,12 +102,6 @@ async def resolve_run(agent: TheAgent, id: str, resolution: Resolution, wait: Wa
     return await get_run(agent, id, wait)
 
 
-@router.get("/usage")
-async def get_usage(agent: TheAgent, seconds: Annotated[float, Query(gt=0, le=1e9)] = 86400) -> Json:
-    """Runs, tokens and cost for each flow, over the last so many seconds."""
-    return Json({"items": await listings.usage(agent.database, agent.engine.clock.now() - seconds)})
-
-
 async def shown(events: AsyncGenerator[dict[str, Any], None]) -> AsyncGenerator[dict[str, Any], None]:
     async with aclosing(events):
         async for event in events:

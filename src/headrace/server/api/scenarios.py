@@ -2,6 +2,7 @@ import re
 
 from fastapi import APIRouter
 
+from headrace.authoring.drafts import write_file
 from headrace.errors import HeadraceError
 from headrace.server.api.common import Body, Json, TheAgent
 from headrace.testing.recording import scenario_of
@@ -29,6 +30,5 @@ async def save_scenario(agent: TheAgent, id: str, new: NewScenario | None = None
     path = agent.project.root / file
     if path.exists():
         raise HeadraceError("conflict", f"{file} exists already. Choose another name.")
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(text, encoding="utf-8")
+    write_file(path, text)
     return Json({"file": file, "yaml": text})

@@ -20,12 +20,21 @@ async def list_sessions(
     flow: str | None = None,
     kind: Kind | None = None,
     id: str | None = None,
-    cursor: Annotated[float | None, Query(allow_inf_nan=False)] = None,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,12}\.[0-9]{1,20}:[0-9]{1,9}$")] = None,
     limit: Limit = 50,
 ) -> Json:
     """Sessions, and the histories of memory nodes, most recently changed first."""
-    rows = await listings.conversations(agent.database, limit + 1, before=cursor, flow=flow, kind=kind, id=id)
-    return page(rows, limit, _summary, lambda row: repr(row.updated))
+    time, _, shown = (cursor or ":0").partition(":")
+    until, skip = float(time) if time else None, int(shown)
+    rows = await listings.conversations(
+        agent.database, limit + 1, until=until, skip=skip, flow=flow, kind=kind, id=id
+    )
+
+    def after(last: ConversationRow) -> str:
+        at_once = sum(row.updated == last.updated for row in rows[:limit]) + skip * (last.updated == until)
+        return f"{last.updated}:{at_once}"
+
+    return page(rows, limit, _summary, after)
 
 
 @router.get("/sessions/{id:path}")
@@ -50,9 +59,7 @@ async def clear_session(agent: TheAgent, id: str, flow: str | None = None, kind:
 
 
 async def _find(agent: Agent, id: str, flow: str | None, kind: Kind | None) -> list[ConversationRow]:
-    rows = await listings.conversations(
-        agent.database, _MOST_NAMESAKES, before=None, flow=flow, kind=kind, id=id
-    )
+    rows = await listings.conversations(agent.database, _MOST_NAMESAKES, flow=flow, kind=kind, id=id)
     if not rows:
         raise ids.not_found(id, "session")
     return rows

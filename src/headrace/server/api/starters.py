@@ -1,0 +1,48 @@
+from typing import Any
+
+from fastapi import APIRouter
+
+from headrace import starters
+from headrace.authoring.drafts import write_file
+from headrace.errors import HeadraceError
+from headrace.flow.document import Document, read_text
+from headrace.layout import SETTINGS_FILE
+from headrace.server.api.common import Json, TheBench
+
+router = APIRouter(tags=["flows"])
+
+
+@router.get("/starters")
+async def list_starters() -> Json:
+    return Json(
+        {"items": [_starter(name) for name in sorted(starters.names(), key=lambda name: name != "chat")]}
+    )
+
+
+@router.post("/starters/{name}")
+async def use_starter(bench: TheBench, name: str) -> Json:
+    """Its flows become drafts. Its tools, playbooks and tests are copied, but never over a file that exists."""
+    root, files = bench.agent.project.root, starters.files_of(name)
+    flows = {path.stem: read_text(source) for path, source in files.items() if path.parts[0] == "flows"}
+    if taken := sorted(flows.keys() & bench.drafts.all().keys()):
+        raise HeadraceError("conflict", f'This project already has the flow "{taken[0]}".')
+    copied = [p for p in files if p.parts[0] not in ("flows", SETTINGS_FILE) and not (root / p).exists()]
+    for path in copied:
+        write_file(root / path, read_text(files[path]))
+    created = [bench.drafts.create(stem, text).id for stem, text in flows.items()]
+    await bench.agent.deploy(only=[path.as_posix() for path in copied])
+    await bench.agent.engine.journal.commit()
+    return Json(
+        {"flows": sorted(created, key=lambda id: id != name), "files": [p.as_posix() for p in copied]}
+    )
+
+
+def _starter(name: str) -> dict[str, Any]:
+    files = {path: source for path, source in starters.files_of(name).items() if path.parts[0] == "flows"}
+    flows = [Document("", read_text(files[p])).data for p in sorted(files, key=lambda p: p.stem != name)]
+    return {
+        "id": name,
+        "name": flows[0].get("name", name),
+        "description": flows[0].get("description"),
+        "types": list(dict.fromkeys(node["type"] for flow in flows for node in flow["nodes"])),
+    }
