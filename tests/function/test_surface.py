@@ -148,13 +148,6 @@ async def test_variables_keep_changes_in_place_and_what_json_lacks(project, scri
     assert (await agent.invoke("start", 2)).output == {"rows": [1, 2], "old": 2, "odd": [5, 2, True]}
 
 
-async def test_a_variable_that_a_script_does_not_name_is_never_copied(script):
-    agent = await script('flow.set("n", 1); return msg')
-    agent.engine.state.set("flow:main", "large", "x" * 1_000_000)
-    variables = agent.engine.graph.nodes["main/fn"].program(agent.engine).variables
-    assert variables.changes() == [("flow", "n", None)]
-
-
 @pytest.mark.parametrize(
     ("call", "value"),
     [

@@ -214,7 +214,9 @@ class Function(Trigger[FunctionSettings]):
         for _, timer in added:
             host.state.set(host.timers_scope, str(timer), [step.run.id, call.key])
         if added or call.timeouts:
-            step.run.record(f"{call.key}{call.turns}", "noted", (request.start, turn.for_replay()))
+            step.run.record(
+                f"{call.key}{call.turns}", "noted", (request.start, host.program.notes_for_replay(turn))
+            )
             timeouts = sorted([*map(tuple, call.timeouts), *added]) if added else call.timeouts
             step.frame.add(self, step.source, carried=(call.key, call.turns + 1, timeouts))
         return emitted

@@ -66,7 +66,7 @@ class Host:
         program = self._program
         if len(self._timers) + len(turn.timers) > MOST_TIMERS:
             raise HeadraceError("script_error", f"The script has more than {MOST_TIMERS:,} timers.")
-        program.variables.write(turn.writes)
+        program.variables.write(turn)
         for timer in turn.cleared:
             self._clear(timer)
         for timer, seconds, repeats in turn.timers:

@@ -15,15 +15,14 @@ from headrace import limits
 from headrace.errors import HeadraceError
 from headrace.script.javascript import decode, encode, new_context
 from headrace.script.sandbox.languages import answer
+from headrace.script.sandbox.patches import Patch
 from headrace.values import to_json
 
 Part = Literal["code", "initialize"]
 Start = Part | int
 """What a turn begins with: one of the scripts, or a timer's callback."""
-Row = tuple[str, str, str | None]
-"""A variable's scope, name and JSON, which is None if it is not set."""
 
-_RUNTIME = ("buffer", "values", "library", "variables", "turns", "languages")
+_RUNTIME = ("buffer", "values", "library", "patches", "variables", "turns", "languages")
 _POSITION = re.compile(r"\b(code|initialize):(\d+)")
 _INTERRUPTED = "InternalError: interrupted"
 _OUT_OF_MEMORY = "InternalError: out of memory"
@@ -47,23 +46,18 @@ class Turn(msgspec.Struct, rename="camel"):
 
     sends: list[tuple[int, Any]]
     faults: list[Fault]
-    writes: list[Row]
+    writes: list[tuple[str, str, Any]]
+    """Each changed variable's kind, name and patch."""
     timers: list[tuple[int, float, bool]]
     """Each new timer's id, its seconds, and whether it repeats."""
     cleared: list[int]
     logs: list[tuple[str, str]]
-    status: Any = None
-    notes: dict[str, Any] | None = None
+    notes: dict[str, Any]
     """The variables that it read and the times and random numbers that it drew, so that it can be replayed."""
+    status: Any = None
     is_ready: bool = False
     """The start-up code has finished."""
     is_out_of_memory: bool = False
-
-    def for_replay(self) -> dict[str, Any]:
-        """Its notes as values, because the tags in their JSON hold only in this process."""
-        notes = self.notes or {}
-        reads = [(kind, name, [decode(json)] if json else []) for kind, name, json in notes["reads"]]
-        return notes | {"reads": reads}
 
 
 class OutOfTime(HeadraceError):
@@ -100,8 +94,18 @@ class Machine:
         configure, self._begin, self._answer, self._finish = (
             context.eval(f"__turns.{name}") for name in ("configure", "begin", "answer", "finish")
         )
+        self._update = context.eval("__variables.update")
         scripts = (compile_script(code, "code"), compile_script(initialize, "initialize"))
         configure(encode(settings), *map(context.eval_bytecode, scripts))
+
+    def update(self, kind: str, name: str, patch: Patch) -> None:
+        """Bring its copy of a variable up to date. That runs no script, so only memory can run out."""
+        self._context.set_time_limit(-1)
+        try:
+            self._update(kind, name, encode(patch))
+        except quickjs.JSException as error:
+            self._sweep()
+            raise _explain(_fault(error), 0) from None
 
     def take(self, header: list[Any], message: str, seconds: float, *, with_reads: bool) -> Turn:
         """Run until the script has nothing left to do but wait for timers."""

@@ -62,9 +62,7 @@ class Program:
 
     def take(self, request: Request, seconds: float = limits.SCRIPT_SECONDS) -> Turn:
         """Nothing else moves meanwhile."""
-        turn = self._prepare(request, seconds, with_reads=False)()
-        self.variables.delivered()
-        return turn
+        return self._prepare(request, seconds, with_reads=False)()
 
     async def take_aside(self, request: Request) -> Turn:
         """Other runs go on meanwhile, and this node's messages stay in order."""
@@ -78,14 +76,17 @@ class Program:
                 for _ in range(_THREAD_TRIES):
                     work, started = self._prepare(request, SLOW_SECONDS, with_reads=True), time.monotonic()
                     turn = await asyncio.to_thread(work)
-                    self.variables.delivered()
                     self.is_slow = time.monotonic() - started > QUICK_SECONDS / 2
-                    if not self.variables.have_changed(turn.notes["reads"] if turn.notes else []):
+                    if not self.variables.have_changed_under(turn):
                         return turn
                     self.forget(timer for timer, _, _ in turn.timers)
                 return self.take(request, SLOW_SECONDS)
         finally:
             self.waiting -= 1
+
+    def notes_for_replay(self, turn: Turn) -> dict[str, Any]:
+        """Ask before the next turn begins."""
+        return {"reads": self.variables.as_read_by(turn), "draws": turn.notes["draws"]}
 
     def keep(self, timers: Iterable[int]) -> None:
         self._callbacks.update(timers)
@@ -101,14 +102,15 @@ class Program:
         history = [*request.history()] if is_timer and start not in self._callbacks else []
         message = request.message() if history or not is_timer else ""
         self._callbacks.difference_update([start])  # A turn that is given up leaves its closure half changed.
-        header = [start, self._now() * 1000, self.variables.changes(), self._forgotten, None]
+        self.variables.update(self.machine)
+        header = [start, self._now() * 1000, self._forgotten, None]
         self._forgotten = []
 
         def work() -> Turn:
             for earlier, notes in history:
-                reads = [(kind, name, encode(*held)) for kind, name, held in notes["reads"] if held]
+                reads = [(kind, name, encode(patch)) for kind, name, patch in notes["reads"]]
                 self.machine.take(
-                    [earlier, 0, [], [], notes | {"reads": reads}], message, seconds, with_reads=False
+                    [earlier, 0, [], notes | {"reads": reads}], message, seconds, with_reads=False
                 )
             return self.machine.take(header, message, seconds, with_reads=with_reads)
 

@@ -94,11 +94,11 @@ const __turns = (() => {
     },
 
     begin(header, message) {
-      const [start, time, changes, forgotten, replayed] = parse(header);
+      const [start, time, forgotten, replayed] = parse(header);
       turn = { replayed, isTimer: typeof start === "number", clockOffset: time - realNow(), timers: new Map() };
       for (const list of ["sends", "faults", "logs", "cleared", "draws", "questions"]) turn[list] = [];
       forgotten.forEach((id) => callbacks.delete(id));
-      __variables.begin(changes, replayed?.reads);
+      __variables.begin(replayed?.reads);
       if (start === "code") scripts.code.call(globalThis, decode(message)).then(send).catch(thrown);
       else if (start === "initialize") scripts.initialize().catch(thrown).then(() => (turn.isReady = true));
       else (async () => callbacks.get(start)())().catch(thrown);
@@ -115,9 +115,9 @@ const __turns = (() => {
         callbacks.set(id, run);
         timers.push([id, seconds, repeats]);
       }
-      const notes = withReads || timers.length || turn.isTimer ? { reads: __variables.reads(), draws: turn.draws } : undefined;
-      const rest = encode({ writes: __variables.writes(), timers, cleared, logs, status, notes, isReady, isOutOfMemory });
-      return `{"sends":[${turn.sends}],"faults":[${turn.faults}],${rest.slice(1)}`;
+      const notes = withReads || timers.length || turn.isTimer ? { ...__variables.reads(), draws: turn.draws } : {};
+      const rest = encode({ timers, cleared, logs, status, notes, isReady, isOutOfMemory });
+      return `{"sends":[${turn.sends}],"faults":[${turn.faults}],"writes":[${__variables.writes()}],${rest.slice(1)}`;
     },
   };
 })();

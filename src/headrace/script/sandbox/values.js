@@ -24,6 +24,7 @@ const __values = (() => {
   JSON.parse = (text, reviver) => parse(text, reviver ?? (/\d{16}/.test(text) ? keepDigits : undefined));
 
   // Variables also keep what only JavaScript knows.
+  const EXACT = 2 ** 53;
   const REVIVE = {
     __proto__: null,
     Date: (time) => new Date(time),
@@ -32,10 +33,16 @@ const __values = (() => {
     Number,
   };
   function preserve(key, value) {
-    const original = this[key];
-    if (typeof value === "function") throw new TypeError("A variable is stored on disk, so it cannot hold a function");
-    if (typeof value === "number") return Number.isFinite(value) ? value : { $js: "Number", value: String(value) };
-    if (original instanceof Date) return { $js: "Date", value };
+    switch (typeof value) {
+      case "string":
+        return typeof this[key] === "object" && this[key] instanceof Date ? { $js: "Date", value } : value;
+      case "number":
+        if (value < EXACT && value > -EXACT) return value;
+        // Written out in digits, it would come back as a BigInt.
+        return Number.isFinite(value) ? JSON.rawJSON(value.toExponential()) : { $js: "Number", value: String(value) };
+      case "function":
+        throw new TypeError("A variable is stored on disk, so it cannot hold a function");
+    }
     if (value instanceof Map) return { $js: "Map", value: [...value] };
     return value instanceof Set ? { $js: "Set", value: [...value] } : value;
   }

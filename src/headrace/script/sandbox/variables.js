@@ -1,18 +1,32 @@
-// `context`, `flow` and `global`. A script reads copies, and what it changes is handed back when its turn ends.
+// `context`, `flow` and `global`. A script reads drafts, and what it changes is handed back when its turn ends.
 "use strict";
 
 const __variables = (() => {
-  const { preserve, restore } = __values;
+  const { encode, restore } = __values;
+  const { draft, between, patched } = __patches;
   const { normalisePropertyExpression, getObjectProperty, setObjectProperty } = RED.util;
-  const copies = { context: new Map(), flow: new Map(), global: new Map() };
+  const emptyScopes = () => ({ context: new Map(), flow: new Map(), global: new Map() });
+  const copies = emptyScopes();
   let source, touched;
+
+  /** A whole value stays JSON until it is first needed. */
+  function valueOf(held) {
+    if (held?.json) Object.assign(held, { value: restore(held.json)[0], json: null });
+    return held?.value;
+  }
+
+  function update(scopes, scope, name, json) {
+    const names = scopes[scope];
+    if (json === "null") names.delete(name);
+    else names.set(name, json[0] === "[" ? { json } : { value: patched(valueOf(names.get(name)), restore(json)) });
+  }
 
   /** The turn's own view of a variable. It lasts for the turn, so that changes in place are noticed. */
   function slot(scope, name) {
     const id = `${scope}:${name}`;
     if (!touched.slots.has(id)) {
-      const json = source[scope].get(name);
-      touched.slots.set(id, { scope, name, json, holder: { __proto__: null, [name]: restore(json) } });
+      const base = valueOf(source[scope].get(name));
+      touched.slots.set(id, { scope, name, base, holder: { __proto__: null, [name]: draft(base) } });
     }
     return touched.slots.get(id);
   }
@@ -53,30 +67,24 @@ const __variables = (() => {
   for (const scope of Object.keys(copies)) globalThis[scope] = store(scope);
   Object.defineProperties(context, { flow: { value: flow }, global: { value: global } });
 
-  const update = (maps, rows) => {
-    for (const [scope, name, json] of rows) json === null ? maps[scope].delete(name) : maps[scope].set(name, json);
-    return maps;
-  };
-
   return {
+    update: (...change) => update(copies, ...change),
     /** A turn that is being replayed reads what it read the first time. */
-    begin(changes, replayed) {
-      update(copies, changes);
-      source = replayed ? update({ context: new Map(), flow: new Map(), global: new Map() }, replayed) : copies;
+    begin(replayed) {
+      source = replayed ? emptyScopes() : copies;
+      for (const change of replayed ?? []) update(source, ...change);
       touched = { slots: new Map(), listed: new Set() };
     },
-    reads() {
-      const rows = [...touched.slots.values()].map(({ scope, name, json }) => [scope, name, json ?? null]);
-      for (const scope of touched.listed) {
-        for (const name of source[scope].keys()) if (!touched.slots.has(`${scope}:${name}`)) rows.push([scope, name, "0"]);
-      }
-      return rows;
-    },
+    reads: () => ({
+      reads: [...touched.slots.values()].map(({ scope, name }) => [scope, name]),
+      listed: [...touched.listed],
+    }),
+    /** As JSON, each with its scope, name and patch. */
     writes() {
       const rows = [];
-      for (const { scope, name, json, holder } of touched.slots.values()) {
-        const now = preserve(holder[name]);
-        if (now !== json) rows.push([scope, name, now ?? null]);
+      for (const { scope, name, base, holder } of touched.slots.values()) {
+        const patch = between(base, holder[name]);
+        if (patch) rows.push(`["${scope}",${encode(name)},${patch}]`);
       }
       return rows;
     },

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from headrace.script.javascript import decode, encode
-from headrace.script.sandbox.machine import Row
+from headrace.script.sandbox.machine import Machine, Turn
+from headrace.script.sandbox.patches import between, patched
+from headrace.script.scope import MISSING
 
 _ARGUMENT = r"""\(\s*\\?['"`]([^'"`.\[$\\]+)(?:[.\[][^'"`]*)?\\?['"`]\s*[,)]"""
 _NAMED = rf"(?:\.[gs]et)?{_ARGUMENT}|\.(?!(?:get|set|keys)\b)(\w+)(?![\w-])"
@@ -33,12 +34,14 @@ class _Copy:
     def __init__(self, store: Store, scope: str, wanted: set[str] | None) -> None:
         self.scope = scope
         self.wanted = wanted
-        self.stale = set(store.scope(scope) if wanted is None else wanted)
+        self.values: dict[str, Any] = {}
+        self.stale = dict.fromkeys(name for name in store.scope(scope) if wanted is None or name in wanted)
+        """In order, so that `keys` lists variables as they were first set."""
         store.watch(scope, self)
 
     def changed(self, name: str) -> None:
         if self.wanted is None or name in self.wanted:
-            self.stale.add(name)
+            self.stale[name] = None
 
 
 class Variables:
@@ -46,30 +49,34 @@ class Variables:
         """`scopes` tells where `context`, `flow` and `global` are stored."""
         self._store = store
         self._copies = {kind: _Copy(store, scope, names_used(source, kind)) for kind, scope in scopes.items()}
-        self._unsent: dict[tuple[str, str], Row] = {}
 
-    def changes(self) -> list[Row]:
-        """What the machine must be told. It is told again until `delivered`."""
+    def update(self, machine: Machine) -> None:
         for kind, copy in self._copies.items():
-            while copy.stale:
-                name, values = copy.stale.pop(), self._store.scope(copy.scope)
-                self._unsent[kind, name] = (kind, name, encode(values[name]) if name in values else None)
-        return [*self._unsent.values()]
+            for name in [*copy.stale]:
+                value = self._store.scope(copy.scope).get(name, MISSING)
+                machine.update(kind, name, between(copy.values.get(name, MISSING), value))
+                del copy.stale[name]
+                if value is MISSING:
+                    copy.values.pop(name, None)
+                else:
+                    copy.values[name] = value
 
-    def delivered(self) -> None:
-        self._unsent.clear()
+    def have_changed_under(self, turn: Turn) -> bool:
+        """Whether anything that it read has been set since `update`."""
+        return any(name in self._copies[kind].stale for kind, name in turn.notes["reads"])
 
-    def have_changed(self, reads: list[Row]) -> bool:
-        """Whether any of these has been set since `changes`."""
-        return any(name in self._copies[kind].stale for kind, name, _ in reads)
+    def as_read_by(self, turn: Turn) -> list[tuple[str, str, list[Any]]]:
+        """Patches from which the turn can be replayed. Of a variable that it only listed, the name will do."""
+        seen = {(kind, name): None for kind in turn.notes["listed"] for name in self._copies[kind].values}
+        for kind, name in turn.notes["reads"]:
+            if name in self._copies[kind].values:
+                seen[kind, name] = self._copies[kind].values[name]
+        return [(kind, name, [value]) for (kind, name), value in seen.items()]
 
-    def write(self, rows: list[Row]) -> None:
-        values = [json and decode(json) for _, _, json in rows]  # If one is refused, none is written.
-        for (kind, name, json), value in zip(rows, values, strict=True):
+    def write(self, turn: Turn) -> None:
+        for kind, name, patch in turn.writes:
             copy = self._copies[kind]
-            if json is None:
+            if patch is None:
                 self._store.delete(copy.scope, name)
             else:
-                self._store.set(copy.scope, name, value)
-            copy.stale.discard(name)
-            self._unsent[kind, name] = (kind, name, json)
+                self._store.set(copy.scope, name, patched(copy.values.get(name), patch))
