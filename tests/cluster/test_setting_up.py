@@ -6,12 +6,12 @@ import signal
 import ssl
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
 from aiohttp import web
 
 from headrace import Agent, HeadraceError
+from tests.cluster.relay import Relay
 from tests.cluster.services import Postgres, free_port
 from tests.cluster.test_sharing import posting, saying, start
 from tests.conftest import Workspace
@@ -117,30 +117,12 @@ async def test_wrong_settings_name_their_cause_and_no_password(project):
 
 def make_certificates(folder):
     """An authority, and a certificate from it that serves both ends."""
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "1"]
-    authority = ["-subj", "/CN=Test authority", "-keyout", "ca.key", "-out", "ca.pem"]
-    leaf = [
-        "-subj",
-        "/CN=localhost",
-        "-keyout",
-        "own.key",
-        "-out",
-        "own.pem",
-        "-CA",
-        "ca.pem",
-        "-CAkey",
-        "ca.key",
-    ]
-    leaf += [
-        "-addext",
-        "subjectAltName=IP:127.0.0.1,DNS:temporal.test",
-        "-addext",
-        "basicConstraints=CA:FALSE",
-    ]
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    authority = "-subj /CN=Authority -keyout ca.key -out ca.pem"
+    leaf = """-subj /CN=localhost -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key
+        -addext subjectAltName=IP:127.0.0.1,DNS:temporal.test -addext basicConstraints=CA:FALSE"""
     for options in (authority, leaf):
-        subprocess.run(
-            ["openssl", "req", "-x509", *key, *options], cwd=folder, check=True, capture_output=True
-        )
+        subprocess.run(f"{new} {options}".split(), cwd=folder, check=True, capture_output=True)
 
 
 class SecurePostgres(Postgres):
@@ -155,48 +137,22 @@ class SecurePostgres(Postgres):
 
 async def test_both_connections_can_use_tls(project, temporal):
     """Temporal's development server has no TLS of its own, so a proxy that demands a certificate stands before it."""
-    connections = set()
-
-    async def pipe(reader, writer):
-        with suppress(OSError):
-            while data := await reader.read(65536):
-                writer.write(data)
-        writer.transport.abort()
-
-    async def forward(reader, writer):
-        connections.add(asyncio.current_task())
-        upstream = await asyncio.open_connection("127.0.0.1", temporal.port)
-        try:
-            await asyncio.gather(pipe(reader, upstream[1]), pipe(upstream[0], writer))
-        except asyncio.CancelledError:
-            for each in (writer, upstream[1]):
-                each.transport.abort()
-
     with SecurePostgres() as postgres:
         ca, cert, key = (str(postgres.folder / name) for name in ("ca.pem", "own.pem", "own.key"))
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=ca)
         context.load_cert_chain(cert, key)
         context.set_alpn_protocols(["h2"])
         context.verify_mode = ssl.CERT_REQUIRED
-        proxy = await asyncio.start_server(forward, "127.0.0.1", 0, ssl=context)
-        address, tls = (
-            f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}",
-            {"ca": ca, "serverName": "temporal.test"},
-        )
         database = f"{postgres.empty_database()}?sslmode=verify-full&sslrootcert={ca}"
-
         project.flow(saying("hello"))
-        project.configure(database=database, temporal={"address": address, "tls": tls})
-        with pytest.raises(HeadraceError, match="Temporal at"):
-            await project.open()
-        secure = {"address": address, "apiKey": "not-a-real-key", "tls": tls | {"cert": cert, "key": key}}
-        project.configure(temporal=secure)
-        async with Agent.open(project.root) as agent:
-            assert (await agent.invoke("go")).response == "hello"
-            assert await agent.database.fetch("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()") == [
-                (True,)
-            ]
-        proxy.close()
-        for task in connections:
-            task.cancel()
-        await asyncio.wait(connections)
+        async with Relay(temporal.port, context) as relay:
+            address, tls = f"127.0.0.1:{relay.port}", {"ca": ca, "serverName": "temporal.test"}
+            project.configure(database=database, temporal={"address": address, "tls": tls})
+            with pytest.raises(HeadraceError, match="Temporal at"):
+                await project.open()
+            tls |= {"cert": cert, "key": key}
+            project.configure(temporal={"address": address, "apiKey": "not-a-real-key", "tls": tls})
+            async with Agent.open(project.root) as agent:
+                assert (await agent.invoke("go")).response == "hello"
+                is_secure = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+                assert await agent.database.fetch(is_secure) == [(True,)]

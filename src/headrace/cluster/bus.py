@@ -6,7 +6,6 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from typing import Any
 
 from headrace.cluster.patience import rung
@@ -26,6 +25,13 @@ _A_FREE_NUMBER = f"""
     SELECT ($2 + n) % {PROCESSES} FROM generate_series(0, {PROCESSES - 1}) n
     WHERE pg_try_advisory_lock($1, ($2 + n) % {PROCESSES}) LIMIT 1
 """
+_CUT_OFF_THE_FROZEN = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = 'headrace' AND usename = current_user AND state = 'active'
+    AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - interval '5 seconds'
+    AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')
+"""
+"""PostgreSQL ends a transaction that idles between statements, but not one whose client stops within a statement."""
 
 
 class _Ids(Ids):
@@ -82,15 +88,15 @@ class Bus:
         try:
             while self._outgoing:
                 batches, self._outgoing = self._outgoing, {}
-                channels, pieces, serial = [], [], count()
+                channels: list[str] = []
+                pieces: list[str] = []
                 # A run's last tokens must arrive before the news that it has ended.
                 for channel in sorted(batches, key=lambda each: each == _EVERYONE):
                     text = base64.b64encode(pack(batches[channel])).decode() + "."
                     for start in range(0, len(text), _PIECE):
                         channels.append(channel)
-                        pieces.append(
-                            f"{next(serial)} {text[start : start + _PIECE]}"
-                        )  # Equal ones would merge.
+                        # Numbered, because PostgreSQL delivers equal notifications only once.
+                        pieces.append(f"{len(pieces)} {text[start : start + _PIECE]}")
                 with suppress(HeadraceError):
                     await self._database.fetch(
                         "SELECT pg_notify(channel, piece) FROM unnest(?::varchar[], ?::varchar[]) t(channel, piece)",
@@ -122,9 +128,10 @@ class Bus:
             await rung(self._has_dropped, _PING_SECONDS)
             try:
                 with explained():
-                    await self._connection.execute("SELECT 1")
+                    await self._connection.execute(_CUT_OFF_THE_FROZEN, timeout=_PING_SECONDS)
             except HeadraceError:
                 log.warning("The connection to PostgreSQL is lost. Work waits until it is back.")
+                self._database.drop_connections()
                 await self._reconnect()
                 log.warning("PostgreSQL is back.")
 

@@ -3,14 +3,16 @@
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
-from typing import Any, cast
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from headrace import limits
 from headrace.cluster import lanes, orders
 from headrace.cluster.lane_store import ENQUEUE
 from headrace.cluster.links import Links
 from headrace.cluster.patience import patiently
-from headrace.cluster.placement import OWNER
+from headrace.cluster.placement import OWNER, owned_waits
 from headrace.engine.callers import Wanted
 from headrace.engine.core import Engine, claim_of
 from headrace.engine.dispatch import Dispatcher, overloaded
@@ -23,10 +25,14 @@ from headrace.errors import HeadraceError
 from headrace.store.postgres import Transaction
 from headrace.store.rows import SqlStore, writes
 
+T = TypeVar("T")
 _OUTAGE_SECONDS = 30
 """How long a caller whose run is stored waits for a database that is away."""
 _NEWS_SECONDS = 1
 """A change that is older than this and has not been heard of will not be."""
+_WAITS_AT = "SELECT 1 FROM conversations WHERE flow = ? AND kind = 'session' AND id = ? AND waiting = ANY(?::varchar[])"
+_accepted: ContextVar[Result | None] = ContextVar("accepted", default=None)
+"""The run that this caller has just started, as it was stored."""
 
 
 class FrontStore(SqlStore):
@@ -99,14 +105,30 @@ class Front(Engine):
         lane = self.links.placement.of_run(
             run.graph, trigger, run.input, run.session.id, run.has_named_session
         )
-        # Requests that overlap in one process keep their order, and do not each wait on a connection.
-        async with self.locks("admit", lane), self.links.database.transaction() as transaction:
-            if key and (first := await _claim(transaction, claim_of(trigger, key), run.id)) != run.id:
-                return first
-            call = await self._enqueue(transaction, run, lane)
-            await transaction.run(writes(rows))
+        call = None
+        try:
+            # Requests that overlap in one process keep their order, and do not each wait on a connection.
+            async with self.locks("admit", lane), self.links.database.transaction() as transaction:
+                if key and (first := await _claim(transaction, claim_of(trigger, key), run.id)) != run.id:
+                    return first
+                await transaction.run(writes(rows))
+                call = await self._enqueue(transaction, run, lane)
+        except HeadraceError:
+            if not (call and await self._was_stored_after_all(run.id, call.lane)):
+                raise
+        assert call
         self.background(self.links.deliver(call))
+        _accepted.set(run.checkpointed)
         return run.id
+
+    async def result(self, run_id: int, wanted: Wanted, timeout: float | None = None) -> Result:
+        try:
+            return await super().result(run_id, wanted, timeout)
+        except HeadraceError as error:
+            accepted = _accepted.get()
+            if error.code == "unavailable" and accepted and accepted.number == run_id:
+                return accepted  # It will go on, so its caller must not be told to try again.
+            raise
 
     async def stream(
         self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
@@ -118,8 +140,7 @@ class Front(Engine):
                     yield event
 
     async def stored_result(self, run_id: int) -> Result:
-        load, until = super().stored_result, time.monotonic() + _OUTAGE_SECONDS
-        return await patiently(lambda: load(run_id), lambda: until)
+        return await _through_an_outage(partial(super().stored_result, run_id))
 
     def hear_of(self, run_id: int) -> None:
         """A worker has stored something that the run's callers may be waiting for."""
@@ -164,15 +185,42 @@ class Front(Engine):
             ahead = await lanes.lanes_in_use(transaction, session)
             if len(ahead) >= limits.SESSION_QUEUE:
                 raise overloaded()
-            if ahead and lane != OWNER:
-                lane = ahead[-1][0]
+            if lane != OWNER:
+                waits = owned_waits(run.graph)
+                if waits and await transaction.fetch(_WAITS_AT, (run.trigger.flow.id, run.session.id, waits)):
+                    lane = OWNER
+                elif ahead:
+                    lane = ahead[-1][0]
         call = await lanes.call(transaction, lane)
+        if call.is_full:
+            raise overloaded()
         await transaction.fetch(ENQUEUE, (run.id, lane, session, run.listener and self.links.bus.address))
         return call
+
+    async def _was_stored_after_all(self, run_id: int, lane: str) -> bool:
+        """After a commit whose answer was lost. If it happened, a refusal would have the caller start a second run."""
+
+        async def look() -> bool:
+            async with self.links.database.transaction() as transaction:
+                await lanes.call(transaction, lane)  # Waits for that commit, if it is still under way.
+                return bool(await transaction.fetch("SELECT 1 FROM runs WHERE id = ?", (run_id,)))
+
+        try:
+            return await _through_an_outage(look)
+        except HeadraceError as error:
+            message = (
+                "The database went away while the run was being stored, so it may take place all the same."
+            )
+            raise HeadraceError("unavailable", message, transient=True) from error
 
     def _switch_triggers(self, *, on: bool) -> None:
         """Timers and subscriptions are the owner's."""
         self._has_served |= on
+
+
+async def _through_an_outage(attempt: Callable[[], Awaitable[T]]) -> T:
+    until = time.monotonic() + _OUTAGE_SECONDS
+    return await patiently(attempt, lambda: until)
 
 
 async def _claim(transaction: Transaction, name: str, run_id: int) -> int:

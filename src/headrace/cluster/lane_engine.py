@@ -47,12 +47,17 @@ _NO_STATE = _NoState()
 class LaneDispatcher(Dispatcher):
     _engine: "LaneEngine"
 
+    def __init__(self, engine: "LaneEngine", lease: Lease) -> None:
+        super().__init__(engine)
+        self._lease = lease
+        self.unreadable: set[int] = set()
+        """Runs that this worker could not take up, perhaps for want of a package that another has."""
+
     async def take_up(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
         self.line_up(arrivals)
         await self.recover(after_crash=after_crash)
-        for (
-            row
-        ) in arrivals:  # Those that wait for their turn are told as `queued` only if they are in memory.
+        # Those that wait for their turn are told as `queued` only if they are in memory.
+        for row in arrivals:
             key = (row.flow, row.session)
             if row.status == "running" and row.id in self._lines.get(key, [])[1:]:
                 run = await self._fetch_or_report(row.id)
@@ -64,12 +69,16 @@ class LaneDispatcher(Dispatcher):
     def is_moving(self) -> bool:
         return any(run.is_launched for run in self.live.values())
 
+    async def _fetch_or_report(self, run_id: int) -> Run | None:
+        if not (run := await super()._fetch_or_report(run_id)):
+            self.unreadable.add(run_id)
+        return run
+
     async def _fetch(self, run_id: int) -> Run:
         engine = self._engine
-        run = await super()._fetch(run_id)
-        if run.status in UNFINISHED and run_id not in self._lines.get(
-            (run.trigger.flow.id, run.session.id), ()
-        ):
+        run = await self._lease.patiently(partial(super()._fetch, run_id))
+        line = self._lines.get((run.trigger.flow.id, run.session.id), ())
+        if run.status in UNFINISHED and run_id not in line:
             del self.live[run_id]
             raise HeadraceError("conflict", "The run waits for an earlier turn. Deal with that one first.")
         if address := engine.store.listeners.get(run_id):
@@ -94,7 +103,7 @@ class LaneEngine(Engine):
         self.front, self._lease, self._on_loss = front, lease, on_loss
         self.ids, self.ledger, self.perform = front.ids, ledger, self._perform
         self.versions = Versions(front.store, front.versions.build)
-        self.dispatcher = LaneDispatcher(self)
+        self.dispatcher = LaneDispatcher(self, lease)
         self.journal = Journal(store, self._on_failed_commit)
         self.locks = Holds(lease, links.bus, links.placement, self.background)
         self.observers.append(self._pass_on)
@@ -108,8 +117,8 @@ class LaneEngine(Engine):
 
     @property
     def is_acting(self) -> bool:
-        """Whether an action is under way, whose outcome would be lost if the engine were closed."""
-        return bool(self._tasks)
+        """Whether an action is under way or announced, which closing the engine would make uncertain."""
+        return bool(self._tasks) or self.journal.is_writing
 
     async def _perform(self, step: Step, effect: Effect, idempotency_key: str) -> Any:
         if effect.kind == "model":

@@ -26,16 +26,17 @@ TAKE_TURNS = "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))"
 
 class Call(NamedTuple):
     lane: str
-    number: int
-    is_held: bool
-    """A worker has the lane, or had it when it died. Either way Temporal needs no telling."""
+    is_first: bool
+    """Since a worker left. Temporal hears of no other, because it takes only so many signals for one workflow."""
+    is_full: bool = False
+    """Its worker has as many runs in memory as an engine takes."""
 
 
 async def call(transaction: Transaction, lane: str) -> Call:
     [row] = await transaction.fetch(
-        f"""INSERT INTO lanes VALUES (?, NULL, nextval('numbers'), {_SOON}) ON CONFLICT (id) DO UPDATE
-        SET called = nextval('numbers'), remind_at = CASE WHEN lanes.lease IS NULL THEN excluded.remind_at
-        ELSE lanes.remind_at END RETURNING id, called, lease IS NOT NULL""",
+        f"""INSERT INTO lanes VALUES (?, NULL, 1, {_SOON}) ON CONFLICT (id) DO UPDATE SET calls = lanes.calls + 1,
+        remind_at = CASE WHEN lanes.calls = 0 THEN excluded.remind_at ELSE lanes.remind_at END
+        RETURNING id, calls = 1, is_full""",
         (lane,),
     )
     return Call(*row)
@@ -52,21 +53,19 @@ async def lanes_in_use(transaction: Transaction, session: str) -> list[tuple[str
     return [(lane, run) for lane, run, _ in rows]
 
 
-async def overdue(database: Postgres, most: int) -> list[Call]:
-    """Calls that Temporal may not have heard of. Each is given to one process at a time."""
+async def overdue(database: Postgres, most: int) -> list[str]:
+    """Lanes whose calls Temporal may not have heard of. Each is given to one process at a time."""
     rows = await database.fetch(
         f"""UPDATE lanes SET remind_at = {_SOON} WHERE id = ANY(ARRAY(
             SELECT id FROM lanes WHERE remind_at < now() ORDER BY remind_at LIMIT ? FOR UPDATE SKIP LOCKED
-        )) RETURNING id, called, lease IS NOT NULL""",
+        )) RETURNING id""",
         (most,),
     )
-    return [Call(*row) for row in rows]
+    return [lane for (lane,) in rows]
 
 
-async def note_told(database: Postgres, told: Call) -> None:
-    await database.fetch(
-        f"UPDATE lanes SET remind_at = GREATEST(remind_at, {_LATER}) WHERE id = ? AND called = ?", told[:2]
-    )
+async def note_told(database: Postgres, lane: str) -> None:
+    await database.fetch(f"UPDATE lanes SET remind_at = GREATEST(remind_at, {_LATER}) WHERE id = ?", (lane,))
 
 
 class Lease:
@@ -78,8 +77,9 @@ class Lease:
         self._number = number
         self.gives_up_at = math.inf
         """Until then, it waits for a database that is away, so that nothing in memory is lost."""
-        self.called = 0
-        """The number of the lane's latest call, as last seen."""
+        self.calls = 0
+        """How often the lane has been called, as last seen."""
+        self._is_full = False
         self._confirmed_at = 0.0
         self._renewed_at = time.monotonic()
 
@@ -94,7 +94,8 @@ class Lease:
                     (self.lane,),
                 )
                 await transaction.fetch(
-                    f"UPDATE lanes SET lease = ?, remind_at = {_LATER} WHERE id = ?",
+                    f"""UPDATE lanes SET lease = ?, calls = calls + 1, is_full = false, remind_at = {_LATER}
+                    WHERE id = ?""",
                     (self._number, self.lane),
                 )
                 if earlier is not None:
@@ -120,11 +121,13 @@ class Lease:
         began = time.monotonic()
         await self.patiently(lambda: self._require(self._database.fetch, ""))
         self._confirmed_at = began
-        if (
-            began - self._renewed_at > _RENEW_SECONDS
-        ):  # Or reminders would fill a long-lived workflow's history.
-            self._renewed_at, sql = began, f"UPDATE lanes SET remind_at = {_LATER} WHERE id = ?"
-            await self.fenced(lambda transaction: transaction.fetch(sql, (self.lane,)))
+
+    async def report(self, *, is_full: bool) -> None:
+        """Also puts off the lane's reminders, which would fill a long-lived workflow's history."""
+        if is_full != self._is_full or time.monotonic() - self._renewed_at > _RENEW_SECONDS:
+            self._is_full, self._renewed_at = is_full, time.monotonic()
+            sql = f"UPDATE lanes SET is_full = ?, remind_at = {_LATER} WHERE id = ?"
+            await self.fenced(lambda transaction: transaction.fetch(sql, (is_full, self.lane)))
 
     async def require_fresh(self) -> None:
         """Before an effect: the process may have been frozen since its last commit."""
@@ -132,10 +135,10 @@ class Lease:
             await self.confirm()
 
     async def leave(self, seen: int | None, due: float | None) -> float | None:
-        """Returns in how many seconds the lane needs a worker again, if ever. `seen` is the last call dealt with."""
+        """Returns in how many seconds the lane needs a worker again, if ever. `seen` calls have been dealt with."""
 
         async def leave(transaction: Transaction) -> float | None:
-            wait = due if self.called == seen else 0.0
+            wait = due if self.calls == seen else 0.0
             await transaction.fetch(
                 "WITH _ AS (DELETE FROM orders WHERE lane = ? AND is_taken) DELETE FROM holds WHERE lane = ?",
                 (self.lane, self.lane),
@@ -144,7 +147,8 @@ class Lease:
                 await transaction.fetch("DELETE FROM lanes WHERE id = ?", (self.lane,))
             else:
                 await transaction.fetch(
-                    f"UPDATE lanes SET lease = NULL, remind_at = {_LATER} + make_interval(secs => ?) WHERE id = ?",
+                    f"""UPDATE lanes SET lease = NULL, calls = 0, is_full = false,
+                    remind_at = {_LATER} + make_interval(secs => ?) WHERE id = ?""",
                     (wait, self.lane),
                 )
             return wait
@@ -156,8 +160,8 @@ class Lease:
 
     async def _require(self, fetch: Callable[..., Awaitable[list[tuple[int, ...]]]], lock: str) -> None:
         rows = await fetch(
-            f"SELECT called FROM lanes WHERE id = ? AND lease = ? {lock}", (self.lane, self._number)
+            f"SELECT calls FROM lanes WHERE id = ? AND lease = ? {lock}", (self.lane, self._number)
         )
         if not rows:
             raise HeadraceError("unavailable", "Another worker has taken over these runs.")
-        self.called = max(self.called, rows[0][0])
+        self.calls = max(self.calls, rows[0][0])

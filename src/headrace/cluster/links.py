@@ -51,20 +51,20 @@ class Links:
 
     async def deliver(self, call: lanes.Call) -> None:
         """Follow up a call once it is committed. If this fails, `remind` makes up for it."""
-        if call.is_held:
-            self.bus.send(f"lane {call.lane}")
+        if call.is_first:
+            await self._tell(call.lane)
         else:
-            await self._tell(call)
+            self.bus.send(f"lane {call.lane}")
 
     async def remind(self) -> None:
-        while calls := await lanes.overdue(self.database, _REMINDERS_AT_ONCE):
-            await asyncio.gather(*map(self._tell, calls))
+        while overdue := await lanes.overdue(self.database, _REMINDERS_AT_ONCE):
+            await asyncio.gather(*map(self._tell, overdue))
             if not self._is_heard:
                 return
 
-    async def _tell(self, call: lanes.Call) -> None:
+    async def _tell(self, lane: str) -> None:
         try:
-            await self.temporal.tell(call.lane)
+            await self.temporal.tell(lane)
         except HeadraceError as error:
             if self._is_heard:
                 log.warning("New runs are stored, and wait until Temporal answers. %s", error.message)
@@ -72,7 +72,7 @@ class Links:
         else:
             self._is_heard = True
             with suppress(HeadraceError):
-                await lanes.note_told(self.database, call)
+                await lanes.note_told(self.database, lane)
 
 
 def settings_of(project: Project) -> ClusterSettings:

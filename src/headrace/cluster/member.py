@@ -127,11 +127,11 @@ class Member(Agent):
                 return
             graph = await engine.versions.graph(version)
             engine.go_live(graph, toolbox := self.project.toolbox(engine.toolbox))
-            self._followed = latest
             self.deployment = Deployment(ids.show(version), sorted(graph.flows), [], list(toolbox.problems))
             self.deployment.report(with_warnings=False)
-        engine.background(self.warm_up())
-        await self._tell_lanes()
+            engine.background(self.warm_up())
+            await self._tell_lanes()
+            self._followed = latest  # Last, so that the next round makes up for a failure.
 
     async def _tell_lanes(self) -> None:
         """Every process calls the owner, so that it starts even if the one that deployed has died."""
@@ -177,8 +177,12 @@ class Member(Agent):
     def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
         async def repeat() -> None:
             while True:
-                with suppress(HeadraceError):  # The bus says when the database is away.
+                try:
                     await chore()
+                except HeadraceError:
+                    pass  # The bus says when the database is away.
+                except Exception:
+                    log.exception("%s failed, and will be tried again.", chore.__name__)
                 await asyncio.sleep(seconds)
 
         async def stop() -> None:

@@ -5,6 +5,7 @@ from functools import partial
 
 from headrace.catalog import CATALOG
 from headrace.cluster import lanes
+from headrace.cluster.bus import PROCESSES
 from headrace.cluster.lane_store import ENQUEUE
 from headrace.cluster.links import Links
 from headrace.cluster.long_names import shortened
@@ -26,7 +27,7 @@ from headrace.values import unpack
 
 _ROWS_AT_ONCE = 128
 _OTHER_PROCESSES = """SELECT COUNT(*) - 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = ? AND objsubid = 2
-    AND objid < 1024 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+    AND objid < ? AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
 async def move(project: Project) -> dict[str, int]:
@@ -57,7 +58,7 @@ async def _require_unused(transaction: Transaction) -> None:
         "(SELECT 1 FROM runs LIMIT 1) UNION ALL (SELECT 1 FROM conversations LIMIT 1)"
     ):
         raise HeadraceError("conflict", "The cluster's database has runs already. Move into an empty one.")
-    if await transaction.fetch(_OTHER_PROCESSES, (LOCK_SPACE,)) != [(0,)]:
+    if await transaction.fetch(_OTHER_PROCESSES, (LOCK_SPACE, PROCESSES)) != [(0,)]:
         raise HeadraceError("in_use", "Servers or workers are using the cluster's database. Stop them first.")
 
 

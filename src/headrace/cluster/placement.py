@@ -38,6 +38,13 @@ def owned_flows(graph: Graph) -> frozenset[str]:
     return frozenset(node.flow.id for node in (*needy, *leading_there))
 
 
+@lru_cache(maxsize=32)
+def owned_waits(graph: Graph) -> list[str]:
+    """The nodes at which a conversation can only go on with the owner, even if its flow no longer leads there."""
+    owned = owned_flows(graph)
+    return [node.id for node in graph.nodes.values() if node.waits_for_user and node.flow.id in owned]
+
+
 class Placement:
     def __init__(self, key: bytes) -> None:
         self._key = key

@@ -12,8 +12,10 @@ from headrace.values import pack, unpack
 MIGRATIONS = [
     """
     CREATE SEQUENCE numbers;
-    CREATE TABLE lanes (id TEXT PRIMARY KEY, lease BIGINT, called BIGINT NOT NULL, remind_at TIMESTAMPTZ)
-        WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
+    CREATE TABLE lanes (
+        id TEXT PRIMARY KEY, lease BIGINT, calls BIGINT NOT NULL, remind_at TIMESTAMPTZ,
+        is_full BOOLEAN NOT NULL DEFAULT false
+    ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000);
     CREATE INDEX lanes_by_reminder ON lanes (remind_at);
     CREATE TABLE queue (
         run BIGINT PRIMARY KEY, lane TEXT NOT NULL, session TEXT NOT NULL, listener TEXT,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from headrace import limits
 from headrace.cluster import orders
 from headrace.cluster.front import Front
 from headrace.cluster.lane_engine import ConversationEngine, LaneEngine
@@ -15,6 +16,7 @@ from headrace.cluster.placement import OWNER, owned_flows
 _POLL_SECONDS = 2
 _SETTLING_SECONDS = 0.003
 _HELD_UP_SECONDS = 5
+_UNREADABLE_SECONDS = 60
 _LAST_COMMIT_SECONDS = 2
 
 
@@ -84,8 +86,8 @@ class Shift:
         engine, given, arrivals = self._engine, [], []
         self._looked_at = time.monotonic()
         await self._lease.confirm()
-        if self._lease.called != self._seen or engine.store.is_held_up:
-            self._seen = self._lease.called
+        if self._lease.calls != self._seen or engine.store.is_held_up:
+            self._seen = self._lease.calls
             given = await orders.collect(self._lease)  # First, so that the runs which they name arrive too.
             arrivals = list(await engine.store.unfinished())
             if (self._is_owner and given) or engine.store.newest_version > self._front.graph.version:
@@ -97,6 +99,7 @@ class Shift:
             await engine.serve(after_crash=False)
         for order in given:
             engine.background(orders.carry_out(self._links, engine, *order))
+        await self._lease.report(is_full=len(engine.dispatcher.live) >= limits.ACTIVE_RUNS)
 
     async def _follow_deploy(self) -> None:
         engine, front = self._engine, self._front
@@ -113,10 +116,13 @@ class Shift:
 
     async def _next_due(self) -> float | None:
         store = self._engine.store
-        if store.is_held_up:
-            return _HELD_UP_SECONDS
-        if not store.queued:
-            return None
-        sql = "SELECT MIN(wake_at) FROM runs WHERE id = ANY(?)"
-        [(due,)] = await self._lease.patiently(lambda: store.database.fetch(sql, (list(store.queued),)))
-        return None if due is None else max(due - self._front.clock.now(), 0.1)
+        unreadable = store.queued & self._engine.dispatcher.unreadable
+        waits: list[float] = [_HELD_UP_SECONDS] if store.is_held_up else []
+        if unreadable:
+            waits.append(_UNREADABLE_SECONDS)
+        if others := list(store.queued - unreadable):
+            sql = "SELECT MIN(wake_at) FROM runs WHERE id = ANY(?)"
+            [(due,)] = await self._lease.patiently(lambda: store.database.fetch(sql, (others,)))
+            if due is not None:
+                waits.append(max(due - self._front.clock.now(), 0.1))
+        return min(waits, default=None)

@@ -29,9 +29,8 @@ class SharedLedger(Ledger):
             self._owed.append((budgets, amounts))
 
     async def draw(self, budgets: Budgets) -> None:
-        """Count one model call, or refuse it."""
+        """Count one model call, or refuse it. The commit before it has settled what earlier ones cost."""
         if budgets:
-            await self.settle()
             await self._update(budgets, lambda ledger: ledger.admit(budgets))
 
     async def settle(self) -> None:

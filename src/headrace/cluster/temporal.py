@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import cache
 from pathlib import Path
 
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, TLSConfig
@@ -68,7 +69,9 @@ class Temporal:
                 client = await Client.connect(
                     address, namespace=namespace, api_key=api_key, tls=tls, runtime=_runtime()
                 )
-                await client.count_workflows(f"WorkflowId = '{self.lanes_queue}'")  # Tests the namespace.
+                await client.workflow_service.describe_namespace(
+                    DescribeNamespaceRequest(namespace=namespace)
+                )
         except (RuntimeError, ValueError, TimeoutError, RPCError) as error:
             cause = str(error) or "It gave no answer."
             message = (

@@ -71,10 +71,12 @@ class Worker:
             shift.look_now()
 
     @activity.defn(name="advance")
-    async def _advance(self, lane: str) -> float | None:
+    async def _advance(self, lane: str) -> tuple[float | None, float]:
+        """Returns when the lane is due again, and `failover`, which may have changed since its workflow began."""
         await _require_current()
-        if self._is_stopping:
-            return 0
+        failover, given = self._front.links.settings.failover, activity.info().heartbeat_timeout
+        if self._is_stopping or given != timedelta(seconds=failover):
+            return 0, failover
         shift = Shift(self._front, lane, self._catch_up, lambda: len(self._shifts) >= self._concurrency)
         work = self._shifts[shift] = asyncio.create_task(shift.work())
         work.add_done_callback(lambda _: self._forget(shift))
@@ -83,7 +85,7 @@ class Worker:
             activity.heartbeat()
         if work.exception():  # Its message may hold what Temporal is not to keep.
             raise ApplicationError("The worker's log says why.", category=ApplicationErrorCategory.BENIGN)
-        return work.result()
+        return work.result(), failover
 
     def _report_end(self, polling: asyncio.Future[Any]) -> None:
         if not polling.cancelled() and (error := polling.exception()):

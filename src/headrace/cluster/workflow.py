@@ -25,7 +25,7 @@ class LaneWorkflow:
     async def run(self, lane: str, task_queue: str, failover: float) -> None:
         for _ in range(_ROUNDS):
             self._is_called = False
-            due = await workflow.execute_activity(
+            due, failover = await workflow.execute_activity(
                 "advance",
                 lane,
                 task_queue=task_queue,

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
 from itertools import count
 from typing import Any
+from weakref import WeakSet
 
 import asyncpg
 
@@ -14,14 +15,15 @@ from headrace.store.database import Statement
 
 _CONNECT_SECONDS = 5
 _QUERY_SECONDS = 60
-_SESSION = {
-    "application_name": "headrace",
-    # A process that freezes in the middle of a commit must not keep its locks.
-    "idle_in_transaction_session_timeout": "5s",
-}
-_ALWAYS_SYNC = (
-    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
-)
+_SESSION = """
+    -- A statement must see what was committed while it waited for a lock.
+    SET default_transaction_isolation = 'read committed';
+    -- A process that freezes, or whose machine vanishes, must not keep its locks.
+    SET idle_in_transaction_session_timeout = '5s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+"""Not given while connecting, where a pooler such as PgBouncer would refuse them."""
 _LASTING_FAULTS = ("22", "23", "42", "54")
 """The classes of SQLSTATE that blame the statement or its data, so that trying again cannot help."""
 
@@ -50,21 +52,29 @@ class Postgres:
             "dsn": url,
             "timeout": _CONNECT_SECONDS,
             "command_timeout": _QUERY_SECONDS,
-            "server_settings": _SESSION,
+            "server_settings": {"application_name": "headrace"},
+            "target_session_attrs": "read-write",
         }
+        self._pooled: WeakSet[Any] = WeakSet()
         self._pool = asyncpg.create_pool(
-            min_size=0, max_size=connections, init=_prepare, reset=_leave_as_it_is, **self._options
+            min_size=0, max_size=connections, init=self._adopt, reset=_leave_as_it_is, **self._options
         )
 
     async def open(self) -> None:
         with explained():
             await self._pool
-            await self._pool.execute("SELECT 1")
+            encoding = await self._pool.fetchval("SHOW server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            await self.close()
+            raise HeadraceError(
+                "bad_settings", f"Its encoding is {encoding}. Create one with ENCODING 'UTF8'."
+            )
 
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
         """A connection outside the pool, to listen on."""
         with explained():
             connection: asyncpg.Connection[asyncpg.Record] = await asyncpg.connect(**self._options)
+            await connection.execute(_SESSION)
             return connection
 
     async def fetch(
@@ -84,8 +94,18 @@ class Postgres:
             async with self._pool.acquire() as connection, connection.transaction():
                 yield Transaction(connection)
 
+    def drop_connections(self) -> None:
+        """Those to a machine that has vanished would each keep a query waiting until its time is up."""
+        for connection in list(self._pooled):
+            connection.terminate()
+
     async def close(self) -> None:
         self._pool.terminate()
+
+    async def _adopt(self, connection: Any) -> None:
+        self._pooled.add(connection)
+        await connection.execute(_SESSION)
+        await connection.set_type_codec("text", schema="pg_catalog", encoder=_hide_nul, decoder=_restore_nul)
 
 
 @contextmanager
@@ -98,13 +118,8 @@ def explained() -> Iterator[None]:
         raise HeadraceError("unavailable", f"PostgreSQL: {cause}.", transient=not is_lasting) from error
 
 
-async def _prepare(connection: Any) -> None:
-    await connection.execute(_ALWAYS_SYNC)
-    await connection.set_type_codec("text", schema="pg_catalog", encoder=_hide_nul, decoder=_restore_nul)
-
-
 async def _leave_as_it_is(connection: Any) -> None:
-    """Nothing is set for a session, so the pool's own reset would be a round trip for nothing."""
+    """The pool's own reset would undo the session's settings, and cost a round trip."""
 
 
 def _hide_nul(text: str) -> str:
