@@ -54,7 +54,7 @@ async def play(trial: Trial) -> Shown:
             engine.perform = call_only_itself
             engine.observers.append(observe)
             await agent.start()
-            connections = Connections(agent.asgi)
+            connections = Connections(agent.asgi.handle)
             async with await asyncio.get_running_loop().create_server(
                 lambda: Connection(connections), sock=listener
             ):

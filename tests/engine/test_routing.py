@@ -1,7 +1,10 @@
 import asyncio
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
+
+from headrace.engine.store import RunRow
 
 
 async def path_of(agent, run):
@@ -175,3 +178,15 @@ async def test_a_value_that_grows_too_deep_fails_only_its_own_run(project, growi
     agent = await project.open(flow.replace("GROWING", growing))
     deep, other = await asyncio.gather(agent.invoke("start", {}), agent.invoke("other"))
     assert (deep.status, other.status) == ("failed", "completed")
+
+
+async def test_a_large_input_is_stored_once_however_many_steps_add_to_it(project):
+    names = ["go", *(f"s{number}" for number in range(20))]
+    nodes = "".join(f"  - {{type: set, name: {name}, values: {{{name}: 1}}}}\n" for name in names[1:])
+    edges = "".join(f"  - {{source: {a}, target: {b}}}\n" for a, b in pairwise(names))
+    agent = await project.open(f"nodes:\n  - {{type: trigger, name: go}}\n{nodes}edges:\n{edges}")
+    run = await agent.invoke("go", {"text": "x" * 100_000})
+    [row] = await agent.engine.store.find(RunRow, run.number)
+    assert len(row.state) < 110_000
+    assert (await agent.engine.stored_result(run.number)).output == run.output
+    assert run.output.keys() == {"text", *names[1:]}

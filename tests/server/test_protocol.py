@@ -15,19 +15,32 @@ HEAD = b"POST /echo HTTP/1.1\r\nHost: localhost\r\n"
 CLOSING = b"GET /last HTTP/1.1\r\nConnection: close\r\n\r\n"
 
 
-async def application(scope, receive, send):
-    body = scope["path"].encode() + b"=" + (await receive())["body"]
-    if scope["path"] == "/fail":
+def application(request):
+    body = request.path.encode() + b"=" + request.body
+
+    async def slowly():
+        await asyncio.sleep(0.01)
+        request.respond(200, {}, body)
+
+    async def in_parts():
+        request.begin(200, {})
+        await request.responder.write(body)
+        await request.responder.write(b"more")
+        request.responder.end()
+
+    async def failing():
         raise ValueError("on purpose")
-    is_streamed = scope["path"] == "/stream"
-    headers = [] if is_streamed else [(b"content-length", b"%d" % len(body))]
-    if scope["path"] == "/split":
-        headers.append((b"x-name", b"a\r\nset-cookie: b"))
-    await asyncio.sleep(0.01 * (scope["path"] == "/slow"))
-    await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": body, "more_body": is_streamed})
-    if is_streamed:
-        await send({"type": "http.response.body", "body": b"more"})
+
+    if request.path == "/fail":
+        raise ValueError("on purpose")
+    if work := {"/slow": slowly, "/stream": in_parts, "/fail-later": failing}.get(request.path):
+        return work()
+    if request.path == "/headers":
+        body += repr(request.headers).encode()
+    elif request.path == "/large":
+        body += b"x" * 2_000_000
+    request.respond(200, {"x-name": "a\r\nset-cookie: b"} if request.path == "/split" else {}, body)
+    return None
 
 
 async def exchange(*packets, then_eof=False):
@@ -74,13 +87,24 @@ async def test_a_body_of_unknown_length_is_chunked_except_for_an_old_client():
     assert b"chunked\r\n\r\n8\r\n/stream=\r\n4\r\nmore\r\n0\r\n\r\nHTTP" in await exchange(
         b"GET /stream HTTP/1.1\r\n\r\n" + CLOSING
     )
-    assert (await exchange(b"GET /stream HTTP/1.0\r\n\r\n")).endswith(b"close\r\n\r\n/stream=more")
+    assert (await exchange(b"GET /stream HTTP/1.0\r\n\r\n")).endswith(b"\r\n\r\n/stream=more")
 
 
 async def test_a_whole_request_is_answered_whatever_follows_it():
     slow = b"POST /slow HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi"
     assert bodies(await exchange(slow, then_eof=True)) == [b"/slow=hi"]
     assert bodies(await exchange(slow + b"\xa9 stray")) == [b"/slow=hi"]
+
+
+async def test_repeated_headers_are_joined_and_trailers_are_not_headers():
+    head = b"POST /headers HTTP/1.1\r\nX-A: 1\r\nx-a: 2 \r\nTransfer-Encoding: chunked\r\n\r\n"
+    answer = await exchange(head + b"0\r\nX-Late: 3\r\n\r\n" + CLOSING)
+    assert bodies(answer)[0] == b"/headers={'x-a': '1, 2', 'transfer-encoding': 'chunked'}"
+
+
+async def test_answers_wait_for_a_client_that_reads_slowly():
+    answer = await exchange(b"GET /large HTTP/1.1\r\n\r\n" * 8, CLOSING)
+    assert [len(body) for body in bodies(answer)] == [2_000_007] * 8 + [6]
 
 
 async def test_head_gets_no_body():
@@ -102,6 +126,7 @@ async def test_a_client_that_asks_first_is_told_to_go_on():
         (HEAD + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % (limits.BODY_BYTES + 1), 413),
         (HEAD + b"X-Long: " + b"x" * 66_000, 431),
         (b"GET /fail HTTP/1.1\r\n\r\n", 500),
+        (b"GET /fail-later HTTP/1.1\r\n\r\n", 500),
         (b"GET /split HTTP/1.1\r\n\r\n", 500),
     ],
     ids=lambda value: str(value)[-30:],

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from functools import partial
 
 from headrace.engine.log import Result
 from headrace.errors import HeadraceError
 
 Wanted = Callable[[Result], bool]
+Hear = Callable[[Result | HeadraceError], None]
 
 
 def is_stored(result: Result) -> bool:
@@ -24,40 +26,47 @@ def is_answered(result: Result) -> bool:
 
 class Callers:
     def __init__(self) -> None:
-        self._new_future = asyncio.get_running_loop().create_future
-        self._waiting: dict[int, list[tuple[Wanted, asyncio.Future[Result]]]] = {}
+        self._waiting: dict[int, list[tuple[Wanted, Hear]]] = {}
+
+    def add(self, run_id: int, wanted: Wanted, hear: Hear) -> None:
+        """It hears once: of the first commit from now on that leaves the run as wanted, or why none will come."""
+        self._waiting.setdefault(run_id, []).append((wanted, hear))
 
     def expect(self, run_id: int, wanted: Wanted) -> asyncio.Future[Result]:
-        """The first commit from now on that leaves the run as wanted."""
-        future = self._new_future()
-        self._waiting.setdefault(run_id, []).append((wanted, future))
+        """The same, to be awaited. Cancel it to stop waiting."""
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        hear = partial(_settle, future)
+        self.add(run_id, wanted, hear)
+        future.add_done_callback(lambda _: self._forget(run_id, hear))
         return future
 
     @property
     def awaited(self) -> Collection[int]:
         return self._waiting.keys()
 
-    def forget(self, run_id: int, future: asyncio.Future[Result]) -> None:
-        future.cancel()
-        if others := [caller for caller in self._waiting.pop(run_id, ()) if caller[1] is not future]:
-            self._waiting[run_id] = others
-
     def tell(self, result: Result) -> None:
-        still_waiting = []
-        for wanted, future in self._waiting.pop(result.number, ()):
-            if future.done():
-                continue
+        for wanted, hear in self._waiting.pop(result.number, ()):
             if wanted(result):
-                future.set_result(result)
+                hear(result)
             else:
-                still_waiting.append((wanted, future))
-        if still_waiting:
-            self._waiting[result.number] = still_waiting
+                self.add(result.number, wanted, hear)
 
     def turn_away(self, error: HeadraceError) -> None:
         waiting, self._waiting = self._waiting, {}
         for callers in waiting.values():
-            for _, future in callers:
-                if not future.done():
-                    future.set_exception(error)
-                    future.exception()  # One caller may hold two futures, and look at only the first.
+            for _, hear in callers:
+                hear(error)
+
+    def _forget(self, run_id: int, hear: Hear) -> None:
+        if others := [caller for caller in self._waiting.pop(run_id, ()) if caller[1] is not hear]:
+            self._waiting[run_id] = others
+
+
+def _settle(future: asyncio.Future[Result], outcome: Result | HeadraceError) -> None:
+    if future.done():
+        return
+    if isinstance(outcome, HeadraceError):
+        future.set_exception(outcome)
+        future.exception()  # One caller may hold two futures, and look at only the first.
+    else:
+        future.set_result(outcome)

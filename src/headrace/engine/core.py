@@ -4,14 +4,15 @@ import asyncio
 import hashlib
 import logging
 import os
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
+from headrace import limits
 from headrace.engine import budget, effects, ids
-from headrace.engine.callers import Callers, Wanted, is_stored
+from headrace.engine.callers import Callers, Hear, Wanted, is_stored
 from headrace.engine.clock import Clock
 from headrace.engine.conversation import Conversation
 from headrace.engine.dispatch import Dispatcher
@@ -59,6 +60,8 @@ class Engine:
     state: SharedState
     locks: Locks
     ledger: budget.Ledger
+    is_front = False
+    """Other processes take the steps of its runs."""
 
     def __init__(
         self,
@@ -171,27 +174,32 @@ class Engine:
         graph: Graph | None = None,
     ) -> Run:
         """Admit a run and take its first steps. Acknowledge it only after the next commit."""
-        self.journal.require_working()
-        input = self.secrets.scrub(input)
+        journal, now = self.journal, self.clock.now
+        journal.require_working()
+        input, arrived = self.secrets.scrub(input), now()
         session_id = session_id or trigger.session_id(input)
-        is_named, now = session_id is not None, self.clock.now()
+        is_named = session_id is not None
         session_id = session_id or next(self._random_ids)
         session = Conversation(
             self, trigger.flow.id, "session", session_id, is_named, self.memory_schema.defaults
         )
-        entries: list[Any] = [("input", trigger.id, "", 0, 0, None, (input,), now, now, None)]
+        entries: list[Any] = [("input", trigger.id, "", 0, 0, None, (input,), arrived, arrived, None)]
         run = Run(
             self,
-            self.journal,
+            journal,
+            now,
             self.ids.next(),
             graph or self.graph,
             trigger,
             session,
             input,
+            arrived,
             entries,
             [input],
+            is_named,
+            listener,
+            deadline,
         )
-        run.has_named_session, run.listener, run.deadline = is_named, listener, deadline
         run.root.add(trigger, 0)
         self.dispatcher.admit(run)
         return run
@@ -227,8 +235,21 @@ class Engine:
                 return run.stored
             raise
         finally:
-            if not future.done() or future.cancelled():
-                self.callers.forget(run_id, future)
+            future.cancel()
+
+    def ask(
+        self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, hear: Hear
+    ) -> Coroutine[Any, Any, None] | None:
+        """`start_once`, and then `result` for `hear`. A run that ends at once waits for its commit with no task."""
+        run = None if key or self.is_front else self.start(trigger, input)
+        if run and run.status not in UNFINISHED:
+            self.callers.add(run.id, wanted, hear)
+            return None
+        return self._ask_and_wait(run.id if run else self.start_once(key, trigger, input), wanted, hear)
+
+    async def _ask_and_wait(self, started: int | Awaitable[int], wanted: Wanted, hear: Hear) -> None:
+        run_id = started if isinstance(started, int) else await started
+        hear(await self.result(run_id, wanted, limits.REPLY_SECONDS))
 
     async def stored_result(self, run_id: int) -> Result:
         return (await StoredRun.load(self.store, run_id)).result

@@ -90,12 +90,12 @@ class Dispatcher:
         if len(self.live) >= limits.ACTIVE_RUNS or (line and len(line) >= limits.SESSION_QUEUE):
             raise overloaded()
         self.live[run.id] = run
-        run.journal.touch(run)
         if line is None:
             self._lines[key] = [run.id]
             self._set_moving(run)
             return
         line.append(run.id)
+        run.touch()
         if key in self._blocked:
             run.status = "queued"
         if line[0] in self._dormant:
@@ -114,6 +114,7 @@ class Dispatcher:
         if run.is_cancelled or run.error:
             loop.halt(run.root, stopped())
         if run.session.is_kept:
+            run.touch()
             run.spawn(self._load_session_and_advance(run))
         else:
             loop.advance(run.root)
@@ -141,7 +142,9 @@ class Dispatcher:
         """Let the next run have the session, or take a parked run out of memory."""
         key = (result.flow, result.session_id)
         if result.status not in UNFINISHED:
-            self._leave_line(key, run)
+            del self.live[run.id]
+            run.release()
+            self._leave_line(key, run.id)
             return
         if result.status in NEEDS_OPERATOR:
             self._blocked.add(key)
@@ -181,20 +184,18 @@ class Dispatcher:
             self.salvaged[run.id] = run.attempts
         self.live, self._lines, self._timers, self._blocked = {}, {}, {}, set()
 
-    def _leave_line(self, key: tuple[str, str], run: Run) -> None:
-        run.is_detached = True
-        run.release()
-        del self.live[run.id]
+    def _leave_line(self, key: tuple[str, str], run_id: int) -> None:
+        if run_id in self._timers:
+            self._timers.pop(run_id).cancel()
         line = self._lines[key]
-        was_first = line[0] == run.id
-        line.remove(run.id)
-        if timer := self._timers.pop(run.id, None):
-            timer.cancel()
-        if was_first:
-            self._blocked.discard(key)
-        if not line:
+        if line[0] != run_id:
+            line.remove(run_id)
+            return
+        self._blocked.discard(key)
+        if len(line) == 1:
             del self._lines[key]
-        elif was_first:
+        else:
+            del line[0]
             self._wake(line[0])
 
     async def _load_session_and_advance(self, run: Run) -> None:

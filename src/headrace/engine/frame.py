@@ -34,13 +34,12 @@ class Frame(Struct, eq=False):
 
     def add(self, node: AnyNode, source: int, port: str | None = None, carried: Any = None) -> None:
         """Have `node` run on the log's entry at `source`. With a port, choose among that port's edges instead."""
-        if node.gathers and port is None:
+        if port is None and node.gathers:
             self.gathering.setdefault(node, []).append(source)
-        else:
-            visit = self.visits[node.id] = self.visits.get(node.id, 0) + 1
-            self.ready.append(
-                Step(self.run, self, node, source, self.run.values[source], visit, port, carried)
-            )
+            return
+        run, visits, id = self.run, self.visits, node.id
+        visit = visits[id] = visits[id] + 1 if id in visits else 1
+        self.ready.append(Step(run, self, node, source, run.values[source], visit, port, carried))
 
     def output(self, name: str) -> Any:
         """A node's latest output, here or in a frame that this one was called from."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, Protocol
 
 from headrace.engine.store import KEY_LENGTH, Deletion, Row, Store
@@ -25,7 +27,8 @@ class Journal:
         self._on_failure = on_failure
         self.failure: str | None = None
         self._changed: dict[Durable, None] = {}
-        self._rows: dict[tuple[type[Row], Row], Row] = {}
+        self._rows: defaultdict[type[Row], dict[Row, Row]] = defaultdict(dict)
+        """By table and key."""
         self._deletions: list[Deletion] = []
         self._callbacks: list[Callable[[], object]] = []
         self._waiters: list[asyncio.Future[None]] = []
@@ -45,13 +48,13 @@ class Journal:
 
     def put(self, row: Row) -> None:
         table = type(row)
-        self._rows[table, row[: KEY_LENGTH[table]]] = row
+        self._rows[table][row[: KEY_LENGTH[table]]] = row
         if self._writer is None:
             self._start_writing()
 
     def delete(self, table: type[Row], *key: Any) -> None:
         """Remove the rows whose key starts with these values."""
-        self._rows.pop((table, key), None)
+        self._rows[table].pop(key, None)
         self._deletions.append((table, key))
         self._start_writing()
 
@@ -110,9 +113,9 @@ class Journal:
         for each in changed:
             each.checkpoint(self)
         rows, deletions, callbacks = self._rows, self._deletions, self._callbacks
-        self._rows, self._deletions, self._callbacks = {}, [], []
+        self._rows, self._deletions, self._callbacks = defaultdict(dict), [], []
         if rows or deletions:
-            await self._store.commit(rows.values(), deletions)
+            await self._store.commit(list(chain.from_iterable(map(dict.values, rows.values()))), deletions)
         return callbacks
 
     def _fail(self, error: Exception, waiters: list[asyncio.Future[None]]) -> None:

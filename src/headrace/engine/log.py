@@ -24,8 +24,8 @@ class Entry(NamedTuple):
     source: int
     """The position of the entry whose output was this one's input."""
     port: str | None
-    output: tuple[Any] | tuple[()]
-    """Empty if it is the same as the input."""
+    output: tuple[Any] | tuple[()] | dict[str, Any]
+    """The value, or nothing if it is the same as the input, or the fields that were laid over the input."""
     started: float
     ended: float
     note: Any
@@ -38,7 +38,7 @@ class Record(NamedTuple):
     data: Any
 
 
-class Reply(NamedTuple):
+class Reply(Struct, frozen=True, gc=False):
     """What a flow answers to its webhook's caller."""
 
     status: int
@@ -46,7 +46,7 @@ class Reply(NamedTuple):
     body: bytes
 
 
-class Result(Struct, frozen=True):
+class Result(Struct, frozen=True, gc=False):
     """A run as of one commit."""
 
     number: int
@@ -69,7 +69,15 @@ class Result(Struct, frozen=True):
 
     @property
     def response(self) -> str | None:
-        return "\n\n".join(self.replies) if self.replies else None
+        return response_of(self.replies)
+
+
+def response_of(replies: list[str]) -> str | None:
+    return "\n\n".join(replies) if replies else None
+
+
+def overlaid(input: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    return input | fields if isinstance(input, dict) else fields
 
 
 def unstorable(error: TypeError, node: str) -> dict[str, str]:
@@ -87,7 +95,10 @@ class StoredRun:
         self.records = [Record(*record) for _, records in (*chunks, tail) for record in records]
         self.values: list[Any] = []
         for entry in self.entries:
-            self.values.append(entry.output[0] if entry.output else self.values[entry.source])
+            if isinstance(entry.output, dict):
+                self.values.append(overlaid(self.values[entry.source], entry.output))
+            else:
+                self.values.append(entry.output[0] if entry.output else self.values[entry.source])
         output = self.values[last] if last else None
         self.result = Result(
             row.id,

@@ -8,44 +8,44 @@ from typing import Any
 from headrace.engine import ending, routing
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
-from headrace.engine.log import EntryKind
-from headrace.engine.step import Emit, Go, Step
+from headrace.engine.log import EntryKind, overlaid
+from headrace.engine.step import Emit, Go, Overlay, Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 
 log = logging.getLogger("headrace")
+_FORMS = frozenset({Overlay, Go, Emit, CoroutineType})
+"""What a node may return besides its output."""
 
 
 def advance(frame: Frame) -> None:
     """Take every step that can be taken without waiting. No commit can come between them."""
     run, ready = frame.run, frame.ready
-    now = run.engine.clock.now
-    step_limit = run.trigger.flow.settings.max_steps or run.graph.step_limit
+    now, step_limit, listener = run.now, run.trigger.flow.step_limit, run.listener
     while ready or (frame.gathering and not frame.error and routing.release_gathered(frame)):
         if frame.error and not ready[0].is_under_way:
             break
         step = ready.pop(0)
         step.started = now()
-        if frame.steps_taken >= step_limit:
-            message = f"The run took {step_limit} steps. End the loop, or raise the flow's maxSteps."
-            _handle(step, HeadraceError("step_limit", message))
-            break
-        if run.listener and not step.port:
-            step.tell("node", flow=step.node.flow.id)
         try:
-            result = routing.choose(step) if step.port else step.node.run(step)
-            if type(result) is CoroutineType:
-                _complete_later(step, result)
-            else:
-                _finish(step, result)
+            if frame.steps_taken >= step_limit:
+                message = f"The run took {step_limit} steps. End the loop, or raise the flow's maxSteps."
+                _handle(step, HeadraceError("step_limit", message))
+                break
+            if step.port:
+                _finish(step, routing.choose(step))
+                continue
+            if listener:
+                step.tell("node", flow=step.node.flow.id)
+            _finish(step, step.node.run(step))
         except Exception as error:
             _handle(step, error)
+    if not frame.running and not frame.ended:
+        ending.conclude(run)
+        return
     run.touch()
-    if not frame.running:
-        if frame.ended:
-            run.resume(frame.ended)
-        else:
-            ending.conclude(run)
+    if frame.ended and not frame.running:
+        run.resume(frame.ended)
 
 
 def halt(frame: Frame, error: HeadraceError) -> None:
@@ -60,20 +60,42 @@ def halt(frame: Frame, error: HeadraceError) -> None:
 
 def open_branch(step: Step, value: Any, way: str | AnyNode) -> None:
     """Begin a new frame as if the step's node had just emitted `value`, from a port or straight to a node."""
-    step.started = step.engine.clock.now()
+    step.started = step.run.now()
     if isinstance(way, str):
         routing.follow(step, way, _log(step, "branch", way, value))
     else:
         step.frame.add(way, _log(step, "branch", "call", value))
 
 
+def _finish(step: Step, result: Any) -> None:
+    form = type(result)
+    if form not in _FORMS:
+        routing.follow(step, "main", _log(step, "step", "main", result))
+    elif form is Overlay:
+        value = overlaid(step.input, result.fields)
+        routing.follow(step, "main", _log(step, "step", "main", value, result.fields))
+    elif form is Go:
+        position = _log(step, "route" if step.port else "step", step.port or "main", step.input)
+        for node in result.nodes:
+            step.frame.add(node, position, result.port, result.carried)
+    elif form is Emit:
+        if not result.sends:
+            _log(step, "step", None, step.input)
+        for index, (port, value) in enumerate(result.sends):
+            routing.follow(step, port, _log(step, "also" if index else "step", port, value))
+    else:
+        _complete_later(step, result)
+        return
+    if not step.port:
+        step.frame.steps_taken += 1
+
+
 def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
     async def complete() -> None:
         try:
             result = await work
-            if step.node.into and type(result) not in (Emit, Go):
-                result = (step.input if isinstance(step.input, dict) else {}) | {step.node.into: result}
-            _finish(step, result)
+            into = step.node.into
+            _finish(step, Overlay({into: result}) if into and type(result) not in _FORMS else result)
         except Exception as error:
             _handle(step, error)
         del step.frame.running[step]
@@ -86,30 +108,15 @@ def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
     step.run.spawn(complete()).add_done_callback(lambda _: work.close())
 
 
-def _finish(step: Step, result: Any) -> None:
-    if type(result) is Go:
-        position = _log(step, "route" if step.port else "step", step.port or "main", step.input)
-        for node in result.nodes:
-            step.frame.add(node, position, result.port, result.carried)
-    elif type(result) is Emit:
-        if not result.sends:
-            _log(step, "step", None, step.input)
-        for index, (port, value) in enumerate(result.sends):
-            routing.follow(step, port, _log(step, "also" if index else "step", port, value))
-    else:
-        routing.follow(step, "main", _log(step, "step", "main", result))
-    if not step.port:
-        step.frame.steps_taken += 1
-
-
-def _log(step: Step, kind: EntryKind, port: str | None, value: Any) -> int:
+def _log(step: Step, kind: EntryKind, port: str | None, value: Any, overlay: Any = None) -> int:
     """Append an entry, and return its position."""
     run, frame, node = step.run, step.frame, step.node
-    position, output, ended = len(run.values), () if value is step.input else (value,), run.engine.clock.now()
-    run.entries.append(
-        (kind, node.id, frame.key, step.visit, step.source, port, output, step.started, ended, step.note)
-    )
+    output = overlay or (() if value is step.input else (value,))
+    position = len(run.values)
     run.values.append(value)
+    run.entries.append(
+        (kind, node.id, frame.key, step.visit, step.source, port, output, step.started, run.now(), step.note)
+    )
     if port and kind != "route":
         frame.outputs[node.name] = value
         frame.last = position

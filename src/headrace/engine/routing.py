@@ -7,6 +7,7 @@ from headrace.engine.frame import Frame
 from headrace.engine.step import Go, Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import Edge, Routes
+from headrace.flow.schema import END
 
 _NO_ROUTES = Routes()
 
@@ -35,7 +36,7 @@ def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
 
 
 def take(step: Step, edge: Edge, carried: Any = None) -> Go:
-    step.note = {"to": edge.settings.target}
+    step.note = {"to": edge.target.name if edge.target else END}
     return Go((edge.target,) if edge.target else (), carried)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from headrace.engine import ids
 from headrace.engine.clock import Timer
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from headrace.engine.trigger import AnyTrigger
 
 Listener = Callable[[dict[str, Any]], None]
-_STARTED = Entry._fields.index("started")
+_MAY_GO_ON = UNFINISHED | {"failed"}
 _MOST_PRESSING_FIRST: tuple[Status, ...] = ("uncertain", "approval", "running")
 
 
@@ -39,11 +40,13 @@ class Wait(NamedTuple):
 class Run(Struct, eq=False):
     engine: "Engine"
     journal: Journal
+    now: Callable[[], float]
     id: int
     graph: Graph
     trigger: "AnyTrigger"
     session: Conversation
     input: Any
+    arrived: float
     entries: list[tuple[Any, ...]]
     """Each has the fields of an `Entry`."""
     values: list[Any]
@@ -59,6 +62,7 @@ class Run(Struct, eq=False):
 
     status: Status = "running"
     replies: list[str] = []
+    """Replaced, and never changed in place."""
     reply_is_provisional: bool = False
     reply: Reply | None = None
     waits_on: AnyNode | None = None
@@ -103,16 +107,12 @@ class Run(Struct, eq=False):
     def __post_init__(self) -> None:
         self.root = Frame(self, "")
 
-    @property
-    def arrived(self) -> float:
-        return float(self.entries[0][_STARTED])
-
     def touch(self) -> None:
         if not self.is_detached:
             self.journal.touch(self)
 
     def record(self, key: str, phase: Phase, data: Any = None) -> Record:
-        record = self.latest[key] = Record(key, phase, self.engine.clock.now(), data)
+        record = self.latest[key] = Record(key, phase, self.now(), data)
         self.records.append((*record,))
         self.touch()
         return record
@@ -171,7 +171,8 @@ class Run(Struct, eq=False):
 
     def release(self) -> None:
         """Break the cycle with its frame, so that an ended run is freed at once and not by the collector."""
-        self.root.run = cast(Run, None)
+        self.is_detached = True
+        del self.root.run
 
     def _strand_ended(self, task: asyncio.Task[Any]) -> None:
         del self.tasks[task]
@@ -187,10 +188,56 @@ class Run(Struct, eq=False):
 
     def checkpoint(self, journal: Journal) -> None:
         try:
-            self._checkpoint(journal)
+            state = self._pack(journal)
         except TypeError as error:
             self._give_up_values(error)
-            self._checkpoint(journal)
+            state = self._pack(journal)
+        id, status, session, last = self.id, self.status, self.session, self.root.last
+        flow, trigger = self.trigger.flow.id, self.trigger.name
+        kept, version, spent = int(session.is_kept), self.graph.version, self.cost
+        row = (
+            id,
+            flow,
+            trigger,
+            session.id,
+            kept,
+            status,
+            version,
+            self.now(),
+            self.wake_at,
+            self.tokens,
+            spent,
+            state,
+        )
+        journal.put(tuple.__new__(RunRow, row))  # A named tuple's own constructor is several times slower.
+        output = self.values[last] if last else None
+        result = self.checkpointed = Result(
+            id,
+            flow,
+            trigger,
+            session.id,
+            status,
+            self.replies,
+            output,
+            session.memory,
+            self.error,
+            self.reply,
+        )
+        journal.after_commit(partial(self.engine.committed, self, result, self.notices))
+        self.notices = ()
+
+    def _pack(self, journal: Journal) -> bytes:
+        """An unfinished run moves what is new in its log to a row of its own, so that it is written only once."""
+        entries, records, progress = self.entries, self.records, None
+        if any(self.flushed):
+            entries, records = entries[self.flushed[0] :], records[self.flushed[1] :]
+        if self.status in UNFINISHED and (entries or records):
+            journal.put(LogRow(self.id, sum(self.flushed), pack((entries, records))))
+            self.flushed, entries, records = (len(self.entries), len(self.records)), [], []
+        if self.status in _MAY_GO_ON:
+            progress = self._progress()
+        reply, last = self.reply and astuple(self.reply), self.root.last
+        return pack((self.replies, self.session.memory, self.error, reply, last, progress, entries, records))
 
     def _give_up_values(self, error: TypeError) -> None:
         """Fail this run, and not the whole commit."""
@@ -202,26 +249,6 @@ class Run(Struct, eq=False):
         node = self.entries[-1][1].partition("/")[2]
         self.error = unstorable(error, node)
         self.status, self.waits = "failed", {}
-
-    def _checkpoint(self, journal: Journal) -> None:
-        status, session, trigger = self.status, self.session, self.trigger
-        entries, records = self.entries[self.flushed[0] :], self.records[self.flushed[1] :]
-        if status in UNFINISHED and (entries or records):
-            journal.put(LogRow(self.id, sum(self.flushed), pack((entries, records))))
-            self.flushed, entries, records = (len(self.entries), len(self.records)), [], []
-        progress = self._progress() if status in UNFINISHED or status == "failed" else None
-        last, reply = self.root.last, self.reply
-        state = pack(
-            (self.replies, session.memory, self.error, reply and (*reply,), last, progress, entries, records)
-        )
-        names = (self.id, trigger.flow.id, trigger.name, session.id)
-        kept, version, now = int(session.is_kept), self.graph.version, self.engine.clock.now()
-        journal.put(RunRow(*names, kept, status, version, now, self.wake_at, self.tokens, self.cost, state))
-        output = self.values[last] if last else None
-        result = Result(*names, status, self.replies[:], output, session.memory, self.error, reply)
-        notices, self.notices = self.notices, ()
-        self.checkpointed = result
-        journal.after_commit(partial(self.engine.committed, self, result, notices))
 
     def _progress(self) -> dict[str, Any]:
         return {
@@ -244,7 +271,17 @@ class Run(Struct, eq=False):
                 session.append(turn)
         entries = [(*entry,) for entry in stored.entries]
         run = cls(
-            engine, engine.journal, row.id, graph, trigger, session, stored.values[0], entries, stored.values
+            engine,
+            engine.journal,
+            engine.clock.now,
+            row.id,
+            graph,
+            trigger,
+            session,
+            stored.values[0],
+            stored.entries[0].started,
+            entries,
+            stored.values,
         )
         run.flushed = stored.flushed
         run.records = [(*record,) for record in stored.records]

@@ -33,7 +33,13 @@ class Emit:
         self.sends = sends
 
 
-class Go(Struct):
+class Overlay(Struct, gc=False):
+    """Return this from `run` to emit the input with these fields laid over it. Only they are stored again."""
+
+    fields: dict[str, Any]
+
+
+class Go(Struct, gc=False):
     """A choice of where to go next, with what the choice has already worked out for those nodes."""
 
     nodes: Sequence[AnyNode] = ()
@@ -142,10 +148,12 @@ class Step(Struct, eq=False):
         budget.charge(self, tokens=tokens, usd=cost)
 
     def lookup(self, name: str) -> Any:
-        if name == "input":
-            is_request = self._is_request(self.input) or (self.frame.parent and self._follows_a_webhook())
-            return WithBody.of(self.input) if is_request else self.input
-        return self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)
+        if name != "input":
+            return self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)
+        input = self.input
+        if input is self.run.input and self.run.trigger.emits_request:
+            return WithBody.of(input)
+        return WithBody.of(input) if self.frame.parent and self._follows_a_webhook() else input
 
     def _built_in(self, name: str) -> Any:
         session = self.session
@@ -175,7 +183,8 @@ class Step(Struct, eq=False):
         )
 
     def from_caller(self, name: str) -> bool:
-        return self._is_request(self.input if name == "input" else self.lookup(name))
+        value = self.input if name == "input" else self.lookup(name)
+        return value is self.run.input and self.run.trigger.emits_request
 
     def reference(self, source: str, name: str) -> str:
         return self.engine.secrets.look_up(source, name)
@@ -183,6 +192,3 @@ class Step(Struct, eq=False):
     def _follows_a_webhook(self) -> bool:
         source = self.run.graph.nodes[self.run.entries[self.source][1]]
         return source.emits_request and isinstance(self.input, dict)
-
-    def _is_request(self, value: Any) -> bool:
-        return value is self.run.input and self.run.trigger.emits_request

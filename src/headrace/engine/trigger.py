@@ -54,12 +54,13 @@ class Trigger(Node[S]):
     def run(self, step: Step) -> Any:
         if step.source:  # Reached by a jump or an edge.
             return step.input
-        if handlers := step.engine.toolbox.handlers.get(Event.TRIGGER):
-            return self._enter_if_qualified(step, handlers)
+        handlers = step.run.engine.toolbox.handlers
+        if handlers and Event.TRIGGER in handlers:
+            return self._enter_if_qualified(step, handlers[Event.TRIGGER])
         return self._enter(step, None)
 
     def _enter(self, step: Step, messages: list[Message] | None) -> Any:
-        session = step.session
+        session = step.run.session
         if messages := messages_in(self.body(step.input)) if messages is None else messages:
             session.append(messages)
         if session.waiting_trigger == self.id and (

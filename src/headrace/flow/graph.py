@@ -23,6 +23,8 @@ Sources = Mapping[str, str]
 
 
 class Flow:
+    step_limit: int
+
     def __init__(self, file: str, text: str, catalog: Catalog) -> None:
         self.file = file
         self.id = unicodedata.normalize("NFC", PurePosixPath(file).stem)
@@ -136,7 +138,8 @@ class Graph:
             if (first := self.flows.setdefault(flow.id, flow)) is not flow:
                 flow.document.error((), f"{first.file} has the same stem. Rename one of them.")
         self.nodes = {node.id: node for flow in self.flows.values() for node in flow.nodes.values()}
-        self.step_limit = limits.STEPS + len(self.nodes)
+        for flow in self.flows.values():
+            flow.step_limit = flow.settings.max_steps or limits.STEPS + len(self.nodes)
         self._upstream: dict[AnyNode, set[AnyNode]] = {}
         for node in self.nodes.values():
             node.link(self)

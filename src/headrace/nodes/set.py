@@ -1,7 +1,9 @@
 from typing import Any
 
-from headrace.engine.step import Step
+from headrace.engine.step import Overlay, Step
 from headrace.flow.checks import Check
+from headrace.flow.document import Location
+from headrace.flow.graph import Flow
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
 from headrace.script.templates import Fields
@@ -19,15 +21,16 @@ class Set(Node[SetSettings]):
 
     type_name = "set"
 
+    def __init__(self, settings: SetSettings, flow: Flow, location: Location) -> None:
+        super().__init__(settings, flow, location)
+        self._values, self._memory = settings.values, settings.memory
+
     def check(self, check: Check) -> None:
-        if self.settings.memory and isinstance(names := self.settings.memory.source, dict):
+        if self._memory and isinstance(names := self._memory.source, dict):
             check.attempt(self, "memory", lambda: check.memory_schema.check(dict.fromkeys(names)))
 
     def run(self, step: Step) -> Any:
-        output = step.input
-        if self.settings.values:
-            values = self.settings.values.fields(step)
-            output = output | values if isinstance(output, dict) else values
-        if self.settings.memory:
-            step.session.remember(self.settings.memory.fields(step))
+        output = Overlay(self._values.fields(step)) if self._values else step.input
+        if self._memory:
+            step.session.remember(self._memory.fields(step))
         return output

@@ -41,22 +41,23 @@ class WebhookResponse(Node[ResponseSettings]):
             check.attempt(self, "statusCode", lambda: _status(status.source))
 
     def run(self, step: Step) -> Any:
-        settings = self.settings
+        run, settings = step.run, self.settings
         if step.frame.parent:  # Its caller is a node, which takes the body as the result.
             return self._body.render(step)
-        if step.run.reply:
+        if run.reply:
             step.note = {"note": "The caller has been answered already."}
             return step.input
-        headers = settings.headers.fields(step) if settings.headers else {}
-        if headers:
-            headers = {name: value for name, value in headers.items() if name not in _SET_BY_THE_SERVER}
-        content_type = settings.content_type or headers.get("content-type")
+        content_type, headers = settings.content_type, {}
+        if settings.headers:
+            given = settings.headers.fields(step).items()
+            headers = {name: value for name, value in given if name not in _SET_BY_THE_SERVER}
+            content_type = content_type or headers.get("content-type")
         body, headers["content-type"] = write_body(self._body.render(step), content_type)
         if content_type and "ml" in content_type.lower():
             # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
             headers.setdefault("content-security-policy", "script-src 'none'")
         status = _status(settings.status_code.render(step)) if settings.status_code else 200
-        step.run.reply = Reply(status, headers, b"" if status in (204, 304) else body)
+        run.reply = Reply(status, headers, b"" if status in (204, 304) else body)
         return step.input
 
 

@@ -1,5 +1,4 @@
 import re
-from functools import cached_property
 from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
@@ -7,6 +6,8 @@ from pydantic import BeforeValidator
 
 from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.flow.checks import Check
+from headrace.flow.document import Location
+from headrace.flow.graph import Flow
 from headrace.network.authentication import Authentication
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
@@ -32,17 +33,14 @@ class WebhookTrigger(Trigger[WebhookSettings]):
     emits_request = True
     output_fields = ("body", "query", "headers", "method", "path", "params", "auth")
 
-    @property
-    def path(self) -> str:
-        return (self.settings.path or self.name).strip().strip("/")
-
-    @cached_property
-    def has_params(self) -> bool:
-        return "/:" in f"/{self.path}"
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return METHODS if self.settings.method == "ANY" else (self.settings.method,)
+    def __init__(self, settings: WebhookSettings, flow: Flow, location: Location) -> None:
+        super().__init__(settings, flow, location)
+        self.path = (settings.path or self.name).strip().strip("/")
+        self.has_params = "/:" in f"/{self.path}"
+        self.methods = METHODS if settings.method == "ANY" else (settings.method,)
+        self.answers_at_once = settings.response_mode == "immediate"
+        stated = settings.authentication
+        self.authentication = stated if stated and stated.type != "none" else None
 
     def match(self, parts: list[str]) -> dict[str, str] | None:
         """The values of its `:name` parts, if a request's path fits."""

@@ -12,7 +12,7 @@ import quickjs
 
 from headrace import limits
 from headrace.errors import HeadraceError
-from headrace.script.scope import MISSING, Keys, Scope, WithBody, follow
+from headrace.script.scope import MISSING, Keys, Scope, WithBody, child
 from headrace.values import from_json, map_leaves, to_json
 
 # Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
@@ -191,7 +191,8 @@ def _select(value: Any, wanted: Selection | None) -> Any:
         return {_REQUEST: map_leaves(value, _tag)} if finds_body else map_leaves(value, _tag)
     selected = {}
     for key in wanted:
-        if (inner := follow(value, (key,))) is not MISSING:
+        inner = value.get(key, MISSING) if type(value) is dict else child(value, key)
+        if inner is not MISSING:
             selected[key] = _select(inner, wanted[key])
     return selected
 

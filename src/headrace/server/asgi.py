@@ -1,132 +1,138 @@
-"""Reads requests and writes responses in plain ASGI."""
+"""Between requests and ASGI: one way to be mounted in another server, and the other to call FastAPI."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, MutableMapping
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from headrace import limits
-from headrace.errors import HeadraceError
-from headrace.values import to_json
+from headrace.server.request import ON_EVERY_ANSWER, WITHOUT_BODY, Handler, Headers, Request, add_header
 
 Scope = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
-Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
-RawHeaders = Iterable[tuple[bytes, bytes]]
-
-STATUS_OF = {
-    "bad_request": 400,
-    "too_deep": 400,
-    "unauthorized": 401,
-    "forbidden": 403,
-    "not_found": 404,
-    "method_not_allowed": 405,
-    "conflict": 409,
-    "too_large": 413,
-    "overloaded": 429,
-    "unavailable": 503,
-}
-JSON = [(b"content-type", b"application/json")]
-_EVENT_STREAM = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
-_KEEP_ALIVE_SECONDS = 15
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
-class Request:
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope = scope
-        self.receive = receive
-        self.send = send
-        self.method: str = scope["method"]
-        self.root: str = scope.get("root_path", "")
-        self.path: str = scope["path"].removeprefix(self.root) or "/"
-        self.headers: dict[str, str] = {}
-        for name, value in scope["headers"]:
-            key, text = name.decode(), value.decode("utf-8", "replace")
-            self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
+async def read_body(receive: Receive) -> bytes | None:
+    """None if the caller hangs up. It stops reading once it is past the limit."""
+    body = bytearray()
+    while (message := await receive())["type"] != "http.disconnect":
+        body += message.get("body", b"")
+        if not message.get("more_body") or len(body) > limits.BODY_BYTES:
+            return bytes(body)
+    return None
 
-    @property
-    def wants_events(self) -> bool:
-        return "text/event-stream" in self.headers.get("accept", "")
 
-    async def body(self) -> bytes:
-        chunks, size = [], 0
-        while size <= limits.BODY_BYTES:
-            message = await self.receive()
-            if message["type"] == "http.disconnect":
-                raise HeadraceError("bad_request", "The request was cut short.")
-            chunks.append(chunk := message.get("body", b""))
-            size += len(chunk)
-            if not message.get("more_body") and size <= limits.BODY_BYTES:
-                return b"".join(chunks)
-        raise too_large()
+async def answer(handle: Handler, scope: Scope, receive: Receive, send: Send, body: bytes = b"") -> None:
+    """Have a handler answer an ASGI server's request."""
+    responder, root = _Responder(receive, send), scope.get("root_path", "")
+    request = Request(
+        responder,
+        scope["method"],
+        "/" + scope["path"].removeprefix(root).removeprefix("/"),
+        (scope.get("raw_path") or scope["path"].encode()).partition(b"?")[0],
+        scope["query_string"],
+        _decoded(scope["headers"]),
+        body,
+        (scope.get("server") or ("",))[0],
+        root,
+        scope.get("scheme", "http"),
+    )
+    if work := handle(request):
+        await work
+    await responder.finish()
 
-    async def respond(self, status: int, headers: RawHeaders, body: bytes = b"") -> None:
-        length = [] if status in (204, 304) else [(b"content-length", b"%d" % len(body))]
-        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *length]})
-        await self.send({"type": "http.response.body", "body": body})
 
-    async def respond_json(self, status: int, value: Any) -> None:
-        await self.respond(status, JSON, to_json(value))
+async def call(application: Application, request: Request) -> None:
+    """Have an ASGI application answer a request."""
+    responder, unread, has_ended = request.responder, [request.body], False
+    head: list[tuple[int, Headers]] = []
 
-    async def refuse(self, error: HeadraceError) -> None:
-        status, body, headers = describe(error)
-        await self.respond(status, [*JSON, *encode_headers(headers)], to_json(body))
+    async def receive() -> Message:
+        if unread:
+            return {"type": "http.request", "body": unread.pop()}
+        if not has_ended:
+            await responder.until_over()
+        return {"type": "http.disconnect"}
 
-    async def respond_with_events(self, events: AsyncGenerator[dict[str, Any], None]) -> None:
-        """Server-sent events, until they end or the caller hangs up. An error before the first is raised."""
-        async with aclosing(events):
-            first = await anext(events)
-            await self.send({"type": "http.response.start", "status": 200, "headers": _EVENT_STREAM})
-            await self._send_event(first)
-            tasks = [asyncio.create_task(work) for work in (self._relay(events), self._until_hung_up())]
-            try:
-                while not (
-                    await asyncio.wait(tasks, timeout=_KEEP_ALIVE_SECONDS, return_when="FIRST_COMPLETED")
-                )[0]:
-                    await self.send(
-                        {"type": "http.response.body", "body": b": waiting\n\n", "more_body": True}
-                    )
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
-        await self.send({"type": "http.response.body", "body": b""})
+    async def send(message: Message) -> None:
+        nonlocal has_ended
+        if message["type"] == "http.response.start":
+            headers = _decoded(message.get("headers", ()))
+            headers.pop("content-length", None)
+            head.append((message["status"], headers))
+            return
+        body, has_ended = message.get("body", b""), not message.get("more_body")
+        if head and has_ended:
+            request.respond(*head.pop(), body)
+            return
+        if head:
+            request.begin(*head.pop())
+        await responder.write(body)
+        if has_ended:
+            responder.end()
 
-    async def _relay(self, events: AsyncGenerator[dict[str, Any], None]) -> None:
-        try:
-            async for event in events:
-                await self._send_event(event)
-        except HeadraceError as error:
-            await self._send_event({"type": "error", **describe(error)[1]})
+    scope = {
+        "type": "http",
+        "asgi": {"version": "3.0", "spec_version": "2.3"},
+        "http_version": "1.1",
+        "scheme": request.scheme,
+        "method": request.method,
+        "root_path": request.root,
+        "path": request.root + request.path,
+        "raw_path": request.raw_path,
+        "query_string": request.query,
+        "headers": _encoded(request.headers),
+    }
+    await application(scope, receive, send)
 
-    async def _send_event(self, event: dict[str, Any]) -> None:
-        body = b"event: %b\ndata: %b\n\n" % (event["type"].encode(), to_json(event))
-        await self.send({"type": "http.response.body", "body": body, "more_body": True})
 
-    async def _until_hung_up(self) -> None:
-        while (await self.receive())["type"] != "http.disconnect":
+class _Responder:
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._head: Message | None = None
+        self._last_part: bytes = b""
+        self._has_ended = asyncio.Event()
+
+    def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        self.begin(
+            status, headers if status in WITHOUT_BODY else headers | {"content-length": str(len(body))}
+        )
+        self._last_part = body
+        self.end()
+
+    def begin(self, status: int, headers: Headers) -> None:
+        self._head = {
+            "type": "http.response.start",
+            "status": status,
+            "headers": _encoded(headers | ON_EVERY_ANSWER),
+        }
+
+    async def write(self, part: bytes, *, is_last: bool = False) -> None:
+        if head := self._head:
+            self._head = None
+            await self._send(head)
+        await self._send({"type": "http.response.body", "body": part, "more_body": not is_last})
+
+    def end(self) -> None:
+        self._has_ended.set()
+
+    async def until_over(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
             pass
 
-
-def too_large() -> HeadraceError:
-    return HeadraceError("too_large", f"The body is larger than {limits.BODY_BYTES // limits.MIB} MiB.")
-
-
-def describe(error: HeadraceError) -> tuple[int, dict[str, Any], dict[str, str]]:
-    """An error's status, body and headers."""
-    status = STATUS_OF.get(error.code, 400)
-    headers = {"retry-after": "1"} if status in (429, 503) else {}
-    headers |= {
-        name.replace("_", "-"): str(error.details[name])
-        for name in ("allow", "www_authenticate")
-        if name in error.details
-    }
-    return status, {"error": error.message, "code": error.code}, headers
+    async def finish(self) -> None:
+        await self._has_ended.wait()
+        await self.write(self._last_part, is_last=True)
 
 
-def encode_headers(headers: dict[str, str]) -> list[tuple[bytes, bytes]]:
+def _decoded(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
+    headers: Headers = {}
+    for name, value in raw:
+        add_header(headers, name, value)
+    return headers
+
+
+def _encoded(headers: Headers) -> list[tuple[bytes, bytes]]:
     return [(name.encode(), value.encode()) for name, value in headers.items()]

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from headrace.errors import HeadraceError
-from headrace.server.asgi import Request, encode_headers
+from headrace.server.request import Request
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {
@@ -21,7 +21,7 @@ _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-{nonce}'; img-src 'self' data: blob:; "
     "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
-_ALWAYS = {"x-content-type-options": "nosniff", "referrer-policy": "no-referrer"}
+_ALWAYS = {"referrer-policy": "no-referrer"}
 
 
 async def serve_page(request: Request) -> None:
@@ -32,15 +32,15 @@ async def serve_page(request: Request) -> None:
         raise HeadraceError("method_not_allowed", "The editor's files can only be read.", allow="GET, HEAD")
     if asset:
         await _serve_asset(request, asset)
-    elif request.scope["path"].endswith("/"):
-        await _serve_index(request)
+    elif request.raw_path.endswith(b"/"):
+        _serve_index(request)
     else:  # Relative addresses only stay under the prefix if it ends in a slash.
-        query = request.scope["query_string"].decode("latin-1")
+        query = request.query.decode("latin-1")
         place = f"./{quote(request.root.rpartition('/')[2])}/" + (f"?{query}" if query else "")
-        await request.respond(307, encode_headers({"location": place}))
+        request.respond(307, {"location": place})
 
 
-async def _serve_index(request: Request) -> None:
+def _serve_index(request: Request) -> None:
     index = _STATIC / "index.html"
     if not index.exists():
         raise HeadraceError(
@@ -52,7 +52,7 @@ async def _serve_index(request: Request) -> None:
         "content-security-policy": _POLICY.format(nonce=nonce),
         "cache-control": "no-store",
     }
-    await request.respond(200, encode_headers(headers), index.read_bytes().replace(b"NONCE", nonce.encode()))
+    request.respond(200, headers, index.read_bytes().replace(b"NONCE", nonce.encode()))
 
 
 async def _serve_asset(request: Request, path: Path) -> None:
@@ -64,7 +64,7 @@ async def _serve_asset(request: Request, path: Path) -> None:
     }
     if zipped := "gzip" in request.headers.get("accept-encoding", ""):
         headers["content-encoding"] = "gzip"
-    await request.respond(200, encode_headers(headers), await asyncio.to_thread(_content, path, zipped))
+    request.respond(200, headers, await asyncio.to_thread(_content, path, zipped))
 
 
 def _assets() -> dict[str, Path]:

@@ -1,15 +1,13 @@
 """Keeps other sites' pages from calling the server through a visitor's browser."""
 
-from collections.abc import MutableMapping
 from contextlib import suppress
 from functools import lru_cache
 from ipaddress import ip_address
-from typing import Any
 from urllib.parse import urlsplit
 
 from headrace.errors import HeadraceError
 from headrace.flow.project import ServerSettings
-from headrace.server.asgi import Request, encode_headers
+from headrace.server.request import Request
 
 
 class Origins:
@@ -21,14 +19,14 @@ class Origins:
     def admit(self, request: Request) -> bool:
         """Raise for a foreign caller. Returns whether it is another site that is configured."""
         host = request.headers.get("host", "localhost")
-        if not self._is_own_host(host, (request.scope.get("server") or ("",))[0]):
+        if not self._is_own_host(host, request.listening_on):
             raise _foreign(f'the host name "{host:.100}"', "hosts")
         origin = request.headers.get("origin")
         if origin is None or origin.partition("://")[2].lower() == host.lower():
             return False
         if self._origins.isdisjoint((origin.lower(), "*")):
             raise _foreign(f'the origin "{origin:.100}"', "origins")
-        _let_the_page_read(request, origin)
+        request.permissions = {"access-control-allow-origin": origin, "vary": "origin"}
         return True
 
     def _look_at_host(self, host: str, listening_on: str) -> bool:
@@ -40,22 +38,13 @@ class Origins:
         return name == listening_on or not self._hosts.isdisjoint((name, "*"))
 
 
-async def answer_preflight(request: Request) -> None:
+def answer_preflight(request: Request) -> None:
     allowed = {
         "access-control-allow-methods": request.headers["access-control-request-method"],
         "access-control-allow-headers": request.headers.get("access-control-request-headers", ""),
         "access-control-max-age": "600",
     }
-    await request.respond(204, encode_headers(allowed))
-
-
-def _let_the_page_read(request: Request, origin: str) -> None:
-    send, added = request.send, encode_headers({"access-control-allow-origin": origin, "vary": "origin"})
-
-    async def send_with_permission(message: MutableMapping[str, Any]) -> None:
-        await send({**message, "headers": [*message["headers"], *added]} if "headers" in message else message)
-
-    request.send = send_with_permission
+    request.respond(204, allowed)
 
 
 def _name_of(host: str) -> str:

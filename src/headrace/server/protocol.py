@@ -1,14 +1,16 @@
-"""One HTTP/1.1 connection, as ASGI. llhttp does the parsing.
+"""One HTTP/1.1 connection. llhttp does the parsing.
 
-Uvicorn's protocol costs about 20 µs more a request, which is a third of a whole durable run.
-This one is smaller because it reads each body whole, as the application would anyway.
+Uvicorn and ASGI would cost as much as the whole of a durable run. Here a request that waits
+for nothing but its commit needs no task: it is handled as it is read, and answered from the commit.
 """
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Coroutine
+from contextlib import suppress
 from email.utils import formatdate
+from functools import lru_cache, partial
 from http import HTTPStatus
 from typing import Any, cast
 from urllib.parse import unquote
@@ -16,17 +18,23 @@ from urllib.parse import unquote
 import httptools
 
 from headrace import limits
-from headrace.server.asgi import Receive, Scope, Send, too_large
+from headrace.server.request import (
+    JSON,
+    ON_EVERY_ANSWER,
+    WITHOUT_BODY,
+    Handler,
+    Headers,
+    Request,
+    add_header,
+    too_large,
+)
 from headrace.values import to_json
 
 log = logging.getLogger("headrace")
-Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
-_STATUS_LINES = {code: f"HTTP/1.1 {code} {_REASONS.get(code, '')}\r\n".encode() for code in range(100, 600)}
-_ASGI = {"version": "3.0", "spec_version": "2.3"}
-_CHUNKED = b"transfer-encoding: chunked\r\n"
-_CLOSE = b"connection: close\r\n"
 _HEAD_BYTES = 64 * 1024
+_READ_BYTES = 2 * limits.BODY_BYTES
+"""A body that is too large is read up to here, so that its sender gets to hear the refusal."""
 _IDLE_SECONDS = 75
 _TICK_SECONDS = 1.0
 
@@ -34,16 +42,17 @@ _TICK_SECONDS = 1.0
 class Connections:
     """What all of a server's connections share."""
 
-    def __init__(self, application: Application) -> None:
-        self.application = application
+    def __init__(self, handle: Handler) -> None:
+        self.handle = handle
         self.open: set[Connection] = set()
+        self.tasks: set[asyncio.Task[None]] = set()
         self._tick()
 
     def _tick(self) -> None:
         self._next_tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
-        self.date = f"date: {formatdate(usegmt=True)}".encode()
+        self.date = f"date: {formatdate(usegmt=True)}\r\n".encode()
         for connection in list(self.open):
-            connection.idle_seconds += not connection.is_answering
+            connection.idle_seconds += connection.request is None
             if connection.idle_seconds > _IDLE_SECONDS:
                 connection.close_when_answered()
 
@@ -51,54 +60,55 @@ class Connections:
         self._next_tick.cancel()
         for connection in self.open:
             connection.close_when_answered()
-        if tasks := [connection.task for connection in self.open]:
-            for late in (await asyncio.wait(tasks, timeout=grace))[1]:
-                late.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace):
+                while self.open or self.tasks:
+                    await asyncio.sleep(0.002)
+        for late in self.open:
+            late.transport.abort()
+        for task in self.tasks:
+            task.cancel()
 
 
 class Connection(asyncio.Protocol):
     def __init__(self, shared: Connections) -> None:
         self._shared = shared
         self._loop = asyncio.get_running_loop()
-        self._parser = httptools.HttpRequestParser(self)
         self.idle_seconds = 0
-        self.is_answering = False
-        self._is_open = self._keeps_alive = True
-        self._is_writable, self._closes_after_queue = True, False
-        self._waiting: list[asyncio.Future[None]] = []
-        self._requests: deque[tuple[Scope, bytes, bool]] = deque()
+        self._is_open = self._keeps_alive = self._is_writable = True
+        self._is_paused = self._closes_after_queue = False
+        self._changed = asyncio.Event()
+        self._queue: deque[tuple[Request, bool]] = deque()
         # Of the request that is arriving:
-        self._target, self._size, self._is_in_head = b"", 0, True
-        self._headers: list[tuple[bytes, bytes]] = []
-        self._chunks: list[bytes] = []
+        self._size = 0
+        self._fields: Headers = {}
+        self._headers: Headers | None = None
+        """Set once they are whole, which keeps trailers out."""
+        self._target: list[bytes] = []
+        self._body: list[bytes] = []
+        self.on_url, self.on_body = self._target.append, self._body.append
+        self.on_header = partial(add_header, self._fields)
+        self._parser = httptools.HttpRequestParser(self)
         # Of the one that is being answered:
-        self._body: bytes | None = None
-        self._head = b""
-        self._is_mid_response = self._has_ended = self._is_chunked = self._omits_body = False
+        self.request: Request | None = None
+        self._omits_body = self._is_mid_answer = self._is_chunked = self._is_watched = False
 
     def close_when_answered(self) -> None:
         self._keeps_alive = False
-        if not self.is_answering:
-            self._transport.close()
+        if self.request is None:
+            self.transport.close()
 
     # The event loop calls these.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        server, client = (transport.get_extra_info(side) or ("", 0) for side in ("sockname", "peername"))
-        self._scope = {
-            "type": "http",
-            "asgi": _ASGI,
-            "scheme": "http",
-            "server": server[:2],
-            "client": client[:2],
-        }
+        self.transport = cast(asyncio.Transport, transport)
+        self._listening_on = (transport.get_extra_info("sockname") or ("",))[0]
         self._shared.open.add(self)
-        self.task = self._loop.create_task(self._answer_in_order())
 
     def connection_lost(self, error: Exception | None) -> None:
         self._is_open = False
-        self._wake()
+        self._shared.open.discard(self)
+        self._changed.set()
 
     def data_received(self, data: bytes) -> None:
         self._size += len(data)
@@ -108,177 +118,187 @@ class Connection(asyncio.Protocol):
             self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError:
             self._refuse(400, "The request is not valid HTTP/1.1.")
-        if self._is_in_head and self._size > _HEAD_BYTES:
-            self._refuse(431, f"The headers are larger than {_HEAD_BYTES // 1024} KiB.")
+        if self._size:  # It starts from nothing at each head and body.
+            self._watch_unfinished_request()
+        self._take_next()
 
     def eof_received(self) -> bool:
         """A client may close its own side and still read. One that leaves a stream has hung up."""
-        if self.is_answering and not self._is_mid_response:
-            self._closes_after_queue = True
-            return True
-        return False
+        self._closes_after_queue = True
+        return bool(self.request or self._queue) and not self._is_mid_answer
 
     def pause_writing(self) -> None:
         self._is_writable = False
 
     def resume_writing(self) -> None:
         self._is_writable = True
-        self._wake()
+        self._changed.set()
+        self._loop.call_soon(self._take_next)
 
     # The parser calls these.
 
-    def on_url(self, part: bytes) -> None:
-        self._target += part
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if self._is_in_head:
-            name = name.lower()
-            self._headers.append((name, value.lower() if name == b"expect" else value.rstrip()))
-
     def on_headers_complete(self) -> None:
-        self._is_in_head, self._size = False, 0
-        if (b"expect", b"100-continue") in self._headers and not self.is_answering:
-            if int(dict(self._headers).get(b"content-length", 0)) > limits.BODY_BYTES:
+        self._headers, self._size = self._fields.copy(), 0
+        if "expect" in self._headers and self.request is None and not self._queue:
+            if int(self._headers.get("content-length", 0)) > limits.BODY_BYTES:
                 self._refuse(413, too_large().message)
             else:
-                self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-
-    def on_body(self, chunk: bytes) -> None:
-        self.idle_seconds = 0
-        self._chunks.append(chunk)
-        if (
-            self._size > 2 * limits.BODY_BYTES
-        ):  # Up to here it is read, so that its sender gets to hear the refusal.
-            self._refuse(413, too_large().message)
+                self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_message_complete(self) -> None:
-        parser = self._parser
+        parser, headers = self._parser, self._headers or {}
         if parser.should_upgrade():
             return
-        raw_path, _, query = self._target.partition(b"?")
-        if raw_path[:1] != b"/":  # A proxy may send the whole URL.
-            raw_path = httptools.parse_url(raw_path).path or b"/"
-        scope = self._scope | {
-            "http_version": parser.get_http_version(),
-            "method": parser.get_method().decode(),
-            "path": unquote(raw_path) if b"%" in raw_path else raw_path.decode(),
-            "raw_path": raw_path,
-            "query_string": query,
-            "headers": self._headers,
-        }
-        self._requests.append((scope, b"".join(self._chunks), parser.should_keep_alive()))
-        self._target, self._headers, self._chunks, self._size, self._is_in_head = b"", [], [], 0, True
-        if self.is_answering:
-            self._transport.pause_reading()
-        self.is_answering = True
-        self._wake()
+        is_old = "connection" in headers and parser.get_http_version() != "1.1"
+        raw_path, _, query = b"".join(self._target).partition(b"?")
+        path, raw_path = _path_of(raw_path)
+        method, body = parser.get_method().decode(), b"".join(self._body)
+        request = Request(self, method, path, raw_path, query, headers, body, self._listening_on)
+        self._queue.append((request, parser.should_keep_alive() and not is_old))
+        self._expect_another()
+
+    def _expect_another(self) -> None:
+        self._size, self._headers = 0, None
+        self._target.clear()
+        self._fields.clear()
+        self._body.clear()
+
+    def _watch_unfinished_request(self) -> None:
+        if self._headers is None:
+            if self._size > _HEAD_BYTES:
+                self._refuse(431, f"The headers are larger than {_HEAD_BYTES // 1024} KiB.")
+        elif self._size > _READ_BYTES:
+            self._refuse(413, too_large().message)
+        else:
+            self.idle_seconds = 0
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """The parser stops before the body of such a request, so it is read again without the offer."""
-        method, headers = self._parser.get_method(), [each for each in self._headers if each[0] != b"upgrade"]
+        method = self._parser.get_method()
         if method == b"CONNECT":
             self._refuse(400, "This server is not a proxy.")
             return
-        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (
-            method,
-            self._target,
-            b"".join(b"%b: %b\r\n" % each for each in headers),
-        )
-        self._parser, self._target, self._headers, self._is_in_head = (
-            httptools.HttpRequestParser(self),
-            b"",
-            [],
-            True,
-        )
+        del self._fields["upgrade"]
+        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, b"".join(self._target), _lines(self._fields))
+        self._parser = httptools.HttpRequestParser(self)
+        self._expect_another()
         self.data_received(head + rest)
 
     def _refuse(self, status: int, cause: str) -> None:
-        if (
-            self.is_answering and status != 500
-        ):  # What came before it was whole, and is still owed its answer.
+        if self.request or self._queue:  # What came before it was whole, and is still owed its answer.
             self._closes_after_queue = True
-            self._transport.pause_reading()
-        elif not self._transport.is_closing():
-            if not self.is_answering:
-                head = b"%b%bcontent-type: application/json\r\n\r\n" % (_STATUS_LINES[status], _CLOSE)
-                self._transport.write(head + to_json({"error": cause}))
-            self._transport.close()
+            self._pause()
+        else:
+            self._close_with(status, cause)
 
-    # The application's side.
+    # Requests are handled one at a time, in order.
 
-    async def _answer_in_order(self) -> None:
-        try:
-            while self._requests or self._is_open:
-                if not self._requests:
-                    await self._change()
-                    continue
-                scope, self._body, wants_more = self._requests.popleft()
-                self._keeps_alive &= wants_more and scope["http_version"] == "1.1"
-                self._has_ended = False
-                self._omits_body = scope["method"] == "HEAD"
-                try:
-                    await self._shared.application(scope, self._receive, self._send)
-                except Exception:
-                    log.exception("%s %r could not be answered.", scope["method"], scope["path"])
-                self.is_answering, self.idle_seconds = self._is_mid_response, 0
-                if not self._has_ended:
-                    self._refuse(500, "The server failed. Its log says why.")
-                if (
-                    not self._has_ended
-                    or not self._keeps_alive
-                    or (self._closes_after_queue and not self._requests)
-                ):
-                    return
-                if self._requests:
-                    self.is_answering = True
-                elif not self._transport.is_reading():
-                    self._transport.resume_reading()
-        finally:
-            self._transport.close()
-            self._shared.open.discard(self)
-
-    async def _receive(self) -> MutableMapping[str, Any]:
-        if self._body is not None:
-            body, self._body = self._body, None
-            return {"type": "http.request", "body": body}
-        while self._is_open and not self._has_ended:
-            await self._change()
-        return {"type": "http.disconnect"}
-
-    async def _send(self, message: MutableMapping[str, Any]) -> None:
-        if message["type"] == "http.response.start":
-            self._prepare_head(message["status"], message.get("headers", ()))
+    def _take_next(self) -> None:
+        if not self._queue:
             return
+        if self.request or not self._is_writable:
+            self._pause()
+            return
+        request, wants_more = self._queue.popleft()
+        self.request, self._omits_body = request, request.method == "HEAD"
+        self._keeps_alive &= wants_more
+        try:
+            if work := self._shared.handle(request):
+                task = self._loop.create_task(self._see_through(request, work))
+                self._shared.tasks.add(task)
+                task.add_done_callback(self._shared.tasks.discard)
+        except Exception:
+            self._fail(request)
+
+    async def _see_through(self, request: Request, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception:
+            self._fail(request)
+
+    def _fail(self, request: Request) -> None:
+        log.exception("%s %r could not be answered.", request.method, request.path)
+        if request is self.request:
+            self._close_with(500, "The server failed. Its log says why.")
+
+    def _close_with(self, status: int, cause: str) -> None:
+        self._keeps_alive = False
+        if not self._is_mid_answer:
+            self.respond(status, JSON, to_json({"error": cause}))
+        self.transport.close()
+
+    def _pause(self) -> None:
+        if not self._is_paused and self._is_open:
+            self._is_paused = True
+            self.transport.pause_reading()
+
+    def _move_on(self) -> None:
+        self.request, self.idle_seconds = None, 0
+        if self._is_watched:
+            self._is_watched = False
+            self._changed.set()
+        if not self._keeps_alive or (self._closes_after_queue and not self._queue):
+            self._queue.clear()
+            self.transport.close()
+        elif self._queue:
+            self._loop.call_soon(self._take_next)
+        elif self._is_paused and self._is_open:
+            self._is_paused = False
+            self.transport.resume_reading()
+
+    # The application calls these.
+
+    def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        head = _head(status, self._keeps_alive, *headers.items())
+        length = b"" if status in WITHOUT_BODY else b"content-length: %d\r\n" % len(body)
+        self._send(b"".join((head, self._shared.date, length, b"\r\n", b"" if self._omits_body else body)))
+        self._move_on()
+
+    def begin(self, status: int, headers: Headers) -> None:
+        head = _head(status, self._keeps_alive, *headers.items())
+        self._is_mid_answer, self._is_chunked = True, self._keeps_alive and not self._omits_body
+        self._send(head + self._shared.date + b"transfer-encoding: chunked\r\n" * self._is_chunked + b"\r\n")
+
+    async def write(self, part: bytes) -> None:
         while self._is_open and not self._is_writable:
             await self._change()
-        body, self._has_ended = (
-            b"" if self._omits_body else message.get("body", b""),
-            not message.get("more_body"),
-        )
-        if self._is_chunked:
-            body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + b"0\r\n\r\n" * self._has_ended
-        if not self._transport.is_closing():
-            self._transport.write(self._head + body)
-        self._head, self._is_mid_response = b"", not self._has_ended
-        if self._has_ended and self._waiting:
-            self._wake()
+        if part and not self._omits_body:
+            self._send(b"%x\r\n%b\r\n" % (len(part), part) if self._is_chunked else part)
 
-    def _prepare_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
-        """It leaves in one packet with the start of the body."""
-        fields = b"\r\n".join([self._shared.date, *map(b": ".join, headers)])
-        if not fields.count(b"\n") == fields.count(b"\r") == len(headers):
-            raise ValueError("A header holds a line break.")
-        self._omits_body |= status in (204, 304)
-        self._is_chunked = b"\ncontent-length:" not in fields and not self._omits_body and self._keeps_alive
-        ending = _CHUNKED if self._is_chunked else b"" if self._keeps_alive else _CLOSE
-        self._head = b"%b%b\r\n%b\r\n" % (_STATUS_LINES[status], fields, ending)
+    def end(self) -> None:
+        self._send(b"0\r\n\r\n" * self._is_chunked)
+        self._is_mid_answer = False
+        self._move_on()
 
-    def _change(self) -> Awaitable[None]:
-        future = self._loop.create_future()
-        self._waiting.append(future)
-        return future
+    async def until_over(self) -> None:
+        request, self._is_watched = self.request, True
+        while self._is_open and request and request is self.request:
+            await self._change()
 
-    def _wake(self) -> None:
-        while self._waiting:
-            if not (future := self._waiting.pop()).done():
-                future.set_result(None)
+    def _send(self, data: bytes) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(data)
+
+    async def _change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+
+@lru_cache(maxsize=256)
+def _path_of(target: bytes) -> tuple[str, bytes]:
+    """Decoded, and as it was sent. A proxy may send the whole URL."""
+    raw = target if target.startswith(b"/") else httptools.parse_url(target).path or b"/"
+    return unquote(raw), raw
+
+
+@lru_cache(maxsize=256)
+def _head(status: int, keeps_alive: bool, *headers: tuple[str, str]) -> bytes:
+    fields = dict(headers) | ON_EVERY_ANSWER | ({} if keeps_alive else {"connection": "close"})
+    return f"HTTP/1.1 {status} {_REASONS.get(status, '')}\r\n".encode() + _lines(fields)
+
+
+def _lines(headers: Headers) -> bytes:
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    if not lines.count("\n") == lines.count("\r") == len(headers):
+        raise ValueError("A header holds a line break.")
+    return lines.encode()

@@ -51,9 +51,8 @@ async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str
     for number in _SIGNALS:
         signal.signal(number, stop)
     async with answering(agent, listener):
-        # Ended runs are freed at once, so the collector finds little, and its default pace would waste much time.
+        # What is loaded by now stays, so the collector need not look at it again.
         gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
         when_ready(url_of(listener))
         await stopping.wait()
 
@@ -61,7 +60,7 @@ async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str
 @asynccontextmanager
 async def answering(agent: Agent, listener: socket.socket) -> AsyncIterator[None]:
     """Take requests, and tell commands where to send theirs."""
-    connections = Connections(agent.asgi)
+    connections = Connections(agent.asgi.handle)
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
     agent.data.announce(url_of(listener), agent.asgi.command_token)

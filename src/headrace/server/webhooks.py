@@ -1,13 +1,11 @@
 """`/webhook/{path}` starts a run and replies once. `/results/{ticket}` gives a late answer."""
 
 import hmac
-from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import unquote
 
-from headrace import limits
 from headrace.bodies import parse_body, parse_query
 from headrace.engine import ids
 from headrace.engine.callers import is_answered, is_stored
@@ -18,10 +16,10 @@ from headrace.errors import HeadraceError
 from headrace.flow.graph import Graph
 from headrace.nodes.webhook_trigger import WebhookTrigger
 from headrace.secrets import is_sensitive
-from headrace.server.asgi import Request, encode_headers
+from headrace.server.events import MEDIA_TYPE, EventStream, send_events
+from headrace.server.request import Request, Work
 from headrace.values import to_text
 
-_NO_SNIFFING = (b"x-content-type-options", b"nosniff")
 _PUBLIC_EVENTS = {"accepted": ("runId", "sessionId"), "token": ("text",), "reset": (), "message": ("text",)}
 _is_sensitive = lru_cache(maxsize=512)(is_sensitive)
 
@@ -33,33 +31,27 @@ class Webhooks:
         self._routes: dict[str, dict[str, WebhookTrigger]] = {}
         self._with_params: list[WebhookTrigger] = []
 
-    async def call(self, request: Request) -> None:
-        engine = self._engine
-        raw = await request.body()
+    def call(self, request: Request) -> Work:
+        engine, headers = self._engine, request.headers
         trigger = self._find(request)
-        input = self._input(request, trigger, raw)
-        if trigger.has_params:
-            input["params"] = trigger.match(_parts(request))
-        key = request.headers.get("idempotency-key")
+        input = self._input(request, trigger)
+        key = headers.get("idempotency-key")
         if key:  # One caller's key must not fetch another's result.
             caller = (input["auth"] or {}).get("sub")
             key = to_text([key, request.method, request.path, caller, trigger.session_id(input)])
-        wanted = is_stored if trigger.settings.response_mode == "immediate" else is_answered
-        if request.wants_events:
-            await request.respond_with_events(
-                self._public(request, engine.stream(key, trigger, input, wanted))
-            )
-            return
-        run_id = await engine.start_once(key, trigger, input)
-        result = await engine.result(run_id, wanted, limits.REPLY_SECONDS)
-        await self._answer(request, result, is_early=wanted is is_stored)
+        wanted = is_stored if trigger.answers_at_once else is_answered
+        if MEDIA_TYPE in headers.get("accept", ""):
+            return send_events(request, self._public(request, engine.stream(key, trigger, input, wanted)))
+        return engine.ask(
+            key, trigger, input, wanted, partial(self._answer, request, trigger.answers_at_once)
+        )
 
     async def poll(self, request: Request) -> None:
         ticket = request.path.rpartition("/")[2]
         run_id = ticket.partition("-")[0]
         if not hmac.compare_digest(ticket.encode(), self._ticket(run_id).encode()):
             raise HeadraceError("not_found", "There is no such result.")
-        await self._answer(request, await self._engine.result(ids.read(run_id), is_stored))
+        self._answer(request, False, await self._engine.result(ids.read(run_id), is_stored))
 
     def _find(self, request: Request) -> WebhookTrigger:
         if self._graph is not self._engine.graph:
@@ -68,12 +60,16 @@ class Webhooks:
                 if isinstance(node, WebhookTrigger) and node.has_params:
                     self._with_params.append(node)
                 elif isinstance(node, WebhookTrigger):
-                    self._routes.setdefault(node.path, {}).update(dict.fromkeys(node.methods, node))
-        by_method = self._routes.get(request.path[len("/webhook/") :].rstrip("/"), {})
-        if request.method not in by_method:
-            parts = _parts(request)
-            fitting = (each for each in reversed(self._with_params) if each.match(parts) is not None)
-            by_method = {method: each for each in fitting for method in each.methods} | by_method
+                    self._routes.setdefault(f"/webhook/{node.path}", {}).update(
+                        dict.fromkeys(node.methods, node)
+                    )
+        by_method = self._routes.get(request.path.rstrip("/"), {})
+        return by_method.get(request.method) or self._find_by_pattern(request, by_method)
+
+    def _find_by_pattern(self, request: Request, exact: dict[str, WebhookTrigger]) -> WebhookTrigger:
+        parts = _parts(request)
+        fitting = (each for each in reversed(self._with_params) if each.match(parts) is not None)
+        by_method = {method: each for each in fitting for method in each.methods} | exact
         if not by_method:
             raise HeadraceError("not_found", f"No live flow has a webhook at {request.path:.200}.")
         if request.method not in by_method:
@@ -81,33 +77,37 @@ class Webhooks:
             raise HeadraceError("method_not_allowed", f"This webhook takes {allowed}.", allow=allowed)
         return by_method[request.method]
 
-    def _input(self, request: Request, trigger: WebhookTrigger, raw: bytes) -> dict[str, Any]:
-        headers = request.headers.copy()
-        for name in filter(_is_sensitive, request.headers):
+    def _input(self, request: Request, trigger: WebhookTrigger) -> dict[str, Any]:
+        given = request.headers
+        headers, caller = given.copy(), None
+        for name in filter(_is_sensitive, given):
             del headers[name]
-        authentication, caller = trigger.settings.authentication, None
-        if authentication and authentication.type != "none":
-            caller = authentication.verify(self._engine.secrets, request.headers, raw)
+        if authentication := trigger.authentication:
+            caller = authentication.verify(self._engine.secrets, given, request.body)
             headers.pop((authentication.header or "").lower(), None)
-        if headers.get("content-encoding", "identity") != "identity":
+        if given.get("content-encoding", "identity") != "identity":
             raise HeadraceError(
                 "bad_request", "Send the body without Content-Encoding: it is not decompressed."
             )
-        query = request.scope["query_string"]
-        return {
-            "body": parse_body(raw, request.headers.get("content-type", "")),
-            "query": parse_query(query.decode(errors="replace")) if query else {},
+        input = {
+            "body": parse_body(request.body, given.get("content-type", "")),
+            "query": parse_query(request.query.decode(errors="replace")) if request.query else {},
             "headers": headers,
             "method": request.method,
             "path": request.path,
             "auth": caller,
         }
+        if trigger.has_params:
+            input["params"] = trigger.match(_parts(request))
+        return input
 
-    def _answer(self, request: Request, result: Result, *, is_early: bool = False) -> Awaitable[None]:
-        if result.reply and not is_early:
-            status, headers, body = result.reply
-            return request.respond(status, [*encode_headers(headers), _NO_SNIFFING], body)
-        return request.respond_json(*self._summary(request, result, is_early))
+    def _answer(self, request: Request, is_early: bool, outcome: Result | HeadraceError) -> None:
+        if isinstance(outcome, HeadraceError):
+            request.refuse(outcome)
+        elif (reply := outcome.reply) and not is_early:
+            request.respond(reply.status, reply.headers, reply.body)
+        else:
+            request.respond_json(*self._summary(request, outcome, is_early))
 
     def _summary(
         self, request: Request, result: Result, is_early: bool = False
@@ -119,9 +119,7 @@ class Webhooks:
             "response": result.response,
         }
         if is_early or result.status in UNFINISHED:
-            scheme = (
-                "https" if request.headers.get("x-forwarded-proto") == "https" else request.scope["scheme"]
-            )
+            scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else request.scheme
             base = f"{scheme}://{request.headers.get('host', 'localhost')}{request.root}"
             return 202, summary | {"resultUrl": f"{base}/results/{self._ticket(result.id)}"}
         if result.status != "failed" or result.error is None:
@@ -133,9 +131,7 @@ class Webhooks:
             "runId": result.id,
         }
 
-    async def _public(
-        self, request: Request, events: AsyncGenerator[dict[str, Any], None]
-    ) -> AsyncGenerator[dict[str, Any], None]:
+    async def _public(self, request: Request, events: EventStream) -> EventStream:
         """A caller sees what is said to them, and nothing of nodes or tools."""
         async with aclosing(events):
             async for event in events:
@@ -153,5 +149,5 @@ class Webhooks:
 
 def _parts(request: Request) -> list[str]:
     """Split before decoding, so that a value may hold a slash."""
-    raw = (request.scope.get("raw_path") or request.scope["path"].encode()).decode().partition("?")[0]
-    return [unquote(part) for part in raw.rstrip("/").split("/")[request.root.count("/") + 2 :]]
+    parts = request.raw_path.decode().rstrip("/").split("/")
+    return [unquote(part) for part in parts[request.root.count("/") + 2 :]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, groupby, islice
 from typing import Any
 
 from headrace.engine import store as rows
@@ -53,12 +53,8 @@ def writes(rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> list[Stat
 
 
 def _upserts(all_rows: Iterable[Row]) -> Iterator[Statement]:
-    by_table: dict[type[Row], list[Row]] = {}
-    for row in all_rows:
-        by_table.setdefault(type(row), []).append(row)
-    for table, table_rows in by_table.items():
-        for start in range(0, len(table_rows), _ROWS_PER_STATEMENT):
-            batch = table_rows[start : start + _ROWS_PER_STATEMENT]
+    for table, table_rows in groupby(all_rows, type):
+        while batch := list(islice(table_rows, _ROWS_PER_STATEMENT)):
             yield _upsert(table, len(batch)), list(chain.from_iterable(batch))
 
 

@@ -15,11 +15,11 @@ from headrace.engine.store import UNFINISHED
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Totals:
     buckets: list[int] = field(default_factory=lambda: [0] * (len(_BOUNDS) + 1))
     seconds: float = 0

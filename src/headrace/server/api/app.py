@@ -1,23 +1,22 @@
 """Puts the API together. The token has been checked before a request gets here."""
 
 import pkgutil
-from collections.abc import MutableMapping
 from importlib import import_module
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 from headrace.agent import Agent
 from headrace.authoring.workbench import Workbench
 from headrace.bodies import parse_body
 from headrace.errors import HeadraceError
-from headrace.server import api
+from headrace.server import api, asgi
 from headrace.server.api.common import Json
-from headrace.server.asgi import JSON, Request, describe
+from headrace.server.request import JSON, Request, describe
 from headrace.store.overview import Totals
 from headrace.values import to_json
 
@@ -45,14 +44,8 @@ class Api:
 
     async def handle(self, request: Request) -> None:
         """Bodies are read by the same rules and limits as a webhook's, so `curl -d` needs no header."""
-        raw = await request.body()
-        pending = [to_json(parse_body(raw, "application/json")) if raw else b""]
-
-        async def receive() -> MutableMapping[str, Any]:
-            return {"type": "http.request", "body": pending.pop()} if pending else await request.receive()
-
-        headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
-        await self.fastapi({**request.scope, "headers": [*headers, *JSON]}, receive, request.send)
+        body = request.body and to_json(parse_body(request.body, "application/json"))
+        await asgi.call(self.fastapi, replace(request, headers=request.headers | JSON, body=body))
 
 
 async def _explain(_: object, error: Exception) -> Json:

@@ -1,6 +1,6 @@
 """What the API's routes share."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request, Response
@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 from headrace.agent import Agent
 from headrace.authoring.workbench import Workbench
 from headrace.server import asgi
+from headrace.server.events import MEDIA_TYPE, EventStream, send_events
 from headrace.store.overview import Totals
 from headrace.values import to_json
 
@@ -43,14 +44,14 @@ class Json(Response):
 
 
 class Events(Response):
-    media_type = "text/event-stream"
+    media_type = MEDIA_TYPE
 
-    def __init__(self, events: AsyncGenerator[dict[str, Any], None]) -> None:
+    def __init__(self, events: EventStream) -> None:
         super().__init__()
         self._events = events
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        await asgi.Request(scope, receive, send).respond_with_events(self._events)
+        await asgi.answer(lambda request: send_events(request, self._events), scope, receive, send)
 
 
 def page(rows: Sequence[T], limit: int, show: Callable[[T], Any], cursor: Callable[[T], str]) -> Json:
