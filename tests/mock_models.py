@@ -2,14 +2,13 @@
 
 import asyncio
 import inspect
-import json
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import count
 
 from aiohttp import web
 
-from tests.mock_wires import Anthropic, Chat, Gemini, Responses
+from tests.mock_wires import Anthropic, Chat, Gemini, Responses, as_event
 
 
 @dataclass
@@ -42,6 +41,8 @@ class Answer:
     """Drop the connection after this many events of a stream."""
     hang_up_cleanly: bool = False
     """End the response properly instead, as a proxy may."""
+    in_one_write: bool = False
+    """Send the whole stream at once, compressed. Otherwise events are numbered, so no two are ever joined."""
 
 
 @dataclass
@@ -139,12 +140,14 @@ def _failure(fail):
 
 async def _stream(http, events, answer):
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    if answer.in_one_write:
+        response.enable_compression()
+        writes = [b"".join(map(as_event, events))]
+    else:
+        writes = [as_event(e if isinstance(e, str) else e | {"nth": n}) for n, e in enumerate(events)]
     await response.prepare(http)
-    for event in events:
-        name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
-        await response.write(
-            f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
-        )
+    for data in writes:
+        await response.write(data)
     if answer.hang_up_after is not None and not answer.hang_up_cleanly:
         await asyncio.sleep(0.05)  # Let the client read what was sent.
         http.transport.close()

@@ -11,6 +11,11 @@ def text_of(content):
     return content or ""
 
 
+def as_event(event):
+    name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
+    return f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+
+
 def halves(text):
     return text[: len(text) // 2], text[len(text) // 2 :]
 

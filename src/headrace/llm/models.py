@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from headrace.llm.providers.transport import Transport
 
 __all__ = ["Models", "ProviderInfo"]
+_STARTS_AT_ONCE = 16
 
 
 class Models:
@@ -28,6 +29,7 @@ class Models:
         self._transports: dict[str, Transport] = {}
         self._local: dict[str, LocalModel] = {}
         self._connecting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
 
     def resolve(self, model: str | None) -> tuple[str, str]:
         """The provider's name, and its own id for the model."""
@@ -55,6 +57,7 @@ class Models:
         else:
             endpoint = self._catalog.endpoint(provider)
         client = await self._client(endpoint, model_id)
+        await self._wait_to_start()
         return await client.complete(model_id, request, on_token)
 
     async def list_models(self, provider: str, key: str | None = None) -> list[str]:
@@ -70,6 +73,14 @@ class Models:
         opened: list[Transport | LocalModel] = [*self._transports.values(), *self._local.values()]
         self._clients, self._transports, self._local = {}, {}, {}
         await asyncio.gather(*(each.aclose() for each in opened))
+
+    async def _wait_to_start(self) -> None:
+        """Only a few calls start in each pass of the event loop, though any number may be open.
+
+        Otherwise a crowd would take every stage together, and the first of it hear nothing before the last.
+        """
+        await self._starting.acquire()
+        asyncio.get_running_loop().call_soon(self._starting.release)
 
     async def _client(self, endpoint: Endpoint, model_id: str) -> "Client":
         place = endpoint.provider, endpoint.address

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from google.genai.types import Content, GenerateContentConfig, HttpOptions
 from pydantic.alias_generators import to_camel
 from pydantic_ai.messages import FileUrl
 from pydantic_ai.models import Model
@@ -73,13 +74,15 @@ class _Shared(dict[str, Any]):
 
 
 def _sending_as_is(generate: Callable[..., Any]) -> Callable[..., Any]:
-    """Pass history and tools as `extra_body`. The SDK takes 0.2 ms to convert each message or tool."""
+    """Pass all text and tools as `extra_body`. The SDK takes 0.2 ms to convert each message or tool."""
 
     def generate_quickly(*, model: str, contents: Any, config: dict[str, Any]) -> Any:
-        bulk = {"contents": contents, "tools": config.get("tools") or ()}
-        body = {name: [_Shared(_to_wire(item)) for item in items] for name, items in bulk.items() if items}
-        options = (config.get("http_options") or {}) | {"extra_body": body}
-        return generate(model=model, contents="-", config=config | {"tools": None, "http_options": options})
+        bulk = {name: config.get(name) for name in ("tools", "system_instruction")}
+        options = HttpOptions(**config["http_options"])
+        options.extra_body = _Shared(_to_wire(bulk | {"contents": contents}))
+        rest = {name: value for name, value in config.items() if value is not None and name not in bulk}
+        settings = GenerateContentConfig(**rest | {"http_options": options})
+        return generate(model=model, contents=Content(), config=settings)
 
     return generate_quickly
 

@@ -1,10 +1,13 @@
 """OpenAI and Azure over the Responses API; compatible servers and the local model over Chat Completions."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from openai import AsyncOpenAI, omit
+from openai import AsyncOpenAI, AsyncStream, NotGiven, Omit, omit
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
 from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
@@ -17,6 +20,7 @@ from headrace.llm.providers.client import Client
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
 from headrace.messages import Reply, Request
+from headrace.values import to_json
 
 # A compatible server does not say whether a model thinks before it answers, so its name has to.
 _THINKER = re.compile(
@@ -44,8 +48,10 @@ class _OpenAIClient(Client):
         if endpoint.provider != "openai":
             self.sdk.organization = self.sdk.project = None
         self.provider = OpenAIProvider(openai_client=self.sdk)
-        _send_as_is(self.sdk.chat.completions, "messages")
-        _send_as_is(self.sdk.responses, "input")
+        self.send_as_is(self.sdk)
+
+    @abstractmethod
+    def send_as_is(self, sdk: Any) -> None: ...
 
     def takes_temperature(self, model: Model) -> bool:
         return not model.profile.get("thinking_enabled_by_default")
@@ -57,6 +63,9 @@ class _OpenAIClient(Client):
 
 
 class ResponsesClient(_OpenAIClient):
+    def send_as_is(self, sdk: Any) -> None:
+        sdk.responses.create = _sending_as_is(sdk, "responses", Response, ResponseStreamEvent)
+
     def new_model(self, model_id: str) -> Model:
         return _ResponsesModel(model_id, provider=self.provider, profile={"deprecation": None})
 
@@ -68,6 +77,11 @@ class ResponsesClient(_OpenAIClient):
 
 
 class ChatClient(_OpenAIClient):
+    def send_as_is(self, sdk: Any) -> None:
+        sdk.chat.completions.create = _sending_as_is(
+            sdk, "chat/completions", ChatCompletion, ChatCompletionChunk
+        )
+
     def new_model(self, model_id: str) -> Model:
         """Keeps to what the most servers and chat templates understand."""
         profile = OpenAIModelProfile(
@@ -107,13 +121,19 @@ class LocalClient(ChatClient):
         return await super().complete(model_id, request, on_token or (lambda _: None))
 
 
-def _send_as_is(resource: Any, history: str) -> None:
-    """Pass history and tools as `extra_body`. They are plain JSON, and the SDK is slow to find that out."""
-    create = resource.create
+def _sending_as_is(sdk: AsyncOpenAI, path: str, whole: Any, event: Any) -> Callable[..., Any]:
+    """Stands in for a `create`. Its arguments are plain JSON, and the SDK is slow to find that out."""
+    url, events = str(sdk.base_url.join(path)), AsyncStream[event]
 
-    def create_quickly(**arguments: Any) -> Any:
-        bulk = {name: arguments[name] for name in (history, "tools") if arguments.get(name)}
-        extra_body = bulk | (arguments.get("extra_body") or {})
-        return create(**arguments | {name: [] for name in bulk} | {"extra_body": extra_body})
+    def create(*, extra_headers: Any, extra_body: Any, timeout: object, **fields: Any) -> Any:
+        body = {name: value for name, value in fields.items() if not isinstance(value, Omit | NotGiven)}
+        return sdk.post(
+            url,
+            content=to_json(body | (extra_body or {})),
+            options={"headers": extra_headers, "security": {"bearer_auth": True}},
+            cast_to=whole,
+            stream=body["stream"],
+            stream_cls=events,
+        )
 
-    resource.create = create_quickly
+    return create

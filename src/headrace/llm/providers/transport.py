@@ -13,6 +13,8 @@ import aiohttp
 import httpx2
 from yarl import URL
 
+from headrace.llm.providers.pieces import join_pieces
+
 SILENCE = 600
 """Seconds that a provider may send nothing. A reasoning model can think for minutes."""
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=SILENCE)
@@ -34,18 +36,20 @@ class Transport(httpx2.AsyncBaseTransport):
                 connector=aiohttp.TCPConnector(limit=0, ssl=self._tls),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=_TIMEOUT,
-                auto_decompress=False,
             )
-        with _as_httpx_errors():
+        with _as_httpx_errors():  # Compression is left to aiohttp, so that events can be read here.
             response = await self._session.request(
                 request.method,
                 URL(str(request.url), encoded=True),
-                headers=request.headers.multi_items(),
+                headers=[each for each in request.headers.multi_items() if each[0] != "accept-encoding"],
                 data=aiohttp.BytesPayload(request.content) if request.content else None,
                 allow_redirects=False,
                 proxy=self._proxy,
             )
-        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        headers = [
+            (name, value) for name, value in response.raw_headers if name.lower() != b"content-encoding"
+        ]
+        return httpx2.Response(response.status, headers=headers, stream=_Body(response))
 
     async def aclose(self) -> None:
         if self._session:
@@ -57,9 +61,10 @@ class _Body(httpx2.AsyncByteStream):
         self._response = response
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        has_events = self._response.headers.get("content-type", "").startswith("text/event-stream")
         with _as_httpx_errors():
             while chunk := await self._response.content.readany():
-                yield chunk
+                yield join_pieces(chunk) if has_events else chunk
 
     async def aclose(self) -> None:
         self._response.release()
