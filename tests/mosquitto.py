@@ -102,6 +102,11 @@ class Mosquitto:
     async def kill(self):
         await self.stop(signal.SIGKILL)
 
+    async def restart_with(self, more_config):
+        self.config += f"\n{more_config}"
+        await self.kill()
+        await self.start()
+
     async def client(self, *filters, login=None):
         self._clients.append(client := Client(self.port, filters, login))
         await until(lambda: client.is_ready)

@@ -24,6 +24,7 @@ from headrace.flow.graph import Graph
 from headrace.flow.node import Routes
 from headrace.flow.problems import Problem, errors_in
 from headrace.layout import DATA_FOLDER
+from headrace.mqtt import status as mqtt_status
 from headrace.project import Project
 from headrace.script.templates import as_identifier
 from headrace.store import retention
@@ -229,11 +230,11 @@ class Agent:
 
     async def brokers(self) -> list[dict[str, Any]]:
         """How each connection to an MQTT broker is doing."""
-        return await _describe_brokers(self.engine) if self.engine.settings.brokers else []
+        return await mqtt_status.brokers(self.engine)
 
     async def states(self) -> list[dict[str, Any]]:
         """How each `agentStates` node is doing."""
-        return await _describe_states(self.engine) if _state_nodes(self.engine) else []
+        return await mqtt_status.states(self.engine)
 
     @cached_property
     def asgi(self) -> "App":
@@ -262,22 +263,6 @@ def require_cluster_extra() -> None:
             "bad_settings",
             'A cluster needs the "cluster" extra. In your clone of Headrace, run: pip install ".[cluster]"',
         )
-
-
-@operator.order
-async def _describe_brokers(engine: Engine) -> list[dict[str, Any]]:
-    from headrace.mqtt.broker import Brokers
-
-    return [broker.status() for broker in engine.service(Brokers).by_name.values()]
-
-
-@operator.order
-async def _describe_states(engine: Engine) -> list[dict[str, Any]]:
-    return [node.status(engine) for node in _state_nodes(engine)]
-
-
-def _state_nodes(engine: Engine) -> list[Any]:
-    return [node for node in engine.graph.nodes.values() if node.type_name == "agentStates"]
 
 
 async def _route(step: Step, routes: Routes) -> Go:

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 
+import mqtt5
 import pytest
 
 from headrace.mqtt.broker import broker
@@ -118,3 +119,47 @@ async def test_a_paused_connection_is_kept_alive(project, mosquitto):
     connection.pause(False)
     await connection.round_trip()
     assert "exceeded timeout" not in mosquitto.log.read_text()
+
+
+async def test_a_subscription_at_a_lower_qos_is_reported(project, mosquitto):
+    await mosquitto.restart_with("max_qos 0")
+    status = await outcome(project, f'url: "{mosquitto.url}"')
+    assert (status["connected"], status["error"]) == (True, 'It sends "t" at QoS 0 at most, and not at 1.')
+
+
+async def test_what_a_broker_states_is_kept_to_and_a_full_quota_is_worth_another_try(project):
+    """Mosquitto cannot be set to behave so."""
+    heard = []
+
+    def answer(packet):
+        match packet:
+            case mqtt5.ConnectPacket():
+                return mqtt5.ConnAckPacket(wildcard_subscription_available=False).write()
+            case mqtt5.PingReqPacket():
+                return mqtt5.PingRespPacket().write()
+            case mqtt5.PublishPacket():
+                return mqtt5.PubRecPacket(
+                    packet.packet_id, reason_code=mqtt5.PubRecReasonCode.QUOTA_EXCEEDED
+                ).write()
+        return b""
+
+    async def strict(reader, writer):
+        while head := await reader.read(2):
+            heard.append(mqtt5.read(memoryview(head + await reader.readexactly(head[1])))[0])
+            writer.write(answer(heard[-1]))
+        writer.close()
+
+    async with await asyncio.start_server(strict, "127.0.0.1", port := free_port()):
+        project.settings(f'brokers: {{default: {{url: "127.0.0.1:{port}"}}}}')
+        agent = await project.open("""
+        nodes:
+          - {type: mqttIn, name: in, topic: t/+}
+          - {type: mqttOut, name: out, topic: o, qos: 2, retry: {attempts: 2, backoff: 0.01}}
+        edges: [{source: in, target: out}]
+        """)
+        assert "wildcard subscriptions not supported" in (await broker_status(project))["error"]
+        assert "quota exceeded" in (await agent.invoke("in", 1)).error["message"]
+        await project.close()
+        await until(lambda: type(heard[-1]) is mqtt5.DisconnectPacket)
+    kinds = list(map(type, heard))
+    assert (kinds.count(mqtt5.SubscribePacket), kinds.count(mqtt5.PublishPacket)) == (0, 2)

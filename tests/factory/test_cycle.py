@@ -1,4 +1,5 @@
 import asyncio
+import random
 import time
 
 import pytest
@@ -232,3 +233,20 @@ async def test_readings_that_a_flood_held_up_at_the_broker_are_of_unknown_age(
         seen.send("jobs", number)
     seen.send("factory/t", 1)
     assert (await until(lambda: seen.values))[0]["ages"] == {"factory/t": None}
+
+
+async def test_a_cache_that_keeps_changing_stays_small_on_disk_and_reads_back_the_same(bench, monkeypatch):
+    monkeypatch.setattr(readings, "TOPICS", 20)
+    await bench.open(flow("initialDelay: 100"))
+    chance, latest = random.Random(1), {}
+    for number in range(200):
+        topic = f"factory/{chance.randrange(30)}"
+        deliver(bench.engine, topic, number)
+        latest.pop(topic, None)
+        latest[topic] = number
+        await bench.wait(0.25)
+    await bench.open()
+    assert len(bench.engine.state.scope("readings:main/states")) < 70
+    await bench.wait(51)
+    assert states(bench) == [dict(list(latest.items())[-20:])]
+    assert not bench.engine.state.scope("readings:main/states")

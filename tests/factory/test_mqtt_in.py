@@ -3,10 +3,19 @@ import pytest
 from headrace.errors import HeadraceError
 from headrace.mqtt import inbox
 from headrace.mqtt.broker import broker
+from headrace.values import unpack
 from tests.factory.conftest import broker_status, connected, watch
 from tests.processes import until
 
 both_versions = pytest.mark.parametrize("version", ["5", "3.1.1"])
+HOLD = """
+    import os
+
+    @tool(idempotent=True)
+    async def hold():
+        while not os.environ.get("GO_ON"):
+            await asyncio.sleep(0.01)
+"""
 
 
 def inputs(*settings):
@@ -156,8 +165,9 @@ async def test_a_cached_reading_is_on_disk_before_its_acknowledgement_leaves(
     reader, send, checks = project.agent.database._reader, inbox.Answers._send, []
 
     def check_and_send(answers, packets):
-        [(stored,)] = reader.execute("SELECT count(*) FROM state WHERE scope = 'readings:main/s'")
-        checks.extend([stored] * len(packets))
+        pages = reader.execute("SELECT value FROM state WHERE scope = 'readings:main/s'")
+        stored = {topic for (page,) in pages for topic in unpack(unpack(page))}
+        checks.extend([len(stored)] * len(packets))
         send(answers, packets)
 
     monkeypatch.setattr(inbox.Answers, "_send", check_and_send)
@@ -221,6 +231,7 @@ async def test_a_flood_at_qos_0_drops_the_oldest_and_says_so(plant, project, mos
 
 async def test_large_waiting_payloads_pause_the_connection(plant, mosquitto, monkeypatch):
     monkeypatch.setattr(inbox, "LINE_BYTES", 300_000)
+    monkeypatch.setattr(inbox, "PAUSE_BYTES", 300_000)
     delay = "  - {type: delay, name: d, duration: 0.02}\nedges: [{source: in0, target: d}]"
     ended = await plant(inputs("topic: t, datatype: bytes") + delay)
     await mosquitto.publish("t", b"first")
@@ -230,7 +241,8 @@ async def test_large_waiting_payloads_pause_the_connection(plant, mosquitto, mon
 
 
 @pytest.mark.parametrize(
-    "topic", ["a/#/b", "a+", "a/b#", "", "a\\0b", "$share/group/a", "${env.SITE}/t", "{{input.site}}/t"]
+    "topic",
+    ["a/#/b", "a+", "a/b#", "", "a\\0b", "$share/group/a", "$queue/a", "${env.SITE}/t", "{{input.site}}/t"],
 )
 def test_an_invalid_filter_is_a_check_error(project, topic):
     project.settings("brokers: {default: {url: mqtt://unused.invalid}}")
@@ -253,14 +265,7 @@ async def test_messages_that_wait_across_reconnections_start_one_run_for_each_in
 ):
     monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 1)
     use(project, mosquitto, version)
-    project.tools("""
-    import os
-
-    @tool
-    async def hold():
-        while not os.environ.get("GO_ON"):
-            await asyncio.sleep(0.01)
-    """)
+    project.tools(HOLD)
     slow = "  - {type: tool, name: slow, toolName: hold}\nedges: [{source: in0, target: slow}]"
     ended = await plant(inputs("topic: t, qos: 2", "topic: t, qos: 2") + slow)
     for number in range(5):
@@ -279,3 +284,39 @@ async def test_messages_that_wait_across_reconnections_start_one_run_for_each_in
     await project.agent.engine.quiet()
     assert payloads(each for each in ended if each.trigger == "in1") == list(range(6))
     assert len(ended) == 12
+
+
+async def test_qos_2_reaches_each_input_once_if_a_stop_comes_between_them(
+    plant, project, mosquitto, monkeypatch
+):
+    monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 1)
+    project.tools(HOLD)
+    slow = "  - {type: tool, name: slow, toolName: hold}\nedges: [{source: in1, target: slow}]"
+    before = await plant(inputs("topic: t, qos: 2", "topic: t, qos: 2") + slow)
+    for number in range(3):
+        await mosquitto.publish("t", number, qos=2)
+    await until(lambda: len(before) == 3)
+    project.agent.drain_seconds = 0
+    await project.close()
+    monkeypatch.setenv("GO_ON", "yes")
+    after = await plant()
+    await until(lambda: len(after) >= 3, 5)
+    await project.agent.engine.quiet()
+    assert [result.trigger for result in after] == ["in1"] * 3
+
+
+async def test_a_broker_sends_more_than_its_usual_twenty_unconfirmed(plant, project, mosquitto, monkeypatch):
+    monkeypatch.setattr(inbox.Answers, "_send", lambda *_: None)
+    ended = await plant(inputs("topic: t"))
+    sender = await mosquitto.client()
+    for number in range(100):
+        sender.send("t", number)
+    await until(lambda: len(ended) == 100, 5)
+
+
+async def test_many_subscriptions_are_ended_within_the_brokers_packet_size(plant, project, mosquitto):
+    await mosquitto.restart_with("max_packet_size 100")
+    await plant(inputs(*(f"topic: a/long/topic/{number}" for number in range(10))))
+    project.flow(inputs("topic: new"))
+    await project.agent.deploy()
+    assert (await broker_status(project))["subscriptions"] == ["new"]

@@ -87,9 +87,7 @@ async def test_a_message_that_is_not_confirmed_is_uncertain(plant, project, mosq
 
 async def test_a_refusal_by_the_broker_is_a_failure(plant, project, mosquitto):
     (mosquitto.folder / "acl").write_text("topic readwrite open/#\n")
-    mosquitto.config += f"\nacl_file {mosquitto.folder}/acl\nmax_packet_size 500"
-    await mosquitto.kill()
-    await mosquitto.start()
+    await mosquitto.restart_with(f"acl_file {mosquitto.folder}/acl\nmax_packet_size 500")
     await plant(flow('allow: "#"'))
     for topic, payload, reason in [("shut/a", 1, "not authorized"), ("open/a", "x" * 600, "500 bytes")]:
         assert (
@@ -97,6 +95,26 @@ async def test_a_refusal_by_the_broker_is_a_failure(plant, project, mosquitto):
             in (await project.agent.invoke("go", {"topic": topic, "payload": payload})).error["message"]
         )
     assert (await project.agent.invoke("go", {"topic": "open/a", "payload": 1})).status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("limit", "settings", "reason"),
+    [
+        ("message_size_limit 10", "qos: 1", "packet too large"),
+        ("message_size_limit 10", "qos: 2", "packet too large"),
+        ("max_qos 1", "qos: 2", "no QoS above 1"),
+        ("retain_available false", "retain: true", "retains no messages"),
+    ],
+)
+async def test_a_message_past_a_limit_fails_and_the_connection_stays(
+    plant, project, mosquitto, limit, settings, reason
+):
+    await mosquitto.restart_with(limit)
+    await plant(flow(f"topic: set, {settings}"))
+    since = (await broker_status(project))["since"]
+    error = (await project.agent.invoke("go", "x" * 20)).error
+    assert error["code"] == "refused" and reason in error["message"]
+    assert (await broker_status(project))["since"] == since
 
 
 async def test_a_command_publishes_without_a_server_and_takes_no_messages(plant, project, mosquitto):

@@ -4,38 +4,46 @@ import asyncio
 
 import mqtt5
 
-from headrace.engine.core import Engine
+from headrace.engine.journal import Journal
 from headrace.mqtt.connection import Connection
 from headrace.mqtt.inputs import Input
 
 USUAL_WINDOW = 20
 """How many unconfirmed messages a broker allows, unless it says otherwise."""
-_LULL_SECONDS = 0.003
-_MOST_LULLS = 15
+WANTED_WINDOW = 1024
+"""How many it is asked to allow. Left to itself, Mosquitto sends 20 for each commit, and drops much of a burst."""
+_SECONDS_PER_PLACE = 0.0001
+"""The wider a broker's window, the longer answers may gather before it has to wait for them."""
+_LONGEST_WAIT = 0.05
 
 
 class Answers:
-    """In a stream, they gather until it pauses, so that a topic is written once for many of its readings."""
+    """In a stream, they gather for a moment, so that one commit serves many."""
 
-    def __init__(self, engine: Engine, connection: Connection, takers: set[Input]) -> None:
-        self._engine = engine
-        self._journal = engine.journal  # Once that has failed, nothing on this connection may be answered.
+    def __init__(self, journal: Journal, connection: Connection, takers: set[Input]) -> None:
+        self._journal = journal  # Once that has failed, nothing on this connection may be answered.
         self._connection = connection
         self._takers = takers
         """The inputs whose caches must be stored first."""
         self._gathered: list[mqtt5.Packet] = []
         self._unsent = 0
+        self._window = 0
+        """The most that the broker has left unconfirmed. It never says how many it would."""
         self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def can_wait(self) -> bool:
+        return self._window > 2 * USUAL_WINDOW
 
     def add(self, packets: list["mqtt5.Packet"]) -> None:
         self._gathered += packets
         self._unsent += len(packets)
-        if self._timer:
-            return
-        if self._unsent > 2 * USUAL_WINDOW:  # So the broker is not waiting for each few.
-            self._gather(0, _MOST_LULLS)
-        else:
+        self._window = max(self._window, self._unsent)
+        if not self.can_wait or len(self._gathered) >= WANTED_WINDOW // 2:
             self.flush()
+        elif not self._timer:
+            seconds = min(self._window * _SECONDS_PER_PLACE, _LONGEST_WAIT)
+            self._timer = asyncio.get_running_loop().call_later(seconds, self.flush)
 
     def flush(self) -> None:
         if self._timer:
@@ -43,14 +51,8 @@ class Answers:
         packets, self._gathered, self._timer = self._gathered, [], None
         if packets and not self._journal.failure:
             while self._takers:
-                self._takers.pop().store(self._engine)
+                self._takers.pop().store()
             self._journal.after_commit(lambda: self._send(packets))
-
-    def _gather(self, had: int, lulls: int) -> None:
-        if lulls and (count := len(self._gathered)) > had:
-            self._timer = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._gather, count, lulls - 1)
-        else:
-            self.flush()
 
     def _send(self, packets: list["mqtt5.Packet"]) -> None:
         self._unsent -= len(packets)

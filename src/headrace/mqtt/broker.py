@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import math
 import os
 from contextlib import suppress
 from functools import partial
@@ -15,12 +16,12 @@ from headrace.engine.clock import iso
 from headrace.engine.core import Engine
 from headrace.errors import HeadraceError
 from headrace.mqtt.address import Address, tls_context
-from headrace.mqtt.answers import USUAL_WINDOW
+from headrace.mqtt.answers import USUAL_WINDOW, WANTED_WINDOW
 from headrace.mqtt.connection import Connection, in_words
 from headrace.mqtt.half_sent import HalfSent
 from headrace.mqtt.inbox import Inbox
 from headrace.mqtt.inputs import Input
-from headrace.mqtt.topics import cover, matches_any
+from headrace.mqtt.subscriptions import Subscriptions
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -31,8 +32,6 @@ _ANSWER_SECONDS = 10
 _PAUSES = (0.1, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 5)
 _CATCH_UP_SECONDS = 2
 _START_SECONDS = 3
-FIRST_REFUSAL = 128
-"""Reason codes from here on are failures."""
 
 
 class Broker:
@@ -57,9 +56,7 @@ class Broker:
         self._is_settled = asyncio.Event()
         """The subscriptions are as the inputs want them, or the broker is not worth waiting for."""
         self._has_news = asyncio.Event()
-        self._subscribed: dict[str, tuple[str, int]] = {}
-        """What each input has been subscribed to on this connection."""
-        self._refused: dict[str, str] = {}
+        self._subscriptions = Subscriptions(engine, name, self.inbox)
         self._task: asyncio.Task[None] | None = None
 
     def open(self) -> None:
@@ -99,7 +96,7 @@ class Broker:
             await asyncio.sleep(0)  # Lets the socket close.
 
     def status(self) -> dict[str, Any]:
-        url, error = None, self.error or " ".join(self._refused.values()) or None
+        url, error = None, self.error or " ".join(self._subscriptions.faults.values()) or None
         try:
             url = str(Address.of(self.settings, self._engine.secrets))
         except HeadraceError as fault:
@@ -112,7 +109,7 @@ class Broker:
             "error": self._engine.secrets.scrub(error),
             "since": self._since and iso(self._since),
             "version": connection and connection.version,
-            "subscriptions": sorted({filter for filter, _ in self._subscribed.values()}),
+            "subscriptions": sorted({filter for filter, _ in self._subscriptions.by_input.values()}),
             "received": self.inbox.received,
             "waiting": self.inbox.waiting,
             "dropped": self.inbox.dropped,
@@ -145,6 +142,7 @@ class Broker:
             username=address.username,
             password=address.password.encode() if address.password else None,
             keep_alive=int(settings.keep_alive),
+            receive_max=WANTED_WINDOW,
         )
         lasting = hello(session_expiry_interval=int(settings.session_expiry))
 
@@ -195,13 +193,13 @@ class Broker:
         return "headrace" + hashlib.sha256(identity.encode()).hexdigest()[:15]  # Every broker takes 23.
 
     async def _serve(self, connection: Connection) -> None:
-        self._subscribed, self._refused = {}, {}
+        self._subscriptions = Subscriptions(self._engine, self.name, self.inbox)
         connection.on_loss = self._has_news.set
         watching = asyncio.create_task(self._keep_alive(connection))
         try:
             self.window = asyncio.Semaphore(await self._free_places(connection))
             self._connection = connection
-            await self._update_subscriptions(connection)
+            await self._subscriptions.update(connection)
             self._is_up.set()
             await self._catch_up(connection)
             if self.error:
@@ -212,7 +210,7 @@ class Broker:
                     self._is_settled.set()
                 await self._has_news.wait()
                 self._has_news.clear()
-                await self._update_subscriptions(connection)
+                await self._subscriptions.update(connection)
             raise ConnectionError(connection.loss)
         finally:
             watching.cancel()
@@ -229,40 +227,6 @@ class Broker:
         self._must_end_session = self._engine.is_serving  # A command must not discard the server's messages.
         raise ConnectionError("its session is full of expired QoS 2 messages, so the server starts a new one")
 
-    async def _update_subscriptions(self, connection: Connection) -> None:
-        engine, inbox, name = self._engine, self.inbox, f"filters:{self.name}"
-        if not engine.is_serving:
-            return
-        if inbox.has_missed:
-            raise ConnectionError("reconnecting, for the messages that could not be stored")
-        inbox.drain()
-        wanted = {id: node.subscription for id, node in inbox.inputs.items()}
-        filters = cover(dict(sorted(wanted.values())))
-        before = cover(dict(sorted(self._subscribed.values())))
-        newcomers = {id: filter for id, (filter, _) in wanted.items() - self._subscribed.items()}
-        # The session outlives this process, so what it holds must be on disk before it is asked for.
-        known = engine.state.get(_SCOPE, name, [])
-        if filters.keys() - known:
-            engine.state.set(_SCOPE, name, sorted({*known, *filters}))
-            await engine.journal.commit()
-        due = [
-            filter
-            for filter, qos in filters.items()
-            if before.get(filter) != qos or matches_any(newcomers.values(), filter)
-        ]
-        if due:
-            inbox.wants_retained = set(newcomers)
-        answers = {filter: _subscribe(connection, filter, filters[filter]) for filter in due}
-        if obsolete := sorted(known - filters.keys()):
-            await connection.ask(id := connection.new_id(), mqtt5.UnsubscribePacket(id, obsolete))
-            engine.state.set(_SCOPE, name, sorted(filters))
-        self._refused = {each: self._refused[each] for each in self._refused.keys() & filters.keys() - due}
-        for filter, answer in answers.items():
-            if (code := (await answer).reason_codes[0]).value >= FIRST_REFUSAL:
-                self._refused[filter] = f'It refused the subscription to "{filter}": {in_words(code)}.'
-                log.error('Broker "%s": %s', self.name, self._refused[filter])
-        self._subscribed = wanted
-
     async def _catch_up(self, connection: Connection) -> None:
         """Nothing marks a message that the broker has kept, so all count as kept until it has none to add."""
         with suppress(TimeoutError):
@@ -276,7 +240,7 @@ class Broker:
         self.inbox.is_catching_up = False
 
     async def _keep_alive(self, connection: Connection) -> None:
-        seconds = connection.welcome.server_keep_alive or self.settings.keep_alive
+        seconds = min(connection.welcome.server_keep_alive or math.inf, self.settings.keep_alive)
         while True:
             heard = connection.bytes_heard
             connection.ping()  # Also while answers go unread, or the broker would hang up.
@@ -303,12 +267,6 @@ def broker(engine: Engine, name: str) -> Broker:
         return engine.service(Brokers).by_name[name]
     except KeyError:
         raise HeadraceError("bad_broker", f'headrace.yaml has no broker "{name}".') from None
-
-
-def _subscribe(connection: Connection, filter: str, qos: int) -> asyncio.Future[Any]:
-    """Without `retain_as_published`, the retain flag marks only what was stored before the subscription."""
-    wish = mqtt5.TopicFilter(filter, max_qos=mqtt5.QoS(qos), retain_as_published=False)
-    return connection.ask(id := connection.new_id(), mqtt5.SubscribePacket(id, [wish]))
 
 
 def _explain(error: Exception) -> str:

@@ -10,12 +10,15 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import IntEnum
 from itertools import chain
-from typing import Any, Protocol, cast
+from operator import methodcaller
+from typing import Any, NamedTuple, Protocol, cast
 
 import mqtt5
 
 from headrace.mqtt import v311
 
+FIRST_REFUSAL = 128
+"""Reason codes from here on are failures."""
 _GATHER_SECONDS = 0.002
 _FULL_READ = 64 * 1024
 _OLD_REFUSAL = b"\x20\x02"
@@ -24,8 +27,16 @@ _OLD_REFUSAL = b"\x20\x02"
 
 class Receiver(Protocol):
     def begin(self, connection: "Connection", is_resumed: bool) -> None: ...
-    def receive(self, packets: list[mqtt5.PublishPacket]) -> None: ...
     def release(self, packet_id: int) -> None: ...
+    def receive(self, packets: list[mqtt5.PublishPacket]) -> bool:
+        """Returns whether the broker sends more without waiting for an answer."""
+
+
+class _TooLarge(NamedTuple):
+    """Past its `message_size_limit`, Mosquitto answers a message with a code that is not meant for that."""
+
+    packet_id: int
+    reason_code: IntEnum = mqtt5.DisconnectReasonCode.PACKET_TOO_LARGE
 
 
 class Connection(asyncio.Protocol):
@@ -42,9 +53,7 @@ class Connection(asyncio.Protocol):
         self._last_read = 0.0
         self._receiver = receiver
         self._read = mqtt5.read if version == "5" else v311.read
-        self.encode: Callable[[mqtt5.Packet], bytes] = (
-            (lambda packet: packet.write()) if version == "5" else v311.write
-        )
+        self._write = methodcaller("write") if version == "5" else v311.write
         self._buffer = bytearray()
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self.taken_ids: set[int] = set()
@@ -57,12 +66,13 @@ class Connection(asyncio.Protocol):
 
     def send(self, packets: Iterable["mqtt5.Packet"]) -> None:
         if not self.loss:
-            self._transport.write(b"".join(map(self.encode, packets)))
+            self._transport.write(b"".join(map(self._write, packets)))
 
     def new_id(self) -> int:
-        self._last_id = self._last_id % 65535 + 1
-        is_taken = self._last_id in self._answers or self._last_id in self.taken_ids
-        return self.new_id() if is_taken else self._last_id
+        while True:
+            self._last_id = self._last_id % 65535 + 1
+            if self._last_id not in self._answers and self._last_id not in self.taken_ids:
+                return self._last_id
 
     def ask(self, packet_id: int, packet: "mqtt5.Packet") -> asyncio.Future[Any]:
         """Send a packet, for the answer with its id. CONNECT counts as 0."""
@@ -125,36 +135,40 @@ class Connection(asyncio.Protocol):
         self._buffer += data
         self.bytes_heard += len(data)
         messages: list[mqtt5.PublishPacket] = []
-        packets, fault = self._whole_packets()
-        for packet in packets:
-            if type(packet) is mqtt5.PublishPacket:
-                messages.append(packet)
-            else:
-                self._handle(packet)
-        if messages:
-            self._receiver.receive(messages)
-            # Above QoS 0 the broker waits for our answers, so a pause would only slow it.
-            if len(data) < _FULL_READ and not messages[-1].packet_id:
-                self._let_more_gather()
+        others: list[object] = []
+        fault = self._take_whole_packets(messages, others)
+        for packet in others:
+            self._handle(packet)
+        if messages and self._receiver.receive(messages) and len(data) < _FULL_READ:
+            self._let_more_gather()
         if fault:
             self.abort(fault)
 
-    def _whole_packets(self) -> tuple[list["mqtt5.Packet"], str | None]:
-        packets, read, used, fault = [], self._read, 0, None
+    def _take_whole_packets(self, messages: list[mqtt5.PublishPacket], others: list[object]) -> str | None:
+        """Returns what is wrong with the rest, unless that is only incomplete."""
+        read, used, fault, message_type = self._read, 0, None, mqtt5.PublishPacket
         if 0 in self._answers and self._buffer.startswith(_OLD_REFUSAL):
             read = v311.read
-        with memoryview(self._buffer) as view:
-            try:
-                while used < len(view):
+        with memoryview(self._buffer) as view, suppress(IndexError):
+            end = len(view)
+            while used < end:
+                try:
                     packet, size = read(view[used:])
-                    packets.append(packet)
-                    used += size
-            except IndexError:
-                pass
-            except ValueError as error:
-                fault = f"what it sent is not MQTT {self.version}: {error}"
+                except ValueError as error:
+                    match list(view[used : used + 5]):
+                        case [0x40 | 0x50, 3, high, low, 0x95]:
+                            others.append(_TooLarge(high << 8 | low))
+                            used += 5
+                            continue
+                    fault = f"what it sent is not MQTT {self.version}: {error}"
+                    break
+                if type(packet) is message_type:
+                    messages.append(packet)
+                else:
+                    others.append(packet)
+                used += size
         del self._buffer[:used]
-        return packets, fault
+        return fault
 
     def _handle(self, packet: Any) -> None:
         match packet:

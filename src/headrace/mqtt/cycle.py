@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from headrace.engine import operator
+from headrace.engine import ids, operator
 from headrace.engine.callers import is_stored
-from headrace.engine.clock import Timer
+from headrace.engine.clock import Timer, iso
 from headrace.engine.core import Engine
 from headrace.engine.log import Entry, Result
 from headrace.engine.run import Run
@@ -67,7 +67,7 @@ class Cycle:
         self._flow = flow
         self._pace = pace
         self._begin = begin
-        self.readings = Readings(engine, node)
+        self.readings = Readings(engine, node, self._gather)
         self.progress = Progress(**engine.state.get(_SCOPE, node, {}))
         self._opened = engine.service(_Opening).at
         self._is_live = False
@@ -88,10 +88,19 @@ class Cycle:
         self._engine.observers.remove(self._on_commit)
         self._wake_at(None)
 
-    def hear(self, topic: str, payload: Any, is_current: bool, must_store: bool) -> None:
-        now = self._engine.clock.now()
-        self.readings.put(topic, (payload, now if is_current else None), must_store)
+    def status(self) -> dict[str, Any]:
+        readings, progress = self.readings, self.progress
+        return {
+            "node": self._node,
+            "topics": len(readings.stored.keys() | readings.arrived.keys()),
+            "dropped": readings.dropped,
+            "lastSnapshot": progress.last_snapshot and iso(progress.last_snapshot),
+            "runId": progress.run and ids.show(progress.run),
+        }
+
+    def _gather(self) -> None:
         if not self._is_gathering:
+            now = self._engine.clock.now()
             if self.progress.first_heard is None:
                 self._note(first_heard=now)
             self._is_gathering = True

@@ -23,12 +23,16 @@ RUNS_AT_ONCE = 500
 WAITING_MESSAGES = 100_000
 """For each input, at QoS 0. The protocol itself bounds the others, which are not acknowledged while they wait."""
 LINE_BYTES = 32 * limits.MIB
-"""Of an input's waiting payloads, and again of its running ones."""
+"""Of an input's running payloads, and again of its waiting ones before any at QoS 0 is dropped."""
+PAUSE_BYTES = 256 * limits.MIB
+"""Of an input's waiting payloads. Past it, nothing more is read."""
 _LATE_SECONDS = 1
 
 
 @dataclass(slots=True)
 class _Receipt:
+    """For a message that needs a run. It is acknowledged once that has been admitted."""
+
     packet_id: int
     qos: int
     """0 once its session is gone, and with it the meaning of its id."""
@@ -67,7 +71,7 @@ class Inbox:
         self._engine = engine
         self._broker = broker
         self._scope = f"mqtt-received:{broker}"
-        """QoS 2 messages that are admitted and that the broker may still send again."""
+        """For each QoS 2 message that the broker may still send again, the inputs that have it."""
         self.inputs: dict[str, Input] = {}
         self.wants_retained: set[str] = set()
         self.is_catching_up = False
@@ -76,7 +80,10 @@ class Inbox:
         """Messages went unanswered, and only a new connection brings them again."""
         self.received = self.acknowledged = self.dropped = 0
         self._connection: Connection | None = None
-        self._receipts: deque[_Receipt] = deque()
+        self._due: list[mqtt5.Packet] = []
+        """The acknowledgements that are not on their way yet, in the order of arrival."""
+        self._receipts: deque[tuple[int, _Receipt]] = deque()
+        """Each with its place among all acknowledgements, from which on it holds them up."""
         self._expected: dict[int, _Receipt] = {}
         """Messages that were still waiting when the last connection was lost, and that will come again."""
         self._lines: dict[str, _Line] = {}
@@ -108,8 +115,9 @@ class Inbox:
 
     def begin(self, connection: Connection, is_resumed: bool) -> None:
         self._connection, self.is_catching_up, self.has_missed = connection, is_resumed, False
+        self._due.clear()
         self._receipts.clear()
-        self.answers = Answers(self._engine, connection, self._takers)
+        self.answers = Answers(self._engine.journal, connection, self._takers)
         self.wants_retained = set(self.inputs)
         waiting = [each.receipt for line in self._lines.values() for each in line.promised if each.receipt]
         self._expected = {each.packet_id: each for each in waiting if each.qos and is_resumed}
@@ -119,34 +127,40 @@ class Inbox:
             for packet_id in list(self._engine.state.scope(self._scope)):
                 self._engine.state.delete(self._scope, packet_id)
 
-    def receive(self, packets: list[mqtt5.PublishPacket]) -> None:
-        engine, inputs_for, takers = self._engine, self._inputs_for, self._takers
+    def receive(self, packets: list[mqtt5.PublishPacket]) -> bool:
+        engine, inputs_for, takers, due = self._engine, self._inputs_for, self._takers, self._due
         if self.has_missed or not engine.is_serving:
             self.has_missed = True
-            return
+            return False
         self.received += len(packets)
-        is_behind = engine.clock.now() < self._is_behind_until
+        now, qos = engine.clock.now(), 0
+        live = None if self.is_catching_up else now
+        promised = None if now < self._is_behind_until else live
         for packet in packets:
-            topic, data, retain, receipt, qos = packet.topic, packet.payload, packet.retain, None, 0
+            topic, retain, receipt, qos, at = packet.topic, packet.retain, None, 0, live
+            nodes = inputs_for(topic)
             if packet_id := packet.packet_id:
-                if (earlier := self._expected.pop(packet_id, None)) and packet.duplicate:
-                    self._receipts.append(earlier)
+                qos, at = packet.qos.value, promised
+                due.append(mqtt5.PubAckPacket(packet_id) if qos == 1 else mqtt5.PubRecPacket(packet_id))
+                if self._expected and (earlier := self._expected.pop(packet_id, None)) and packet.duplicate:
+                    self._hold_last(earlier)
                     continue
-                qos = packet.qos.value
-                self._receipts.append(receipt := _Receipt(packet_id, qos))
-                if qos == 2 and packet.duplicate and engine.state.get(self._scope, str(packet_id)):
-                    continue
-            is_queued = not retain and (self.is_catching_up or (is_behind and qos > 0))
-            for node in inputs_for(topic):
-                if retain and node.id not in self.wants_retained:
-                    continue
-                if message := node.take(engine, topic, data, qos, retain, is_queued):
-                    self._line_up(node, _Waiting(message, len(data), engine.clock.now(), receipt))
-                elif qos:
+                if qos == 2:
+                    nodes = self._without_it(nodes, packet)
+            if retain:
+                nodes, at = [node for node in nodes if node.id in self.wants_retained], None
+            for node in nodes:
+                if message := node.take(topic, packet.payload, qos, retain, at):
+                    if packet_id and not receipt:
+                        self._hold_last(receipt := _Receipt(packet_id, qos))
+                    self._line_up(node, _Waiting(message, len(packet.payload), now, receipt))
+                elif qos == 1:
                     takers.add(node)
-            if qos == 2 and receipt and not receipt.owed:
-                self._note_admitted(receipt)
+                elif packet_id:
+                    node.store()  # In the commit which notes that it has come.
+                    self._note_taken(packet_id, node)
         self._acknowledge()
+        return not qos or self.answers.can_wait
 
     def release(self, packet_id: int) -> None:
         self._engine.state.delete(self._scope, str(packet_id))
@@ -164,11 +178,26 @@ class Inbox:
             line = self._lines.pop(name)
             self._drop(len(line), f"{name} was removed while they waited")
             for each in line.promised:
-                self._settle(each)
+                if each.receipt:
+                    each.receipt.owed -= 1
         self._acknowledge()
 
     def _match(self, topic: str) -> list[Input]:
         return [node for node in self.inputs.values() if overlap(node.subscription[0], topic)]
+
+    def _without_it(self, nodes: list[Input], packet: mqtt5.PublishPacket) -> list[Input]:
+        """A crash may have come after one input admitted a QoS 2 message, and before another did."""
+        if not packet.duplicate:
+            self._engine.state.delete(self._scope, str(packet.packet_id))
+        have_it = self._engine.state.get(self._scope, str(packet.packet_id), ())
+        return [node for node in nodes if node.id not in have_it]
+
+    def _note_taken(self, packet_id: int, node: Input) -> None:
+        state, name = self._engine.state, str(packet_id)
+        state.set(self._scope, name, [*state.get(self._scope, name, ()), node.id])
+
+    def _hold_last(self, receipt: _Receipt) -> None:
+        self._receipts.append((self.acknowledged + len(self._due) - 1, receipt))
 
     def _line_up(self, node: Input, waiting: _Waiting) -> None:
         line = self._lines[node.id]
@@ -194,13 +223,16 @@ class Inbox:
                     self._retry_is_set = True
                     engine.clock.call_at(engine.clock.now() + 0.05, self.drain)
                 return
-            if is_late and first.receipt and len(self._receipts) >= USUAL_WINDOW:
+            if is_late and first.receipt and len(self._due) >= USUAL_WINDOW:
                 self._is_behind_until = engine.clock.now() + _LATE_SECONDS
             queue.popleft()
             line.running[run.id] = first.size
             line.running_bytes += first.size
             line.waiting_bytes -= first.size
-            self._settle(first)
+            if receipt := first.receipt:
+                receipt.owed -= 1
+                if receipt.qos == 2:
+                    self._note_taken(receipt.packet_id, node)
 
     def _on_commit(self, run: Run, _: Result) -> None:
         line = self._lines.get(run.trigger.id)
@@ -210,28 +242,17 @@ class Inbox:
                 self._admit(node)
                 self._acknowledge()
 
-    def _settle(self, waiting: _Waiting) -> None:
-        if receipt := waiting.receipt:
-            receipt.owed -= 1
-            if receipt.qos == 2 and not receipt.owed:
-                self._note_admitted(receipt)
-
-    def _note_admitted(self, receipt: _Receipt) -> None:
-        self._engine.state.set(self._scope, str(receipt.packet_id), True)
-
     def _acknowledge(self) -> None:
-        receipts, answers = self._receipts, list["mqtt5.Packet"]()
-        while receipts and not receipts[0].owed:
-            receipt = receipts.popleft()
-            answers.append(
-                (mqtt5.PubAckPacket if receipt.qos == 1 else mqtt5.PubRecPacket)(receipt.packet_id)
-            )
-        if answers:
-            self.acknowledged += len(answers)
-            self.answers.add(answers)
+        receipts, due = self._receipts, self._due
+        while receipts and not receipts[0][1].owed:
+            receipts.popleft()
+        if count := receipts[0][0] - self.acknowledged if receipts else len(due):
+            self.acknowledged += count
+            self.answers.add(due[:count])
+            del due[:count]
         # The last resort, because the answers to our own publishes wait behind what is not read.
         if self._connection and (receipts or self._connection.is_paused):
-            self._connection.pause(any(line.waiting_bytes > LINE_BYTES for line in self._lines.values()))
+            self._connection.pause(any(line.waiting_bytes > PAUSE_BYTES for line in self._lines.values()))
 
     def _drop(self, count: int, reason: str) -> None:
         if len(str(self.dropped + count)) > len(str(self.dropped)) or (count and not self.dropped):

@@ -23,12 +23,13 @@ class Input(Protocol):
     def subscription(self) -> tuple[str, int]:
         """Its filter and QoS."""
 
-    def take(
-        self, engine: "Engine", topic: str, data: bytes, qos: int, retain: bool, is_queued: bool
-    ) -> Message | None:
-        """Put a message in the caches that it feeds. Returns it if it needs a run as well."""
+    def take(self, topic: str, data: bytes, qos: int, retain: bool, at: float | None) -> Message | None:
+        """Put a message in the caches that it feeds. Returns it if it needs a run instead.
 
-    def store(self, engine: "Engine") -> None:
+        `at` is when it was published, unless it was retained or had to wait.
+        """
+
+    def store(self) -> None:
         """Have what it put in caches join the next commit."""
 
     def admit(self, engine: "Engine", message: Message) -> "Run": ...
@@ -41,8 +42,9 @@ def deliver(engine: "Engine", topic: str, payload: Any, retain: bool = False) ->
         for node in engine.graph.nodes.values()
         if isinstance(node, Input) and overlap(node.subscription[0], topic)
     ]
+    at = None if retain else engine.clock.now()
     for node in inputs:
-        if message := node.take(engine, topic, encode(payload), node.subscription[1], retain, False):
+        if message := node.take(topic, encode(payload), node.subscription[1], retain, at):
             node.admit(engine, message)
     return len(inputs)
 

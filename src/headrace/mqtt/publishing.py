@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import mqtt5
 
 from headrace.errors import HeadraceError
-from headrace.mqtt.broker import FIRST_REFUSAL, Broker
-from headrace.mqtt.connection import Connection, in_words
+from headrace.mqtt.broker import Broker
+from headrace.mqtt.connection import FIRST_REFUSAL, Connection, in_words
 
 _LEAST_WAIT = 1
 """Seconds that a broker has to confirm a message which left at the last moment."""
@@ -101,7 +101,7 @@ async def _exchange(connection: Connection, packet: mqtt5.PublishPacket) -> None
         return await connection.round_trip()
     code = (await connection.ask(packet.packet_id, packet)).reason_code
     if code.value >= FIRST_REFUSAL:
-        raise _refused(packet, in_words(code), transient=code == mqtt5.PubAckReasonCode.QUOTA_EXCEEDED)
+        raise _refused(packet, in_words(code), transient=code.name == "QUOTA_EXCEEDED")
     if packet.qos.value == 2:
         await connection.ask(packet.packet_id, mqtt5.PubRelPacket(packet.packet_id))
     return None

@@ -15,11 +15,17 @@ _FORBIDDEN = re.compile(
     + "]"
 )
 _MOST_LEVELS = 200
+_SHARING = {"$share": "$share/name/", "$queue": "$queue/"}
+"""The second is EMQX's. Messages come without the prefix, so no input would match them."""
 _PLACEHOLDER = re.compile(r"\$\{(env|secret)\.[^{}]*\}|\{\{[^{}]*\}\}")
 
 
+def has_wildcard(filter: str) -> bool:
+    return "+" in filter or "#" in filter
+
+
 def valid_topic(topic: str) -> str:
-    if "+" in topic or "#" in topic:
+    if has_wildcard(topic):
         raise ValueError(f"{topic!r:.80} holds + or #, which only a subscription may")
     return valid_filter(topic)
 
@@ -34,8 +40,8 @@ def valid_filter(filter: str) -> str:
         raise ValueError(
             f'"{filter:.80}" is not a topic filter. + and # each stand for a whole level, and # comes last'
         )
-    if levels[0] == "$share":
-        raise ValueError("shared subscriptions are not supported. Write the filter without $share/name/")
+    if prefix := _SHARING.get(levels[0]):
+        raise ValueError(f"shared subscriptions are not supported. Write it without {prefix}")
     return filter
 
 
@@ -70,7 +76,7 @@ def cover(wanted: Mapping[str, int]) -> dict[str, int]:
 
     Brokers differ in how many copies they send for overlapping subscriptions. With these, all send one.
     """
-    plain = {filter: qos for filter, qos in wanted.items() if "+" not in filter and "#" not in filter}
+    plain = {filter: qos for filter, qos in wanted.items() if not has_wildcard(filter)}
     wild: dict[str, int] = {}
     for filter in sorted(wanted.keys() - plain.keys()):
         qos = wanted[filter]

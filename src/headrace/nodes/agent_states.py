@@ -1,11 +1,10 @@
 from functools import cached_property
+from operator import itemgetter
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from headrace.engine.clock import iso
 from headrace.engine.core import Engine
-from headrace.engine.ids import show
 from headrace.engine.run import Run
 from headrace.engine.step import Emit, Step
 from headrace.engine.trigger import Trigger, TriggerSettings
@@ -74,22 +73,11 @@ class AgentStates(Trigger[StatesSettings]):
         return self._cycle
 
     def start(self, engine: Engine) -> None:
-        self._cycle = None
         self.cycle(engine).start()
 
     def stop(self, engine: Engine) -> None:
         self.cycle(engine).stop()
-
-    def status(self, engine: Engine) -> dict[str, Any]:
-        cycle = self.cycle(engine)
-        readings, progress = cycle.readings, cycle.progress
-        return {
-            "node": self.id,
-            "topics": len(readings.stored.keys() | readings.arrived.keys()),
-            "dropped": readings.dropped,
-            "lastSnapshot": progress.last_snapshot and iso(progress.last_snapshot),
-            "runId": progress.run and show(progress.run),
-        }
+        self._cycle = None
 
     def as_input(self, body: Any) -> Any:
         state = body.get("state", body) if isinstance(body, dict) else None
@@ -111,10 +99,12 @@ class AgentStates(Trigger[StatesSettings]):
         elif isinstance(live, AgentStates):
             is_old = any(each.get(mark) for each in (message, origin) for mark in ("retain", "queued"))
             name = "default" if topic in (MISSING, None, "") else to_text(topic)
-            live.cycle(step.engine).hear(name, payload, not is_old and not step.run.recoveries, True)
+            readings = live.cycle(step.engine).readings
+            readings.put(name, payload, None if is_old or step.run.recoveries else step.engine.clock.now())
+            readings.store_with_next_commit()
 
     def _begin(self, engine: Engine, readings: Readings, now: float) -> Run:
-        stored = sorted(readings.stored.items())
+        stored = sorted(readings.stored.items(), key=itemgetter(0))
         snapshot = self._describe(
             {topic: payload for topic, (payload, _) in stored},
             {topic: None if at is None else round(max(now - at, 0), 3) for topic, (_, at) in stored},

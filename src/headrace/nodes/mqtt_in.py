@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from headrace.flow.checks import Check
 from headrace.mqtt.address import check_broker
 from headrace.mqtt.broker import broker
 from headrace.mqtt.inputs import Datatype, Message, decode
+from headrace.mqtt.readings import Readings
 from headrace.mqtt.topics import Filter
 from headrace.nodes.agent_states import AgentStates
 
@@ -33,22 +35,20 @@ class MqttIn(Trigger[InSettings]):
     type_name = "mqttIn"
     output_fields = ("topic", "payload", "qos", "retain", "queued")
     is_unattended = True
+    _caches: Sequence[Readings] = ()
+    """Those of the nodes that it leads to, if they all have one."""
 
     @cached_property
     def subscription(self) -> tuple[str, int]:
         return self.settings.topic, self.settings.qos
 
-    @cached_property
-    def _caches(self) -> list[AgentStates]:
-        """The nodes that it leads to, if they are all caches."""
-        targets = self.routes["main"].forward if "main" in self.routes else []
-        caches = [node for node in targets if isinstance(node, AgentStates)]
-        return caches if caches == targets else []
-
     def check(self, check: Check) -> None:
         check_broker(check, self, self.settings.broker)
 
     def start(self, engine: Engine) -> None:
+        targets = self.routes["main"].forward if "main" in self.routes else []
+        caches = [node.cycle(engine).readings for node in targets if isinstance(node, AgentStates)]
+        self._caches = caches if len(caches) == len(targets) else ()
         broker(engine, self.settings.broker).subscribe(self)
 
     async def warm_up(self, engine: Engine, progress: bool) -> None:
@@ -60,25 +60,23 @@ class MqttIn(Trigger[InSettings]):
     def stop(self, engine: Engine) -> None:
         broker(engine, self.settings.broker).unsubscribe(self)
 
-    def take(
-        self, engine: Engine, topic: str, data: bytes, qos: int, retain: bool, is_queued: bool
-    ) -> Message | None:
-        marks: dict[str, Any] = {"queued": True} if is_queued else {}
+    def take(self, topic: str, data: bytes, qos: int, retain: bool, at: float | None) -> Message | None:
         try:
             payload = decode(data, self.settings.datatype)
         except ValueError as error:
-            payload, marks["fault"] = data[:1024], f"The payload on {topic} {error}."
+            payload, marks = data[:1024], {"fault": f"The payload on {topic} {error}."}
         else:
-            if self._caches:
-                # At QoS 2 it must be in the commit which notes that it has come.
-                for cache in self._caches:
-                    cache.cycle(engine).hear(topic, payload, not (retain or is_queued), qos == 2)
+            if caches := self._caches:
+                for cache in caches:
+                    cache.put(topic, payload, at)
                 return None
-        return {"topic": topic, "payload": payload, "qos": qos, "retain": retain, **marks}
+            marks = {}
+        queued = {"queued": True} if at is None and not retain else {}
+        return {"topic": topic, "payload": payload, "qos": qos, "retain": retain, **queued, **marks}
 
-    def store(self, engine: Engine) -> None:
+    def store(self) -> None:
         for cache in self._caches:
-            cache.cycle(engine).readings.store_with_next_commit()
+            cache.store_with_next_commit()
 
     def admit(self, engine: Engine, message: Message) -> Run:
         return engine.start(self, message)
