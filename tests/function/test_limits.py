@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 
@@ -16,6 +17,19 @@ from headrace.script.sandbox import program
         ("const all = []; for (;;) all.push(Buffer.alloc(9e6))", "128 MiB"),
         ("globalThis.all = []; for (;;) all.push(Buffer.alloc(9e6))", "128 MiB"),
         ("await jsonata('($f := function() { $f() }; $f())', 1)", "without a pause"),
+        ("await jsonata('$match($, /(a+)+$/)', 'a'.repeat(50) + '!')", "without a pause"),
+        ("await schemaErrors({pattern: '(a+)+$'}, 'a'.repeat(50) + '!')", "without a pause"),
+        (
+            "await mustache('{{#a}}'.repeat(9) + '{{/a}}'.repeat(9), {a: Array(99).fill(1)})",
+            "without a pause",
+        ),
+        ("for (;;) await jsonata('$count([1..99999])', 1)", "without a pause"),
+        ("await mustache('{{#a}}' + 'x'.repeat(1e6) + '{{/a}}', {a: Array(40).fill(1)})", "32 MiB"),
+        pytest.param(
+            "await jsonata('$pad(\"\", 2e9)', 1)",
+            "512 MiB",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces it."),
+        ),
         ("(function again() { again(); })()", "call stack"),
     ],
 )

@@ -6,9 +6,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from jsonata import Jsonata
+
 from headrace.importers.node_red.source import VARIABLE, Source, env_value
 from headrace.importers.piece import Unsupported
-from headrace.script.sandbox.languages import parse_jsonata
 from headrace.values import from_json, to_text
 
 _NAME = r"[A-Za-z_$][\w$]*"
@@ -105,8 +106,8 @@ def jsonata(source: Source, expression: str, input: str = "msg", names: str = ""
         r"""\$env\(\s*(["'])([^"']*)\1\s*\)""", fill, expression.strip().replace("\r\n", "\n")
     )
     try:
-        parse_jsonata(expression)
-    except ValueError as error:
+        Jsonata(expression)
+    except Exception as error:  # Its parser raises errors of many kinds.
         raise Unsupported(f"Its JSONata is not valid: {error}.") from None
     if input == "msg" and re.search(
         r"""(?<![\w'".])msg(?![\w'"])""", expression

@@ -14,7 +14,7 @@ import quickjs
 from headrace import limits
 from headrace.errors import HeadraceError
 from headrace.script.javascript import decode, encode, new_context
-from headrace.script.sandbox.languages import answer
+from headrace.script.sandbox import interpreters
 from headrace.script.sandbox.patches import Patch
 from headrace.values import to_json
 
@@ -22,6 +22,8 @@ Part = Literal["code", "initialize"]
 Start = Part | int
 """What a turn begins with: one of the scripts, or a timer's callback."""
 
+QUICK_SECONDS = 0.02
+"""For this long, a turn may hold up all other runs."""
 _RUNTIME = ("buffer", "values", "library", "patches", "variables", "turns", "languages")
 _POSITION = re.compile(r"\b(code|initialize):(\d+)")
 _INTERRUPTED = "InternalError: interrupted"
@@ -111,10 +113,13 @@ class Machine:
         """Run until the script has nothing left to do but wait for timers."""
         deadline = time.process_time() + seconds
 
+        def left() -> float:
+            if (remaining := deadline - time.process_time()) <= 0:
+                raise TimeoutError
+            return remaining
+
         def call(function: Callable[..., Any], *arguments: Any) -> Any:
-            if (left := deadline - time.process_time()) <= 0:
-                raise quickjs.JSException(_INTERRUPTED)
-            self._context.set_time_limit(left)
+            self._context.set_time_limit(left())
             return function(*arguments)
 
         try:
@@ -125,13 +130,16 @@ class Machine:
                 result = decode(call(self._finish, with_reads))
                 if isinstance(result, dict):
                     break
-                call(self._answer, encode(answer(result, deadline)))
+                answer, spent = interpreters.ask(result, left(), may_wait=seconds > QUICK_SECONDS)
+                deadline -= spent
+                call(self._answer, encode(answer))
             turn = msgspec.convert(result, Turn)
             if turn.is_out_of_memory:
                 raise quickjs.JSException(_OUT_OF_MEMORY)
-        except quickjs.JSException as error:
+        except (quickjs.JSException, TimeoutError) as error:
             self._sweep()
-            raise _explain(_fault(error), seconds) from None
+            fault = Fault(_INTERRUPTED) if isinstance(error, TimeoutError) else _fault(error)
+            raise _explain(fault, seconds) from None
         return turn
 
     def _sweep(self) -> None:

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from headrace import limits
 from headrace.errors import HeadraceError
 from headrace.script.javascript import encode
-from headrace.script.sandbox.machine import Machine, OutOfTime, Start, Turn
+from headrace.script.sandbox.machine import QUICK_SECONDS, Machine, OutOfTime, Start, Turn
 from headrace.script.sandbox.variables import Store, Variables
 
-QUICK_SECONDS = 0.02
 SLOW_SECONDS = 2
 MOST_WAITING = 1000
 _THREAD_TRIES = 3

@@ -1,0 +1,82 @@
+"""The processes that answer scripts' questions in other languages.
+
+A pattern that backtracks or a template that multiplies cannot be stopped inside the server, so they run apart.
+"""
+
+import atexit
+import pickle
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from queue import Empty, LifoQueue
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.values import unpack
+
+MOST_PROCESSES = 2
+_COMMAND = (sys.executable, "-P", "-m", "headrace.script.sandbox.languages")
+
+
+class _Interpreter:
+    _process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    def ask(self, question: list[Any], seconds: float) -> tuple[list[Any], float]:
+        if not self.is_running:
+            self.close()
+            # In a session of its own it outlasts Ctrl-C. It ends when its input does.
+            self._process = subprocess.Popen(
+                _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
+        assert self._process and self._process.stdin and self._process.stdout
+        asked = time.monotonic()
+        try:
+            pickle.dump((question, seconds), self._process.stdin)
+            self._process.stdin.flush()
+            answer, spent = pickle.load(self._process.stdout)
+        except BaseException as error:
+            self.close()  # Or the next question might get this one's answer.
+            if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+                raise
+            if time.monotonic() - asked < seconds:
+                raise HeadraceError(
+                    "script_error", f"The process that runs {question[0]} has ended."
+                ) from None
+            answer = None
+        if answer is None:
+            raise TimeoutError
+        return unpack(answer), spent
+
+    def close(self) -> None:
+        if self._process:
+            with suppress(OSError), self._process:
+                self._process.kill()
+        self._process = None
+
+
+_free: LifoQueue[_Interpreter] = LifoQueue()
+for _ in range(MOST_PROCESSES):
+    _free.put(_interpreter := _Interpreter())
+    atexit.register(_interpreter.close)
+
+
+def ask(question: list[Any], seconds: float, *, may_wait: bool) -> tuple[list[Any], float]:
+    """The answer and the processor time that it took. Raises TimeoutError.
+
+    Without `may_wait` it does not wait for a process to start or to come free.
+    """
+    try:
+        interpreter = _free.get(block=may_wait)
+    except Empty:
+        raise TimeoutError from None
+    try:
+        if not (may_wait or interpreter.is_running):
+            raise TimeoutError
+        return interpreter.ask(question, seconds)
+    finally:
+        _free.put(interpreter)
