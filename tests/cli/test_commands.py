@@ -38,7 +38,7 @@ async def test_commands_work_with_or_without_a_server(project, is_served):
     assert "memory.name = 'Zoë'" in (await project.command("sessions", "show", "s/1")).out
 
     project.flow(GREETING.replace("Hello", "Welcome"))
-    assert (await project.command("deploy")).out == "Live: main.\n"
+    assert (await project.command("deploy")).out.strip() == "Live: main."
     assert (await project.command("run", "start", "--input", "-", stdin='{"name": "staff"}')).json[
         "status"
     ] == "approval"

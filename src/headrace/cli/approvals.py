@@ -8,6 +8,7 @@ import typer
 from headrace.cli.common import (
     HERE,
     CursorOption,
+    IdArgument,
     JsonOption,
     ProjectOption,
     call,
@@ -16,7 +17,7 @@ from headrace.cli.common import (
     run,
 )
 from headrace.cli.progress import progress
-from headrace.cli.runs import RunId, print_outcome
+from headrace.cli.runs import print_outcome
 
 commands = typer.Typer()
 approvals = typer.Typer(invoke_without_command=True, help="List and decide approvals.")
@@ -43,19 +44,19 @@ def list_approvals(
 
 
 @approvals.command()
-def show(id: RunId, project: ProjectOption = HERE) -> None:
+def show(id: IdArgument, project: ProjectOption = HERE) -> None:
     """Print one with its exact arguments, as JSON."""
     print_json(call(project, "GET", f"/approvals/{id}"))
 
 
 @approvals.command()
-def approve(id: RunId, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
+def approve(id: IdArgument, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
     """Approve one, and print where its run gets to."""
     _decide(project, id, True, note, by)
 
 
 @approvals.command()
-def reject(id: RunId, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
+def reject(id: IdArgument, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
     """Reject one, and print where its run gets to."""
     _decide(project, id, False, note, by)
 

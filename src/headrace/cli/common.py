@@ -5,6 +5,7 @@ import sys
 from collections.abc import Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
 
 import typer
 
@@ -23,6 +24,14 @@ def named_project(context: typer.Context, given: Path | None = None) -> Path:
     return Path(given or ".")
 
 
+def path_part(name: str) -> str:
+    """An id or a name, as one part of a request's path."""
+    if not name:
+        raise HeadraceError("usage", "The id or name is empty.")
+    return quote(name, safe="").replace(".", "%2E")
+
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", callback=path_part)]
 ProjectOption = Annotated[
     Path,
     typer.Option(

@@ -1,20 +1,14 @@
 import sys
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json, print_listing
+from headrace.cli.common import HERE, JsonOption, ProjectOption, call, path_part, print_json, print_listing
 
 commands = typer.Typer()
 keys = typer.Typer(no_args_is_help=True, help="Store providers' keys and named secrets, encrypted.")
 commands.add_typer(keys, name="keys")
-Name = Annotated[
-    str,
-    typer.Argument(
-        help="A provider, or the NAME of a ${secret.NAME}.", callback=lambda name: quote(name, safe="")
-    ),
-]
+Name = Annotated[str, typer.Argument(help="A provider, or the NAME of a ${secret.NAME}.")]
 
 
 @keys.command("set")
@@ -30,13 +24,9 @@ def set_key(
             if sys.stdin.isatty()
             else sys.stdin.buffer.read().decode("utf-8-sig")
         )
-    stored = call(project, "PUT", f"/keys/{name}", {"value": value})
-    use = (
-        f"It goes only to {stored['address']}."
-        if stored["address"]
-        else f"Use it as ${{secret.{stored['name']}}}."
-    )
-    print(f"Stored {stored['name']}. {use}")
+    stored = call(project, "PUT", f"/keys/{path_part(name)}", {"value": value})
+    use = f"It goes only to {stored['address']}." if stored["address"] else f"Use it as ${{secret.{name}}}."
+    print(f"Stored {name}. {use}")
 
 
 @keys.command("list")
@@ -48,7 +38,7 @@ def list_keys(as_json: JsonOption = False, project: ProjectOption = HERE) -> Non
 @keys.command()
 def validate(name: Name, as_json: JsonOption = False, project: ProjectOption = HERE) -> None:
     """Try a provider's key, and list the models that it may use."""
-    found = call(project, "POST", f"/keys/{name}/validate")
+    found = call(project, "POST", f"/keys/{path_part(name)}/validate")
     if as_json:
         print_json(found)
     else:
@@ -58,5 +48,5 @@ def validate(name: Name, as_json: JsonOption = False, project: ProjectOption = H
 @keys.command()
 def remove(name: Name, project: ProjectOption = HERE) -> None:
     """Delete a stored key."""
-    call(project, "DELETE", f"/keys/{name}")
+    call(project, "DELETE", f"/keys/{path_part(name)}")
     print(f"Removed {name}.")

@@ -1,11 +1,11 @@
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from headrace.cli.common import (
     HERE,
     CursorOption,
+    IdArgument,
     JsonOption,
     LimitOption,
     ProjectOption,
@@ -19,7 +19,6 @@ from headrace.cli.completion import FlowOption, statuses, triggers
 commands = typer.Typer()
 runs = typer.Typer(invoke_without_command=True, help="List runs, look into one, or act on it.")
 commands.add_typer(runs, name="runs")
-RunId = Annotated[str, typer.Argument(metavar="ID", callback=lambda id: quote(id, safe=""))]
 _COLUMNS = ("id", "flow", "trigger", "status", "startedAt", "seconds", "tokens", "cost")
 
 
@@ -59,7 +58,7 @@ def list_runs(
 
 @runs.command()
 def show(
-    id: RunId,
+    id: IdArgument,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
     project: ProjectOption = HERE,
 ) -> None:
@@ -68,20 +67,20 @@ def show(
 
 
 @runs.command()
-def cancel(id: RunId, project: ProjectOption = HERE) -> None:
+def cancel(id: IdArgument, project: ProjectOption = HERE) -> None:
     """Start nothing more in a run."""
     print(call(project, "POST", f"/runs/{id}/cancel", runs_flows=True, wait=True)["status"])
 
 
 @runs.command()
-def retry(id: RunId, project: ProjectOption = HERE) -> None:
+def retry(id: IdArgument, project: ProjectOption = HERE) -> None:
     """Take a failed run on from the step that failed."""
     print_outcome(call(project, "POST", f"/runs/{id}/retry", runs_flows=True, wait=True))
 
 
 @runs.command()
 def resolve(
-    id: RunId,
+    id: IdArgument,
     happened: Annotated[bool, typer.Option("--happened/--not-happened", help="If not, it is tried again.")],
     result: Annotated[str, typer.Option(metavar="JSON", help="What it returned.")] = "null",
     effect: Annotated[str | None, typer.Option(metavar="KEY", help="If several are uncertain.")] = None,
@@ -94,7 +93,7 @@ def resolve(
 
 @runs.command("to-test")
 def to_test(
-    id: RunId,
+    id: IdArgument,
     name: Annotated[str | None, typer.Option(help="The file's stem.  [default: run-ID]")] = None,
     project: ProjectOption = HERE,
 ) -> None:

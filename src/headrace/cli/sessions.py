@@ -1,11 +1,9 @@
-from typing import Annotated
-from urllib.parse import quote
-
 import typer
 
 from headrace.cli.common import (
     HERE,
     CursorOption,
+    IdArgument,
     JsonOption,
     LimitOption,
     ProjectOption,
@@ -21,9 +19,6 @@ sessions = typer.Typer(
     invoke_without_command=True, help="List, read or clear sessions and agents' histories."
 )
 commands.add_typer(sessions, name="sessions")
-SessionId = Annotated[
-    str, typer.Argument(metavar="ID", callback=lambda id: quote(id, safe="").replace(".", "%2E"))
-]
 _COLUMNS = ("id", "flow", "kind", "waitingOn", "updatedAt")
 
 
@@ -45,7 +40,7 @@ def list_sessions(
 
 @sessions.command()
 def show(
-    id: SessionId, flow: FlowOption = None, as_json: JsonOption = False, project: ProjectOption = HERE
+    id: IdArgument, flow: FlowOption = None, as_json: JsonOption = False, project: ProjectOption = HERE
 ) -> None:
     """Print the memory and messages under an id."""
     found = call(project, "GET", f"/sessions/{id}", flow=flow)
@@ -65,7 +60,7 @@ def show(
 
 
 @sessions.command()
-def clear(id: SessionId, flow: FlowOption = None, project: ProjectOption = HERE) -> None:
+def clear(id: IdArgument, flow: FlowOption = None, project: ProjectOption = HERE) -> None:
     """Forget the memory and messages under an id."""
     for item in call(project, "DELETE", f"/sessions/{id}", flow=flow, runs_flows=True)["items"]:
         print(f"Cleared the {item['kind']} in {item['flow']}.")
