@@ -73,7 +73,8 @@ class Check:
             node.error(error.message, field)
             return None
 
-    def run(self) -> list[Problem]:
+    def run(self) -> None:
+        """What it finds joins the graph's problems."""
         nodes = list(self.graph.nodes.values())
         for node in nodes:
             node.check(self)
@@ -81,7 +82,6 @@ class Check:
         self._check_expressions()
         _check_reachable(nodes)
         _check_loops(nodes)
-        return self.graph.problems
 
     def _check_expressions(self) -> None:
         declared = {name for flow in self.graph.files for name in flow.declared}
@@ -97,11 +97,9 @@ class Check:
 
     def _findings(self, compiled: Compiled, declared: set[str]) -> Iterable[Finding]:
         extra = self._extra_names.get(id(compiled), ())
-        for expression in compiled.expressions if extra is not None else ():
-            for keys in dict.fromkeys(expression.paths):
-                if keys[0] not in (extra or ()) and (
-                    finding := self._check_path(keys, declared, extra or ())
-                ):
+        if extra is not None:
+            for keys in dict.fromkeys(keys for each in compiled.expressions for keys in each.paths):
+                if keys[0] not in extra and (finding := self._check_path(keys, declared, extra)):
                     yield finding
         for reference in compiled.references if isinstance(compiled, Template) else ():
             try:
@@ -128,12 +126,9 @@ class Check:
             hint = did_you_mean(name, [*declared, *BUILT_IN_NAMES, *extra])
             return "error", f'"{name}" is neither a node nor a built-in name.{hint}'
         namesakes = self.graph.by_name.get(name, [])
-        return _unknown_field(
-            "warning",
-            name,
-            rest,
-            namesakes[0].output_fields if len(namesakes) == 1 and not namesakes[0].into else None,
-        )
+        if len(namesakes) != 1 or namesakes[0].into:
+            return None
+        return _unknown_field("warning", name, rest, namesakes[0].output_fields)
 
 
 def _unknown_field(

@@ -11,9 +11,11 @@ from headrace.values import unpack
 
 
 async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]:
-    calls = {effect["key"]: effect for effect in effects(stored.records) if effect["kind"] == "model"}
+    recorded = effects(stored.records)
+    calls = {effect["key"]: effect for effect in recorded if effect["kind"] == "model"}
     if key not in calls:
         raise ids.not_found(key, "model call")
+    step = calls[key]["step"]
     dialogue = [call for other, call in calls.items() if other.rpartition(".")[0] == key.rpartition(".")[0]]
     opening, messages = dialogue[0]["arguments"], []
     for call in dialogue:
@@ -25,14 +27,10 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]
     rows = await store.find(TurnRow, *conversation) if conversation else ()
     turns = {row.number: unpack(row.messages) for row in rows if first <= row.number < end}
     notes = [
-        entry.note or {}
-        for entry in stored.entries
-        if f"{entry.frame}{entry.node}#{entry.visit}" == calls[key]["step"]
+        entry.note or {} for entry in stored.entries if f"{entry.frame}{entry.node}#{entry.visit}" == step
     ]
     left_out = max((note.get("leftOutTurns", 0) for note in notes), default=0)
-    if any(
-        each["kind"] == "browser" and each["step"] == calls[key]["step"] for each in effects(stored.records)
-    ):
+    if any(each["kind"] == "browser" and each["step"] == step for each in recorded):
         from headrace.browser.task import abridge
 
         messages = abridge(messages)

@@ -19,6 +19,7 @@ def configure() -> None:
         _Readable("%(asctime)s %(levelname)-7s %(message)s", "%H:%M:%S") if sys.stderr.isatty() else _Json()
     )
     logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
     logging.getLogger("headrace").setLevel(level)
 
 
