@@ -237,3 +237,10 @@ async def test_an_edit_does_not_import_the_tools_again(project):
     await project.api("PATCH", "/flows/main", {"seen": seen, "text": f"#\n{seen}"})
     await project.api("POST", "/flows/main/preview", {"node": "agent"})
     assert (project.root / "imports").read_text() == "x"
+
+
+@pytest.mark.parametrize("flow", [None, CHAT])
+async def test_a_starter_changes_no_prompt_of_the_flows_that_are_there(project, flow):
+    agent = await project.open(flow)
+    await project.api("POST", "/starters/support")
+    assert bool(agent.engine.graph.playbooks) == (flow is None)

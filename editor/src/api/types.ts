@@ -12,7 +12,6 @@ export interface Schema {
   enum?: unknown[];
   examples?: unknown[];
   multiline?: boolean;
-
   items?: Schema;
   properties?: Record<string, Schema>;
   required?: string[];

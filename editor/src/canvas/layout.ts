@@ -32,11 +32,20 @@ export function placesOf(drawing: Shape & Pick<Drawing, "layout">): Record<strin
   const saved = Object.values(drawing.layout);
   const left = saved.length ? Math.min(...saved.map(([x]) => x)) : 0;
   const top = saved.length ? Math.max(...saved.map(([, y]) => y)) + ROW : 0;
-  const arranged = Object.entries(arrange(unplaced, drawing.edges));
+  const arranged = Object.entries(arrangeOnce(unplaced, drawing.edges));
   return {
     ...drawing.layout,
     ...Object.fromEntries(arranged.map(([n, [x, y]]) => [n, [x + left, y + top]])),
   };
+}
+
+let latest: { shape: string; places: Record<string, Place> } | undefined;
+
+/** Most edits leave the shape as it is, and arranging is the slowest part of drawing. */
+function arrangeOnce(nodes: FlowNode[], edges: FlowEdge[]) {
+  const shape = JSON.stringify([nodes, edges], ["name", "ports", "source", "target", "type", "port"]);
+  if (latest?.shape !== shape) latest = { shape, places: arrange(nodes, edges) };
+  return latest.places;
 }
 
 export function arrange(nodes: FlowNode[], allEdges: FlowEdge[]): Record<string, Place> {

@@ -35,7 +35,7 @@ interface Frame {
 
 const HINTS: Partial<Record<Kind, string>> = {
   template: "Text, or {{ to insert a value",
-  anything: "Text, or lines of name: value",
+  anything: "A value, or lines of name: value",
   structure: "name: value",
 };
 

@@ -15,7 +15,7 @@ interface Props {
   problems: Problem[];
 }
 
-const LEADING = ["systemPrompt", "prompt"];
+const LEADING = ["systemPrompt", "prompt", "path"];
 
 /** A form for any settings model, made from its JSON Schema alone. */
 export function SettingsForm({ node, schema, sections = {}, values, problems }: Props) {

@@ -81,7 +81,7 @@ function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeForma
       {...shared}
       series={[{ name, label, color }]}
       valueFormatter={write}
-      yAxisProps={{ allowDecimals: name === "cost" }}
+      yAxisProps={{ allowDecimals: name === "cost", width: name === "cost" ? 84 : 60 }}
       barProps={{ radius: [3, 3, 0, 0] }}
     />
   );

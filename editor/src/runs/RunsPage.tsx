@@ -98,7 +98,7 @@ export function RunsPage() {
                     <Table.Th>Trigger</Table.Th>
                     <Table.Th>Session</Table.Th>
                     {["Time", "Tokens", "Cost"].map((name) => (
-                      <Table.Th key={name} w={96} ta="right">
+                      <Table.Th key={name} w={name === "Cost" ? 120 : 96} ta="right">
                         {name}
                       </Table.Th>
                     ))}

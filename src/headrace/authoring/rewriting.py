@@ -1,13 +1,13 @@
 """Changes a YAML file to hold new values, and leaves every other character of it where it is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import Any
 
-from yaml import CBaseLoader, CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent, parse
+from yaml import AliasEvent, CBaseLoader, CollectionEndEvent, CollectionStartEvent, ScalarEvent, parse
 
 from headrace.authoring import spelling
 from headrace.errors import HeadraceError
@@ -24,12 +24,12 @@ class Span:
 
     start: int
     end: int
-    event: Any
-    children: list["Span"]
-
-    @property
-    def in_brackets(self) -> bool:
-        return bool(getattr(self.event, "flow_style", False))
+    text: str = ""
+    """A scalar's own."""
+    style: str | None = None
+    """A scalar's quote, or the mark of its block."""
+    in_brackets: bool = False
+    children: Sequence["Span"] = ()
 
 
 @lru_cache(maxsize=2)
@@ -67,21 +67,25 @@ def rewrite(text: str, old: dict[str, Any], new: dict[str, Any], file: str = "th
 
 def _spans(text: str) -> Span | None:
     lines = [0, *(found.end() for found in _LINE_BREAK.finditer(text)), len(text)]
-    stack = [Span(0, 0, None, [])]
+    unclosed: list[tuple[int, bool, list[Span]]] = []
+    siblings: list[Span] = []
     events: Iterator[Any] = parse(text, CBaseLoader)
     for event in events:
-        first = event.start_mark
-        end = lines[event.end_mark.line] + event.end_mark.column
-        if isinstance(event, CollectionEndEvent):
-            span = stack.pop()
-            span.end = end if span.in_brackets else span.children[-1].end
-        elif isinstance(event, NodeEvent):
-            start = lines[first.line] + first.column
-            span = Span(start, start + len(text[start:end].rstrip()), event, [])
-            stack[-1].children.append(span)
-            if isinstance(event, CollectionStartEvent):
-                stack.append(span)
-    return next(iter(stack[0].children), None)
+        first, last = event.start_mark, event.end_mark
+        start, end = lines[first.line] + first.column, lines[last.line] + last.column
+        if isinstance(event, ScalarEvent):
+            siblings.append(Span(start, start + len(text[start:end].rstrip()), event.value, event.style))
+        elif isinstance(event, CollectionStartEvent):
+            unclosed.append((start, bool(event.flow_style), siblings))
+            siblings = []
+        elif isinstance(event, CollectionEndEvent):
+            children, (start, in_brackets, siblings) = siblings, unclosed.pop()
+            siblings.append(
+                Span(start, end if in_brackets else children[-1].end, "", None, in_brackets, children)
+            )
+        elif isinstance(event, AliasEvent):
+            siblings.append(Span(start, end))
+    return next(iter(siblings), None)
 
 
 def _same(old: Any, new: Any) -> bool:
@@ -100,13 +104,11 @@ class _Rewriter:
         """Whether something of the collection stays, as opposed to its being written anew."""
         if not span.children or not new or type(old) is not type(new):
             return False
-        return not isinstance(span.event, MappingStartEvent) or any(
-            getattr(key.event, "value", None) in new for key in span.children[::2]
-        )
+        return isinstance(new, list) or any(key.text in new for key in span.children[::2])
 
     def _mapping(self, span: Span, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Splice]:
         pairs = list(zip(span.children[::2], span.children[1::2], strict=True))
-        names = [getattr(key.event, "value", "") for key, _ in pairs]
+        names = [key.text for key, _ in pairs]
         gone = [index for index, name in enumerate(names) if name in old and name not in new]
         added = [name for name in new if name not in names and (name not in old or old[name] != new[name])]
         if len(gone) == len(added) == 1 and _same(old[names[gone[0]]], new[added[0]]):
@@ -127,8 +129,8 @@ class _Rewriter:
     def _value(self, parent: Span, key: Span, value: Span, old: Any, new: Any) -> Iterator[Splice]:
         if self._is_patched(value, old, new):
             yield from self.collection(value, old, new)
-        elif isinstance(new, str) and "\n" not in new and getattr(value.event, "style", None) in ("'", '"'):
-            yield value.start, value.end, spelling.quoted(new, value.event.style)
+        elif isinstance(new, str) and "\n" not in new and value.style in ("'", '"'):
+            yield value.start, value.end, spelling.quoted(new, value.style)
         elif parent.in_brackets:
             yield key.end, max(key.end, value.end), f": {spelling.inline(new, in_brackets=True)}"
         elif value.children and value.in_brackets:
@@ -140,7 +142,7 @@ class _Rewriter:
         """A comment on the key's line stays on it, and a block of text keeps its indentation."""
         start, end = self.text.index(":", key.end) + 1, self._line_end(value.end)
         line_end = self._line_end(start)
-        is_block_text = getattr(value.event, "style", None) in ("|", ">")
+        is_block_text = value.style in ("|", ">")
         if is_block_text or value.start > line_end:
             comment = _COMMENT.search(self.text, start, line_end)
         else:

@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Any
@@ -70,7 +71,8 @@ async def get_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
     """The run with every step and effect."""
     if wait:
         await agent.result(id)
-    return Json(await agent.trace(id))
+    run = await StoredRun.load(agent.engine.store, ids.read(id))
+    return await asyncio.to_thread(lambda: Json(trace.trace(run)))
 
 
 @router.get("/runs/{id}/prompt")

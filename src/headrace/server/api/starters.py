@@ -21,12 +21,15 @@ async def list_starters() -> Json:
 
 @router.post("/starters/{name}")
 async def use_starter(bench: TheBench, name: str) -> Json:
-    """Its flows become drafts. Its tools, playbooks and tests are copied, but never over a file that exists."""
+    """Its flows become drafts. Its tools and tests are copied, and into an empty project its playbooks."""
     root, files = bench.agent.project.root, starters.files_of(name)
     flows = {path.stem: read_text(source) for path, source in files.items() if path.parts[0] == "flows"}
-    if taken := sorted(flows.keys() & bench.drafts.all().keys()):
+    existing = bench.drafts.all()
+    if taken := sorted(flows.keys() & existing.keys()):
         raise HeadraceError("conflict", f'This project already has the flow "{taken[0]}".')
-    copied = [p for p in files if p.parts[0] not in ("flows", SETTINGS_FILE) and not (root / p).exists()]
+    # A playbook joins every conversation prompt, so it would change the flows that are there.
+    left_out = ("flows", SETTINGS_FILE, *(["playbooks"] if existing else []))
+    copied = [p for p in files if p.parts[0] not in left_out and not (root / p).exists()]
     for path in copied:
         write_file(root / path, read_text(files[path]))
     created = [bench.drafts.create(stem, text).id for stem, text in flows.items()]
