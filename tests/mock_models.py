@@ -63,7 +63,7 @@ class MockModels:
         self.answer = lambda request: "ok"
         self.models = ["model-a", "model-b", "model-c"]
         self._script = deque()
-        self._ids = count(1)
+        self.numbers = count(1)
 
     def script(self, *answers):
         self._script.extend(answers)
@@ -98,7 +98,7 @@ class MockModels:
                 return _failure(answer)
             answer = _in_full(answer)
             model = body.get("model") or http.match_info["action"].partition(":")[0]
-            reply = wire(answer, model, next(self._ids))
+            reply = wire(answer, model, next(self.numbers))
             if body.get("stream") or "streamGenerate" in http.path:
                 return await _stream(http, list(reply.events())[: answer.hang_up_after], answer)
             return web.json_response(reply.whole())

@@ -27,7 +27,7 @@ class Key:
 class KeyStore:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._sealed: dict[str, str] = json.loads(path.read_bytes())["keys"] if path.exists() else {}
+        self._sealed = _read_sealed(path) if path.exists() else {}
         self._opened: dict[str, Key] = {}
 
     def names(self) -> list[str]:
@@ -82,6 +82,14 @@ class KeyStore:
         # Stretched, because a master key from the environment may be a phrase that someone made up.
         stretched = hashlib.scrypt(master.strip().encode(), salt=b"headrace", n=2**14, r=8, p=1, dklen=32)
         return Fernet(base64.urlsafe_b64encode(stretched))
+
+
+def _read_sealed(path: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(path.read_bytes())["keys"])
+    except (ValueError, LookupError, TypeError):
+        remedy = "Restore it from a backup, or delete it and store the keys again."
+        raise HeadraceError("bad_settings", f"{path} is damaged. {remedy}") from None
 
 
 def _master_key_from_file() -> str:

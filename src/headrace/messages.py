@@ -3,7 +3,7 @@
 Messages and replies are plain values, because they are stored and flows read them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -40,6 +40,11 @@ class Usage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+
+
+OnToken = Callable[[str], None]
+OnSpend = Callable[[int, float | None], None]
+"""Takes the tokens that a call used, and their cost if it is known."""
 
 
 class Reply(TypedDict):

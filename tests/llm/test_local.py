@@ -8,8 +8,8 @@ from importlib.util import find_spec
 
 import pytest
 
+from headrace import extras
 from headrace.errors import HeadraceError
-from headrace.llm.providers import local
 from headrace.messages import ToolSpec
 from tests.llm.conftest import ask, user
 
@@ -20,7 +20,7 @@ import asyncio
 from headrace.llm.providers.local import LocalModel
 async def main():
     model = LocalModel("local", {MODEL.partition(":")[2]!r})
-    print((await model.start(False)).address, flush=True)
+    print((await model.start()).address, flush=True)
     await asyncio.Event().wait()
 asyncio.run(main())
 """
@@ -78,6 +78,6 @@ async def test_what_is_no_model(open_models, tmp_path, monkeypatch, mock):
 
 
 async def test_a_missing_extra_names_its_command(open_models, monkeypatch):
-    monkeypatch.setattr(local, "find_spec", lambda name: None)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
     with pytest.raises(HeadraceError, match=r'pip install "\.\[local\]"'):
         await open_models().complete(ask(MODEL))

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from headrace.errors import HeadraceError
-from headrace.keys import Key
+from headrace.keys import Key, KeyStore
 from headrace.llm.models import ProviderInfo
 from tests.llm.conftest import HOSTED, KEY, ask
 from tests.mock_models import Fail
@@ -128,3 +128,10 @@ async def test_listing_models_reads_every_page_and_tests_a_key(models, mock, pro
     with pytest.raises(HeadraceError, match="refused the API key"):
         await models.list_models(provider, "candidate-key")
     assert "candidate-key" in headers(mock.requests[-1]) and KEY not in headers(mock.requests[-1])
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format": 1}'])
+def test_a_damaged_key_store_is_named(tmp_path, content):
+    (tmp_path / "keys.json").write_text(content)
+    with pytest.raises(HeadraceError, match=r"keys\.json is damaged"):
+        KeyStore(tmp_path / "keys.json")

@@ -1,5 +1,7 @@
 import asyncio
 import json
+from itertools import repeat
+from textwrap import dedent
 
 import pytest
 
@@ -349,3 +351,21 @@ async def test_a_request_node_and_another_agent_attach_as_tools(project, mock, s
     assert (run.response, site.received[0].path) == ("Done.", "/S%C3%A3o%20Paulo")
     assert mock.requests[2].messages == [("user", "Write about rain")]
     assert "Drip." in mock.requests[3].messages[-1][1]
+
+
+async def test_a_repeated_call_is_closed_although_the_server_gave_it_the_same_id(project, mock):
+    project.tools(REFUND)
+    mock.numbers = repeat(1)
+    mock.script(*[Call("refund", {"order": "A"})] * 2)
+    agent = await project.open(chat("tools: [refund], maxIterations: 2"))
+    assert (await tell(agent, "Refund A")).error["code"] == "max_iterations"
+    await tell(agent, "Well?")
+    assert [role for role, _ in mock.requests[-1].messages] == ["user", *["assistant", "tool"] * 2, "user"]
+
+
+async def test_a_reply_that_is_of_no_use_is_still_paid_for(project, mock):
+    mock.answer = lambda request: Answer(stop="max_tokens")
+    agent = await project.open(f"budget: {{tokens: 15, per: 1h}}\n{dedent(chat())}")
+    first, second = await tell(agent, "One"), await tell(agent, "Two")
+    assert (first.error["code"], second.error["code"]) == ("model_reply", "budget_exceeded")
+    assert (await agent.trace(first.id))["tokens"] == 15

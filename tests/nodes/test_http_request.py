@@ -155,3 +155,28 @@ def test_an_allowed_range_is_held_to_its_port():
     policy.check_address("::1", 1)
     with pytest.raises(HeadraceError, match=r"127\.0\.0\.9:8081"):
         policy.check_address("127.0.0.9", 8081)
+
+
+@pytest.mark.parametrize(
+    ("charset", "sent"),
+    [("iso-8859-1", "latin-1"), ("utf-16", "utf-16"), ("utf-8", "utf-8-sig"), ("none", "utf-8")],
+)
+async def test_text_is_read_in_its_own_charset(project, site, charset, sent):
+    headers = {"content-type": f"text/csv; charset={charset}"}
+    site.answer = lambda request: web.Response(body="Grüße".encode(sent), headers=headers)
+    agent = await project.open(requesting(f'url: "{site.url}", responseType: text'))
+    assert (await agent.invoke("start")).output["body"] == "Grüße"
+
+
+async def test_a_repeated_header_keeps_every_value(project, site):
+    site.answer = lambda request: web.Response(
+        headers=[("Link", "</3>; rel=next"), ("link", "</1>; rel=prev")]
+    )
+    run = await (await project.open(requesting(f'url: "{site.url}"'))).invoke("start")
+    assert run.output["headers"]["link"] == "</3>; rel=next, </1>; rel=prev"
+
+
+async def test_a_request_that_cannot_be_sent_is_a_plain_failure(project, site):
+    both = f'url: "http://alex:hunter2@{site.address}", headers: {{Authorization: "{{{{input}}}}"}}'
+    run = await (await project.open(requesting(f"method: POST, {both}"))).invoke("start", "Bearer x")
+    assert (run.status, run.error["code"], site.received) == ("failed", "bad_value", [])

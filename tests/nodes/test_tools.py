@@ -1,6 +1,7 @@
 """Python tools whose arguments, code or run change under them."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -104,3 +105,9 @@ async def test_two_nodes_with_one_tool_go_by_their_own_names(project, mock):
     """)
     await agent.invoke("start")
     assert results(mock) == ["a", "b"]
+
+
+async def test_tools_load_in_a_program_that_has_blocked_an_import(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "blocked", None)
+    project.tools('@tool\ndef ask(): return "ok"')
+    assert (await (await project.open(CALLING)).invoke("start")).output == "ok"

@@ -1,6 +1,5 @@
 """The one tool-calling loop: ask the model, run what it calls, and ask again until it answers."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,8 +18,7 @@ from headrace.llm.models import Models
 from headrace.messages import Message, ModelChoice, Reply, Request, ToolCall, ToolSpec, Usage
 from headrace.values import from_json, to_text
 
-NO_POLICY = EffectPolicy()
-_FENCED = re.compile(r"\s*```\w*\s*(.*?)\s*```\s*", re.DOTALL)
+_NO_POLICY = EffectPolicy()
 
 
 def models(engine: Engine) -> Models:
@@ -51,7 +49,7 @@ class Dialogue:
     shape: Shape | None = None
     """What the answer must be, as JSON."""
     streams: bool = False
-    policy: EffectPolicy = field(default_factory=lambda: NO_POLICY)
+    policy: EffectPolicy = field(default_factory=lambda: _NO_POLICY)
     name: str = "model"
     """Tells it from other dialogues of the same step."""
     abridge: Callable[[list[Message]], list[Message]] = list
@@ -103,13 +101,13 @@ class Dialogue:
 
     def closed(self, error: HeadraceError) -> list[Message]:
         """The turn so far, with an outcome for each tool call that has none. Empty if no tool was called."""
-        calls = [call for message in self.messages for call in message.get("toolCalls", ())]
-        last = next((m for m in reversed(self.messages) if m["role"] == "assistant"), None)
-        if not calls or last is None:
+        asking = [place for place, message in enumerate(self.messages) if message.get("toolCalls")]
+        if not asking:
             return []
-        answered = {message.get("toolCallId") for message in self.messages[self.messages.index(last) :]}
+        last, *later = self.messages[asking[-1] :]
+        answered = {message.get("toolCallId") for message in later}
         cause = "Cancelled." if error.code == "stopped" else f"Failed: {error.message}"
-        unanswered = [call for call in last.get("toolCalls", ()) if call["id"] not in answered]
+        unanswered = [call for call in last["toolCalls"] if call["id"] not in answered]
         return [*self.messages, *(tool_message(call, cause, is_error=True) for call in unanswered)]
 
     def unusable(self, code: str, message: str) -> HeadraceError:
@@ -151,33 +149,24 @@ class Dialogue:
         )
 
     async def _complete(self, request: Request, model: str, _: str) -> Reply:
+        """Leaves out more and more of the past, until the rest fits the model's context."""
         step, past = self.step, self.past
         turns = past.turns if past else {}
-        on_token = (
-            (lambda text: step.tell("token", text=text)) if self.streams and step.run.listener else None
-        )
+        has_question = bool(self.messages) and self.messages[0]["role"] == "user"
         oldest = min(turns, default=0)
         first = max(past.first_fitting.get(model, 0), oldest) if past else 0
         while True:
             messages = window.request_messages(turns, first, self.abridge(self.messages))
             try:
-                reply = await step.engine.service(models).complete(
-                    replace(request, messages=messages), on_token
-                )
+                reply = await self._send(replace(request, messages=messages))
                 break
             except HeadraceError as error:
-                has_question = bool(self.messages) and self.messages[0]["role"] == "user"
-                later = (
-                    window.next_first(turns, first, has_question)
-                    if error.code == "context_overflow"
-                    else None
-                )
-                if later is None:
-                    if on_token:
+                later = window.next_first(turns, first, has_question)
+                if error.code != "context_overflow" or later is None:
+                    if self._is_heard:
                         step.tell("reset")
                     raise
                 first = later
-        step.spend(reply["usage"]["total_tokens"], reply.get("cost"))
         if past and first > oldest:
             past.first_fitting[model] = first
             step.note = {
@@ -185,6 +174,15 @@ class Dialogue:
                 "note": "The oldest turns do not fit the model's context.",
             }
         return reply
+
+    async def _send(self, request: Request) -> Reply:
+        step = self.step
+        on_token = (lambda text: step.tell("token", text=text)) if self._is_heard else None
+        return await step.engine.service(models).complete(request, on_token, step.spend)
+
+    @property
+    def _is_heard(self) -> bool:
+        return self.streams and self.step.run.listener is not None
 
     async def _call_tools(self, calls: list[ToolCall]) -> None:
         results: dict[int, Message] = {}
@@ -216,9 +214,8 @@ class Dialogue:
         """Set `data`, or say what is wrong with the reply."""
         if not self.shape and self.choice.response_format == "text":
             return None
-        text = reply["message"]["content"]
         try:
-            self.data = from_json(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text)
+            self.data = from_json(reply["message"]["content"])
         except ValueError:
             return "it is not JSON"
         return self.shape.fault(self.data) if self.shape else None

@@ -102,10 +102,11 @@ class ModelNode(Node[S]):
         instructions = system_prompt.render(step) if system_prompt else to_text(snapshot.get("sysPrompt", ""))
         prompt = settings.prompt.render(step) if settings.prompt else _describe_snapshot(snapshot)
         message: Message = {"role": "user", "content": prompt}
-        dialogue = Dialogue(
-            step, self.choice, instructions, messages=[message], shape=self.shape, policy=self.policy
-        )
-        dialogue.streams = self.speaks(step) and not self.shape
+        return self.apply_settings(Dialogue(step, self.choice, instructions, messages=[message]))
+
+    def apply_settings(self, dialogue: Dialogue) -> Dialogue:
+        dialogue.shape, dialogue.policy = self.shape, self.policy
+        dialogue.streams = self.speaks(dialogue.step) and not self.shape
         return dialogue
 
     @cached_property

@@ -2,20 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from headrace.errors import HeadraceError
 from headrace.flow.project import ProjectSettings
 from headrace.llm.providers.catalog import KINDS, Catalog, Endpoint, ProviderInfo
-from headrace.messages import Reply, Request
+from headrace.llm.providers.local import LocalModel, downloaded_models
+from headrace.messages import OnSpend, OnToken, Reply, Request
 from headrace.secrets import Secrets
 
 if TYPE_CHECKING:
     from headrace.llm.providers.client import Client
-    from headrace.llm.providers.local import LocalModel
     from headrace.llm.providers.transport import Transport
 
 __all__ = ["Models", "ProviderInfo"]
@@ -42,29 +41,22 @@ class Models:
         """Do ahead of time what would slow the first call. A missing key is left for that call to report."""
         provider, model_id = self.resolve(model)
         kind = self._catalog.kind(provider)
-        if kind == "local":
-            await self._client(await self._start_local(provider, model_id, progress), model_id)
-            return
         await asyncio.to_thread(_client_class, kind)
-        with suppress(HeadraceError):
-            await self._client(self._catalog.endpoint(provider), model_id)
+        with suppress(HeadraceError) if kind != "local" else nullcontext():
+            await self._client(provider, model_id)
 
-    async def complete(self, request: Request, on_token: Callable[[str], None] | None = None) -> Reply:
+    async def complete(
+        self, request: Request, on_token: OnToken | None = None, on_spend: OnSpend = lambda *_: None
+    ) -> Reply:
         """Ask a model. With `on_token`, the reply's text is also streamed to it."""
         provider, model_id = self.resolve(request.choice.model)
-        if self._catalog.kind(provider) == "local":
-            endpoint = await self._start_local(provider, model_id, progress=False)
-        else:
-            endpoint = self._catalog.endpoint(provider)
-        client = await self._client(endpoint, model_id)
+        client = await self._client(provider, model_id)
         await self._wait_to_start()
-        return await client.complete(model_id, request, on_token)
+        return await client.complete(model_id, request, on_token, on_spend)
 
     async def list_models(self, provider: str, key: str | None = None) -> list[str]:
         """The provider's models. This fails if it refuses the key: the one given, or else the one in use."""
         if self._catalog.kind(provider) == "local":
-            from headrace.llm.providers.local import downloaded_models
-
             return await asyncio.to_thread(downloaded_models)
         client = await asyncio.to_thread(self._new_client, self._catalog.endpoint(provider, key))
         return await client.list_models()
@@ -82,9 +74,10 @@ class Models:
         await self._starting.acquire()
         asyncio.get_running_loop().call_soon(self._starting.release)
 
-    async def _client(self, endpoint: Endpoint, model_id: str) -> "Client":
-        place = endpoint.provider, endpoint.address
-        async with self._connecting[endpoint.provider]:
+    async def _client(self, provider: str, model_id: str) -> "Client":
+        endpoint = await self._endpoint(provider, model_id)
+        place = provider, endpoint.address
+        async with self._connecting[provider]:
             client = self._clients.get(place)
             if client is None or client.endpoint != endpoint:
                 client = await asyncio.to_thread(self._new_client, endpoint)
@@ -98,12 +91,12 @@ class Models:
         transport = self._transports.setdefault(endpoint.address, Transport(endpoint.address))
         return _client_class(endpoint.kind)(endpoint, transport)
 
-    async def _start_local(self, provider: str, model_id: str, progress: bool) -> Endpoint:
-        from headrace.llm.providers.local import LocalModel
-
+    async def _endpoint(self, provider: str, model_id: str) -> Endpoint:
+        if self._catalog.kind(provider) != "local":
+            return self._catalog.endpoint(provider)
         if model_id not in self._local:
             self._local[model_id] = LocalModel(provider, model_id)
-        return await self._local[model_id].start(progress)
+        return await self._local[model_id].start()
 
 
 def _client_class(kind: str) -> "type[Client]":

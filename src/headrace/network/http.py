@@ -21,6 +21,7 @@ class Response(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
+    charset: str | None
     has_acted: bool = False
     """The request was accepted, and this is only the page that it led to."""
 
@@ -85,8 +86,9 @@ class Http:
                         raise HeadraceError(
                             "too_large", f"{url.host} answered with more than {size} MiB.", cut_off=True
                         )
-                received = {name.lower(): value for name, value in response.headers.items()}
-                return Response(response.status, received, bytes(content))
+                return Response(response.status, _headers_of(response), bytes(content), response.charset)
+        except ValueError as error:
+            raise HeadraceError("bad_value", f"The request to {url.host} cannot be sent: {error}") from None
         except aiohttp.ClientError as error:
             raise _explain(error, url) from None
 
@@ -122,6 +124,13 @@ async def _fail_instead_of_resending(
         return await send(request)
     except aiohttp.ClientError as error:
         raise _explain(error, request.url) from None
+
+
+def _headers_of(response: aiohttp.ClientResponse) -> dict[str, str]:
+    """A repeated header stands for a list of its values."""
+    return {
+        name.lower(): ", ".join(dict.fromkeys(response.headers.getall(name))) for name in response.headers
+    }
 
 
 def _explain(error: aiohttp.ClientError, url: URL) -> HeadraceError:

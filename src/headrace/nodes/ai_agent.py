@@ -1,26 +1,17 @@
 from functools import cached_property
 from typing import Any
 
-from pydantic import Field
-
 from headrace.engine.conversation import Conversation
 from headrace.engine.incoming import attachments_in
 from headrace.engine.step import Step
-from headrace.flow.checks import Check
 from headrace.llm.dialogue import Dialogue
-from headrace.llm.model_node import ModelNode, ModelSettings, keeping_calls
+from headrace.llm.model_node import keeping_calls
 from headrace.llm.offers import offers_for
+from headrace.llm.tool_user import AgentSettings, ToolUser
 from headrace.nodes.simple_memory import SimpleMemory
 
 
-class AgentSettings(ModelSettings):
-    max_iterations: int = Field(default=5, ge=1, le=1000)
-    """The most model calls in one turn. If the model still calls tools then, the node fails."""
-    tools: list[str] = Field(default_factory=list)
-    """Python tools by name. Attach a tool node instead to pin arguments or add an approval."""
-
-
-class AiAgent(ModelNode[AgentSettings]):
+class AiAgent(ToolUser[AgentSettings]):
     """Answers a prompt with a model, which may call the attached tools and remember earlier turns."""
 
     type_name = "aiAgent"
@@ -34,11 +25,6 @@ class AiAgent(ModelNode[AgentSettings]):
         return next(
             (node for node in self.attached.get("memory", ()) if isinstance(node, SimpleMemory)), None
         )
-
-    def check(self, check: Check) -> None:
-        super().check(check)
-        for name in self.settings.tools:
-            check.tool(self, "tools", name)
 
     async def run(self, step: Step) -> Any:
         dialogue = self.dialogue(step)

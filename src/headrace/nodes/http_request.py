@@ -115,7 +115,9 @@ class HttpRequest(Node[RequestSettings]):
     def _output(self, response: "Response", method: str, url: str) -> dict[str, Any]:
         body: Any = response.body
         if self.settings.response_type == "text":
-            body = to_text(body)
+            with suppress(LookupError):  # There is no such charset.
+                body = body.decode(response.charset or "utf-8", "replace")
+            body = to_text(body).removeprefix("\ufeff")
         elif self.settings.response_type == "auto":
             with suppress(HeadraceError):  # The request has had its effect, so the flow gets what came.
                 body = parse_body(body, response.headers.get("content-type", ""))

@@ -8,10 +8,10 @@ from headrace.flow.graph import Graph
 from headrace.flow.settings import Settings
 from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Dialogue
-from headrace.llm.model_node import ModelNode, keeping_calls
+from headrace.llm.model_node import keeping_calls
 from headrace.llm.offers import offers_for
+from headrace.llm.tool_user import AgentSettings, ToolUser
 from headrace.messages import ModelChoice
-from headrace.nodes.ai_agent import AgentSettings
 from headrace.script.templates import Prompt
 
 _PROVIDERS = {"ChatOpenAI": "openai", "ChatAnthropic": "anthropic", "AzureChatOpenAI": "azure"}
@@ -39,7 +39,7 @@ class PromptSettings(AgentSettings):
     """Another way to write `model`, `temperature` and `maxTokens`."""
 
 
-class PromptNode(ModelNode[PromptSettings]):
+class PromptNode(ToolUser[PromptSettings]):
     """Has a model write the conversation's next message, knowing the messages and earlier nodes' output."""
 
     type_name = "promptNode"
@@ -61,21 +61,11 @@ class PromptNode(ModelNode[PromptSettings]):
     def needs_no_prompt(self, check: Check) -> bool:
         return True
 
-    def check(self, check: Check) -> None:
-        super().check(check)
-        for name in self.settings.tools:
-            check.tool(self, "tools", name)
-
     async def conversation(self, step: Step, also: str | None = None) -> Dialogue:
         task = (self.settings.system_prompt, self.settings.prompt, also)
         dialogue = await converse(step, self.choice, *task, with_memory=also is not None)
-        dialogue.offers, dialogue.shape, dialogue.policy = (
-            await offers_for(step, self.settings.tools),
-            self.shape,
-            self.policy,
-        )
-        dialogue.streams = self.speaks(step) and not self.shape
-        return dialogue
+        dialogue.offers = await offers_for(step, self.settings.tools)
+        return self.apply_settings(dialogue)
 
     async def run(self, step: Step) -> Any:
         dialogue = await self.conversation(step)

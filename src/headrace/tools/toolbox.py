@@ -55,7 +55,7 @@ class Toolbox:
         for name, module in list(sys.modules.items()):
             if (
                 not name.startswith("headrace_project_")
-                and Path(vars(module).get("__file__") or "") in self._texts
+                and Path(getattr(module, "__dict__", {}).get("__file__") or "") in self._texts
             ):
                 del sys.modules[name]
         sys.path += [str(path) for path in (folder, folder.parent) if str(path) not in sys.path]

@@ -2,7 +2,6 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ClassVar, cast
@@ -31,7 +30,7 @@ from headrace.llm.providers.history import to_history
 from headrace.llm.providers.replies import to_reply
 from headrace.llm.providers.schemas import json_instruction, to_parameters
 from headrace.llm.providers.transport import SILENCE, Transport
-from headrace.messages import Reply, Request
+from headrace.messages import OnSpend, OnToken, Reply, Request
 from headrace.values import from_json
 
 MAX_TOKENS = 1000
@@ -84,7 +83,7 @@ class Client(ABC):
         return [] if self.endpoint.provider == owner else [line.partition(":")[0].strip() for line in lines]
 
     async def complete(
-        self, model_id: str, request: Request, on_token: Callable[[str], None] | None
+        self, model_id: str, request: Request, on_token: OnToken | None, on_spend: OnSpend
     ) -> Reply:
         model = self.model(model_id)
         sends_default = request.choice.temperature is None and not self.reasons(model)
@@ -96,14 +95,10 @@ class Client(ABC):
             # A reasoning model under a name that does not give it away, such as an Azure deployment.
             self._refused_defaults.add(model_id)
             response = await self._ask(model, request, on_token)
+        cost = self._cost(response)
+        on_spend(response.usage.total_tokens, cost)  # Also if the reply turns out to be of no use.
         reply = to_reply(response, request, self.endpoint.provider, model_id)
-        if response.model_name not in self._unpriced:
-            with suppress(ValueError):  # The provider did not count the tokens.
-                try:
-                    reply["cost"] = float(response.cost().total_price)
-                except LookupError:
-                    self._unpriced.add(response.model_name)  # Searching in vain is slow.
-        return reply
+        return reply if cost is None else {**reply, "cost": cost}
 
     async def list_models(self) -> list[str]:
         try:
@@ -124,9 +119,7 @@ class Client(ABC):
             raise ModelHTTPError(response.status_code, "", body, headers=response.headers)
         return from_json(response.content)
 
-    async def _ask(
-        self, model: Model, request: Request, on_token: Callable[[str], None] | None
-    ) -> ModelResponse:
+    async def _ask(self, model: Model, request: Request, on_token: OnToken | None) -> ModelResponse:
         history = to_history(request.messages, self.endpoint.provider, model.system)
         if any("attachments" in message for message in request.messages):
             self._refuse_downloads(history)
@@ -156,6 +149,15 @@ class Client(ABC):
             return response
 
         return await with_retries(attempt, self.endpoint, lambda: not streamed)
+
+    def _cost(self, response: ModelResponse) -> float | None:
+        if response.model_name not in self._unpriced:
+            with suppress(ValueError):  # The provider did not count the tokens.
+                try:
+                    return float(response.cost().total_price)
+                except LookupError:
+                    self._unpriced.add(response.model_name)  # Searching in vain is slow.
+        return None
 
     def _settings(self, model: Model, request: Request) -> ModelSettings:
         choice = request.choice

@@ -81,7 +81,7 @@ def _sending_as_is(generate: Callable[..., Any]) -> Callable[..., Any]:
         options = HttpOptions(**config["http_options"])
         options.extra_body = _Shared(_to_wire(bulk | {"contents": contents}))
         rest = {name: value for name, value in config.items() if value is not None and name not in bulk}
-        settings = GenerateContentConfig(**rest | {"http_options": options})
+        settings = GenerateContentConfig.model_validate(rest | {"http_options": options})
         return generate(model=model, contents=Content(), config=settings)
 
     return generate_quickly

@@ -5,9 +5,9 @@ import json
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
-from importlib.util import find_spec
 
 from headrace.errors import HeadraceError
+from headrace.extras import require_extra
 from headrace.llm.providers.catalog import Endpoint
 
 
@@ -19,12 +19,12 @@ class LocalModel:
         self._endpoint: Endpoint | None = None
         self._starting = asyncio.Lock()
 
-    async def start(self, progress: bool) -> Endpoint:
+    async def start(self) -> Endpoint:
         """Where the model answers, once it does. A process that has died is replaced."""
         async with self._starting:
             if self._process is None or self._process.returncode is not None:
                 await self.aclose()
-                self._process = await self._spawn(progress)
+                self._process = await self._spawn()
             # A caller that gives up leaves the process loading, for the next one to wait on.
             self._endpoint = self._endpoint or await self._until_ready(self._process)
             return self._endpoint
@@ -36,9 +36,9 @@ class LocalModel:
                 process.kill()
             await process.communicate(b"")
 
-    async def _spawn(self, progress: bool) -> Process:
+    async def _spawn(self) -> Process:
         _require_extra()
-        arguments = ["-P", "-m", f"{__package__}.local_server", self._model_id, *(["--progress"] * progress)]
+        arguments = ["-P", "-m", f"{__package__}.local_server", self._model_id]
         # In a session of its own, so that Ctrl-C reaches only us. It exits when its stdin closes.
         return await asyncio.create_subprocess_exec(
             sys.executable, *arguments, stdin=PIPE, stdout=PIPE, start_new_session=True
@@ -67,8 +67,4 @@ def downloaded_models() -> list[str]:
 
 
 def _require_extra() -> None:
-    if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
-        raise HeadraceError(
-            "model_config",
-            'Local models need the "local" extra. In your clone of Headrace, run: pip install ".[local]"',
-        )
+    require_extra("local", "A local model", "mistralrs", "huggingface_hub")

@@ -38,9 +38,10 @@ def find(model: str) -> str:
     try:
         return str(snapshot_download(model, **_FILES))
     except Exception as error:
+        cause = str(error).partition("\n")[0]
         raise HeadraceError(
             "model_config" if isinstance(error, ValueError | HfHubHTTPError) else "model_unavailable",
-            f"It is not a folder, and the download failed ({str(error).partition(os.linesep)[0]}). "
+            f"It is not a folder, and the download failed ({cause}). "
             "Check the name, the network and the free disk space. A gated model also needs HF_TOKEN.",
         ) from None
 
@@ -145,12 +146,12 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def main(model: str, *flags: str) -> None:
+def main(model: str) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # The engine logs to both streams, and neither is ours to fill.
     parent, nowhere = os.fdopen(os.dup(1), "w"), os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
-    if "--progress" not in flags:
+    if not sys.stderr.isatty():
         disable_progress_bars()
     try:
         folder = find(model)
@@ -165,4 +166,4 @@ def main(model: str, *flags: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1])

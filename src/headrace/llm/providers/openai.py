@@ -19,7 +19,7 @@ from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
-from headrace.messages import Reply, Request
+from headrace.messages import OnSpend, OnToken, Reply, Request
 from headrace.values import to_json
 
 # A compatible server does not say whether a model thinks before it answers, so its name has to.
@@ -111,14 +111,14 @@ class LocalClient(ChatClient):
     temperature = 0.0  # A very small model loses the thread when it samples.
 
     async def complete(
-        self, model_id: str, request: Request, on_token: Callable[[str], None] | None
+        self, model_id: str, request: Request, on_token: OnToken | None, on_spend: OnSpend
     ) -> Reply:
         if any(message.get("attachments") for message in request.messages):
             raise HeadraceError(
                 "model_request", "A local model reads only text. Choose a hosted one for attachments."
             )
         # Its process always streams, which is also how it notices that a call was cancelled.
-        return await super().complete(model_id, request, on_token or (lambda _: None))
+        return await super().complete(model_id, request, on_token or (lambda _: None), on_spend)
 
 
 def _sending_as_is(sdk: AsyncOpenAI, path: str, whole: Any, event: Any) -> Callable[..., Any]:

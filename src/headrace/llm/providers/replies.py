@@ -11,12 +11,12 @@ from headrace.llm.providers.schemas import wants_json
 from headrace.messages import Message, Reply, Request, ToolCall
 from headrace.values import from_json, from_python
 
-_FENCED = re.compile(r"\s*```(?:json)?(.*)```\s*", re.DOTALL)
+_FENCED = re.compile(r"```(?:\w+\s*\n|json)?+(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def to_reply(response: ModelResponse, request: Request, provider: str, model_id: str) -> Reply:
     text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
-    if wants_json(request) and (fenced := _FENCED.fullmatch(text)):
+    if wants_json(request) and (fenced := _FENCED.fullmatch(text.strip())):
         text = fenced[1].strip()
     message: Message = {"role": "assistant", "content": text}
     tokens_in, tokens_out = response.usage.input_tokens, response.usage.output_tokens
