@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from types import CoroutineType
 from typing import Any
 
-from headrace.engine import ending, routing
+from headrace.engine import ending, routing, slow_scripts
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
 from headrace.engine.log import EntryKind, overlaid
@@ -21,7 +21,8 @@ _FORMS = frozenset({Overlay, Go, Emit, CoroutineType})
 def advance(frame: Frame) -> None:
     """Take every step that can be taken without waiting. No commit can come between them."""
     run, ready = frame.run, frame.ready
-    now, step_limit, listener = run.now, run.trigger.flow.step_limit, run.listener
+    now, listener = run.now, run.listener
+    step_limit, slow = run.trigger.flow.step_limit, run.graph.slow_scripts
     while ready or (frame.gathering and not frame.error and routing.release_gathered(frame)):
         if frame.error and not ready[0].is_under_way:
             break
@@ -32,12 +33,14 @@ def advance(frame: Frame) -> None:
                 message = f"The run took {step_limit} steps. End the loop, or raise the flow's maxSteps."
                 _handle(step, HeadraceError("step_limit", message))
                 break
-            if step.port:
-                _finish(step, routing.choose(step))
-                continue
-            if listener:
+            if listener and not step.port:
                 step.tell("node", flow=step.node.flow.id)
-            _finish(step, step.node.run(step))
+            if slow and (step.node, step.port) in slow:
+                _finish(
+                    step, slow_scripts.take_prepared(step, routing.choose if step.port else step.node.run)
+                )
+            else:
+                _finish(step, routing.choose(step) if step.port else step.node.run(step))
         except Exception as error:
             _handle(step, error)
     if not frame.running and not frame.ended:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
-from headrace.engine import budget, effects, ids
+from headrace.engine import budget, effects, ids, slow_scripts
 from headrace.engine.clock import iso
 from headrace.engine.conversation import Conversation
 from headrace.engine.log import Entry
 from headrace.engine.store import Status
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
+from headrace.script.javascript import Outcome, Script
 from headrace.script.scope import BUILT_IN_NAMES, WithBody
 from headrace.tools.events import Event, MessageEvent
 
@@ -69,6 +70,8 @@ class Step(Struct, eq=False):
     started: float = 0.0
     note: Any = None
     """Shown in the trace."""
+    prepared: dict[tuple[Script, str], Outcome] | None = None
+    """Its slow scripts' outcomes, by their arguments."""
 
     @property
     def engine(self) -> "Engine":
@@ -188,6 +191,9 @@ class Step(Struct, eq=False):
 
     def reference(self, source: str, name: str) -> str:
         return self.engine.secrets.look_up(source, name)
+
+    def outcome(self, script: Script, arguments: str) -> Outcome:
+        return slow_scripts.outcome(self, script, arguments)
 
     def _follows_a_webhook(self) -> bool:
         source = self.run.graph.nodes[self.run.entries[self.source][1]]

@@ -13,6 +13,7 @@ from headrace.flow.node import AnyNode, Edge, Routes, compiled_fields
 from headrace.flow.playbooks import Playbook
 from headrace.flow.problems import Problem
 from headrace.flow.schema import END, EdgeSettings, FlowSettings, Handle
+from headrace.script.javascript import Script
 from headrace.script.templates import Compiled
 
 TRIAL_SUFFIX = "~test"
@@ -122,7 +123,7 @@ def _attachment_refusal(handle: Handle, source: AnyNode, target: AnyNode | None)
 
 
 class Graph:
-    """One version of all of a project's flows. It never changes once it is built."""
+    """One version of all of a project's flows. Its nodes and edges never change once it is built."""
 
     def __init__(self, sources: Sources, catalog: Catalog, version: int = 0) -> None:
         self.sources = sources
@@ -140,6 +141,8 @@ class Graph:
         self.nodes = {node.id: node for flow in self.flows.values() for node in flow.nodes.values()}
         for flow in self.flows.values():
             flow.step_limit = flow.settings.max_steps or limits.STEPS + len(self.nodes)
+        self.slow_scripts: dict[tuple[AnyNode, str | None], set[Script]] = {}
+        """Those that have proved slow, by their node, and their port if they are conditions."""
         self._upstream: dict[AnyNode, set[AnyNode]] = {}
         for node in self.nodes.values():
             node.link(self)

@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import quickjs
@@ -57,6 +57,8 @@ _INSERTED = re.compile(r"\$\{([^{}]*)\}")
 _ASSIGNMENT = re.compile(r"(?<![=!<>])=(?![=>])")
 _FUNCTION = re.compile(rf"(\([^()]*\)|{_NAME})\s*=>|function\b")
 
+Outcome = str | bool | Exception | None
+"""What a call gives: JSON, a condition's verdict, its failure, or None for `undefined`."""
 Selection = dict[str, "Selection | None"]
 """The parts of a value that a script mentions. None stands for the whole value."""
 
@@ -128,35 +130,48 @@ class Script:
 
     def evaluate(self, scope: Scope) -> Any:
         """Its value, or MISSING for `undefined`."""
+        arguments = self.arguments(scope)
+        result = self.call(arguments) if self._engine is _untimed else scope.outcome(self, arguments)
+        if type(result) is bool:
+            return result
+        if isinstance(result, Exception):
+            raise HeadraceError("script_error", f'"{self.source}" failed: {explain(result)}')
+        return MISSING if result is None else decode(result)
+
+    def arguments(self, scope: Scope) -> str:
+        """All that it reads."""
         names = {}
         for name, wanted in self._selection.items():
             if (value := scope.lookup(name)) is not MISSING:
                 names[name] = _select(value, wanted)
+        return to_json(names).decode()
+
+    def call(self, arguments: str, *, aside: bool = False) -> Outcome:
+        """With `aside`, it is in a thread of its own."""
         try:
-            result = self._engine.compile(self._code)(to_json(names).decode())
+            return (_aside if aside else self._engine).compile(self._code)(arguments)
         except quickjs.JSException as error:
-            raise HeadraceError("script_error", f'"{self.source}" failed: {explain(error)}') from None
-        if isinstance(result, bool):
-            return result
-        return MISSING if result is None else decode(result)
+            return Exception(*error.args)
 
 
 class _Engine(threading.local):
     """A QuickJS context must not be shared between threads."""
 
-    def __init__(self, *, is_timed: bool) -> None:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    @cached_property
+    def compile(self) -> Callable[[str], Callable[[str], Outcome]]:
         context = new_context()
-        if not is_timed:  # The limit costs a system call on every use.
-            context.set_time_limit(-1)
-        self.reserved = {
-            *_KEYWORDS.split(),
-            *context.eval("Object.getOwnPropertyNames(globalThis)+''").split(","),
-        }
+        context.set_time_limit(self._seconds)
         context.eval("Object.freeze(globalThis)")
-        self.compile: Callable[[str], Any] = lru_cache(maxsize=20_000)(context.eval)
+        return lru_cache(maxsize=20_000)(context.eval)
 
 
-_timed, _untimed = _Engine(is_timed=True), _Engine(is_timed=False)
+_untimed = _Engine(-1)  # A limit costs a system call on every use.
+_timed = _Engine(limits.SCRIPT_SECONDS)
+_aside = _Engine(2 * limits.SCRIPT_SECONDS)  # The limit also counts what the event loop does meanwhile.
+_RESERVED = {*_KEYWORDS.split(), *new_context().eval("Object.getOwnPropertyNames(globalThis)+''").split(",")}
 
 
 def _chains(code: str) -> list[tuple[Keys, str]]:
@@ -164,14 +179,14 @@ def _chains(code: str) -> list[tuple[Keys, str]]:
     found = []
     for chain, ending in _CHAIN.findall(code):
         keys = tuple(chain.replace("?", "").split("."))
-        if keys[0] not in _timed.reserved:
+        if keys[0] not in _RESERVED:
             found.append((keys[:-1] if ending.endswith("(") and len(keys) > 1 else keys, ending.strip()))
     return found
 
 
 def _mentions(source: str, is_function: bool) -> Selection:
     if is_function:  # Its parameter may have any name, so any word may be a name in the scope.
-        return {name: None for name in re.findall(_NAME, source) if name not in _timed.reserved}
+        return {name: None for name in re.findall(_NAME, source) if name not in _RESERVED}
     selection: Selection = {}
     for keys, _ in sorted(_chains(source), key=lambda chain: len(chain[0])):
         level: Selection | None = selection

@@ -1,7 +1,10 @@
 """The names that an expression can see."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol
+
+if TYPE_CHECKING:
+    from headrace.script.javascript import Outcome, Script
 
 MISSING: Final[Any] = object()
 BUILT_IN_NAMES = frozenset({"input", "memory", "messages", "state", "system", "lastNodeResult", "nodes"})
@@ -18,6 +21,9 @@ class Scope(Protocol):
 
     def reference(self, source: str, name: str) -> str:
         """The value of `${source.name}`."""
+
+    def outcome(self, script: "Script", arguments: str) -> "Outcome":
+        """Call a script that may take long."""
 
 
 class Names:
@@ -39,6 +45,9 @@ class Names:
 
     def reference(self, source: str, name: str) -> str:
         return self._outer.reference(source, name) if self._outer else f"${{{source}.{name}}}"
+
+    def outcome(self, script: "Script", arguments: str) -> "Outcome":
+        return script.call(arguments)
 
 
 class WithBody(dict[str, Any]):
