@@ -29,6 +29,8 @@ def from_json(text: bytes | str) -> Any:
     except RecursionError:
         raise _too_deep() from None
     except ValueError:
+        if rb"\u" not in data:
+            raise
         # JavaScript clients send half an emoji when they cut text short, and JSON's grammar allows it.
         value = _from_json(_SURROGATES.sub(lambda escape: escape[1] or b"\\ufffd", data))
     _check_nesting(data)

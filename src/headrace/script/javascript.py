@@ -13,7 +13,7 @@ import quickjs
 from headrace import limits
 from headrace.errors import HeadraceError
 from headrace.script.scope import MISSING, Keys, Scope, WithBody, child
-from headrace.values import from_json, map_leaves, to_json
+from headrace.values import from_json, to_json
 
 # Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
 # which is random so that nobody's data can pass for one.
@@ -39,6 +39,8 @@ const __strict = (value) => value === null || typeof value !== "object" || value
 """
 _LARGEST_EXACT = 2**53
 _CONTAINERS = (dict, list)
+_SEQUENCES = (list, tuple)
+_PLAIN = frozenset({str, float, bool, type(None)})
 _MAY_RUN_LONG = re.compile(r"[(`/]|=>|\*\*|<<|\b(new|class)\b")
 """Without a call, a function, a pattern or huge arithmetic, an expression cannot loop."""
 _OF_LISTS = {"last", "length"}
@@ -73,7 +75,7 @@ def new_context() -> Any:
 
 def encode(value: Any) -> str:
     """A value as `__decode` reads it."""
-    return to_json(map_leaves(value, _tag)).decode()
+    return to_json(_tag(value)).decode()
 
 
 def decode(json: str) -> Any:
@@ -203,7 +205,7 @@ def _select(value: Any, wanted: Selection | None) -> Any:
         return _tag(value)
     if not wanted or (isinstance(value, list) and not wanted.keys() <= _OF_LISTS):
         finds_body = isinstance(value, WithBody) and isinstance(value.get("body"), dict)
-        return {_REQUEST: map_leaves(value, _tag)} if finds_body else map_leaves(value, _tag)
+        return {_REQUEST: _tag(value)} if finds_body else _tag(value)
     selected = {}
     for key in wanted:
         inner = value.get(key, MISSING) if type(value) is dict else child(value, key)
@@ -212,12 +214,15 @@ def _select(value: Any, wanted: Selection | None) -> Any:
     return selected
 
 
-def _tag(leaf: Any) -> Any:
-    if isinstance(leaf, bytes):
-        return {_BYTES: leaf}
-    if isinstance(leaf, int) and abs(leaf) >= _LARGEST_EXACT:
-        return {_INTEGER: str(leaf)}
-    return leaf
+def _tag(value: Any) -> Any:
+    """A copy in which JSON and JavaScript can hold every value."""
+    if isinstance(value, int):
+        return value if -_LARGEST_EXACT < value < _LARGEST_EXACT else {_INTEGER: str(value)}
+    if isinstance(value, dict):
+        return {key: item if type(item) in _PLAIN else _tag(item) for key, item in value.items()}
+    if isinstance(value, _SEQUENCES):
+        return [item if type(item) in _PLAIN else _tag(item) for item in value]
+    return {_BYTES: value} if isinstance(value, bytes) else value
 
 
 def _untag(value: Any) -> Any:
