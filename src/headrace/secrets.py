@@ -96,7 +96,7 @@ class Secrets:
         """`value` without any secret in it: the same object if it held none."""
         if self._hidden:
             packed = pack(value)
-            if any(map(packed.__contains__, self._hidden)):
+            if max(map(packed.find, self._hidden)) >= 0:
                 return self._redact(value)
         return value
 

@@ -1,7 +1,6 @@
 """Work that a node runs inside its own step: calls side by side, and parts of the graph as subroutines."""
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,7 +14,7 @@ from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 
 if TYPE_CHECKING:
-    from headrace.engine.run import Run
+    pass
 
 T = TypeVar("T")
 
@@ -86,24 +85,6 @@ async def batch(
 
     await gather(step, [work] * min(concurrency, len(values)))
     return outcomes
-
-
-class Turns:
-    """A lock for the strands of one run, first come first served. Those in line count as waiting, not as busy."""
-
-    def __init__(self, run: "Run") -> None:
-        self._run = run
-        self._line: deque[asyncio.Future[None]] = deque()
-
-    async def __aenter__(self) -> None:
-        self._line.append(asyncio.get_running_loop().create_future())
-        if len(self._line) > 1:
-            await self._run.suspend(self._line[-1])
-
-    async def __aexit__(self, *_: object) -> None:
-        self._line.popleft()
-        if self._line:
-            self._run.resume(self._line[0])
 
 
 async def _branch(step: Step, name: str, value: Any, way: str | AnyNode, *, is_halted: bool) -> Any:

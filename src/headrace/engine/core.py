@@ -31,8 +31,7 @@ from headrace.flow.node import Routes
 from headrace.flow.project import ProjectSettings
 from headrace.flow.shapes import MemorySchema
 from headrace.secrets import Secrets
-from headrace.tools.calling import HANDLER_SECONDS, call
-from headrace.tools.events import Event, RunEvent
+from headrace.tasks import Tasks
 from headrace.tools.toolbox import Toolbox
 from headrace.values import pack
 
@@ -97,7 +96,7 @@ class Engine:
         self.is_offline = False
         """In a scenario test, triggers keep their timers and connect to nothing."""
         self._services: dict[object, Service] = {}
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Tasks()
         self._reopening: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -147,8 +146,7 @@ class Engine:
         with suppress(HeadraceError):
             await self.journal.commit()
         self.callers.turn_away(HeadraceError("unavailable", "Headrace is stopping.", transient=True))
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for service in reversed(self._services.values()):
             await service.close()
@@ -297,51 +295,7 @@ class Engine:
 
     def background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something short that stopping should wait for."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    def committed(self, run: Run, result: Result, notices: tuple[tuple[Event, RunEvent], ...]) -> None:
-        run.stored = result
-        if notices or run.announcing:
-            run.announcing = self.background(self._announce(run, result, notices, run.announcing))
-        else:
-            self._publish(run, result)
-
-    async def _announce(
-        self,
-        run: Run,
-        result: Result,
-        notices: tuple[tuple[Event, RunEvent], ...],
-        earlier: asyncio.Task[None] | None,
-    ) -> None:
-        """Handlers hear of a run in order, and before its caller does."""
-        if earlier:
-            await earlier
-        for event, details in notices:
-            for handler in self.toolbox.handlers.get(event, ()):
-                try:
-                    await asyncio.wait_for(call(handler, details), HANDLER_SECONDS)
-                except Exception:
-                    log.exception("The handler %s failed.", handler.__name__)
-        self._publish(run, result)
-
-    def _publish(self, run: Run, result: Result) -> None:
-        run.published = result
-        if not run.is_detached:
-            self.dispatcher.committed(run, result)
-        self.callers.tell(result)
-        if result.status == "failed" and result.error:
-            log.warning(
-                "Run %s failed at %s/%s: %s",
-                result.id,
-                result.flow,
-                result.error["node"],
-                result.error["message"],
-            )
-        for observer in self.observers:
-            observer(run, result)
+        return self._tasks.spawn(work)
 
     def _switch_triggers(self, *, on: bool) -> None:
         if on != self.is_serving:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from headrace.engine.run import Run
 from headrace.engine.store import NEEDS_OPERATOR, UNFINISHED, Unfinished
 from headrace.errors import HeadraceError
 from headrace.flow.problems import errors_in
+from headrace.tasks import Tasks
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
@@ -40,7 +41,7 @@ class Dispatcher:
         """The unfinished runs of each session, in arrival order. Only the first one moves."""
         self._blocked: set[tuple[str, str]] = set()
         self._timers: dict[int, Timer] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._dormant: dict[int, float | None] = {}
         """Runs that were unfinished at start and are not taken up yet, with when they are due."""
         self.salvaged: dict[int, dict[str, asyncio.Task[Any]]] = {}
@@ -80,7 +81,7 @@ class Dispatcher:
                 ending.conclude(run)
             elif run.recoveries <= _SUSPECT_AFTER:
                 self.launch(run)
-        self._spawn(
+        self._tasks.spawn(
             self._try_suspects([run for run in runs if run.status in UNFINISHED and not run.is_launched])
         )
 
@@ -177,8 +178,7 @@ class Dispatcher:
         """Drop everything from memory. The store holds what is needed to go on."""
         for timer in self._timers.values():
             timer.cancel()
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         for run in self.live.values():
             run.detach()
             self.salvaged[run.id] = run.attempts
@@ -230,12 +230,7 @@ class Dispatcher:
         if run_id in self.live:
             self.launch(self.live[run_id])
         else:
-            self._spawn(fetch_and_launch())
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+            self._tasks.spawn(fetch_and_launch())
 
     async def _fetch_or_report(self, run_id: int) -> Run | None:
         try:

@@ -1,7 +1,6 @@
 """One run in memory, and how it is written to the journal and read back."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -9,13 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from headrace.engine import ids
+from headrace.engine import ids, publishing
 from headrace.engine.clock import Timer
 from headrace.engine.conversation import Conversation
 from headrace.engine.frame import Frame
 from headrace.engine.journal import Journal
 from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, unstorable
 from headrace.engine.store import UNFINISHED, LogRow, RunRow, Status
+from headrace.engine.turns import Turns
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
 from headrace.tools.events import Event, RunEvent
@@ -89,12 +89,12 @@ class Run(Struct, eq=False):
     """How many of its strands are at work, as opposed to waiting for time or a person."""
     tasks: dict[asyncio.Task[Any], None] = {}
     waits: dict[str, Wait] = {}
-    holders: dict[Hashable, deque[tuple[str, asyncio.Future[None]]]] = {}
+    holders: dict[Hashable, Turns] = {}
     attempts: dict[str, asyncio.Task[Any]] = {}
     """Unrepeatable calls, whose outcome must survive even a failed commit."""
     reading: dict[str, asyncio.Timeout] = {}
     """Calls under way that change nothing, which cancelling the run cuts short."""
-    notices: tuple[tuple[Event, RunEvent], ...] = ()
+    notices: publishing.Notices = ()
     announcing: asyncio.Task[None] | None = None
     published: Result | None = None
     """What callers may know of it: the run as of its latest commit."""
@@ -170,9 +170,9 @@ class Run(Struct, eq=False):
             task.cancel()
 
     def release(self) -> None:
-        """Break the cycle with its frame, so that an ended run is freed at once and not by the collector."""
+        """Break its cycles, so that an ended run is freed at once and not by the collector."""
         self.is_detached = True
-        del self.root.run
+        del self.root.run, self.holders
 
     def _strand_ended(self, task: asyncio.Task[Any]) -> None:
         del self.tasks[task]
@@ -223,7 +223,7 @@ class Run(Struct, eq=False):
             self.error,
             self.reply,
         )
-        journal.after_commit(partial(self.engine.committed, self, result, self.notices))
+        journal.after_commit(partial(publishing.committed, self, result, self.notices))
         self.notices = ()
 
     def _pack(self, journal: Journal) -> bytes:

@@ -1,7 +1,6 @@
 """One visit to a node: its input, the names that its templates see, and all that it may do."""
 
-import asyncio
-from collections import ChainMap, deque
+from collections import ChainMap
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +12,7 @@ from headrace.engine.clock import iso
 from headrace.engine.conversation import Conversation
 from headrace.engine.log import Entry
 from headrace.engine.store import Status
+from headrace.engine.turns import Turns
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 from headrace.script.javascript import Outcome, Script
@@ -116,21 +116,17 @@ class Step(Struct, eq=False):
         """Keep other runs out until what this step has changed is on disk."""
         run, locks = self.run, self.engine.locks
         # The run's own strands queue here first, so that it can park while one of them holds the lock.
-        line = run.holders.setdefault(key, deque())
-        if line and self.frame.key.startswith(line[0][0]):
+        turns = run.holders.setdefault(key, Turns(run))
+        if turns.holder and self.frame.key.startswith(turns.holder):
             message = "The step that called this one holds the same history or onceKey. Give each its own."
             raise HeadraceError("conflict", message)
-        line.append((self.key(""), turn := asyncio.get_running_loop().create_future()))
-        if len(line) > 1:
-            await run.suspend(turn)
-        await locks.acquire(key)
-        try:
-            yield
-        finally:
-            run.journal.after_commit(lambda: locks.release(key))
-            line.popleft()
-            if line:
-                run.resume(line[0][1])
+        async with turns:
+            turns.holder = self.key("")
+            await locks.acquire(key)
+            try:
+                yield
+            finally:
+                run.journal.after_commit(lambda: locks.release(key))
 
     def say(self, text: str, *, provisional: bool = False) -> None:
         """Answer the user. A provisional answer gives way to whatever the run says next."""

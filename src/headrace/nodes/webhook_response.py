@@ -1,5 +1,7 @@
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import StringConstraints
 
 from headrace.bodies import write_body
 from headrace.engine.log import Reply
@@ -19,7 +21,7 @@ class ResponseSettings(NodeSettings):
     status_code: Template | None = None
     """Defaults to 200."""
     headers: PublicHeaders | None = None
-    content_type: str | None = None
+    content_type: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[ -~]+$")] | None = None
     """Defaults to JSON, or to plain text or bytes if the body is that."""
 
 

@@ -28,10 +28,12 @@ from headrace.server.request import (
     add_header,
     too_large,
 )
+from headrace.tasks import Tasks
 from headrace.values import to_json
 
 log = logging.getLogger("headrace")
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
+_FAILED = "The server failed. Its log says why."
 _HEAD_BYTES = 64 * 1024
 _READ_BYTES = 2 * limits.BODY_BYTES
 """A body that is too large is read up to here, so that its sender gets to hear the refusal."""
@@ -45,7 +47,7 @@ class Connections:
     def __init__(self, handle: Handler) -> None:
         self.handle = handle
         self.open: set[Connection] = set()
-        self.tasks: set[asyncio.Task[None]] = set()
+        self.tasks = Tasks()
         self._tick()
 
     def _tick(self) -> None:
@@ -66,8 +68,7 @@ class Connections:
                     await asyncio.sleep(0.002)
         for late in self.open:
             late.transport.abort()
-        for task in self.tasks:
-            task.cancel()
+        self.tasks.cancel()
 
 
 class Connection(asyncio.Protocol):
@@ -204,9 +205,7 @@ class Connection(asyncio.Protocol):
         self._keeps_alive &= wants_more
         try:
             if work := self._shared.handle(request):
-                task = self._loop.create_task(self._see_through(request, work))
-                self._shared.tasks.add(task)
-                task.add_done_callback(self._shared.tasks.discard)
+                self._shared.tasks.spawn(self._see_through(request, work))
         except Exception:
             self._fail(request)
 
@@ -219,10 +218,10 @@ class Connection(asyncio.Protocol):
     def _fail(self, request: Request) -> None:
         log.exception("%s %r could not be answered.", request.method, request.path)
         if request is self.request:
-            self._close_with(500, "The server failed. Its log says why.")
+            self._close_with(500, _FAILED)
 
     def _close_with(self, status: int, cause: str) -> None:
-        self._keeps_alive = False
+        self._keeps_alive, self._omits_body = False, self._omits_body and self.request is not None
         if not self._is_mid_answer:
             self.respond(status, JSON, to_json({"error": cause}))
         self.transport.close()
@@ -249,7 +248,12 @@ class Connection(asyncio.Protocol):
     # The application calls these.
 
     def respond(self, status: int, headers: Headers, body: bytes) -> None:
-        head = _head(status, self._keeps_alive, *headers.items())
+        try:
+            head = _head(status, self._keeps_alive, *headers.items())
+        except ValueError as error:  # Raised here, it would reach the commit and leave the caller waiting.
+            log.error("An answer could not be sent. %s", error)
+            self._close_with(500, _FAILED)
+            return
         length = b"" if status in WITHOUT_BODY else b"content-length: %d\r\n" % len(body)
         self._send(b"".join((head, self._shared.date, length, b"\r\n", b"" if self._omits_body else body)))
         self._move_on()

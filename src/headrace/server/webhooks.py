@@ -149,5 +149,5 @@ class Webhooks:
 
 def _parts(request: Request) -> list[str]:
     """Split before decoding, so that a value may hold a slash."""
-    parts = request.raw_path.decode().rstrip("/").split("/")
+    parts = request.raw_path.decode(errors="replace").rstrip("/").split("/")
     return [unquote(part) for part in parts[request.root.count("/") + 2 :]]

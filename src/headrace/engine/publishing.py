@@ -1,0 +1,46 @@
+"""Who hears of a run once it is on disk, and in what order: handlers, its session's line, callers, observers."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from headrace.engine.log import Result
+from headrace.tools.calling import HANDLER_SECONDS, call
+from headrace.tools.events import Event, RunEvent
+
+if TYPE_CHECKING:
+    from headrace.engine.run import Run
+
+log = logging.getLogger("headrace")
+Notices = tuple[tuple[Event, RunEvent], ...]
+
+
+def committed(run: "Run", result: Result, notices: Notices) -> None:
+    run.stored = result
+    if notices or run.announcing:
+        run.announcing = run.engine.background(_announce(run, result, notices, run.announcing))
+    else:
+        _publish(run, result)
+
+
+async def _announce(run: "Run", result: Result, notices: Notices, earlier: asyncio.Task[None] | None) -> None:
+    if earlier:
+        await earlier
+    for event, details in notices:
+        for handler in run.engine.toolbox.handlers.get(event, ()):
+            try:
+                await asyncio.wait_for(call(handler, details), HANDLER_SECONDS)
+            except Exception:
+                log.exception("The handler %s failed.", handler.__name__)
+    _publish(run, result)
+
+
+def _publish(run: "Run", result: Result) -> None:
+    engine, run.published = run.engine, result
+    if not run.is_detached:
+        engine.dispatcher.committed(run, result)
+    engine.callers.tell(result)
+    if (error := result.error) and result.status == "failed":
+        log.warning("Run %s failed at %s/%s: %s", result.id, result.flow, error["node"], error["message"])
+    for observer in engine.observers:
+        observer(run, result)
