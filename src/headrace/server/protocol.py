@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection. llhttp does the parsing.
 
 Uvicorn and ASGI would cost as much as the whole of a durable run. Here a request that waits
-for nothing but its commit needs no task: it is handled as it is read, and answered from the commit.
+for nothing but its commit needs no task: it is answered from the commit.
 """
 
 import asyncio
@@ -48,7 +48,19 @@ class Connections:
         self.handle = handle
         self.open: set[Connection] = set()
         self.tasks = Tasks()
+        self._due: list[Connection] = []
         self._tick()
+
+    def give_turn(self, connection: "Connection") -> None:
+        """Requests that arrive together are handled together, which is kinder to the processor's caches."""
+        if not self._due:
+            asyncio.get_running_loop().call_soon(self._take_turns)
+        self._due.append(connection)
+
+    def _take_turns(self) -> None:
+        due, self._due = self._due, []
+        for connection in due:
+            connection.take_next()
 
     def _tick(self) -> None:
         self._next_tick = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
@@ -74,7 +86,6 @@ class Connections:
 class Connection(asyncio.Protocol):
     def __init__(self, shared: Connections) -> None:
         self._shared = shared
-        self._loop = asyncio.get_running_loop()
         self.idle_seconds = 0
         self._is_open = self._keeps_alive = self._is_writable = True
         self._is_paused = self._closes_after_queue = False
@@ -121,7 +132,7 @@ class Connection(asyncio.Protocol):
             self._refuse(400, "The request is not valid HTTP/1.1.")
         if self._size:  # It starts from nothing at each head and body.
             self._watch_unfinished_request()
-        self._take_next()
+        self._shared.give_turn(self)
 
     def eof_received(self) -> bool:
         """A client may close its own side and still read. One that leaves a stream has hung up."""
@@ -134,7 +145,7 @@ class Connection(asyncio.Protocol):
     def resume_writing(self) -> None:
         self._is_writable = True
         self._changed.set()
-        self._loop.call_soon(self._take_next)
+        self._shared.give_turn(self)
 
     # The parser calls these.
 
@@ -194,7 +205,7 @@ class Connection(asyncio.Protocol):
 
     # Requests are handled one at a time, in order.
 
-    def _take_next(self) -> None:
+    def take_next(self) -> None:
         if not self._queue:
             return
         if self.request or not self._is_writable:
@@ -240,7 +251,7 @@ class Connection(asyncio.Protocol):
             self._queue.clear()
             self.transport.close()
         elif self._queue:
-            self._loop.call_soon(self._take_next)
+            self._shared.give_turn(self)
         elif self._is_paused and self._is_open:
             self._is_paused = False
             self.transport.resume_reading()
