@@ -102,6 +102,12 @@ async def test_repeated_headers_are_joined_and_trailers_are_not_headers():
     assert bodies(answer)[0] == b"/headers={'x-a': '1, 2', 'transfer-encoding': 'chunked'}"
 
 
+async def test_trailers_count_towards_the_limit_on_headers():
+    trailers = (b"X-Late: " + b"x" * 1000 + b"\r\n") * 70
+    answer = await exchange(HEAD + b"Transfer-Encoding: chunked\r\n\r\n0\r\n" + trailers)
+    assert answer.startswith(b"HTTP/1.1 431 ")
+
+
 async def test_answers_wait_for_a_client_that_reads_slowly():
     answer = await exchange(b"GET /large HTTP/1.1\r\n\r\n" * 8, CLOSING)
     assert [len(body) for body in bodies(answer)] == [2_000_007] * 8 + [6]

@@ -1,23 +1,20 @@
-"""One HTTP/1.1 connection. llhttp does the parsing.
+"""Answers the requests of HTTP/1.1 connections, in order.
 
-Uvicorn and ASGI would cost as much as the whole of a durable run. Here a request that waits
-for nothing but its commit needs no task: it is answered from the commit.
+Uvicorn and ASGI would cost nearly as much as a whole durable run. Here a request that waits
+for nothing but its commit needs no task.
 """
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from email.utils import formatdate
-from functools import lru_cache, partial
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, cast
-from urllib.parse import unquote
 
-import httptools
-
-from headrace import limits
+from headrace.errors import HeadraceError
+from headrace.server.reader import Reader
 from headrace.server.request import (
     JSON,
     ON_EVERY_ANSWER,
@@ -25,18 +22,15 @@ from headrace.server.request import (
     Handler,
     Headers,
     Request,
-    add_header,
-    too_large,
+    describe,
+    header_lines,
 )
 from headrace.tasks import Tasks
 from headrace.values import to_json
 
 log = logging.getLogger("headrace")
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
-_FAILED = "The server failed. Its log says why."
-_HEAD_BYTES = 64 * 1024
-_READ_BYTES = 2 * limits.BODY_BYTES
-"""A body that is too large is read up to here, so that its sender gets to hear the refusal."""
+_FAILED = {"error": "The server failed. Its log says why."}
 _IDLE_SECONDS = 75
 _TICK_SECONDS = 1.0
 
@@ -90,31 +84,26 @@ class Connection(asyncio.Protocol):
         self._is_open = self._keeps_alive = self._is_writable = True
         self._is_paused = self._closes_after_queue = False
         self._changed = asyncio.Event()
-        self._queue: deque[tuple[Request, bool]] = deque()
-        # Of the request that is arriving:
-        self._size = 0
-        self._fields: Headers = {}
-        self._headers: Headers | None = None
-        """Set once they are whole, which keeps trailers out."""
-        self._target: list[bytes] = []
-        self._body: list[bytes] = []
-        self.on_url, self.on_body = self._target.append, self._body.append
-        self.on_header = partial(add_header, self._fields)
-        self._parser = httptools.HttpRequestParser(self)
-        # Of the one that is being answered:
+        # Of the request that is being answered:
         self.request: Request | None = None
         self._omits_body = self._is_mid_answer = self._is_chunked = self._is_watched = False
 
     def close_when_answered(self) -> None:
         self._keeps_alive = False
-        if self.request is None:
+        if not self._is_busy:
             self.transport.close()
+
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self.request or self._queue)
 
     # The event loop calls these.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._listening_on = (transport.get_extra_info("sockname") or ("",))[0]
+        listening_on = (transport.get_extra_info("sockname") or ("",))[0]
+        self._reader = Reader(self, listening_on, self._ask_for_body)
+        self._queue = self._reader.requests
         self._shared.open.add(self)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -123,21 +112,21 @@ class Connection(asyncio.Protocol):
         self._changed.set()
 
     def data_received(self, data: bytes) -> None:
-        self._size += len(data)
         try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._refuse(400, "The request is not valid HTTP/1.1.")
-        if self._size:  # It starts from nothing at each head and body.
-            self._watch_unfinished_request()
+            if self._reader.feed(data):
+                self.idle_seconds = 0
+        except HeadraceError as error:
+            if self._is_busy:  # What came before it was whole, and is still owed its answer.
+                self._closes_after_queue = True
+                self._pause()
+            else:
+                self._close_with(*describe(error)[:2])
         self._shared.give_turn(self)
 
     def eof_received(self) -> bool:
         """A client may close its own side and still read. One that leaves a stream has hung up."""
         self._closes_after_queue = True
-        return bool(self.request or self._queue) and not self._is_mid_answer
+        return self._is_busy and not self._is_mid_answer
 
     def pause_writing(self) -> None:
         self._is_writable = False
@@ -146,62 +135,6 @@ class Connection(asyncio.Protocol):
         self._is_writable = True
         self._changed.set()
         self._shared.give_turn(self)
-
-    # The parser calls these.
-
-    def on_headers_complete(self) -> None:
-        self._headers, self._size = self._fields.copy(), 0
-        if "expect" in self._headers and self.request is None and not self._queue:
-            if int(self._headers.get("content-length", 0)) > limits.BODY_BYTES:
-                self._refuse(413, too_large().message)
-            else:
-                self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-
-    def on_message_complete(self) -> None:
-        parser, headers = self._parser, self._headers or {}
-        if parser.should_upgrade():
-            return
-        is_old = "connection" in headers and parser.get_http_version() != "1.1"
-        raw_path, _, query = b"".join(self._target).partition(b"?")
-        path, raw_path = _path_of(raw_path)
-        method, body = parser.get_method().decode(), b"".join(self._body)
-        request = Request(self, method, path, raw_path, query, headers, body, self._listening_on)
-        self._queue.append((request, parser.should_keep_alive() and not is_old))
-        self._expect_another()
-
-    def _expect_another(self) -> None:
-        self._size, self._headers = 0, None
-        self._target.clear()
-        self._fields.clear()
-        self._body.clear()
-
-    def _watch_unfinished_request(self) -> None:
-        if self._headers is None:
-            if self._size > _HEAD_BYTES:
-                self._refuse(431, f"The headers are larger than {_HEAD_BYTES // 1024} KiB.")
-        elif self._size > _READ_BYTES:
-            self._refuse(413, too_large().message)
-        else:
-            self.idle_seconds = 0
-
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """The parser stops before the body of such a request, so it is read again without the offer."""
-        method = self._parser.get_method()
-        if method == b"CONNECT":
-            self._refuse(400, "This server is not a proxy.")
-            return
-        del self._fields["upgrade"]
-        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, b"".join(self._target), _lines(self._fields))
-        self._parser = httptools.HttpRequestParser(self)
-        self._expect_another()
-        self.data_received(head + rest)
-
-    def _refuse(self, status: int, cause: str) -> None:
-        if self.request or self._queue:  # What came before it was whole, and is still owed its answer.
-            self._closes_after_queue = True
-            self._pause()
-        else:
-            self._close_with(status, cause)
 
     # Requests are handled one at a time, in order.
 
@@ -231,11 +164,15 @@ class Connection(asyncio.Protocol):
         if request is self.request:
             self._close_with(500, _FAILED)
 
-    def _close_with(self, status: int, cause: str) -> None:
+    def _close_with(self, status: int, body: dict[str, Any]) -> None:
         self._keeps_alive, self._omits_body = False, self._omits_body and self.request is not None
         if not self._is_mid_answer:
-            self.respond(status, JSON, to_json({"error": cause}))
+            self.respond(status, JSON, to_json(body))
         self.transport.close()
+
+    def _ask_for_body(self) -> None:
+        if not self._is_busy:
+            self._send(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _pause(self) -> None:
         if not self._is_paused and self._is_open:
@@ -300,20 +237,6 @@ class Connection(asyncio.Protocol):
 
 
 @lru_cache(maxsize=256)
-def _path_of(target: bytes) -> tuple[str, bytes]:
-    """Decoded, and as it was sent. A proxy may send the whole URL."""
-    raw = target if target.startswith(b"/") else httptools.parse_url(target).path or b"/"
-    return unquote(raw), raw
-
-
-@lru_cache(maxsize=256)
 def _head(status: int, keeps_alive: bool, *headers: tuple[str, str]) -> bytes:
     fields = dict(headers) | ON_EVERY_ANSWER | ({} if keeps_alive else {"connection": "close"})
-    return f"HTTP/1.1 {status} {_REASONS.get(status, '')}\r\n".encode() + _lines(fields)
-
-
-def _lines(headers: Headers) -> bytes:
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    if not lines.count("\n") == lines.count("\r") == len(headers):
-        raise ValueError("A header holds a line break.")
-    return lines.encode()
+    return f"HTTP/1.1 {status} {_REASONS.get(status, '')}\r\n".encode() + header_lines(fields)

@@ -26,6 +26,7 @@ STATUS_OF = {
     "conflict": 409,
     "too_large": 413,
     "overloaded": 429,
+    "headers_too_large": 431,
     "unavailable": 503,
 }
 JSON = {"content-type": "application/json"}
@@ -83,6 +84,13 @@ def add_header(headers: Headers, name: bytes, value: bytes) -> None:
 @lru_cache(maxsize=512)
 def _header_name(name: bytes) -> str:
     return name.decode().lower()
+
+
+def header_lines(headers: Headers) -> bytes:
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    if not lines.count("\n") == lines.count("\r") == len(headers):
+        raise ValueError("A header holds a line break.")
+    return lines.encode()
 
 
 def too_large() -> HeadraceError:
