@@ -16,7 +16,7 @@ x-headrace: &headrace
     ANTHROPIC_API_KEY:
     GEMINI_API_KEY:
   volumes:
-    - ${PROJECT:?Name the project's folder}:/project
+    - ${PROJECT:?Give the project's full path}:/project
     - data:/project/.headrace
   depends_on:
     postgres: {condition: service_healthy}

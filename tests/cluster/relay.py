@@ -17,6 +17,9 @@ class Relay:
         return self
 
     async def __aexit__(self, *_):
+        await self.cut()
+
+    async def cut(self):
         self._server.close()
         for task in self._connections:
             task.cancel()

@@ -6,10 +6,11 @@ from datetime import timedelta
 import pytest
 
 from headrace import HeadraceError, limits
-from headrace.cluster import bus, front, shift
+from headrace.cluster import bus, front, shift, worker
 from headrace.cluster.placement import OWNER
+from headrace.engine import dispatch
 from tests.cluster.relay import Relay
-from tests.cluster.test_sharing import COUNTER, posting, saying, start
+from tests.cluster.test_sharing import CHAT, COUNTER, posting, saying, start
 from tests.processes import until
 
 
@@ -172,3 +173,43 @@ async def test_a_process_that_freezes_within_a_statement_loses_its_locks(project
         assert (await asyncio.wait_for(agent.invoke("go"), 20)).response == "hello"
     finally:
         frozen.terminate()
+
+
+async def test_a_worker_that_alone_has_no_database_lets_others_have_its_lanes(
+    project, mock, relay, monkeypatch
+):
+    monkeypatch.setattr(worker, "_WITHOUT_DATABASE_SECONDS", 0)
+    project.configure(serversWork=False, failover=3)
+    agent = await project.open(CHAT)
+    cut_off = await project.join(serversWork=True, database=relay.url)
+    cut_off.drain_seconds = 0
+
+    async def answer(request):
+        await relay.cut()
+        return "hello"
+
+    mock.answer = answer
+    held = await start(agent, "in", {"user": "a", "text": "hi"})
+    await until(lambda: not cut_off.engine.is_serving)
+    new = await start(agent, "in", {"user": "b", "text": "hi"})
+    await project.join(serversWork=True)
+    assert [(await agent.result(run, timeout=20)).response for run in (held, new)] == ["hello", "hello"]
+
+
+async def test_runs_that_may_have_killed_their_worker_are_tried_one_at_a_time(project, mock, monkeypatch):
+    monkeypatch.setattr(dispatch, "_SUSPECT_AFTER", 0)
+    at_once = []
+
+    async def answer(request):
+        number = len(mock.requests)
+        await asyncio.sleep(1 if number > 2 else 60)
+        at_once.append(len(mock.requests))
+        return "hello"
+
+    mock.answer = answer
+    agent = await project.open(CHAT)
+    runs = [await start(agent, "in", {"user": user, "text": "hi"}) for user in "ab"]
+    await until(lambda: len(mock.requests) == 2)
+    agent = await project.crash()
+    assert [(await agent.result(run)).response for run in runs] == ["hello", "hello"]
+    assert at_once == [3, 4]

@@ -6,6 +6,7 @@ from pathlib import Path
 import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
+from headrace.cli.progress import progress
 from headrace.cli.serve import export_spans_if_asked
 
 commands = typer.Typer()
@@ -19,14 +20,15 @@ def worker(project: ProjectOption = HERE) -> None:
 
 @commands.command()
 def move(project: ProjectOption = HERE) -> None:
-    """Move the project's runs and conversations into the cluster in headrace.yaml."""
+    """Move the project's data into a cluster. Name it in headrace.yaml first."""
     from headrace.agent import require_cluster_extra
     from headrace.project import Project
 
     require_cluster_extra()
     from headrace.cluster import moving
 
-    counts = run(moving.move(Project(project)))
+    with progress("Moving"):
+        counts = run(moving.move(Project(project)))
     print(f"Moved into PostgreSQL. Runs: {counts['runs']:,}. Conversations: {counts['conversations']:,}.")
 
 

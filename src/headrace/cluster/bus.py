@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import logging
+import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -54,6 +56,7 @@ class Bus:
         self._outgoing: dict[str, list[tuple[Any, ...]]] = {}
         self._pieces: list[str] = []
         self._sender: asyncio.Task[None] | None = None
+        self._changed_at = -math.inf
 
     async def open(self) -> None:
         await self._connect()
@@ -67,6 +70,11 @@ class Bus:
     @property
     def is_up(self) -> bool:
         return not self._connection.is_closed()
+
+    @property
+    def seconds_unchanged(self) -> float:
+        """Since the connection was lost, or came back."""
+        return time.monotonic() - self._changed_at
 
     @contextmanager
     def listen(self, topic: str, listener: Callable[..., object]) -> Iterator[None]:
@@ -131,8 +139,10 @@ class Bus:
                     await self._connection.execute(_CUT_OFF_THE_FROZEN, timeout=_PING_SECONDS)
             except HeadraceError:
                 log.warning("The connection to PostgreSQL is lost. Work waits until it is back.")
+                self._changed_at = time.monotonic()
                 self._database.drop_connections()
                 await self._reconnect()
+                self._changed_at = time.monotonic()
                 log.warning("PostgreSQL is back.")
 
     async def _reconnect(self) -> None:

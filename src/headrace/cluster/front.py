@@ -73,6 +73,7 @@ class _Rows(list[Row]):
 
 class Front(Engine):
     store: FrontStore
+    is_front = True
     _has_served = False
 
     def __init__(self, links: Links, *parts: Any) -> None:

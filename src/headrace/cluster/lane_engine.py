@@ -69,6 +69,12 @@ class LaneDispatcher(Dispatcher):
     def is_moving(self) -> bool:
         return any(run.is_launched for run in self.live.values())
 
+    async def _try_suspects(self, runs: list[Run]) -> None:
+        """One at a time in the whole process, and not only in this lane."""
+        if runs:
+            async with self._engine.front.locks("suspects"):
+                await super()._try_suspects(runs)
+
     async def _fetch_or_report(self, run_id: int) -> Run | None:
         if not (run := await super()._fetch_or_report(run_id)):
             self.unreadable.add(run_id)

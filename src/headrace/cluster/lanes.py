@@ -84,25 +84,20 @@ class Lease:
         self._renewed_at = time.monotonic()
 
     async def take(self) -> bool:
-        """Returns whether the last worker was cut off, as opposed to having left."""
-
-        async def take() -> bool:
-            async with self._database.transaction() as transaction:
-                [(earlier,)] = await transaction.fetch(
-                    """INSERT INTO lanes VALUES (?, NULL, 0, NULL) ON CONFLICT (id) DO UPDATE SET id = excluded.id
-                    RETURNING lease""",
-                    (self.lane,),
-                )
-                await transaction.fetch(
-                    f"""UPDATE lanes SET lease = ?, calls = calls + 1, is_full = false, remind_at = {_LATER}
-                    WHERE id = ?""",
-                    (self._number, self.lane),
-                )
-                if earlier is not None:
-                    await transaction.fetch("DELETE FROM holds WHERE lane = ?", (self.lane,))
-                return earlier not in (None, self._number)
-
-        return await self.patiently(take)
+        """Returns whether the last worker was cut off. It waits for no database: another worker may have one."""
+        async with self._database.transaction() as transaction:
+            [(was_held,)] = await transaction.fetch(
+                """INSERT INTO lanes VALUES (?, NULL, 1, NULL) ON CONFLICT (id) DO UPDATE SET calls = lanes.calls + 1
+                RETURNING lease IS NOT NULL""",
+                (self.lane,),
+            )
+            await transaction.fetch(
+                f"UPDATE lanes SET lease = ?, is_full = false, remind_at = {_LATER} WHERE id = ?",
+                (self._number, self.lane),
+            )
+            if was_held:
+                await transaction.fetch("DELETE FROM holds WHERE lane = ?", (self.lane,))
+        return bool(was_held)
 
     async def fenced(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         """One transaction, which does nothing unless the lease still holds. It may be made more than once."""

@@ -15,6 +15,7 @@ from headrace.cluster.placement import OWNER, owned_flows
 
 _POLL_SECONDS = 2
 _SETTLING_SECONDS = 0.003
+"""The first pause while a commit or an order finishes. Later ones are longer."""
 _HELD_UP_SECONDS = 5
 _UNREADABLE_SECONDS = 60
 _LAST_COMMIT_SECONDS = 2
@@ -65,7 +66,7 @@ class Shift:
         self._bell.set()
 
     async def _move_runs(self, after_crash: bool) -> None:
-        engine = self._engine
+        engine, pause = self._engine, _SETTLING_SECONDS
         if self._is_owner:
             await self._catch_up()
         else:
@@ -77,10 +78,12 @@ class Shift:
             if engine.dispatcher.is_moving or (self._is_owner and owned_flows(self._front.graph)):
                 self._make_room()
                 await rung(self._bell, _POLL_SECONDS)
+                pause = _SETTLING_SECONDS
             elif engine.is_quiet and self._looked_at:
                 return
             else:
-                await rung(self._bell, _SETTLING_SECONDS)
+                await rung(self._bell, pause)
+                pause = min(pause * 1.2, _POLL_SECONDS)
 
     async def _look(self, after_crash: bool) -> None:
         engine, given, arrivals = self._engine, [], []

@@ -21,6 +21,10 @@ from headrace.errors import HeadraceError
 log = logging.getLogger("headrace")
 _HEARTBEAT = timedelta(seconds=1)
 _GOODBYE_SECONDS = 5
+_WITHOUT_DATABASE_SECONDS = 60
+"""Then it stops showing signs of life, since other workers may be able to reach the database."""
+_HEAD_START_SECONDS = 1
+"""After an outage, for those who held lanes through it to store the outcome of their actions."""
 
 
 class Worker:
@@ -74,17 +78,20 @@ class Worker:
     async def _advance(self, lane: str) -> tuple[float | None, float]:
         """Returns when the lane is due again, and `failover`, which may have changed since its workflow began."""
         await _require_current()
-        failover, given = self._front.links.settings.failover, activity.info().heartbeat_timeout
-        if self._is_stopping or given != timedelta(seconds=failover):
+        failover, bus = self._front.links.settings.failover, self._front.links.bus
+        if self._is_stopping or activity.info().heartbeat_timeout != timedelta(seconds=failover):
             return 0, failover
+        if not bus.is_up or bus.seconds_unchanged < _HEAD_START_SECONDS:
+            raise _try_again("The worker has no database.")
         shift = Shift(self._front, lane, self._catch_up, lambda: len(self._shifts) >= self._concurrency)
         work = self._shifts[shift] = asyncio.create_task(shift.work())
         work.add_done_callback(lambda _: self._forget(shift))
         # If Temporal gives up on this attempt, the shift goes on until it is done or the next takes its lease.
         while not (await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds()))[0]:
-            activity.heartbeat()
+            if bus.is_up or bus.seconds_unchanged < _WITHOUT_DATABASE_SECONDS:
+                activity.heartbeat()
         if work.exception():  # Its message may hold what Temporal is not to keep.
-            raise ApplicationError("The worker's log says why.", category=ApplicationErrorCategory.BENIGN)
+            raise _try_again("The worker's log says why.")
         return work.result(), failover
 
     def _report_end(self, polling: asyncio.Future[Any]) -> None:
@@ -106,4 +113,8 @@ async def _require_current() -> None:
         try:
             await activity.client().get_async_activity_handle(task_token=task.task_token).heartbeat()
         except RPCError:
-            raise ApplicationError("The task came late.", category=ApplicationErrorCategory.BENIGN) from None
+            raise _try_again("The task came late.") from None
+
+
+def _try_again(cause: str) -> ApplicationError:
+    return ApplicationError(cause, category=ApplicationErrorCategory.BENIGN)
