@@ -102,6 +102,7 @@ FLOW = """
             "{advance: 1h, expect: {status: approval}}, {advance: 1h, model: [Late], expect: {response: Late}}",
             None,
         ),
+        ("{advance: 2h, model: [Zoë], expect: {contains: ZOE\u0308}}", None),
         ("{reject: true, expect: {status: completed, calls: []}}", None),
         ("{cancel: true, expect: {status: cancelled}}", None),
         (

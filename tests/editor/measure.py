@@ -41,7 +41,8 @@ async def report_frames(label, page):
 
 
 def cpu_seconds(process):
-    return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
+    threads = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 @pytest.mark.parametrize("length", [30, 300])
@@ -57,18 +58,30 @@ async def test_dragging(open_editor, length):
     await page.mouse.move(box["x"] + 150, box["y"] + 200, steps=120)
     await report_frames("dragging one", page)
     await page.mouse.up()
-    text = await editor.text()
-    edit = {"op": "set", "node": "n20", "values": {"displayName": "Edited"}}
-    await timed("saving an edit", editor.server.api("PATCH", "/flows/main", {"seen": text, "edits": [edit]}))
 
 
-async def test_a_large_project(project):
-    for number in range(100):
-        project.flow(chain(20).replace("path: go", f"path: go{number}"), f"flow{number}")
-    await project.open(text := chain(20))
-    await project.api("GET", "/flows/main")
-    change = {"seen": text, "text": f"# edited\n{text}"}
-    await timed("\nsaving an edit among 100 flows of 20 nodes", project.api("PATCH", "/flows/main", change))
+async def report_cpu(label, server, *request, **query):
+    """Of all the server's threads, which is steadier than the time on a shared machine."""
+    before = cpu_seconds(server.process)
+    answer = (await server.api(*request, **query)).json()
+    print(f"{label}: {(cpu_seconds(server.process) - before) * 1000:.0f} ms of CPU")
+    return answer
+
+
+@pytest.mark.parametrize(("flows", "length"), [(1, 30), (1, 300), (1, 2000), (100, 20)])
+async def test_saving(project, flows, length):
+    for number in range(flows):
+        project.flow(chain(length).replace("path: go", f"path: go{number}"), f"flow{number}")
+    server = await project.serve()
+    flow = (await server.api("GET", "/flows/flow0")).json()
+    for name in "ABCDE":
+        change = {
+            "seen": flow["text"],
+            "edits": [{"op": "set", "node": "n9", "values": {"displayName": name}}],
+        }
+        flow = await report_cpu(
+            f"an edit among {flows} flows of {length}", server, "PATCH", "/flows/flow0", change
+        )
 
 
 async def test_a_million_runs(project, open_editor):
@@ -85,8 +98,10 @@ async def test_a_million_runs(project, open_editor):
     await project.close()
     editor = await open_editor()
     await expect(editor.nodes).to_have_count(3)
-    for path, query in (("/runs", {}), ("/runs", {"status": "failed", "flow": "main"}), ("/overview", {})):
-        await timed(f"\nGET {path} {query}", editor.server.api("GET", path, **query))
+    await editor.go("Inbox")
+    await editor.sees("Nothing needs you")
+    for time_asked in ("first", "second", "third"):
+        await report_cpu(f"the overview, the {time_asked} time", editor.server, "GET", "/overview")
     opening = """async () => {
         const start = performance.now();
         location.hash = "/runs";

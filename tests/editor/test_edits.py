@@ -114,6 +114,12 @@ nodes:
     )
 
 
+def test_a_rename_does_not_capture_a_jump_to_another_flow():
+    text = "nodes: [{type: junction, name: a}, {type: jumpToNode, name: j, targetNodeId: b}]"
+    with pytest.raises(HeadraceError, match="would then lead here"):
+        edited({"op": "rename", "node": "a", "to": "b"}, text=text)
+
+
 def test_a_number_keeps_its_spelling_when_its_neighbour_changes():
     text = "nodes: [{type: set, name: s, values: {gain: 1.0, steps: [2.0, 3], on: 1}}]\n"
     change = {"op": "set", "node": "s", "values": {"values": {"gain": 1, "steps": [2, 4], "on": True}}}

@@ -119,6 +119,10 @@ class Rename(Settings):
             raise _refused("A name has 1 to 200 characters, and no slash.") from None
         if name != self.node and name in _RESERVED | names_in(flow):
             raise _refused(f'The name "{name}" is taken. Choose another.')
+        if name != self.node and any(name_of(node, "targetNodeId") == name for node in parts(flow, "nodes")):
+            raise _refused(
+                f'A jump to another "{name}" would then lead here. Change it, or choose another name.'
+            )
         renaming.rename(flow, stem, {self.node: name})
 
 
@@ -159,7 +163,8 @@ Edit = Annotated[Set | Add | Remove | Move | Rename | Connect, Field(discriminat
 def edit(text: str, stem: str, edits: list[Edit]) -> str:
     document = read(text)
     if document.problems or not isinstance(document.data, dict):
-        raise _refused("The file is not a valid YAML flow. Mend it in the YAML view first.")
+        causes = (f"Line {problem.line}: {problem.message}" for problem in document.problems)
+        raise _refused(f"{next(causes, 'The file is not a flow.')} Mend it in the YAML view first.")
     flow = deepcopy(document.data)
     for each in edits:
         each.apply(flow, stem)

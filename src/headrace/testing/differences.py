@@ -1,5 +1,6 @@
 """Compares what a scenario expects with what happened."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ def differences(expectation: Expectation, actual: dict[str, Any], *, is_live: bo
         )
     expected.pop("contains", None)
     for index, text in enumerate(expectation.contains):
-        if text.casefold() not in (actual["response"] or "").casefold():
+        if _folded(text) not in _folded(actual["response"] or ""):
             yield Difference(
                 ("contains", index), f"the response lacks {_show(text)}: {_show(actual['response'])}"
             )
@@ -53,6 +54,10 @@ def compare(expected: Any, actual: Any, at: Location) -> Iterator[Difference]:
             yield from compare(*pair, (*at, index))
     elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
         yield Difference(at, f"{'.'.join(map(str, at))}: expected {_show(expected)}, got {_show(actual)}")
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def _shared_start(one: Sequence[str], other: Sequence[str]) -> Sequence[str]:
