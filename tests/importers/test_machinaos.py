@@ -135,3 +135,17 @@ def test_schedules_models_and_keys(imported):
     assert "groq:llama" in text
     assert "hidden" not in text
     assert (bundle.secrets, [*bundle.settings["providers"]]) == ({"groq": "hidden-key"}, ["groq"])
+
+
+async def test_long_ids_and_small_units_keep_their_value_and_nothing_is_dropped_unsaid(project, imported):
+    id = 1234567890123456789
+    nodes = [
+        ("Start", "start", {"initialData": f'{{"id": {id}}}'}),
+        ("Wait", "timer", {"duration": 5, "unit": "milliseconds", "jitter": 2, "format": "json"}),
+    ]
+    bundle = imported(workflow(nodes, [("Start", "Wait", {"field": "id", "operator": "eq", "value": id})]))
+    assert "wait: These parameters are left out: jitter." in told(bundle, "difference")
+    assert 'duration: "5ms"' in bundle.files["flows/main.yaml"]
+    agent = await project.open()
+    run = await agent.invoke("start")
+    assert (run.output, (await agent.trace(run.id))["path"][-1]) == ({"id": id}, "wait")

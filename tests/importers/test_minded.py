@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -60,3 +61,19 @@ def test_a_manifest_cannot_name_files_outside_its_folder(project, folder):
     (folder / "minded.json").write_text('{"flows": [".."]}')
     with pytest.raises(HeadraceError, match="outside its folder"):
         import_path(folder / "minded.json", Project(project.root))
+
+
+def test_a_manifest_as_people_write_it_and_what_is_not_carried_over(project, folder, monkeypatch):
+    manifest = {"flows": [".\\src\\flows", str(folder / "src"), "typo"], "llm": {"name": "ChatOther"}}
+    manifest["llm"]["properties"] = {"model": "m"}
+    (folder / "minded.json").write_text(json.dumps(manifest))
+    (folder / "src/tools/old.ts").write_bytes("// é".encode("latin-1"))
+    (folder / "src/flows/more.yaml").write_text("nodes: [{type: tool, name: Again, toolName: lookup_order}]")
+    monkeypatch.chdir(folder.parent)
+    bundle = import_path(Path("minded"), Project(project.root))
+    assert sorted(bundle.files) == [
+        *("flows/more.yaml", "flows/orders.yaml"),
+        *("tools/lookup_order.py", "tools/lookup_order_2.py"),
+    ]
+    assert "lists typo" in told(bundle, "todo")
+    assert '"ChatOther" is not under providers' in told(bundle, "todo")

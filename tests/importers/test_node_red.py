@@ -22,6 +22,7 @@ SMALL = [node("go", "inject", "show", payload="é", x=100, y=40), node("show", "
         ("function", {"func": 'flow.set("f", (a) => a)'}, "hold functions"),
         ("function", {"func": "let a = ;"}, "SyntaxError"),
         ("change", {"rules": [{"t": "set", "p": "a", "to": "$moment()", "tot": "jsonata"}]}, "Moment"),
+        ("function", {"func": "return msg", "outputs": 10**12}, "500 outputs"),
         ("delay", {"timeout": "${WAIT}"}, "WAIT"),
         ("split", {"spltType": "len", "splt": "many"}, "cannot be read"),
         ("http request", {"url": "http://example.invalid", "authType": "digest"}, "digest"),
@@ -98,6 +99,46 @@ async def test_credentials_go_to_the_key_store_or_nowhere(project, site, tmp_pat
     [request] = site.received
     assert (request.query["api_key"], request.headers["x-api-key"]) == ("hidden-query", "hidden-header")
     assert request.headers["authorization"] == "Basic bWU6aGlkZGVuLWxvZ2lu"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("call", "http request", url="me:hidden@example.invalid/")],
+        [node("call", "http request", url="http://me:a@hidden@example.invalid/")],
+        [node("body", "template", template='{"password": "hidden-value"}')],
+        [
+            {"id": "group", "type": "group", "env": [{"name": "TOKEN", "value": "hidden", "type": "str"}]},
+            node("rule", "change", g="group", rules=[{"t": "set", "p": "a", "to": "TOKEN", "tot": "env"}]),
+        ],
+    ],
+)
+def test_credentials_in_odd_places_stay_out_of_the_flows(imported, nodes):
+    assert "hidden" not in imported(nodes).files["flows/main.yaml"]
+
+
+async def test_a_request_keeps_its_host_and_the_headers_that_a_script_sets(project, imported, site):
+    script = node("fn", "function", "call", func='return {\n\theaders: {"x-tag": "a"}};')
+    imported(
+        [
+            node("go", "inject", "fn"),
+            script,
+            node("call", "http request", url=f"{site.url}?to=a@{site.address}"),
+        ]
+    )
+    await (await project.open()).invoke("go")
+    [request] = site.received
+    assert (dict(request.query), request.headers["x-tag"]) == ({"to": f"a@{site.address}"}, "a")
+
+
+def test_a_broker_that_waits_for_an_order_is_not_connected_to(imported):
+    broker = {"id": "b", "type": "mqtt-broker", "broker": "plant.invalid", "autoConnect": False}
+    bundle = imported([broker, node("in", "mqtt in", topic="a", broker="b")])
+    assert ("would connect at once" in told(bundle, "placeholder"), bundle.settings) == (True, {})
+
+
+def test_a_long_word_such_as_an_image_does_not_stall_an_import(imported):
+    assert imported([node("logo", "ui_template", format="ab12" * 100_000)]).report.nodes == 1
 
 
 async def test_nothing_is_overwritten_unasked_and_nothing_runs(project, tmp_path, site):

@@ -74,3 +74,13 @@ async def test_a_catch_takes_failures_without_edges(project):
     """)
     run = await agent.invoke("start", {"n": 1})
     assert (run.status, run.output["n"], run.output["error"]["source"]["id"]) == ("completed", 1, "gap")
+
+
+async def test_the_latest_message_of_a_key_keeps_its_place_over_a_crash(project):
+    settings = {"type": "rateLimit", "mode": "latest", "per": "1h", "flush": "{{input.flush ?? null}}"}
+    agent = await project.open(flow(**settings))
+    runs = await started(agent, *({"topic": topic} for topic in "aba"))
+    agent = await project.crash()
+    await started(agent, {"flush": 1})
+    assert [(await emitted(agent, runs[at]))[0]["port"] for at in (0, 2)] == ["dropped", "main"]
+    assert len(agent.engine.state.scope("waiting:main/it")) == 1

@@ -4,7 +4,9 @@ from urllib.parse import quote
 
 import typer
 
-from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json, printable
+from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json
+from headrace.cli.progress import progress
+from headrace.terminal import printable
 
 commands = typer.Typer()
 
@@ -18,14 +20,15 @@ def import_flows(
     as_json: JsonOption = False,
     project: ProjectOption = HERE,
 ) -> None:
-    """Translate another system's flows into this project, and report what differs. It runs nothing."""
+    """Translate another system's flows into this project. It reports what differs, and runs nothing."""
     from headrace.importers import import_path, writing
     from headrace.project import Project
 
     target = Project(project)
     target.require_settings()
     taken = [path.stem for path in (target.root / "flows").rglob("*")] if rename else []
-    bundle = import_path(file, target, taken)
+    with progress("Importing"):
+        bundle = import_path(file, target, taken)
     files = [*bundle.files] if dry_run else writing.write(bundle, overwrite=overwrite)
     keys = [] if dry_run else [*bundle.secrets]
     for name in keys:

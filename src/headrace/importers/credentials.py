@@ -11,10 +11,13 @@ _SECRET_NAME = re.compile(
     r"|^(?:key|keydata|pass|pwd|appid|sig|signature|auth|headervalue)$",
     re.IGNORECASE,
 )
-_LOGIN = re.compile(r"(?<=://)([^/@\s]*)@")
+_LOGIN = re.compile(r"(\w+://)?((?:(?!\{\{)[^/?#\s])*)@")
 _PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=([^&#\s{]+)(?=[&#\s]|$)")
-_IN_TEXT = re.compile(r"""([\w-]+)["'\]]*\s*[:=]\s*(["'`])((?:Bearer |Basic )?[^\s"'`$]{8,})\2""")
+_IN_TEXT = re.compile(
+    r"""(?<![\w-])([\w-]++)[\\"'\]]*+\s*+[:=]\s*+(\\?["'`])((?:Bearer |Basic )?[^\s"'`$]{8,}?)\2"""
+)
 LEFT_OUT = "(left out)"
+REFUSAL = "It holds a credential, which is left out. Put ${secret.NAME} on the node that sends it."
 
 
 def is_secret(name: object) -> bool:
@@ -23,11 +26,11 @@ def is_secret(name: object) -> bool:
 
 def split_login(url: str) -> tuple[str, tuple[str, str] | None]:
     """The URL without its user and password, and those."""
-    login = _LOGIN.search(url)
+    login = _LOGIN.match(url)
     if login is None:
         return url, None
-    user, _, password = login[1].partition(":")
-    return url.replace(login[0], "", 1), (unquote(user), unquote(password))
+    user, _, password = login[2].partition(":")
+    return (login[1] or "") + url[login.end() :], (unquote(user), unquote(password))
 
 
 def basic(user: str, password: str) -> str:

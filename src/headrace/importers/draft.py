@@ -36,16 +36,6 @@ def literal(text: str) -> str:
     )
 
 
-def tidy(code: str) -> str:
-    """A script with the same meaning that YAML can show as a block of lines."""
-    code = code.replace("\r\n", "\n").strip()
-    if "`" not in code:
-        code = re.sub(
-            r"(?m)^[ \t]+", lambda margin: margin[0].expandtabs(4), re.sub(r"(?m)[ \t]+$", "", code)
-        )
-    return code + "\n" * ("\n" in code or '"' in code)
-
-
 class Draft:
     def __init__(self, id: str, title: str, *, is_disabled: bool = False) -> None:
         self.id = id

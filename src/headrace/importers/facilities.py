@@ -4,7 +4,9 @@ import re
 
 from headrace.importers.piece import Unsupported
 
-_TEXT_OR_COMMENT = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
+_TEXT_OR_COMMENT = re.compile(
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL
+)
 _ENGLISH = re.compile(r"""(\.toLocale\w*String\()\s*["']en(?:-US)?["']\s*(?=\))""")
 _FREE = r"(?<![\w$.])"
 _MISSING = {

@@ -1,8 +1,8 @@
 """MindedJS projects. Headrace reads their flows and playbooks almost as they are, so the files keep their form."""
 
 import keyword
+import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,21 @@ from headrace.catalog import CATALOG
 from headrace.errors import HeadraceError
 from headrace.flow.document import Document, read_text
 from headrace.importers.bundle import Bundle
-from headrace.importers.draft import Draft, words_in
+from headrace.importers.draft import Draft, free_name, words_in
 from headrace.importers.models import model_for
 from headrace.importers.piece import Unsupported, placeholder
 from headrace.values import map_leaves, to_text
 
 MANIFEST = "minded.json"
 Raw = dict[str, Any]
-_PROVIDERS = {"ChatAnthropic": "anthropic", "AzureChatOpenAI": "azure", "ChatGoogleGenerativeAI": "gemini"}
+_PROVIDERS = {
+    "ChatOpenAI": "openai",
+    "MindedChatOpenAI": "openai",
+    "ChatAnthropic": "anthropic",
+    "AzureChatOpenAI": "azure",
+    "ChatGoogleGenerativeAI": "gemini",
+}
+_USUAL_PLACES = {"flows": ["flows"], "tools": ["tools", "src/tools"]}
 _FOR_THE_EDITOR = ("autoTrigger", "defaultPayload", "position", "id")
 _TYPES = {"string": "str", "number": "float", "boolean": "bool", "array": "list"}
 _STUB = """from typing import Any
@@ -42,45 +49,49 @@ class _Original(Draft):
 
 
 def translate(bundle: Bundle, folder: Path, manifest: Any) -> None:
-    bundle.format = "MindedJS"
+    bundle.format, folder = "MindedJS", folder.resolve()
     if not isinstance(manifest, dict):
         raise HeadraceError("bad_file", f'{MANIFEST} must hold an object with "flows".')
     tools: dict[str, dict[str, str]] = {}
-    for path in _files(folder, manifest.get("flows", "flows"), (".yaml", ".yml")):
+    for path in _files(bundle, folder, manifest, "flows", (".yaml", ".yml")):
         _flow(bundle, path, tools)
     if not bundle.drafts:
         raise HeadraceError("bad_file", f'The folders under "flows" in {MANIFEST} hold no YAML files.')
-    for path in _files(folder, manifest.get("playbooks"), (".yaml", ".yml", ".md")):
-        name = next(
-            each
-            for each in (path.name, f"{len(bundle.files)}-{path.name}")
-            if f"playbooks/{each}" not in bundle.files
-        )
+    for path in _files(bundle, folder, manifest, "playbooks", (".yaml", ".yml", ".md")):
+        name = f"{len(bundle.files)}-{path.name}" if f"playbooks/{path.name}" in bundle.files else path.name
         text = _read(path)
         bundle.files[f"playbooks/{name}"] = (
-            _placeholders(text) if path.suffix == ".md" else _reworded(text, path.name)
+            _placeholders(text) if path.suffix.lower() == ".md" else _reworded(text, path.name)
         )
     _model(bundle, manifest.get("llm"))
     _tools(bundle, folder, manifest, tools)
+    if manifest.get("recursionLimit"):
+        bundle.report.add("difference", "recursionLimit is left out. A flow's maxSteps limits a run.")
     if manifest.get("agent"):
         bundle.report.add(
             "todo", f"Write the event handlers and memory schema of {manifest['agent']} with @on and memory."
         )
 
 
-def _files(folder: Path, listed: Any, suffixes: tuple[str, ...]) -> Iterator[Path]:
+def _files(bundle: Bundle, folder: Path, manifest: Raw, key: str, suffixes: tuple[str, ...]) -> list[Path]:
     """Only what is inside the project's folder is read, whatever its manifest says."""
-    for entry in [listed] if isinstance(listed, str) else listed if isinstance(listed, list) else ():
-        place = folder / to_text(entry).replace("\0", "")
-        if not place.resolve().is_relative_to(folder.resolve()):
+    listed, found = manifest.get(key) or _USUAL_PLACES.get(key, []), list[Path]()
+    for entry in map(to_text, listed if isinstance(listed, list) else [listed]):
+        place = Path(os.path.realpath(folder / entry.replace("\0", "").replace("\\", "/")))
+        if not place.is_relative_to(folder):
             raise HeadraceError("bad_file", f"{MANIFEST} names {entry}, which is outside its folder.")
-        for path in [place] if place.is_file() else sorted(place.rglob("*")):
-            is_own = (
-                path.resolve().is_relative_to(folder.resolve())
-                and "node_modules" not in path.relative_to(folder).parts
-            )
-            if path.suffix.lower() in suffixes and path.is_file() and is_own:
-                yield path
+        if os.path.exists(place):  # noqa: PTH110  Path.exists raises if a name is too long.
+            found += [place, *sorted(place.rglob("*"))]
+        elif manifest.get(key):
+            bundle.report.add("todo", f'{MANIFEST} lists {entry} under "{key}", and there is no such folder.')
+    return [
+        path
+        for path in dict.fromkeys(found)
+        if path.suffix.lower() in suffixes
+        and path.is_file()
+        and path.resolve().is_relative_to(folder)
+        and "node_modules" not in path.relative_to(folder).parts
+    ]
 
 
 def _read(path: Path) -> str:
@@ -177,9 +188,11 @@ def _fields(schema: Any) -> list[Raw]:
 def _model(bundle: Bundle, llm: Any) -> None:
     llm = llm if isinstance(llm, dict) else {}
     properties = llm["properties"] if isinstance(llm.get("properties"), dict) else {}
-    provider, name = _PROVIDERS.get(to_text(llm.get("name")), "openai"), to_text(properties.get("model", ""))
+    kind, name, key = (
+        to_text(given or "") for given in (llm.get("name"), properties.get("model"), properties.get("apiKey"))
+    )
     try:
-        model = model_for(bundle, provider, name, to_text(properties.get("apiKey", "")))
+        model = model_for(bundle, _PROVIDERS.get(kind or "ChatOpenAI", kind), name, key)
     except Unsupported as error:
         bundle.report.add("todo", str(error))
         return
@@ -199,20 +212,18 @@ def _tools(bundle: Bundle, folder: Path, manifest: Raw, used: dict[str, dict[str
     """Each tool that a node calls gets a file to fill in, so that the flows pass their check meanwhile."""
     origins = {
         name: path.relative_to(folder).as_posix()
-        for path in _files(folder, manifest.get("tools", ["tools", "src/tools"]), (".ts", ".js"))
-        for name in re.findall(r"""\bname:\s*["'`](\w+)["'`],\s*description\b""", _read(path))
+        for path in _files(bundle, folder, manifest, "tools", (".ts", ".js"))
+        for name in re.findall(r"""\bname:\s*["'`](\w+)["'`],\s*description\b""", _code(path))
     }
-    written = "\n".join(
-        path.read_text(errors="replace") for path in (bundle.project.root / "tools").rglob("*.py")
-    )
+    written = "\n".join(map(_code, (bundle.project.root / "tools").rglob("*.py")))
+    taken = {"tool"}
     for name in sorted(used.keys() | origins.keys()):
         if re.search(rf"""def {re.escape(name)}\(|name=["']{re.escape(name)}["']""", written):
             continue
-        function, after = (
-            "_".join(words_in(to_snake(name))),
-            f", after {origins[name]}" if name in origins else "",
-        )
-        function = function if _is_name(function) and function != "tool" else f"tool_{len(bundle.files)}"
+        wanted = "_".join(words_in(to_snake(name)))
+        function = free_name(wanted if _is_name(wanted) else "tool", taken.__contains__, "_")
+        taken.add(function)
+        after = f", after {origins[name]}" if name in origins else ""
         bundle.report.add("todo", f"Write the tool {name} in Python, in tools/{function}.py{after}.")
         if name in used:
             arguments = ", ".join(f"{key}: {type}" for key, type in used[name].items() if _is_name(key))
@@ -220,6 +231,11 @@ def _tools(bundle: Bundle, folder: Path, manifest: Raw, used: dict[str, dict[str
             bundle.files[f"tools/{function}.py"] = _STUB.format(
                 name=name, function=function, arguments=arguments, reason=reason
             )
+
+
+def _code(path: Path) -> str:
+    """It is only searched for names, so its encoding does not matter."""
+    return path.read_text("utf-8", errors="replace")
 
 
 def _is_name(text: str) -> bool:

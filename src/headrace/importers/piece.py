@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from headrace.importers.credentials import without_secrets, without_secrets_in
-from headrace.importers.draft import Draft, tidy
+from headrace.importers.credentials import REFUSAL, without_secrets, without_secrets_in
+from headrace.importers.draft import Draft
 from headrace.importers.report import Kind
-from headrace.streams.fields import numbered_ports
+from headrace.importers.scripts import tidy
+from headrace.streams.fields import MOST_OUTPUTS, numbered_ports
 
 if TYPE_CHECKING:
     from headrace.importers.bundle import Bundle
@@ -81,9 +82,9 @@ class Piece:
         initialize: str = "",
     ) -> str:
         if any(without_secrets_in(text) != text for text in (code, initialize)):
-            raise Unsupported(
-                "It holds a credential, which is left out. Put ${secret.NAME} on the node that sends it."
-            )
+            raise Unsupported(REFUSAL)
+        if outputs > MOST_OUTPUTS:
+            raise Unsupported(f"It needs more than {MOST_OUTPUTS} outputs.")
         settings = {"outputs": None if outputs == 1 else outputs, "initialize": tidy(initialize) or None}
         name = self.add("function", role, sources, **settings, code=tidy(code))
         self.exits = self.numbered(name, outputs)

@@ -12,13 +12,16 @@ def write(bundle: Bundle, *, overwrite: bool) -> list[str]:
     """Returns the files that it wrote. headrace.yaml only gains entries, and keeps its comments."""
     project, files = bundle.project, dict(bundle.files)
     twins = [file.removesuffix(".yaml") + ".yml" for file in files if file.startswith("flows/")]
-    existing = [file for file in (*(() if overwrite else files), *twins) if (project.root / file).exists()]
-    if existing:
-        raise HeadraceError(
-            "conflict",
-            f"Nothing was written, because the project has {', '.join(existing)} already. "
-            "Add --overwrite to replace them, or --rename to give the new flows other names.",
-        )
+    for unwanted, remedy in (
+        (twins, "Move them away"),
+        ([] if overwrite else files, "Add --overwrite to replace them"),
+    ):
+        if existing := ", ".join(file for file in unwanted if (project.root / file).exists()):
+            raise HeadraceError(
+                "conflict",
+                f"Nothing was written, because the project has {existing} already. "
+                f"{remedy}, or add --rename to give the new flows other names.",
+            )
     if bundle.settings:
         before = Document(SETTINGS_FILE, project.settings_text).data
         added = {

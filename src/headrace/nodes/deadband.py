@@ -10,7 +10,7 @@ from headrace.script.scope import MISSING
 from headrace.script.templates import Condition
 from headrace.streams.fields import group_of, path_to
 from headrace.streams.paths import Path
-from headrace.values import to_text
+from headrace.values import map_leaves, to_text
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -62,7 +62,7 @@ class Deadband(Node[DeadbandSettings]):
     def _differs(self, value: Any, earlier: Any) -> bool:
         written = self.settings.gap
         if written is None or (earlier := _number(earlier)) is MISSING:
-            return bool(value != earlier or isinstance(value, bool) != isinstance(earlier, bool))
+            return not _is_same(value, earlier)
         gap = abs(earlier * float(written[:-1]) / 100) if written.endswith("%") else float(written)
         change = abs(value - earlier)
         holds = {
@@ -72,6 +72,15 @@ class Deadband(Node[DeadbandSettings]):
             "atMost": change <= gap,
         }
         return bool(holds[self.settings.passes])
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """To Python, `true` equals 1."""
+
+    def marked(leaf: Any) -> Any:
+        return (leaf,) if isinstance(leaf, bool) else leaf
+
+    return bool(one == other and map_leaves(one, marked) == map_leaves(other, marked))
 
 
 def _number(value: Any) -> Any:

@@ -42,6 +42,7 @@ class Alarms:
             try:
                 await self._step.pause(Waiter(*waiter).key, "running", due)
             except HeadraceError:
-                state.delete(self._scope, group)
+                if state.get(self._scope, group) == waiter:
+                    state.delete(self._scope, group)
                 raise
         return Emit()

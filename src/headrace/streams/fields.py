@@ -8,9 +8,10 @@ from headrace.script.scope import MISSING
 from headrace.streams.paths import Path
 from headrace.values import to_text
 
+MOST_OUTPUTS = 500
 Byte = Annotated[int, Field(ge=0, le=255)]
 Separator = str | list[Byte]
-Outputs = Annotated[int, Field(ge=0, le=500)]
+Outputs = Annotated[int, Field(ge=0, le=MOST_OUTPUTS)]
 
 
 def path_to(default: str) -> Any:

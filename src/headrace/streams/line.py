@@ -21,29 +21,28 @@ class Queue:
     def __init__(self, engine: Engine, scope: str) -> None:
         self._engine, self._scope = engine, scope
         rows = sorted(engine.state.scope(scope).values())
-        places = (Place(number, Waiter(*waiter), arrived, label) for number, waiter, arrived, label in rows)
-        self.places = OrderedDict((place.waiter, place) for place in places)
+        self._in_order = OrderedDict((row[0], Place(row[0], Waiter(*row[1]), *row[2:])) for row in rows)
+        self.places = {place.waiter: place for place in self._in_order.values()}
 
     @property
     def head(self) -> Place | None:
-        return next(iter(self.places.values()), None)
+        return next(iter(self._in_order.values()), None)
 
     def add(self, waiter: Waiter, label: str | None, *, at_front: bool = False) -> None:
         while (head := self.head) and head.waiter.is_gone(self._engine):
             self.remove(head.waiter)
-        last = next(reversed(self.places.values()), None)
+        last = next(reversed(self._in_order.values()), None)
         number = head.number - 1 if head and at_front else last.number + 1 if last else 0
         self._put(Place(number, waiter, self._engine.clock.now(), label))
-        self.places.move_to_end(waiter, last=not at_front)
+        self._in_order.move_to_end(number, last=not at_front)
 
     def replace(self, earlier: Waiter, waiter: Waiter) -> None:
-        self._put(self.places[earlier]._replace(waiter=waiter))
-        self.places = OrderedDict(sorted(self.places.items(), key=lambda item: item[1].number))
-        self.remove(earlier)
+        self._put(self.places.pop(earlier)._replace(waiter=waiter))
 
     def remove(self, waiter: Waiter) -> Place | None:
         if place := self.places.pop(waiter, None):
-            self._engine.state.delete(self._scope, f"{waiter.run}:{waiter.key}")
+            del self._in_order[place.number]
+            self._engine.state.delete(self._scope, str(place.number))
             self.wake_head()
         return place
 
@@ -52,8 +51,8 @@ class Queue:
             head.waiter.wake(self._engine)
 
     def _put(self, place: Place) -> None:
-        number, waiter, *rest = self.places[place.waiter] = place
-        self._engine.state.set(self._scope, f"{waiter.run}:{waiter.key}", [number, [*waiter], *rest])
+        number, waiter, *rest = self.places[place.waiter] = self._in_order[place.number] = place
+        self._engine.state.set(self._scope, str(number), [number, [*waiter], *rest])
 
 
 class Line:

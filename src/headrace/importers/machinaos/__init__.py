@@ -57,7 +57,7 @@ def translate(bundle: Bundle, title: str, data: Raw) -> None:
 
     # A start node goes first, because templates read its data from another node than its trigger.
     for node in sorted(workflow.originals, key=lambda node: node.type != "start"):
-        node.piece.build(partial(build, node), node.type, _own_parameters(node), 1)
+        node.piece.build(partial(build, node), node.type, node.unread(), 1)
     _add_merges(draft, workflow)
     fan_out = Counter(link.source for link in links if link.handle in _DATA)
     for at, link in enumerate(links):
@@ -65,12 +65,6 @@ def translate(bundle: Bundle, title: str, data: Raw) -> None:
             _connect(draft, link, tests.get(at), is_alone=fan_out[link.source] == 1)
         else:
             _attach(bundle, draft, link)
-
-
-def _own_parameters(node: Original) -> Raw:
-    return {
-        key: value for key, value in node.parameters.items() if key not in ("label", "parameters", "options")
-    }
 
 
 def _links(bundle: Bundle, by_id: dict[str, Original], edges: list[Any]) -> list[Link]:

@@ -5,6 +5,7 @@ import re
 
 from headrace.importers.machinaos.workflow import Original, Raw
 from headrace.importers.piece import Unsupported
+from headrace.importers.scripts import js
 
 _ORDER = {"gt": ">", "lt": "<", "gte": ">=", "lte": "<="}
 _EMPTY = '{field} == null || (["string", "object"].includes(typeof {field}) && !Object.keys({field}).length)'
@@ -39,7 +40,7 @@ def condition(source: Original, written: Raw) -> str:
         f"?.{key}" if re.fullmatch(r"[A-Za-z_]\w*", key) else f"?.[{json.dumps(key)}]" for key in keys
     )
     operator, given = str(written.get("operator", "eq")), written.get("value")
-    value = json.dumps(given, ensure_ascii=False)
+    value = js(given) if isinstance(given, int) else json.dumps(given, ensure_ascii=False)
     if operator in _OPPOSITES:
         return f"!({condition(source, written | {'operator': _OPPOSITES[operator]})})"
     if operator == "eq":

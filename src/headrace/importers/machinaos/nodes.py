@@ -1,6 +1,6 @@
 """What each MachinaOs node becomes."""
 
-import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +9,15 @@ from headrace.importers.facilities import require_known_facilities
 from headrace.importers.machinaos.workflow import TEMPLATE, Original, Workflow
 from headrace.importers.models import model_for
 from headrace.importers.piece import Piece, Unsupported
-from headrace.values import from_json
+from headrace.importers.scripts import js
+from headrace.values import from_json, map_leaves, to_text
 
 _NOT_IN_FILE = "Early exports left parameters in the database, and its {} is not in the file."
+_UNITS = {"milliseconds": "ms", "seconds": "s", "minutes": "m", "hours": "h"}
+_NOT_MISSED = re.compile(
+    r"placeholder|format|responseMode|header(Name|Value)|windowSize|retrievalCount|interval\w*|\w+lyTime|weekday|monthDay"
+)
+"""For the editor alone, or for a mode that is not chosen."""
 _OWN_NODES = ("openai", "anthropic", "gemini")
 
 
@@ -22,7 +28,7 @@ def _structure(value: Any) -> Any:
 def start(_: Workflow, node: Original, piece: Piece) -> None:
     piece.add("trigger")
     if data := _structure(node.get("initialData", default={})):
-        node.result = piece.script(f"return {{...{json.dumps(data, ensure_ascii=False)}, ...msg}};", "data")
+        node.result = piece.script(f"return {{...{js(data)}, ...msg}};", "data")
     piece.differs(f"It does not fire on deploy. Start it with: headrace run {piece.name}")
 
 
@@ -89,9 +95,8 @@ def cron_scheduler(_: Workflow, node: Original, piece: Piece) -> None:
 
 
 def timer(_: Workflow, node: Original, piece: Piece) -> None:
-    piece.add(
-        "delay", duration=f"{node.number('duration', default=5)}{node.text('unit', default='seconds')[0]}"
-    )
+    unit = _UNITS[node.text("unit", default="seconds").lower()]
+    piece.add("delay", duration=f"{node.number('duration', default=5)}{unit}")
 
 
 def console(workflow: Workflow, node: Original, piece: Piece) -> None:
@@ -107,11 +112,12 @@ def http_request(workflow: Workflow, node: Original, piece: Piece) -> None:
     if not node.get("url"):
         raise Unsupported(_NOT_IN_FILE.format("URL") + " A model cannot choose any URL here." * node.is_tool)
     url, login = credentials.split_login(node.text("url"))
+    written = map_leaves(_structure(node.get("headers", default={})), to_text)
     headers = {
         name: piece.secret(name, value)
         if credentials.is_secret(name) and "{{" not in value
         else workflow.template(node, value)
-        for name, value in _structure(node.get("headers", default={})).items()
+        for name, value in written.items()
     }
     if login:
         headers["authorization"] = f"Basic {piece.secret('login', credentials.basic(*login))}"
@@ -164,9 +170,6 @@ def _prompting(workflow: Workflow, node: Original, piece: Piece, *, needs_prompt
         piece.differs("The file has no prompt for it, so it is asked the message that it receives.")
     else:
         prompt = workflow.template(node, prompt)
-    tuning = ("thinkingEnabled", "reasoningEffort", "topP", "topK", "frequencyPenalty", "presencePenalty")
-    if unread := [key for key in tuning if node.get(key)]:
-        piece.differs(f"It uses the provider's defaults for {', '.join(unread)}.")
     return {
         "systemPrompt": workflow.template(node, node.get("systemMessage", "systemPrompt")),
         "prompt": prompt or None,
@@ -188,7 +191,7 @@ def simple_memory(workflow: Workflow, node: Original, piece: Piece) -> None:
         piece.todo(
             "All of a webhook's callers share its history, as before. Put a caller's id in its sessionId."
         )
-    if node.get("longTermEnabled") or node.get("memoryContent"):
+    if any([node.get("longTermEnabled"), node.get("memoryContent")]):
         piece.differs("Its history starts empty, and has no long-term search.")
 
 
@@ -237,6 +240,10 @@ def translate_node(workflow: Workflow, node: Original) -> None:
         node.piece.differs("It is disabled, so it only passes its input on.")
     elif translator:
         translator(workflow, node, node.piece)
+        if unread := [
+            key for key, value in node.unread().items() if value and not _NOT_MISSED.fullmatch(key)
+        ]:
+            node.piece.differs(f"These parameters are left out: {', '.join(unread)}.")
     elif node.type == "pythonExecutor":
         raise Unsupported("Flows hold no Python. Move its code into a @tool in the tools folder.")
     else:

@@ -36,6 +36,7 @@ class Original:
         self.label = to_text(
             fields_in(raw.get("data")).get("label") or self.parameters.get("displayName", "")
         )
+        self._asked = {"label", "displayName", "parameters", "options"}
         self.sources: list[Original] = []
         self.is_tool = False
         self.piece: Piece
@@ -43,7 +44,12 @@ class Original:
         """The node whose output stands for its own in templates."""
 
     def get(self, *keys: str, default: Any = None) -> Any:
+        self._asked.update(keys)
         return next((self.parameters[key] for key in keys if key in self.parameters), default)
+
+    def unread(self) -> Raw:
+        """The parameters that nothing has asked for yet."""
+        return {key: value for key, value in self.parameters.items() if key not in self._asked}
 
     def text(self, *keys: str, default: str = "") -> str:
         return to_text(self.get(*keys, default=default))

@@ -6,8 +6,7 @@ from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.importers.bundle import Bundle
-from headrace.importers.credentials import is_secret, without_secrets_in
-from headrace.importers.draft import tidy
+from headrace.importers.credentials import without_secrets_in
 from headrace.importers.node_red import (
     agents,
     catching,
@@ -22,6 +21,7 @@ from headrace.importers.node_red import (
 )
 from headrace.importers.node_red.source import Export, Raw, Sheet, Source, listed, text_in, with_variables
 from headrace.importers.piece import Piece, Unsupported, placeholder
+from headrace.importers.scripts import tidy
 
 MOST_EXPANDED = 50_000
 MOST_FLOWS = 1000
@@ -79,13 +79,13 @@ def translate(bundle: Bundle, title: str, data: Any) -> None:
             "difference", "Entries without an id or a type, or with an id that is taken, are left out."
         )
     for config in export.of_type("global-config"):
-        env = _variables(env, config)
+        env = with_variables(env, config)
     subflows = {text_in(raw, "id") for raw in export.of_type("subflow")}
     for id in export.members:
         if id not in subflows:
             tab = export.by_id.get(id, {})
             label = text_in(tab, "label") or title
-            own = _variables(env | {"NR_FLOW_ID": id, "NR_FLOW_NAME": label}, tab)
+            own = with_variables(env | {"NR_FLOW_ID": id, "NR_FLOW_NAME": label}, tab)
             _open(
                 bundle, Sheet(export, bundle.draft(label, is_disabled=tab.get("disabled") is True), own), id
             )
@@ -95,7 +95,7 @@ def translate(bundle: Bundle, title: str, data: Any) -> None:
         bundle.report.add("difference", f'No tab uses the subflow "{label}", so it is in flows/disabled.')
         _open(
             bundle,
-            Sheet(export, bundle.draft(label, is_disabled=True), _variables(env, export.by_id[id])),
+            Sheet(export, bundle.draft(label, is_disabled=True), with_variables(env, export.by_id[id])),
             id,
         )
     for sheet in export.sheets:
@@ -105,12 +105,6 @@ def translate(bundle: Bundle, title: str, data: Any) -> None:
         wiring.wire(sheet)
     for sheet in export.sheets:
         catching.add_catching(sheet)
-
-
-def _variables(outer: dict[str, Any], *owners: Raw) -> dict[str, Any]:
-    """Values are written into the nodes that use them, so those named like credentials are left unset."""
-    declared = [entry for owner in owners for entry in listed(owner.get("env"))]
-    return {name: value for name, value in with_variables(outer, declared).items() if not is_secret(name)}
 
 
 def _open(bundle: Bundle, sheet: Sheet, id: str) -> None:
@@ -151,7 +145,9 @@ def _open(bundle: Bundle, sheet: Sheet, id: str) -> None:
         ):
             own = {"NR_SUBFLOW_ID": source.id, "NR_SUBFLOW_NAME": source.label}
             inner = bundle.draft(f"{draft.heading['name']}: {source.name}", is_disabled=draft.is_disabled)
-            source.inner = Sheet(export, inner, _variables(source.env | own, definition, source.raw), source)
+            source.inner = Sheet(
+                export, inner, with_variables(source.env | own, definition, source.raw), source
+            )
             _open(bundle, source.inner, text_in(definition, "id"))
 
 

@@ -4,9 +4,10 @@ import re
 
 from headrace.importers import credentials
 from headrace.importers.draft import literal
-from headrace.importers.node_red.javascript import js, mustache, read, snippet
+from headrace.importers.node_red.javascript import mustache, read, snippet
 from headrace.importers.node_red.source import Source, listed
 from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.scripts import js
 
 _TIMEOUT = 120
 _FAILED = " {...original, payload: msg.error.message, statusCode: msg.error.code}"

@@ -8,30 +8,21 @@ from typing import Any
 
 from jsonata import Jsonata
 
-from headrace.importers.node_red.source import VARIABLE, Source, env_value
+from headrace.importers.node_red.source import VARIABLE, Source, constant, env_value
 from headrace.importers.piece import Unsupported
+from headrace.importers.scripts import js
 from headrace.values import from_json, to_text
 
 _NAME = r"[A-Za-z_$][\w$]*"
 _PLAIN_PATH = re.compile(rf"{_NAME}(?:\.{_NAME}|\[\d+\])*")
+_NAMES_MSG = re.compile(r"""(?<![\w'".])msg(?![\w'"])""")
+"""As early versions wrote JSONata."""
 _DATES = {"": "Date.now()", "iso": "new Date().toISOString()", "object": "new Date()"}
 
 
 @cache
 def snippet(name: str) -> str:
     return (files(__package__) / "scripts" / f"{name}.js").read_text("utf-8")
-
-
-def js(value: Any) -> str:
-    """A literal. Lines of text stay lines, and a long whole number keeps its digits."""
-    if isinstance(value, str) and "\n" in value.strip() and value.replace("\n", "").isprintable():
-        return "`" + re.sub(r"[\\`]|\$(?=\{)", r"\\\g<0>", value) + "`"
-    written = json.dumps(value, ensure_ascii=False)
-    return (
-        f"JSON.parse({json.dumps(written)})"
-        if re.search(r'(?<![\d."])\d{16}|"__proto__"', written) and not isinstance(value, str)
-        else written
-    )
 
 
 def key_of(name: str) -> str:
@@ -55,19 +46,6 @@ def write(path: str, scope: str, value: str) -> str:
     if re.fullmatch(_NAME, path):
         return f"delete msg.{path};" if value == "undefined" else f"msg.{path} = {value};"
     return f"RED.util.setMessageProperty(msg, {js(path)}, {value});"
-
-
-def constant(written: Any, type: str) -> Any:
-    """The value of a type that needs no script. Raises KeyError for any other type."""
-    text = to_text(written)
-    if type == "num":
-        is_whole = re.fullmatch(r"\s*[-+]?(\d+|0[xXbBoO][\da-fA-F]+)\s*", text)
-        return int(text, 10 if text.strip(" +-").isdecimal() else 0) if is_whole else float(text or 0)
-    return (
-        from_json(text)
-        if type == "json"
-        else {"str": text, "bool": text.lower() == "true", "null": None}[type]
-    )
 
 
 def value_of(source: Source, written: Any, type: str) -> str:
@@ -105,13 +83,12 @@ def jsonata(source: Source, expression: str, input: str = "msg", names: str = ""
     expression = re.sub(
         r"""\$env\(\s*(["'])([^"']*)\1\s*\)""", fill, expression.strip().replace("\r\n", "\n")
     )
+    refuse_parent(expression)
     try:
         Jsonata(expression)
     except Exception as error:  # Its parser raises errors of many kinds.
         raise Unsupported(f"Its JSONata is not valid: {error}.") from None
-    if input == "msg" and re.search(
-        r"""(?<![\w'".])msg(?![\w'"])""", expression
-    ):  # As early versions wrote it.
+    if input == "msg" and _NAMES_MSG.search(expression):
         input = "{msg}"
     return f"(await jsonata({js(expression)}, {input}{', ' * bool(names)}{names}))"
 
@@ -155,13 +132,19 @@ def _env(source: Source, written: str) -> str:
 
 def _ask_to_declare(source: Source, name: str) -> None:
     if name not in source.piece.bundle.project.settings.env:
-        source.piece.todo(f"The variable {name} has no value in the file. Set it under env in headrace.yaml.")
+        source.piece.todo(
+            f"The variable {name} is secret or has no value in the file. Set it under env in headrace.yaml."
+        )
+
+
+def refuse_parent(text: str) -> None:
+    if "$parent." in text:
+        raise Unsupported("It reaches the variables of the flow around its subflow ($parent).")
 
 
 def _variable(path: str) -> str:
     path = re.sub(r"^#:\(\S+?\)::", "", path)  # There is one store, and it is on disk.
-    if path.startswith("$parent"):
-        raise Unsupported("It reaches the variables of the flow around its subflow ($parent).")
+    refuse_parent(path)
     if "[msg" in path:
         return f"RED.util.normalisePropertyExpression({js(path)}, msg, true)"
     return js(path)

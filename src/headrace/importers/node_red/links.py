@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from headrace.importers.node_red.javascript import js, snippet
-from headrace.importers.node_red.source import Sheet, Source, listed
+from headrace.importers.node_red.javascript import snippet
+from headrace.importers.node_red.source import Sheet, Source, listed, text_in
 from headrace.importers.piece import Exit, Piece, Unsupported
+from headrace.importers.scripts import js
 
 
 def junction(_: Source, piece: Piece) -> None:
@@ -13,8 +14,12 @@ def junction(_: Source, piece: Piece) -> None:
 
 def link_out(source: Source, piece: Piece) -> None:
     if source.get("mode") != "return":
-        targets = [*_found(source, listed(source.get("links"), str))]
-        if len(targets) < len(listed(source.get("links"), str)):
+        # Either end may be the only one that lists a link.
+        entrances = source.sheet.export.of_type("link in")
+        listing_it = (text_in(raw, "id") for raw in entrances if source.id in listed(raw.get("links"), str))
+        ids = [*dict.fromkeys([*listed(source.get("links"), str), *listing_it])]
+        targets = [*_found(source, ids)]
+        if len(targets) < len(ids):
             piece.differs("It is linked to a node that is not in the file, so that link leads nowhere.")
         piece.add("junction")
         source.links = [(piece.name, "main", target) for target in targets]

@@ -1,26 +1,26 @@
 """inject, debug, function, change, range, template and json."""
 
-import os
 import re
-from pathlib import Path
 from typing import Any
 
-from headrace.importers.credentials import is_secret
+from tzlocal import get_localzone_name
+
+from headrace.importers.credentials import REFUSAL, is_secret
 from headrace.importers.facilities import require_known_facilities
 from headrace.importers.node_red.javascript import (
-    constant,
-    js,
     jsonata,
     key_of,
     mustache,
     read,
+    refuse_parent,
     snippet,
     value_of,
     with_env,
     write,
 )
-from headrace.importers.node_red.source import Raw, Source, listed
+from headrace.importers.node_red.source import Raw, Source, constant, listed
 from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.scripts import js
 
 _FIELD = re.compile(r"[A-Za-z_]\w*")
 _MODULES = "os|fs|path|crypto|child_process|moment|momentjs|lodash|_|axios|util|process|require"
@@ -53,9 +53,9 @@ def schedule(source: Source, piece: Piece, role: str = "") -> bool:
     every, cron, once = source.number("repeat"), source.text("crontab"), source.flag("once")
     if not (every > 0 or cron or once):
         return False
-    when = (
-        {"every": every} if every > 0 else {"cronExpression": cron, "timezone": _local_zone()} if cron else {}
-    )
+    when: dict[str, Any] = {"every": every} if every > 0 else {}
+    if cron and not when:
+        when = {"cronExpression": cron, "timezone": get_localzone_name() or "UTC"}
     piece.add("scheduleTrigger", role, **when, once=once or None, overlap="allow")
     if "timezone" in when:
         piece.differs(
@@ -67,12 +67,6 @@ def schedule(source: Source, piece: Piece, role: str = "") -> bool:
         else:
             piece.add("delay", "wait", duration=wait)
     return True
-
-
-def _local_zone() -> str:
-    return (
-        os.environ.get("TZ") or Path("/etc/localtime").resolve().as_posix().partition("zoneinfo/")[2] or "UTC"
-    )
 
 
 def debug(source: Source, piece: Piece) -> None:
@@ -99,8 +93,7 @@ def function(source: Source, piece: Piece) -> None:
         )
     both = f"{code}\n{initialize}"
     require_known_facilities(both)
-    if "$parent." in both:
-        raise Unsupported("It reaches the variables of the flow around its subflow ($parent).")
+    refuse_parent(both)
     for name in re.findall(rf"""\bglobal\.get\(\s*["']({_MODULES})["']""", both):
         if not re.search(rf"""\bglobal\.set\(\s*["']{name}["']""", both):
             raise Unsupported(
@@ -120,7 +113,7 @@ def function(source: Source, piece: Piece) -> None:
 
 
 def _has_statements(code: str) -> bool:
-    return bool(re.sub(r"(?m)^\s*//.*$", "", code).strip())
+    return bool(re.sub(r"(?m)^[ \t]*//.*$", "", code).strip())
 
 
 def change(source: Source, piece: Piece) -> None:
@@ -158,9 +151,7 @@ def _refuse_credential(path: str, value: Any, type: str) -> None:
         and is_secret(name := re.split(r"\W+", path.rstrip("\"']"))[-1])
         and name != "key"
     ):
-        raise Unsupported(
-            "It holds a credential, which is left out. Put ${secret.NAME} on the node that sends it."
-        )
+        raise Unsupported(REFUSAL)
 
 
 def _plain_values(rules: list[Raw]) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from headrace.importers.credentials import split_login
 from headrace.importers.draft import free_name, literal, words_in
-from headrace.importers.node_red.source import VARIABLE, Raw, Source, env_value, text_in
+from headrace.importers.node_red.source import Raw, Source, text_in, variable_in
 from headrace.importers.piece import Piece, Unsupported
 from headrace.values import to_text
 
@@ -118,20 +118,21 @@ def _broker(source: Source, piece: Piece) -> str | None:
 def _broker_settings(source: Source, piece: Piece, config: Raw) -> dict[str, Any]:
     def setting(raw: Any, key: str) -> str:
         text = text_in(raw, key) if isinstance(raw, dict) else ""
-        try:
-            return to_text(env_value(source.env, text)) if VARIABLE.fullmatch(text) else text
-        except KeyError:
-            return VARIABLE.sub(r"${env.\1}", text)
+        name = variable_in(text)
+        return to_text(source.env.get(name, f"${{env.{name}}}")) if name else text
 
-    host, login = split_login(setting(config, "broker") or "localhost")
+    if config.get("autoConnect") in (False, "false"):
+        raise Unsupported("It connects only when a message says so, and Headrace would connect at once.")
+    host, login = split_login(setting(config, "url") or setting(config, "broker") or "localhost")
     is_secure, given = config.get("usetls") in (True, "true"), config.get("credentials")
+    is_secure = host.startswith(("mqtts:", "ssl:")) if "://" in host else is_secure
     if host.startswith("ws") and "://" in host:
         raise Unsupported("Its broker is reached over WebSockets, and Headrace speaks plain MQTT and TLS.")
     port = setting(config, "port") or (8883 if is_secure else 1883)
     host = f"[{host}]" if ":" in host and "://" not in host and "[" not in host else host
     user, password = login or (setting(given, "user"), setting(given, "password"))
     label = f"mqtt {text_in(config, 'name')} password"
-    keep_alive = setting(config, "keepalive")
+    keep_alive, expiry = setting(config, "keepalive"), setting(config, "sessionExpiry")
     settings = {
         "url": host if "://" in host else f"{'mqtts' if is_secure else 'mqtt'}://{host}:{port}",
         "username": user,
@@ -141,6 +142,7 @@ def _broker_settings(source: Source, piece: Piece, config: Raw) -> dict[str, Any
         "clientId": setting(config, "clientid"),
         "version": "3.1.1" if setting(config, "protocolVersion") in ("3", "4") else None,
         "keepAlive": min(int(keep_alive), 65535) if keep_alive.isdecimal() else None,
+        "sessionExpiry": min(int(expiry), 2**32 - 1) if expiry.isdecimal() else None,
         "tls": is_secure and _tls(piece, source.sheet.export.by_id.get(text_in(config, "tls"), {})),
     }
     if given is None and source.sheet.export.is_first(f"{config['id']} login"):

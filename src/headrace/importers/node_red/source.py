@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
+from headrace.importers.credentials import is_secret
 from headrace.importers.draft import Draft
 from headrace.importers.piece import Piece, Unsupported
 from headrace.importers.report import Report
+from headrace.streams.fields import MOST_OUTPUTS
 from headrace.values import from_json, to_json, to_text
 
 Raw = dict[str, Any]
 VARIABLE = re.compile(r"\$\{([^}]+)\}")
+_AS_SETTING = re.compile(r"\$\{([^}]+)\}|\$\(([^\s()]+)\)")
+_NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]+)|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|Infinity)")
 _PLUMBING = ("id", "type", "z", "g", "x", "y", "w", "h", "wires", "name", "l", "d", "info", "icon")
 _MAY_BE_CODE = ("func", "initialize", "finalize", "template")
 
@@ -58,11 +62,8 @@ class Export:
     @cached_property
     def _sources_of_fields(self) -> str:
         keys = ("func", "initialize", "props", "rules", "field", "addname")
-        return (
-            to_json([raw[key] for raw in self.by_id.values() for key in keys if key in raw])
-            .decode()
-            .replace("\\n", " ")
-        )
+        written = to_json([raw[key] for raw in self.by_id.values() for key in keys if key in raw]).decode()
+        return re.sub(r"\\.", " ", written)  # Or a tab would be the first letter of the word after it.
 
 
 @dataclass(eq=False)
@@ -85,20 +86,42 @@ class Sheet:
             yield from self.instance.sheet.lineage()
 
 
-def with_variables(outer: dict[str, Any], declared: Any) -> dict[str, Any]:
-    """A credential's value is not part of an export, so it stays unset."""
+def constant(written: Any, type: str) -> Any:
+    """The value of a type that needs no script. Raises KeyError for any other type."""
+    text = to_text(written)
+    if type == "json":
+        return from_json(text)
+    if type != "num":
+        return {"str": text, "bool": text.lower() == "true", "null": None}[type]
+    if number := _NUMBER.fullmatch(text.strip() or "0"):
+        return int(number[0]) if number["whole"] else float(number[0])
+    if re.fullmatch(r"\s*0[xXbBoO][0-9a-fA-F]+\s*", text):
+        return int(text, 0)
+    raise ValueError(f'"{text}" is not a number')
+
+
+def variable_in(setting: Any) -> str | None:
+    """Node-RED fills a setting that is exactly `${NAME}` or, as it was first written, `$(NAME)`."""
+    found = _AS_SETTING.fullmatch(setting) if isinstance(setting, str) else None
+    return (found[1] or found[2]) if found else None
+
+
+def with_variables(outer: dict[str, Any], *owners: Raw) -> dict[str, Any]:
+    """Values are written into the nodes that use them, so credentials and those named like one stay unset."""
     env = dict(outer)
-    for entry in listed(declared):
-        name, type, value = text_in(entry, "name"), entry.get("type"), entry.get("value", "")
+    declared = {text_in(entry, "name"): entry for owner in owners for entry in listed(owner.get("env"))}
+    # One that names others may name those beside it, and so comes last.
+    for name, entry in sorted(declared.items(), key=lambda each: each[1].get("type") == "env"):
+        type, value = text_in(entry, "type"), entry.get("value", "")
         try:
-            if type in ("cred", "jsonata", "bin"):
+            if is_secret(name) or type in ("cred", "jsonata", "bin"):
                 raise ValueError
             if type == "env":
-                value = env_value(outer, to_text(value))
-            elif type in ("num", "json", "bool") and isinstance(value, str):
-                value = from_json(value)
-            elif isinstance(value, str) and VARIABLE.fullmatch(value):
-                value = env_value(outer, value)
+                value = env_value(outer if "$parent." in str(value) else env, to_text(value))
+            elif other := variable_in(value):
+                value = env_value(outer, other)
+            elif type in ("num", "json", "bool"):
+                value = constant(value, type)
             env[name] = value
         except (ValueError, KeyError):
             env.pop(name, None)
@@ -110,7 +133,7 @@ def env_value(env: dict[str, Any], written: str) -> Any:
     if whole := VARIABLE.fullmatch(written):
         written = whole[1]
     if VARIABLE.search(written):
-        return VARIABLE.sub(lambda found: to_text(env[found[1]]), written)
+        return VARIABLE.sub(lambda found: to_text(env_value(env, found[1])), written)
     return env[written if written in env else written.removeprefix("$parent.")]
 
 
@@ -121,7 +144,7 @@ class Source:
         self.raw = raw
         self.sheet = sheet
         self.id, self.type, self.label = (text_in(raw, key) for key in ("id", "type", "name"))
-        self.wires = [listed(output, str) for output in listed(raw.get("wires"), list)][:500]
+        self.wires = [listed(output, str) for output in listed(raw.get("wires"), list)][:MOST_OUTPUTS]
         self.inner: Sheet | None = None
         """For an instance of a subflow, its own copy."""
         definition = sheet.export.by_id.get(self.type.removeprefix("subflow:"), {})
@@ -144,7 +167,7 @@ class Source:
         env = self.sheet.env
         for group in reversed(self.groups):
             own = {"NR_GROUP_ID": text_in(group, "id"), "NR_GROUP_NAME": text_in(group, "name")}
-            env = with_variables(env | own, group.get("env"))
+            env = with_variables(env | own, group)
         return env | {"NR_NODE_ID": self.id, "NR_NODE_NAME": self.label}
 
     @property
@@ -153,7 +176,8 @@ class Source:
 
     @cached_property
     def settings(self) -> Raw:
-        return {key: value if key in _MAY_BE_CODE else self._filled(value) for key, value in self.raw.items()}
+        own = self.own_settings.items()
+        return {key: value if key in _MAY_BE_CODE else self._filled(value) for key, value in own}
 
     def get(self, key: str, default: Any = None) -> Any:
         """A setting. Node-RED writes one that is not set as empty text."""
@@ -170,15 +194,14 @@ class Source:
         return self.get(key, default) in (True, "true")
 
     def _filled(self, value: Any) -> Any:
-        """Node-RED fills a setting that is exactly `${NAME}`."""
         if isinstance(value, list):
             return [self._filled(item) for item in value]
         if isinstance(value, dict):
             is_read_later = "env" in value.values()
             return value if is_read_later else {key: self._filled(item) for key, item in value.items()}
-        if not isinstance(value, str) or not VARIABLE.fullmatch(value):
+        if not (name := variable_in(value)):
             return value
         try:
-            return env_value(self.env, value)
+            return env_value(self.env, name)
         except KeyError:
             raise Unsupported(f"A setting is {value}, and the file does not say what that is.") from None

@@ -3,9 +3,10 @@
 import textwrap
 from typing import Any
 
-from headrace.importers.node_red.javascript import js, jsonata, snippet, value_of
+from headrace.importers.node_red.javascript import jsonata, snippet, value_of
 from headrace.importers.node_red.source import Raw, Source, listed
 from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.scripts import js
 
 _SIZED = '(typeof value === "string" || (typeof value === "object" && value !== null))'
 _TESTS = {

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from headrace.importers.node_red.javascript import js, mustache, read, snippet, value_of
+from headrace.importers.node_red.javascript import mustache, read, snippet, value_of
 from headrace.importers.node_red.source import Source
 from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.scripts import js
 
 _SECONDS_IN = {
     "ms": 0.001,
@@ -83,10 +84,7 @@ def trigger(source: Source, piece: Piece) -> None:
         piece.differs(
             "The message that it sends later has the fields of the first message, and not of the last."
         )
-    can_reset = [_HAS_RESET] if source.sheet.export.sets("reset") else []
-    can_reset += (
-        [f"(input.payload != null && String(input.payload) === {js(stop_word)})"] if stop_word else []
-    )
+    says_stop = f" || (input.payload != null && String(input.payload) === {js(stop_word)})"
     name = piece.add(
         "watchdog",
         after=f"{{{{({_overridden(seconds)}) || 'never'}}}}"
@@ -95,7 +93,7 @@ def trigger(source: Source, piece: Piece) -> None:
         key=key,
         extend=None if extends else False,
         keep="first" if needs_first or not (extends or kind == "payl") else None,
-        reset=" || ".join(can_reset) or None,
+        reset=_HAS_RESET + says_stop * bool(stop_word),
     )
     exits = []
     for port, payload, role in (("main", first, "first"), ("expired", second, "then")):
@@ -152,5 +150,5 @@ def rbe(source: Source, piece: Piece) -> None:
         property=None if path == "payload" else path,
         key=source.text("topi", "topic") if source.flag("septopics", True) else None,
         **band,
-        reset=_HAS_RESET if source.sheet.export.sets("reset") else None,
+        reset=_HAS_RESET,
     )
