@@ -51,7 +51,7 @@ async def serve_project(
             shadow.shadow(agent.engine)
         export_spans_if_asked(agent, after_draining)
         await agent.start()
-        await agent.warm_up(progress=True)
+        await agent.warm_up()
         if reloads:
             from headrace.server.reloading import reloading
 

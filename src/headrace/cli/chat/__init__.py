@@ -46,7 +46,7 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
             # The chat has the project open, so a command in another terminal must come through it.
             listener = stack.enter_context(serving.listen("127.0.0.1", 0))
             await stack.enter_async_context(serving.answering(api.agent, listener))
-            await api.agent.warm_up(progress=True)
+            await api.agent.warm_up()
         talk = Talk(console, api, await _chat_trigger(api, trigger), session, fields)
         stack.callback(talk.stop_following)
         console.print(f"Talking to {talk.trigger['id']} as session {talk.session}.\n{HELP}", style="dim")
