@@ -74,7 +74,8 @@ async def test_a_full_disk_gives_503_until_there_is_room(project, site):
     assert ([arrival.body for arrival in site.received], await statuses(server)) == ([b"kept"], ["completed"])
 
 
-async def test_a_run_that_kills_the_process_is_set_aside_and_spares_the_others(project):
+@pytest.mark.parametrize("is_oldest", [False, True])
+async def test_a_run_that_kills_the_process_is_set_aside_and_spares_the_others(project, is_oldest):
     project.tools("""
         import os
 
@@ -88,18 +89,17 @@ async def test_a_run_that_kills_the_process_is_set_aside_and_spares_the_others(p
         nodes: [{type: trigger, name: go}, {type: tool, name: t, toolName: work, parameters: {deadly: "{{input}}"}}]
         edges: [{source: go, target: t}]
     """)
-    for is_deadly in (False, True):
+    for is_deadly in (is_oldest, not is_oldest):
         await project.api("POST", "/runs", {"trigger": "go", "input": is_deadly}, wait=False)
     project.agent.drain_seconds = 0
     await project.close()
     for _ in range(limits.RECOVERIES):
         assert (await project.command("serve", "--port", "0")).code == 9
     server = await project.serve()
-    deadly, innocent = (await server.api("GET", "/runs")).json()["items"]
-    assert (await server.api("GET", f"/runs/{deadly['id']}", wait=True)).json()["error"][
-        "code"
-    ] == "crash_loop"
-    assert innocent["status"] == "completed"
+    newest_first = (await server.api("GET", "/runs")).json()["items"]
+    runs = [(await server.api("GET", f"/runs/{run['id']}", wait=True)).json() for run in newest_first]
+    deadly, innocent = reversed(runs) if is_oldest else runs
+    assert (deadly["error"]["code"], innocent["status"]) == ("crash_loop", "completed")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Needs SIGTERM.")

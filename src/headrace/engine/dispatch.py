@@ -61,29 +61,27 @@ class Dispatcher:
 
     async def recover(self, *, after_crash: bool) -> None:
         """Put interrupted runs back to work. One that keeps killing the process is set aside."""
-        runs = []
+        runs: list[Run] = []
+        suspects: list[Run] = []
         dormant, self._dormant = self._dormant, {}
         for run_id, due in dormant.items():
             if due and due > self._engine.clock.now():
                 self._wake_later(run_id, due)
             elif run := await self._fetch_or_report(run_id):
-                run.recoveries += after_crash
                 run.wake("")
-                runs.append(run)
+                if run.recoveries + after_crash > _SUSPECT_AFTER:
+                    suspects.append(run)
+                else:
+                    run.recoveries += after_crash
+                    runs.append(run)
         if after_crash:
             await self._engine.journal.commit()
         for run in runs:
-            if run.recoveries > limits.RECOVERIES:
-                message = (
-                    f"Headrace stopped {run.recoveries} times on this run. Mend the cause, then retry it."
-                )
-                run.error = {"code": "crash_loop", "message": message, "node": run.root.ready[0].node.name}
-                ending.conclude(run)
-            elif run.recoveries <= _SUSPECT_AFTER:
-                self.launch(run)
-        self._tasks.spawn(
-            self._try_suspects([run for run in runs if run.status in UNFINISHED and not run.is_launched])
-        )
+            self.launch(run)
+        for run in suspects:
+            if run.recoveries >= limits.RECOVERIES:
+                ending.set_aside(run)
+        self._tasks.spawn(self._try_suspects([run for run in suspects if run.status in UNFINISHED]))
 
     def admit(self, run: Run) -> None:
         key = (run.trigger.flow.id, run.session.id)
@@ -211,6 +209,11 @@ class Dispatcher:
     async def _try_suspects(self, runs: list[Run]) -> None:
         """One at a time, so that the run which kills the process does not take others with it."""
         for run in runs:
+            if run.is_launched or run.status not in UNFINISHED:
+                continue
+            run.recoveries += 1
+            run.touch()
+            await self._engine.journal.commit()
             settled = self._engine.callers.expect(run.id, is_settled)
             self.launch(run)
             with suppress(TimeoutError):

@@ -36,6 +36,12 @@ def conclude(run: "Run") -> None:
         run.notify(Event.TURN_END, TurnEndEvent, status=run.status, response=response, memory=memory)
 
 
+def set_aside(run: "Run") -> None:
+    message = f"Headrace stopped {run.recoveries + 1} times on this run. Mend the cause, then retry it."
+    run.error = {"code": "crash_loop", "message": message, "node": run.root.ready[0].node.name}
+    conclude(run)
+
+
 def _require_storable_outputs(run: "Run", waiting: AnyNode) -> None:
     """They are stored with the session, where a fault would fail the commit of every run."""
     try:
