@@ -71,6 +71,7 @@ PIPELINE = b"".join(
         HEAD + b"Transfer-Encoding: chunked\r\n\r\n1\r\nt\r\n2\r\nwo\r\n0\r\nTrailer: x\r\n\r\n",
         HEAD + b"Connection: Upgrade\r\nUpgrade: h2c\r\nContent-Length: 5\r\n\r\nthree",
         b"GET /caf%C3%A9?q=1 HTTP/1.1\r\n\r\n",
+        b"OPTIONS * HTTP/1.1\r\n\r\n",
         CLOSING,
     ]
 )
@@ -80,7 +81,7 @@ PIPELINE = b"".join(
 def test_requests_are_answered_in_order_however_they_are_cut_into_packets(cuts):
     packets = [PIPELINE[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
     answered = bodies(asyncio.run(exchange(*packets)))
-    assert answered == [b"/slow=one", b"/echo=two", b"/echo=three", "/café=".encode(), b"/last="]
+    assert answered == [b"/slow=one", b"/echo=two", b"/echo=three", "/café=".encode(), b"/*=", b"/last="]
 
 
 async def test_a_body_of_unknown_length_is_chunked_except_for_an_old_client():

@@ -124,9 +124,9 @@ class Connection(asyncio.Protocol):
         self._shared.give_turn(self)
 
     def eof_received(self) -> bool:
-        """A client may close its own side and still read. One that leaves a stream has hung up."""
+        """A client may close its own side and still read. But if the handler watches for a hang-up, this is one."""
         self._closes_after_queue = True
-        return self._is_busy and not self._is_mid_answer
+        return self._is_busy and not (self._is_mid_answer or self._is_watched)
 
     def pause_writing(self) -> None:
         self._is_writable = False

@@ -94,4 +94,4 @@ class Reader:
 def _path_of(target: bytes) -> tuple[str, bytes]:
     """Decoded, and as it was sent. A proxy may send the whole URL."""
     raw = target if target.startswith(b"/") else httptools.parse_url(target).path or b"/"
-    return unquote(raw), raw
+    return "/" + unquote(raw).removeprefix("/"), raw

@@ -39,8 +39,8 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str], None]) -> None:
-    """On SIGTERM or Ctrl+C, stop listening and let callers have their answers. A second signal stops at once."""
+def told_to_stop() -> asyncio.Event:
+    """It is set on SIGTERM or Ctrl+C. A second signal stops the process at once."""
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
     def stop(*_: object) -> None:
@@ -50,6 +50,12 @@ async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str
 
     for number in _SIGNALS:
         signal.signal(number, stop)
+    return stopping
+
+
+async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str], None]) -> None:
+    """When told to stop, it stops listening and lets callers have their answers."""
+    stopping = told_to_stop()
     async with answering(agent, listener):
         # What is loaded by now stays, so the collector need not look at it again.
         gc.freeze()
