@@ -1,15 +1,17 @@
 """Every node type: those in `headrace.nodes`, and those that packages add through the entry point of that name."""
 
+import logging
 import pkgutil
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from importlib import import_module
-from typing import Any
 
 from pydantic.alias_generators import to_camel
 
 from headrace import nodes
 from headrace.flow.node import AnyNode
+
+log = logging.getLogger("headrace")
 
 
 class Catalog(Mapping[str, type[AnyNode]]):
@@ -23,9 +25,7 @@ class Catalog(Mapping[str, type[AnyNode]]):
 
     def __getitem__(self, name: str) -> type[AnyNode]:
         if name not in self._loaded:
-            self._loaded[name] = (
-                self._import(name) if name in self._built_in else self._installed[name].load()
-            )
+            self._loaded[name] = self._import(name) if name in self._built_in else self._installed[name]
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:
@@ -38,10 +38,19 @@ class Catalog(Mapping[str, type[AnyNode]]):
         return len(self._built_in | self._installed)
 
     @cached_property
-    def _installed(self) -> dict[str, Any]:
+    def _installed(self) -> dict[str, type[AnyNode]]:
+        """One that cannot be imported is left out, so that it disables only the flows that use it."""
         from importlib.metadata import entry_points
 
-        return {entry.name: entry for entry in entry_points(group=nodes.__name__)}
+        found = {}
+        for entry in entry_points(group=nodes.__name__):
+            try:
+                found[entry.name] = entry.load()
+            except Exception as error:
+                log.error(
+                    'The node type "%s" could not be loaded from %s: %r', entry.name, entry.value, error
+                )
+        return found
 
     def _import(self, name: str) -> type[AnyNode]:
         module = import_module(f"{nodes.__name__}.{self._built_in[name]}")

@@ -11,7 +11,7 @@ import typer
 
 from headrace.cli.progress import progress
 from headrace.errors import HeadraceError
-from headrace.terminal import printable as printable
+from headrace.terminal import printable
 
 T = TypeVar("T")
 
