@@ -79,6 +79,29 @@ async def test_a_login_a_search_and_a_form_of_two_pages_then_the_profile_keeps_t
     assert not await is_logged_in("zoe")
 
 
+async def test_tasks_that_overlap_on_one_profile_keep_each_others_changes(project, mock, site):
+    both_are_open, opened = asyncio.Event(), []
+
+    async def change(request):
+        name = request.query["name"]
+        if name in "ab":
+            opened.append(name)
+            both_are_open.set() if len(opened) == 2 else await both_are_open.wait()
+        script = {
+            "first": "document.cookie = 'old=1'; document.cookie = 'token=1'",
+            "a": "document.cookie = 'a=1'; document.cookie = 'old=; max-age=0'; localStorage.a = 1",
+            "b": "document.cookie = 'b=1'; document.cookie = 'token=2'; localStorage.b = 1",
+            "last": "document.title = [...document.cookie.split('; '), ...Object.keys(localStorage)].sort()",
+        }[name]
+        return f"<script>{script}</script>"
+
+    serve(site, {"/": change})
+    agent = await project.open(task(f"{site.url}/?name={{{{input}}}}", "profile: shop"))
+    await agent.invoke("start", "first")
+    await asyncio.gather(agent.invoke("start", "a"), agent.invoke("start", "b"))
+    assert (await agent.invoke("start", "last")).output["title"] == "a,a=1,b,b=1,token=2"
+
+
 async def test_fields_that_commit_on_blur_want_a_suggestion_or_are_filled_by_script(project, mock, site):
     page = """<form method=post><input type=hidden name=kept><input type=hidden name=city>
         <input aria-label=Amount onblur="kept.value = value = Number(value).toFixed(2)">

@@ -1,6 +1,7 @@
 """Where a browser may go, and what becomes of its secrets. Every address here is one of the test's own sites."""
 
 import asyncio
+import base64
 import html
 import json
 import ssl
@@ -55,6 +56,7 @@ async def test_a_secret_is_in_no_prompt_log_trace_or_screenshot_and_works_only_o
     def echo(request):
         shown = html.escape(request.query["pin"])
         return f"""<title>{shown}</title><p style="width: 400px">Your PIN is <b>{shown}</b></p>
+            <p>{html.escape(shown)}</p><p>{base64.b64encode(request.query["pin"].encode()).decode()}</p>
             <input value="{shown}"><input aria-label=Short maxlength=3>
             <iframe srcdoc="<p>{html.escape(shown)}</p>"></iframe><iframe src={other_site.url}></iframe>
             <iframe loading=lazy src=/ style="margin-top: 9000px"></iframe>"""
@@ -83,6 +85,7 @@ async def test_a_secret_is_in_no_prompt_log_trace_or_screenshot_and_works_only_o
     trace, first = await screenshots('qz"7 4', Call("read"), *elsewhere)
     assert site.received[-1].query["pin"] == 'qz"7 4'
     assert "Your PIN is [secret:PIN]" in told(mock.requests[2])
+    assert told(mock.requests[2]).partition("# Page")[0].count("[secret:PIN]") == 5
     assert "only on its own site" in told(mock.requests[3])
     assert "was emptied" in told(mock.requests[4])
     assert posts(other_site) == []
@@ -102,8 +105,24 @@ def test_a_secret_is_found_however_a_page_spells_it(value):
         quoted,
         quoted.replace("'", "''"),
         " ".join(value),
+        quote(quote(value, safe="")),
+        html.escape(value),
+        html.escape(html.escape(value)),
+        "".join(f"&#{ord(each)};" for each in value),
+        json.dumps(value)[1:-1],
+        base64.b64encode(value.encode()).decode(),
+        quote(base64.b64encode(value.encode())),
+        base64.urlsafe_b64encode(value.encode()).decode().rstrip("="),
     ):
         assert vault.redact(f"\0{spelling}\0").strip("\0\\'") == "[secret:key]"
+
+
+@pytest.mark.parametrize("user", ["a", "ad", "ada"])
+def test_a_secret_is_found_inside_a_longer_base64_text(user):
+    vault = Vault({"key": Secret("correct horse?", Hosts([]))})
+    shown = vault.redact(base64.b64encode(f"{user}:correct horse?:more".encode()).decode())
+    before, label, after = shown.partition("[secret:key]")
+    assert label and len(before) <= 6 and len(after) <= 10
 
 
 @given(st.lists(st.integers(0, 40_000), max_size=6))

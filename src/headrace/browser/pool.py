@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.engine.clock import Timer
 from headrace.engine.core import Engine
 from headrace.errors import HeadraceError
+from headrace.extras import require_extra
 from headrace.secrets import is_sensitive
 
 if TYPE_CHECKING:
@@ -21,9 +22,6 @@ AT_WORK = 4
 WAITING = 8
 WAITING_SECONDS = 30 * 60
 IDLE_SECONDS = 5 * 60
-NO_PLAYWRIGHT = (
-    'Browser tasks need the "browser" extra. In your clone of Headrace, run: pip install ".[browser]"'
-)
 _PROGRAMS = (
     "chromium",
     "chromium-browser",
@@ -109,7 +107,7 @@ class Browsers:
         from playwright.async_api import Error, async_playwright
 
         self._playwright = await async_playwright().start()
-        program = find_program(self._playwright.chromium.executable_path)
+        program = _find_program(self._playwright.chromium.executable_path)
         try:
             self._browser = await self._playwright.chromium.launch(
                 executable_path=program,
@@ -143,7 +141,11 @@ class Browsers:
             await playwright.stop()
 
 
-def find_program(playwrights_own: str) -> str:
+def require_playwright() -> None:
+    require_extra("browser", "A browser task", "playwright")
+
+
+def _find_program(playwrights_own: str) -> str:
     if chosen := os.environ.get("HEADRACE_BROWSER"):
         if program := shutil.which(chosen):
             return program

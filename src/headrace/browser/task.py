@@ -9,7 +9,7 @@ from headrace.browser import snapshots
 from headrace.browser.actions import Action
 from headrace.browser.visit import Visit
 from headrace.engine import approvals
-from headrace.engine.branches import Turns
+from headrace.engine.turns import Turns
 from headrace.errors import HeadraceError
 from headrace.flow.schema import Gate
 from headrace.flow.shapes import Shape
@@ -62,11 +62,8 @@ class Task:
     async def _call(self, spec: ToolSpec, name: str, arguments: dict[str, Any]) -> str:
         async with self._turns:
             if self._reply_number != len(self._dialogue.replies):
-                self._reply_number, self._seen, self._has_failed = (
-                    len(self._dialogue.replies),
-                    self.page,
-                    False,
-                )
+                self._reply_number = len(self._dialogue.replies)
+                self._seen, self._has_failed = self.page, False
             if self._has_failed:  # Or a form would go with a field missing.
                 raise HeadraceError("skipped", "Not done, because the action before it failed.")
             try:

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 from playwright.async_api import Frame, Locator
 
+from headrace.browser import spellings
 from headrace.browser.hosts import Hosts
 from headrace.errors import HeadraceError
 from headrace.values import map_leaves
 
 _FIELDS = "input, textarea"
-_BETWEEN = r"(?:[\s+-]|%20){0,3}"
-"""Pages group digits and wrap lines."""
 
 
 class Secret(NamedTuple):
@@ -24,12 +23,13 @@ class Vault:
     def __init__(self, secrets: Mapping[str, Secret]) -> None:
         self._secrets = secrets
         self._names = sorted(secrets, key=lambda name: -len(secrets[name].value))
-        spellings = [_spellings(secrets[name].value) for name in self._names]
-        self._any = re.compile("|".join(spellings), re.IGNORECASE)
+        values = [secrets[name].value for name in self._names]
+        each = "|".join(f"({spellings.pattern(value)})" for value in values)
+        # Looking ahead spares trying every spelling at every character.
+        any_one = f"(?=[{''.join(map(spellings.beginnings, values))}])(?:{each})" if values else ""
+        self._any = re.compile(any_one, re.IGNORECASE)
         # A ref is matched first and kept, or a short PIN could make the snapshot unusable.
-        self._each = re.compile(
-            "|".join([r"\[ref=\w+\]", *(f"({each})" for each in spellings)]), re.IGNORECASE
-        )
+        self._each = re.compile(rf"\[ref=\w+\]|{any_one}", re.IGNORECASE)
 
     def value_for(self, name: str, url: str) -> str:
         if not self._secrets[name].hosts.has_url(url):
@@ -64,17 +64,3 @@ class Vault:
 
 def label(name: str) -> str:
     return f"[secret:{name}]"
-
-
-def _spellings(value: str) -> str:
-    """A pattern, for Python and JavaScript alike, of the value as it is, percent-encoded, or quoted."""
-
-    def spelled(character: str) -> str:
-        if character.isascii() and character.isalnum():
-            return character
-        encoded = "".join(f"%{byte:02x}" for byte in character.encode())
-        plain = f"\\x{ord(character):02x}" if character.isascii() else character
-        doubled = "{1,2}" if character == "'" else ""  # As YAML quotes it.
-        return rf"(?:{encoded}|\\{{0,3}}{plain}{doubled})"
-
-    return _BETWEEN.join(spelled(character) for character in "".join(value.split()) or value)

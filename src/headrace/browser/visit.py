@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from importlib.util import find_spec
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from headrace.browser import files
+from headrace.browser import files, profiles
 from headrace.browser.actions import READS, Action
-from headrace.browser.pool import NO_PLAYWRIGHT, Browsers
+from headrace.browser.pool import Browsers, require_playwright
 from headrace.engine.effects import Effect, stopped
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
@@ -32,13 +31,14 @@ class Visit:
         self._key = (step.run.id, step.key(""))
         self._pool = step.engine.service(Browsers)
         self._remains = files.Sealed(step.engine, step.key(""), step.run.id)
-        self._profile = files.Sealed.profile(step.engine, profile) if profile else None
+        self._profile = profile
 
     async def open(self, url: str | None) -> Any:
         """A report, unless something stands in for the browser."""
 
         async def start() -> "Report":
-            return await self._open_window(url, self._profile and await self._profile.load())
+            profile = files.Sealed.profile(self._step.engine, self._profile) if self._profile else None
+            return await self._open_window(url, profile and await profile.load())
 
         effect = self._effect({"action": "open", "url": url}, start, only_reads=True)
         if self._is_live("open", effect):
@@ -112,8 +112,7 @@ class Visit:
     async def _open_window(self, url: str | None, storage: Any, inputs: list[Any] | None = None) -> "Report":
         if self._step.engine.is_offline:
             raise HeadraceError("unavailable", "A scenario starts no browser. Give the task a stub.")
-        if not find_spec("playwright"):
-            raise HeadraceError("no_browser", NO_PLAYWRIGHT)
+        require_playwright()
         from headrace.browser.window import Window
 
         if lost := self._pool.windows.pop(self._key, None):
@@ -156,10 +155,11 @@ class Visit:
 
     async def _keep(self, report: "Report") -> "Report":
         """Store what is too big or too private for the log. It commits together with the report."""
-        remains = await self._window.remains(with_databases=self._profile is not None)
-        self._remains.save(remains)
+        window = self._window
+        before, remains = window.storage, await window.remains(with_databases=self._profile is not None)
         if self._profile:
-            self._profile.save(remains["storage"])
+            await profiles.update(self._step, self._profile, before, window.storage)
+        self._remains.save(remains)
         engine, run = self._step.engine, self._step.run.id
         if picture := report["screenshot"]:
             report["screenshot"] = files.keep(engine, run, "screenshot.jpg", "image/jpeg", picture)

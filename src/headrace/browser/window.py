@@ -46,6 +46,8 @@ class Rules:
 
 class Window:
     page: Page
+    storage: Any
+    """Its cookies and site storage, as they were last read."""
     _context: BrowserContext
     _traffic: Traffic
 
@@ -64,6 +66,7 @@ class Window:
 
     async def open(self, browser: Browser, storage: Any, url: str | None, entered: list[Any]) -> Report:
         """`entered` is what a lost window had entered on that page, for `refill`."""
+        self.storage = storage
         self._context = await browser.new_context(
             proxy={"server": await self._proxy.start(), "bypass": "<-loopback>"},
             storage_state=storage,
@@ -93,7 +96,8 @@ class Window:
 
     async def remains(self, *, with_databases: bool) -> dict[str, Any]:
         """What another window needs to take over from this one. It holds cookies, so it is a credential."""
-        return {"storage": await self._context.storage_state(indexed_db=with_databases), **self._trail}
+        self.storage = await self._context.storage_state(indexed_db=with_databases)
+        return {"storage": self.storage, **self._trail}
 
     async def perform(self, action: Action, approved: Submission | None = None) -> Report:
         """Raises only if it cannot tell what happened. The window is of no more use then."""
@@ -120,9 +124,7 @@ class Window:
         await self._traffic.guard(self.page)
         for name, arguments, target in self._trail["inputs"]:
             action = Action(name, arguments, target and Target(*target))
-            with suppress(
-                Error, HeadraceError
-            ):  # The page has changed, which the model or operator will see.
+            with suppress(Error, HeadraceError):  # The page has changed, as its reader will see.
                 await inputs.give(self, await self._find(action), action)
                 await self.settle()
         await self._traffic.drop_held()

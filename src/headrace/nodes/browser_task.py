@@ -1,7 +1,6 @@
 import asyncio
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from headrace.browser import actions, files
 from headrace.browser.hosts import Hosts, web_address
 from headrace.browser.once import once
-from headrace.browser.pool import NO_PLAYWRIGHT
+from headrace.browser.pool import require_playwright
 from headrace.browser.task import Task, is_report
 from headrace.browser.uploads import Uploads
 from headrace.browser.visit import Visit
@@ -97,8 +96,10 @@ class BrowserTask(ModelNode[BrowserSettings]):
     def check(self, check: Check) -> None:
         settings = self.settings
         check_model(check, self, self.choice.model or check.settings.model or DEFAULT_MODEL)
-        if not find_spec("playwright"):
-            self.warn(NO_PLAYWRIGHT)
+        try:
+            require_playwright()
+        except HeadraceError as error:
+            self.warn(error.message)
         if settings.start_url and not settings.start_url.source.startswith(
             ("{", "${", "http://", "https://")
         ):
