@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,6 +19,7 @@ from headrace.engine.core import OWN_SCOPE, Engine
 from headrace.engine.log import Result, StoredRun
 from headrace.engine.step import Go, Step
 from headrace.errors import HeadraceError
+from headrace.extras import require_extra
 from headrace.flow.graph import Graph
 from headrace.flow.node import Routes
 from headrace.flow.problems import Problem, errors_in
@@ -258,11 +258,7 @@ class Agent:
 
 
 def require_cluster_extra() -> None:
-    if not (find_spec("asyncpg") and find_spec("temporalio")):
-        raise HeadraceError(
-            "bad_settings",
-            'A cluster needs the "cluster" extra. In your clone of Headrace, run: pip install ".[cluster]"',
-        )
+    require_extra("cluster", "A cluster", "asyncpg", "temporalio")
 
 
 async def _route(step: Step, routes: Routes) -> Go:

@@ -26,12 +26,10 @@ class Span(NamedTuple):
     def __str__(self) -> str:
         if self.low > self.high:
             return "no value is allowed just now"
-        if math.isinf(self.low) or math.isinf(self.high):
-            return (
-                f"it must be at most {self.high:.15g}"
-                if self.low < -1e308
-                else f"it must be at least {self.low:.15g}"
-            )
+        if math.isinf(self.low):
+            return f"it must be at most {self.high:.15g}"
+        if math.isinf(self.high):
+            return f"it must be at least {self.low:.15g}"
         return f"it must be from {self.low:.15g} to {self.high:.15g}"
 
 

@@ -95,10 +95,8 @@ class Supervisor:
         try:
             result = await effects.perform(step, key, replace(effect, call=call))
         except HeadraceError as error:
-            is_open = (record := step.run.latest.get(key)) is not None and record.phase in (
-                "started",
-                "unknown",
-            )
+            record = step.run.latest.get(key)
+            is_open = record is not None and record.phase in ("started", "unknown")
             if not (was_cut_off or is_open or error.code == "outcome_unknown"):
                 for history in counted:
                     history.withdraw(attempt)
@@ -137,16 +135,12 @@ def passes(step: Step) -> list[Pass]:
 def _histories(step: Step, effect: Effect) -> Iterator[tuple[History, Pass]]:
     for passed in passes(step):
         if name := passed.note.get("history"):
-            yield History(step.engine, name, passed.guard.settings.initial), passed
+            initial = passed.guard.settings.initial
+            yield History(step.engine, name, initial), passed
             # Whoever chooses the topic must not be able to carry one topic's value over to another.
             if effect.kind == "publish" and getattr(step.node, "has_computed_topic", False):
-                topic = effect.arguments["topic"]
-                yield (
-                    History(
-                        step.engine, f"{real_id(passed.guard)} on {topic}", passed.guard.settings.initial
-                    ),
-                    passed,
-                )
+                name = f"{real_id(passed.guard)} on {effect.arguments['topic']}"
+                yield History(step.engine, name, initial), passed
 
 
 def _judge(counted: dict[History, Pass]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from enum import Enum
-from typing import Protocol, runtime_checkable
 
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode, Node, compiled_fields
@@ -23,13 +22,6 @@ class Sees(Enum):
     NOTHING = 3
 
 
-@runtime_checkable
-class ForwardsInput(Protocol):
-    @property
-    def forwards_input(self) -> bool:
-        """It sends what it is given, although no setting says so."""
-
-
 def asks_a_model(node: AnyNode) -> bool:
     return isinstance(node.settings, EffectSettings) and node.category in _MODEL_CATEGORIES
 
@@ -45,14 +37,14 @@ def mentions(node: AnyNode) -> list[Keys]:
 
 
 def is_constant(node: AnyNode) -> bool:
-    return not _forwards_input(node) and not any(
+    return not forwards_input(node) and not any(
         field.expressions for _, field in compiled_fields(node.settings)
     )
 
 
 def onward(guard: AnyGuard) -> Iterator[tuple[AnyNode, Sees]]:
     """The nodes after a guard, as far as the first on each way that sends its value."""
-    frontier = [(node, Sees.ALL) for node in _passed_to(guard)]
+    frontier = [(node, Sees.ALL) for node in passed_to(guard)]
     seen = set(frontier)
     while frontier:
         node, sees = frontier.pop(0)
@@ -72,7 +64,7 @@ def onward(guard: AnyGuard) -> Iterator[tuple[AnyNode, Sees]]:
 def sends_value(node: AnyNode, sees: Sees, guard: AnyGuard) -> bool:
     if not acts(node):
         return False
-    if sees is not Sees.NOTHING and _forwards_input(node):
+    if sees is not Sees.NOTHING and forwards_input(node):
         return True
     path = guard.settings.path or (() if guard.settings.value else ("input", "payload"))
     checked = [("value",), *([path[1:]] if path[:1] == ("input",) else [])]
@@ -102,27 +94,26 @@ def model_before(node: AnyNode, guards: list[AnyGuard]) -> AnyNode | None:
     """A model from which a run can get to the node without passing one of the guards."""
 
     def before(each: AnyNode) -> list[AnyNode]:
-        sources = [
-            source
-            for source in each.sources
-            if source not in guards
-            or any(
-                port != "main" and each in (e.target for e in to.edges) for port, to in source.routes.items()
-            )
-        ]
+        sources = [source for source in each.sources if source not in guards or each in diverted_to(source)]
         return sources if each is node and guards else [*sources, *each.attached_to]
 
     return min(filter(asks_a_model, reach([node], before)), key=lambda each: each.id, default=None)
 
 
-def _passed_to(guard: AnyGuard) -> list[AnyNode]:
-    return (
-        [edge.target for edge in guard.routes["main"].edges if edge.target] if "main" in guard.routes else []
-    )
+def passed_to(node: AnyNode) -> list[AnyNode]:
+    """Where a guard or an approval leads when it says yes."""
+    return [edge.target for edge in node.routes["main"].edges if edge.target] if "main" in node.routes else []
 
 
-def _forwards_input(node: AnyNode) -> bool:
-    return isinstance(node, ForwardsInput) and node.forwards_input
+def diverted_to(node: AnyNode) -> list[AnyNode]:
+    """Where it leads when it does not."""
+    edges = (edge for port, routes in node.routes.items() if port != "main" for edge in routes.edges)
+    return [edge.target for edge in edges if edge.target]
+
+
+def forwards_input(node: AnyNode) -> bool:
+    """It sends what it is given, although no setting says so."""
+    return getattr(node, "forwards_input", False)
 
 
 def _leads_to(keys: Keys, path: Keys) -> bool:

@@ -61,9 +61,8 @@ def tls_context(settings: TlsSettings | None, secrets: Secrets, root: Path) -> "
         raise HeadraceError("bad_broker", f"There is no file {missing[0]}.")
     context = ssl.create_default_context(cafile=ca or None)
     if cert:
-        context.load_cert_chain(
-            cert, key or None, password=""
-        )  # Without one, OpenSSL would ask the terminal.
+        # Without a password, OpenSSL would ask the terminal for one.
+        context.load_cert_chain(cert, key or None, password="")
     return context
 
 

@@ -11,8 +11,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, TextIO
 
 from headrace.errors import HeadraceError
+from headrace.extras import how_to_add
 from headrace.mqtt.address import Address
 
 _START_SECONDS = 20
@@ -30,12 +32,7 @@ async def local_broker(port: int, folder: Path) -> AsyncIterator[None]:
     settings, log = folder / f"broker-{port}.conf", folder / f"broker-{port}.log"
     settings.write_text(template.format(port=port))
     with log.open("w") as output:
-        process = subprocess.Popen(
-            [*command, "-c", settings],
-            stdout=output,
-            stderr=output,
-            preexec_fn=None if sys.platform == "win32" else _outlast_ctrl_c,
-        )
+        process = _start([*command, "-c", str(settings)], output)
     try:
         for _ in range(_START_SECONDS * 20):
             if process.poll() is not None or _is_listening(port):
@@ -55,9 +52,14 @@ def is_missing(address: Address) -> bool:
     return is_local and not _is_listening(address.port)
 
 
-def _outlast_ctrl_c() -> None:
-    """The runs that are finishing still need it."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+def _start(command: list[str], output: TextIO) -> "subprocess.Popen[bytes]":
+    """Out of reach of Ctrl+C, because the runs that are finishing still need it."""
+    apart: dict[str, Any]
+    if sys.platform == "win32":
+        apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    else:
+        apart = {"preexec_fn": lambda: signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})}
+    return subprocess.Popen(command, stdout=output, stderr=output, **apart)
 
 
 def _installed() -> tuple[list[str], str]:
@@ -67,10 +69,10 @@ def _installed() -> tuple[list[str], str]:
         return [mosquitto], _MOSQUITTO
     if find_spec("amqtt"):
         return [sys.executable, "-m", "amqtt.scripts.broker_script"], _AMQTT
-    raise HeadraceError(
-        "unavailable",
-        'There is no broker to start. Install Mosquitto or "headrace[broker]", or name one in headrace.yaml.',
+    remedy = (
+        f'Name one in headrace.yaml, install Mosquitto, or add the "broker" extra. {how_to_add("broker")}'
     )
+    raise HeadraceError("unavailable", f"There is no broker to start. {remedy}")
 
 
 def _is_listening(port: int) -> bool:

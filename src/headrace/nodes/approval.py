@@ -7,8 +7,9 @@ from headrace.engine.step import Emit, Step
 from headrace.flow.checks import Check
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode, Node
-from headrace.flow.schema import EffectSettings, NodeSettings
+from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import Duration
+from headrace.guarding.wiring import acts, diverted_to, passed_to
 from headrace.script.templates import Text
 
 
@@ -41,35 +42,12 @@ class Approval(Node[ApprovalSettings]):
         return Emit(("main" if decision["status"] == "approved" else decision["status"], step.input))
 
 
-def _approved_targets(approval: AnyNode) -> list[AnyNode]:
-    return (
-        [edge.target for edge in approval.routes["main"].edges if edge.target]
-        if "main" in approval.routes
-        else []
-    )
-
-
 def _past_anything_but_a_yes(node: AnyNode) -> list[AnyNode]:
-    if not isinstance(node, Approval):
-        return node.targets
-    return [
-        e.target for port, routes in node.routes.items() if port != "main" for e in routes.edges if e.target
-    ]
+    return diverted_to(node) if isinstance(node, Approval) else node.targets
 
 
 def _first_actions(approval: AnyNode) -> list[AnyNode]:
     """What the approval guards: the first node with an effect on each way onward."""
-
-    def acts(node: AnyNode) -> bool:
-        return isinstance(node.settings, EffectSettings) and node.category not in (
-            "Agents",
-            "Models",
-            "Conversation",
-        )
-
-    starts = _approved_targets(approval)
-    onward = {
-        *starts,
-        *reach(starts, lambda node: () if acts(node) or isinstance(node, Approval) else node.targets),
-    }
-    return [node for node in onward if acts(node)]
+    starts = passed_to(approval)
+    onward = reach(starts, lambda node: () if acts(node) or isinstance(node, Approval) else node.targets)
+    return list(filter(acts, {*starts, *onward}))

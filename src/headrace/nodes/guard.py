@@ -54,7 +54,7 @@ class Guard(Node[GuardSettings]):
         chosen = {keys for each in self.settings.key.expressions for keys in each.paths if keys[0] == "input"}
         for node, sees in wiring.onward(self):
             if node in protected and sees is Sees.ALL:
-                sent = wiring.mentions(node) + [("input", "payload")] * getattr(node, "forwards_input", False)
+                sent = wiring.mentions(node) + [("input", "payload")] * wiring.forwards_input(node)
                 if any(not any(keys[: len(each)] == each for each in sent) for keys in chosen):
                     self.error(
                         f'a model chooses the key, but "{node.name}" does not send it. Fix the key.', "key"
@@ -175,11 +175,11 @@ class Guard(Node[GuardSettings]):
         async def call(name: str, arguments: dict[str, Any]) -> Any:
             output, frame = await offer.call(name, arguments), f"{step.key(name)}/"
             for entry in map(Entry._make, reversed(step.run.entries)):
-                if (entry.frame, entry.kind, entry.port) == (
+                if (entry.frame, entry.node, entry.port) == (
                     frame,
-                    "step",
+                    self.id,
                     "rejected",
-                ) and entry.node == self.id:
+                ) and entry.kind == "step":
                     raise HeadraceError("rejected", f"Nothing was sent. {entry.note['rejected']}")
             return output
 
