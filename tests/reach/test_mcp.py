@@ -13,6 +13,8 @@ from aiohttp import web
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
+from headrace.engine import ids
+from headrace.server import serving
 from headrace.shadow import shadow
 from headrace.testing import scenarios
 from tests.mock_models import Call
@@ -375,3 +377,56 @@ async def test_a_server_that_no_longer_starts_fails_an_approved_call_and_leaves_
     await agent.decide(approval["id"], True)
     run = await agent.result(run.id)
     assert (run.status, run.error["code"]) == ("failed", "connection_failed")
+
+
+@pytest.mark.parametrize(
+    ("mode", "meta", "ending", "status"),
+    [
+        ("auto", None, "hangs up", "cancelled"),
+        ("auto", {"headrace/idempotencyKey": "a"}, "hangs up", "completed"),
+        ("legacy", None, "hangs up", "completed"),
+        ("auto", None, "is cut off", "completed"),
+    ],
+)
+async def test_only_a_client_that_means_to_cancel_stops_a_served_run_and_its_action_finishes(
+    project, site, monkeypatch, mode, meta, ending, status
+):
+    monkeypatch.setattr(serving, "DRAIN_SECONDS", 0)
+    may_answer = asyncio.Event()
+
+    async def slowly(_):
+        await may_answer.wait()
+        return web.Response()
+
+    site.answer = slowly
+    project.settings("mcp: {flows: [main]}")
+    agent = await project.open(f"""
+        nodes:
+          - {{type: trigger, name: start}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{site.url}/pay"}}
+          - {{type: httpRequest, name: ship, method: POST, url: "{site.url}/ship"}}
+        edges: [{{source: start, target: pay}}, {{source: pay, target: ship}}]
+    """)
+
+    async def call(url):
+        async with (
+            httpx2.AsyncClient(
+                headers={"authorization": f"Bearer {agent.asgi.token}"}, trust_env=False
+            ) as http,
+            Client(streamable_http_client(f"{url}/api/mcp", http_client=http), mode=mode) as client,
+        ):
+            await client.call_tool("main", {}, meta=meta)
+
+    async with serving.answering(agent, listener := serving.listen("127.0.0.1", 0)):
+        calling = asyncio.create_task(call(serving.url_of(listener)))
+        await until(lambda: site.received)
+        [run] = agent.engine.dispatcher.live.values()
+        if ending == "hangs up":
+            calling.cancel()
+            await asyncio.wait([calling])
+            await (until(lambda: run.is_cancelled, 5) if status == "cancelled" else asyncio.sleep(0.2))
+    await asyncio.gather(calling, return_exceptions=True)
+    may_answer.set()
+    assert (await agent.result(ids.show(run.id))).status == status
+    assert [each.path for each in site.received] == ["/pay"] + ["/ship"] * (status == "completed")
+    assert (await agent.trace(ids.show(run.id)))["effects"][0]["status"] == "done"

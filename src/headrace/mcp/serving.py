@@ -1,15 +1,20 @@
 """Offers the flows that headrace.yaml names as MCP tools. No session is kept, so a restart drops no client."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from headrace import limits
 from headrace.bodies import parse_body
+from headrace.engine import operator
 from headrace.engine.callers import is_answered
 from headrace.engine.core import Engine
 from headrace.engine.log import Reply, Result
@@ -35,21 +40,32 @@ class Served(NamedTuple):
 
 
 async def handle(engine: Engine, scope: Any, receive: Any, send: Any) -> None:
+    abandoned: list[Awaitable[int]] = []
+
     async def list_tools(*_: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[each.tool for each in _served(engine).values()])
 
     async def call_tool(_: Any, request: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            return _answer(await _run(engine, request))
+            return _answer(await _run(engine, request, abandoned))
         except HeadraceError as error:
             return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
 
     server = Server("Headrace", version=_VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
+    # From version 2026-07-28 on, hanging up is how a client cancels. In a stream, the SDK notices that, and
+    # sends pings so that no proxy hangs up in the client's place. Before, hanging up meant nothing.
+    spoken = dict(scope["headers"]).get(b"mcp-protocol-version", b"").decode("latin-1")
     sessions = StreamableHTTPSessionManager(
-        server, json_response=True, stateless=True, max_request_body_size=limits.BODY_BYTES
+        server,
+        json_response=spoken not in MODERN_PROTOCOL_VERSIONS,
+        stateless=True,
+        max_request_body_size=limits.BODY_BYTES,
     )
     async with sessions.run():
         await sessions.handle_request(scope, receive, send)
+        for starting in abandoned:  # A server that is stopping never gets here, so its runs go on later.
+            with suppress(HeadraceError):  # It has ended meanwhile.
+                await operator.cancel(engine, await starting)
 
 
 def _served(engine: Engine) -> dict[str, Served]:
@@ -67,7 +83,9 @@ def _served(engine: Engine) -> dict[str, Served]:
     return served
 
 
-async def _run(engine: Engine, request: types.CallToolRequestParams) -> Result:
+async def _run(
+    engine: Engine, request: types.CallToolRequestParams, abandoned: list[Awaitable[int]]
+) -> Result:
     served = _served(engine)
     if request.name not in served:
         hint = did_you_mean(request.name, served)
@@ -77,8 +95,15 @@ async def _run(engine: Engine, request: types.CallToolRequestParams) -> Result:
     if fault := Shape(tool.input_schema).fault(arguments):
         raise HeadraceError("bad_arguments", f"The arguments are wrong. {fault}.")
     key = (request.meta or {}).get("headrace/idempotencyKey")
-    run_id = await engine.start_once(str(key) if key else None, trigger, trigger.as_input(arguments))
-    return await engine.result(run_id, is_answered)
+    starting = engine.background(
+        engine.start_once(str(key) if key else None, trigger, trigger.as_input(arguments))
+    )
+    try:
+        return await engine.result(await asyncio.shield(starting), is_answered)
+    except asyncio.CancelledError:
+        if not key:  # With one, the run belongs to every call that repeats it.
+            abandoned.append(starting)
+        raise
 
 
 def _answer(run: Result) -> types.CallToolResult:
