@@ -74,6 +74,16 @@ def test_an_event_that_holds_more_than_text_is_left_alone(event):
     assert join_pieces(stream) == stream
 
 
+def test_the_latest_count_of_tokens_survives():
+    def said(text, **more):
+        return as_event({"candidates": [{"content": {"parts": [{"text": text}]}}], **more})
+
+    counted = [said("a", usageMetadata={"totalTokenCount": count}) for count in (1, 2, 3)]
+    both = said("aa", usageMetadata={"totalTokenCount": 3})
+    joined = join_pieces(b"".join([*counted, said("b")]))
+    assert joined.replace(b" ", b"") == (counted[0] + both + said("b")).replace(b" ", b"")
+
+
 @given(
     st.lists(st.tuples(st.sampled_from(["content", "reasoning_content"]), st.text(max_size=5))),
     st.sampled_from([b"\n\n", b"\r\n\r\n"]),

@@ -22,20 +22,6 @@ _DESCRIBED: WeakKeyDictionary[AnyNode, tuple[ToolSpec, Shape]] = WeakKeyDictiona
 
 
 @runtime_checkable
-class OffersItself(Protocol):
-    """A node with its own idea of how a model calls it. Any other runs on the arguments as its input."""
-
-    def offer(self, step: Step) -> Offer: ...
-
-
-@runtime_checkable
-class OffersSeveral(Protocol):
-    """A node that must ask elsewhere which tools it has."""
-
-    async def offers(self, step: Step) -> list[Offer]: ...
-
-
-@runtime_checkable
 class DescribesItself(Protocol):
     """A node that knows a better description and arguments than its settings suggest."""
 
@@ -43,6 +29,10 @@ class DescribesItself(Protocol):
 
 
 async def offers_for(step: Step, tool_names: list[str]) -> list[Offer]:
+    """An attached node runs on the model's arguments as its input, unless it has its own `offer(step)`.
+
+    One that must ask elsewhere which tools it has lists them with `async offers(step)`.
+    """
     toolbox = step.engine.toolbox
     tools = [
         python_tools.offer(step, tool) for tool in (*toolbox.global_tools, *map(toolbox.get, tool_names))
@@ -50,10 +40,10 @@ async def offers_for(step: Step, tool_names: list[str]) -> list[Offer]:
     offers: list[Offer] = []
     listed: list[tuple[AnyNode, Offer]] = []
     for node in dict.fromkeys(step.node.attached.get("tool", ())):
-        if isinstance(node, OffersSeveral):
+        if hasattr(node, "offers"):
             listed += [(node, offer) for offer in await node.offers(step)]
         else:
-            offers.append(node.offer(step) if isinstance(node, OffersItself) else offer_node(step, node))
+            offers.append(node.offer(step) if hasattr(node, "offer") else offer_node(step, node))
     uses = Counter(offer.spec.name for offer in (*tools, *offers, *(offer for _, offer in listed)))
     named = [(offer.spec.name, offer) for offer in offers]
     for node, offer in listed:  # The author did not choose these names, so two may be the same.
@@ -62,7 +52,9 @@ async def offers_for(step: Step, tool_names: list[str]) -> list[Offer]:
     attached: dict[str, Offer] = {}
     for wanted, offer in named:
         name = free_name(wanted, attached)
-        attached[name] = replace(offer, spec=replace(offer.spec, name=name))
+        attached[name] = (
+            offer if name == offer.spec.name else replace(offer, spec=replace(offer.spec, name=name))
+        )
     return list(({offer.spec.name: offer for offer in tools} | attached).values())
 
 

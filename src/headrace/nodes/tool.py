@@ -1,10 +1,11 @@
 import hashlib
+from functools import cached_property
 from typing import Any
 
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.checks import Check
-from headrace.flow.node import Node
+from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import EffectSettings, ToolPolicy
 from headrace.llm import python_tools
 from headrace.llm.briefing import converse
@@ -68,11 +69,7 @@ class ToolNode(Node[ToolSettings]):
             return await self._call(step, name, arguments)
 
         spec = self.open_arguments(step)
-        siblings = [
-            node for node in step.node.attached["tool"] if isinstance(node, ToolNode) and node is not self
-        ]
-        is_shared = any(node.settings.tool_name == spec.name for node in siblings)
-        name = tool_name(self.name) if is_shared else spec.name
+        name = tool_name(self.name) if step.node in self._hosts_with_a_twin else spec.name
         return Offer(ToolSpec(name, self.settings.description or spec.description, spec.parameters), call)
 
     async def run(self, step: Step) -> Any:
@@ -87,7 +84,19 @@ class ToolNode(Node[ToolSettings]):
         self._tell_conversation(step, arguments, result)
         return result
 
-    @property
+    @cached_property
+    def _hosts_with_a_twin(self) -> set[AnyNode]:
+        """Those to which another node offers the same function."""
+        return {
+            host
+            for host in self.attached_to
+            for node in host.attached["tool"]
+            if node is not self
+            and isinstance(node, ToolNode)
+            and node.settings.tool_name == self.settings.tool_name
+        }
+
+    @cached_property
     def _pinned_names(self) -> list[str]:
         source = self.settings.parameters and self.settings.parameters.source
         return list(source) if isinstance(source, dict) else []

@@ -2,6 +2,8 @@
 
 import mimetypes
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +24,7 @@ from pydantic_ai.messages import (
     UserContent,
     UserPromptPart,
 )
+from pydantic_ai.usage import RequestUsage
 
 from headrace.errors import HeadraceError
 from headrace.messages import Attachment, Message
@@ -46,8 +49,10 @@ def to_history(messages: Sequence[Message], provider: str, system: str) -> list[
     for turn, filler in ((turns[0], _OPENING), (turns[-1], _GO_ON)):
         if all(isinstance(part, SystemPromptPart) for part in turn):
             turn.append(UserPromptPart(filler))
+    # No provider is sent these two, and making them anew for each turn is a third of the work here.
+    response = partial(ModelResponse, provider_name=system, usage=RequestUsage(), timestamp=datetime.now(UTC))
     return [
-        ModelResponse(_paragraphs(parts), provider_name=system) if index % 2 else ModelRequest(parts)
+        response(_paragraphs(parts)) if index % 2 else ModelRequest(parts)
         for index, parts in enumerate(turns)
     ]
 

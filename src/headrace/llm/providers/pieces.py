@@ -40,7 +40,7 @@ def _read(raw: bytes) -> _Event:
         holder, key = _place_of_text(fields := msgspec.json.decode(data))
         text = holder.pop(key)
         if not fields.get("usage") and all(name in _LABELS for name, value in holder.items() if value):
-            return _Event(raw, (head, fields | _SUPERSEDED), text)
+            return _Event(raw, (head, fields.keys(), fields | _SUPERSEDED), text)
     return _Event(raw, object())
 
 
