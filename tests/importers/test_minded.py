@@ -75,5 +75,15 @@ def test_a_manifest_as_people_write_it_and_what_is_not_carried_over(project, fol
         *("flows/more.yaml", "flows/orders.yaml"),
         *("tools/lookup_order.py", "tools/lookup_order_2.py"),
     ]
+    assert "promptNode" in bundle.files["flows/orders.yaml"]
     assert "lists typo" in told(bundle, "todo")
     assert '"ChatOther" is not under providers' in told(bundle, "todo")
+
+
+def test_a_flow_with_anchors_is_imported(project, folder):
+    (folder / "src/flows/orders.yaml").write_text(
+        "nodes:\n"
+        "  - {type: tool, name: One, toolName: t, parameters: &shared {who: <%= memory.name %>}}\n"
+        "  - {type: tool, name: Two, toolName: t, parameters: *shared}\n"
+    )
+    assert import_path(folder, Project(project.root)).files["flows/orders.yaml"].count("{{memory.name}}") == 2

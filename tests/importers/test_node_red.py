@@ -199,6 +199,9 @@ def test_a_file_as_people_save_it_gives_the_same_flows(project):
     def files(text):
         return import_text("main.json", text, Project(project.root)).files
 
+    broker = {"id": "b", "type": "mqtt-broker", "broker": "plant.invalid", "port": 1884.0}
+    text = json.dumps([broker, node("in", "mqtt in", topic="a", broker="b")])
+    assert "plant.invalid:1884\n" in import_text("main.json", text, Project(project.root)).settings_text()
     pretty = json.dumps(SMALL, indent=2, ensure_ascii=False)
     assert (
         files("\ufeff" + pretty.replace("\n", "\r\n"))
@@ -212,7 +215,8 @@ def test_a_file_as_people_save_it_gives_the_same_flows(project):
     [
         (json.dumps(SMALL)[:-20], "cut short"),
         ("", "empty"),
-        ("name: a flow", "not JSON"),
+        ("```json\n[]\n```", "not JSON: it starts with '```json'"),
+        ('[\n"é",\n]', r"trailing comma.*line 3"),
         (
             '{"nodes": [{"id": "1", "type": "n8n-nodes-base.set"}], "connections": {}}',
             "no flow of a known kind",
@@ -221,7 +225,7 @@ def test_a_file_as_people_save_it_gives_the_same_flows(project):
         ('[{"id": "a", "type": "tab"}]', "no node"),
         ("[" * 5000 + "]" * 5000, "nested"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_broken_or_foreign_file_gets_a_clear_error(project, text, message):
     with pytest.raises(HeadraceError, match=message):

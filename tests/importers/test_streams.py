@@ -84,3 +84,21 @@ async def test_the_latest_message_of_a_key_keeps_its_place_over_a_crash(project)
     await started(agent, {"flush": 1})
     assert [(await emitted(agent, runs[at]))[0]["port"] for at in (0, 2)] == ["dropped", "main"]
     assert len(agent.engine.state.scope("waiting:main/it")) == 1
+
+
+async def test_a_join_follows_its_settings_after_a_deploy(project):
+    outputs = []
+    for settings in ({"build": "object"}, {"build": "string"}, {"build": "string", "separator": "+"}):
+        agent = await project.open(flow(type="join", count=1, accumulate=True, **settings))
+        outputs.append((await agent.invoke("start", {"topic": "a", "payload": 1})).output["payload"])
+    assert outputs == [{"a": 1}, "1", "1+1"]
+
+
+async def test_odd_parts_do_not_block_a_join(project):
+    agent = await project.open(flow(type="join"))
+    refused = await agent.invoke("start", {"payload": 0, "parts": {"id": "x", "ch": 5}})
+    assert '"parts" is not as a split writes it' in refused.error["message"]
+    for index, more in enumerate(({}, {"type": "object", "key": "a"})):
+        parts = {"id": "x", "index": index, "count": 2} | more
+        run = await agent.invoke("start", {"payload": index, "parts": parts})
+    assert run.output == {"payload": [0, 1]}

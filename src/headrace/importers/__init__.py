@@ -1,6 +1,8 @@
 """Translates other systems' flows into Headrace's YAML. It runs nothing and writes nothing."""
 
+import re
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -39,7 +41,7 @@ def import_text(name: str, text: str, project: Project, taken: Collection[str] =
                 raise HeadraceError(
                     "too_large", f"{name} has more than {MOST_NODES:,} nodes. Export fewer at once."
                 )
-            return settle(lambda bundle: system.translate(bundle, title, data), project, taken)  # noqa: B023
+            return settle(partial(system.translate, title=title, data=data), project, taken)
     if PurePath(name).name == minded.MANIFEST:
         raise HeadraceError(
             "bad_file", "A MindedJS project is a folder. Import it with: headrace import FOLDER"
@@ -57,14 +59,19 @@ def _read(path: Path) -> str:
 
 
 def _parse(name: str, text: str) -> Any:
-    text = text.removeprefix("\ufeff").strip()
+    text = text.removeprefix("\ufeff")
     try:
         return from_json(text)
     except ValueError as error:
-        if not text.startswith(("[", "{")):
-            raise HeadraceError(
-                "bad_file", f"{name} is {'not JSON' if text else 'empty'}. {_KNOWN}"
-            ) from None
-        raise HeadraceError(
-            "bad_file", f"{name} is damaged or cut short ({error}). Export it again."
-        ) from None
+        if not text.strip():
+            fault = f"empty. {_KNOWN}"
+        elif not text.lstrip().startswith(("[", "{")):
+            fault = f"not JSON: it starts with {text.lstrip().splitlines()[0][:30]!r}. {_KNOWN}"
+        else:
+            cause = re.sub(r"byte (\d+)", lambda at: f"line {_line_of(text, int(at[1]))}", str(error))
+            fault = f"damaged or cut short. {cause}. Mend it, or export it again."
+        raise HeadraceError("bad_file", f"{name} is {fault}") from None
+
+
+def _line_of(text: str, byte: int) -> int:
+    return text.encode().count(b"\n", 0, byte) + 1

@@ -5,11 +5,10 @@ from collections.abc import Callable, Collection
 from copy import copy
 from typing import Any
 
-from headrace.authoring import spelling
 from headrace.errors import HeadraceError
 from headrace.flow.problems import Problem, errors_in
 from headrace.flow.project import ProjectSettings
-from headrace.importers.draft import Draft, free_name, words_in
+from headrace.importers.draft import Draft, free_name, spelled, words_in
 from headrace.importers.report import Report
 from headrace.project import Project
 from headrace.tools.toolbox import Toolbox
@@ -72,7 +71,7 @@ class Bundle:
             self.settings.setdefault(section, {}).setdefault(name, value)
 
     def settings_text(self) -> str:
-        return "".join(f"{spelling.entry(key, value, 0)}\n" for key, value in self.settings.items())
+        return spelled(self.settings)
 
     def problems(self) -> list[Problem]:
         """What the check would say of the new files, with the new settings."""

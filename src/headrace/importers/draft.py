@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -21,12 +21,16 @@ def words_in(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", unicodedata.normalize("NFC", text))
 
 
-def free_name(wanted: str, is_taken: Any, joiner: str = "") -> str:
+def free_name(wanted: str, is_taken: Callable[[str], bool], joiner: str = "") -> str:
     return next(
         name
         for number in count(1)
         if not is_taken(name := f"{wanted}{joiner}{number}" if number > 1 else wanted)
     )
+
+
+def spelled(entries: dict[str, Any]) -> str:
+    return "".join(f"{spelling.entry(key, value, 0)}\n" for key, value in entries.items())
 
 
 def literal(text: str) -> str:

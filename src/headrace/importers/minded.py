@@ -13,7 +13,7 @@ from headrace.catalog import CATALOG
 from headrace.errors import HeadraceError
 from headrace.flow.document import Document, read_text
 from headrace.importers.bundle import Bundle
-from headrace.importers.draft import Draft, free_name, words_in
+from headrace.importers.draft import Draft, free_name, spelled, words_in
 from headrace.importers.models import model_for
 from headrace.importers.piece import Unsupported, placeholder
 from headrace.values import map_leaves, to_text
@@ -109,9 +109,17 @@ def _placeholders(text: Any) -> Any:
     return re.sub(r"(?<!\{)\{tools\.([^.{}']+)((?:\.\w+)*)\}", r"{{nodes['\1']\2}}", text)
 
 
+def _rewritten(text: str, before: Raw, after: Raw) -> str:
+    """A file that cannot be changed in place, such as one with anchors, is written anew without its comments."""
+    try:
+        return rewrite(text, before, after)
+    except HeadraceError:
+        return spelled(after)
+
+
 def _reworded(text: str, name: str) -> str:
     data = Document(name, text).data
-    return rewrite(text, data, map_leaves(data, _placeholders)) if isinstance(data, dict) else text
+    return _rewritten(text, data, map_leaves(data, _placeholders)) if isinstance(data, dict) else text
 
 
 def _flow(bundle: Bundle, path: Path, tools: dict[str, dict[str, str]]) -> None:
@@ -122,7 +130,7 @@ def _flow(bundle: Bundle, path: Path, tools: dict[str, dict[str, str]]) -> None:
     if document.problems or not isinstance(data, dict) or not isinstance(data.get("nodes"), list):
         return  # The check says what is wrong with it.
     nodes = [_node(bundle, draft, raw, tools) if isinstance(raw, dict) else raw for raw in data["nodes"]]
-    draft.source = rewrite(text, data, map_leaves(data | {"nodes": nodes}, _placeholders))
+    draft.source = _rewritten(text, data, map_leaves(data | {"nodes": nodes}, _placeholders))
     if re.search(r"(?<!\{)\{trigger\.|<%", draft.source):
         bundle.report.add(
             "todo", "Write {trigger.x} as {{triggerName.x}}, and <% %> blocks as templates.", id
@@ -194,8 +202,8 @@ def _model(bundle: Bundle, llm: Any) -> None:
     try:
         model = model_for(bundle, _PROVIDERS.get(kind or "ChatOpenAI", kind), name, key)
     except Unsupported as error:
-        bundle.report.add("todo", str(error))
-        return
+        bundle.report.add("todo", f"{MANIFEST} names a model that is left out. {error}")
+        model = model_for(bundle, "openai", "")
     if model and bundle.project.settings.model not in (None, model):
         bundle.report.add(
             "difference", f"The flows use this project's model, {bundle.project.settings.model}, not {model}."
@@ -220,7 +228,7 @@ def _tools(bundle: Bundle, folder: Path, manifest: Raw, used: dict[str, dict[str
     for name in sorted(used.keys() | origins.keys()):
         if re.search(rf"""def {re.escape(name)}\(|name=["']{re.escape(name)}["']""", written):
             continue
-        wanted = "_".join(words_in(to_snake(name)))
+        wanted = "_".join(words_in(to_snake(name)))[:60]
         function = free_name(wanted if _is_name(wanted) else "tool", taken.__contains__, "_")
         taken.add(function)
         after = f", after {origins[name]}" if name in origins else ""

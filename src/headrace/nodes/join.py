@@ -9,7 +9,7 @@ from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import Duration
 from headrace.script.scope import MISSING
 from headrace.streams.alarms import Alarms
-from headrace.streams.fields import Separator, group_of, path_to
+from headrace.streams.fields import Separator, as_bytes, group_of, path_to
 from headrace.streams.gathering import Gathering, Recipe
 from headrace.streams.paths import Path
 
@@ -59,6 +59,8 @@ class Join(Node[JoinSettings]):
         if is_auto and not group:
             step.note = {"note": 'The message has no "parts", so it does not come from a split.'}
             return Emit()
+        if not is_auto and gathering.recipe and gathering.recipe.build != settings.build:
+            gathering.clear()  # A deploy has changed what it builds.
         is_first = not gathering.recipe
         self._add(step, gathering, message, parts)
         if not gathering.recipe:
@@ -74,7 +76,7 @@ class Join(Node[JoinSettings]):
     def _add(self, step: Step, gathering: Gathering, message: dict[str, Any], parts: dict[str, Any]) -> None:
         settings = self.settings
         if settings.build == "auto":
-            recipe, key = _recipe_in(parts), parts.get("key")
+            recipe, key = gathering.recipe or _recipe_in(parts), parts.get("key")
             value = Path(recipe.property).read(message)
         else:
             recipe = Recipe(settings.build, settings.property.source or "payload", settings.separator, False)
@@ -109,10 +111,8 @@ class Join(Node[JoinSettings]):
 
 def _recipe_in(parts: dict[str, Any]) -> Recipe:
     try:
-        build, property = (
-            parts.get("type", "array"),
-            Path(parts.get("property", "payload")).source or "payload",
-        )
-        return Recipe(build, property, parts.get("ch", ""), parts.get("len", 1) > 1 and build == "array")
+        build, separator = parts.get("type", "array"), parts.get("ch", "")
+        property = Path(parts.get("property", "payload")).source or "payload"
+        return Recipe(build, property, [*as_bytes(separator)], parts.get("len", 1) > 1 and build == "array")
     except (TypeError, ValueError) as error:
         raise HeadraceError("bad_value", f'"parts" is not as a split writes it: {error}.') from None

@@ -19,7 +19,7 @@ def path_to(default: str) -> Any:
 
 
 def as_bytes(separator: Separator) -> bytes:
-    return separator.encode() if isinstance(separator, str) else bytes(separator)
+    return separator.encode() if isinstance(separator, str) else bytes(iter(separator))
 
 
 def group_of(message: Any, key: Path | None) -> str:

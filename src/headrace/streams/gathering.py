@@ -45,7 +45,7 @@ class Gathering:
                 self._state.set(self._places, self._name(slot), place)
             self._state.set(self._values, self._name(place), [slot, value])
             self.size = max(self.size, place + 1)
-        self.recipe, self._message = self.recipe or recipe, self._message | message
+        self.recipe, self._message = recipe, self._message | message
         self._state.set(self._heads, self._group, [[*self.recipe], self._message, self.size])
 
     def joined(self) -> dict[str, Any]:
@@ -61,6 +61,7 @@ class Gathering:
             self._state.delete(self._values, self._name(place))
             self._state.delete(self._places, self._name(slot))
         self._state.delete(self._heads, self._group)
+        self.recipe, self._message, self.size = None, {}, 0
 
     def _entries(self) -> list[Any]:
         return [self._state.get(self._values, self._name(place)) for place in range(self.size)]

@@ -26,7 +26,10 @@ def listed(value: Any, kind: type = dict) -> list[Any]:
 
 
 def text_in(raw: Raw, key: str) -> str:
-    return to_text(raw[key]) if isinstance(raw.get(key), str | int | float) else ""
+    value = raw.get(key)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return to_text(value) if isinstance(value, str | int | float) else ""
 
 
 class Export:
