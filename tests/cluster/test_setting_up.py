@@ -68,6 +68,8 @@ async def test_commands_use_the_cluster_and_deploy_only_when_asked(project):
     project.flow(saying("edited"))
     assert (await project.command("run", "go")).json["response"] == "live"
     assert "pg_dump" in (await project.command("backup", "copy.db")).err
+    await project.close()
+    assert "No server or worker is running" in (await project.command("deploy")).err
 
 
 async def test_a_worker_that_is_told_to_stop_finishes_its_action(project, site):
@@ -151,7 +153,9 @@ async def test_both_connections_can_use_tls(project, temporal):
             with pytest.raises(HeadraceError, match="Temporal at"):
                 await project.open()
             tls |= {"cert": cert, "key": key}
-            project.configure(temporal={"address": address, "apiKey": "not-a-real-key", "tls": tls})
+            project.configure(
+                temporal={"address": f"{address}\r\n", "apiKey": "not-a-real-key\n", "tls": tls}
+            )
             async with Agent.open(project.root) as agent:
                 assert (await agent.invoke("go")).response == "hello"
                 is_secure = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"

@@ -1,5 +1,3 @@
-import asyncio
-import signal
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -35,6 +33,7 @@ def move(project: ProjectOption = HERE) -> None:
 async def _work(folder: Path) -> None:
     from headrace.agent import require_cluster_extra
     from headrace.project import Project
+    from headrace.server.serving import told_to_stop
     from headrace.telemetry import logs
 
     require_cluster_extra()
@@ -47,18 +46,10 @@ async def _work(folder: Path) -> None:
     async with AsyncExitStack() as after_draining, Member.prepare(project) as member:
         assert isinstance(member, Member)
         export_spans_if_asked(member, after_draining)
-        loop = asyncio.get_running_loop()
-        told_to_stop = loop.create_future()
+        stopping = told_to_stop()
         polling = (await member.work()).polling
-
-        def stop(*_: object) -> None:
-            for number in (signal.SIGINT, signal.SIGTERM):  # A second one stops at once.
-                signal.signal(number, signal.SIG_DFL)
-            loop.call_soon_threadsafe(told_to_stop.set_result, None)
-
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
+        polling.add_done_callback(lambda _: stopping.set())
         print(f"Headrace is working for {project.root}", flush=True)
-        await asyncio.wait([told_to_stop, polling], return_when=asyncio.FIRST_COMPLETED)
+        await stopping.wait()
         if polling.done():
             raise typer.Exit(1)

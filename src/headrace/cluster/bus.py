@@ -27,6 +27,10 @@ _A_FREE_NUMBER = f"""
     SELECT ($2 + n) % {PROCESSES} FROM generate_series(0, {PROCESSES - 1}) n
     WHERE pg_try_advisory_lock($1, ($2 + n) % {PROCESSES}) LIMIT 1
 """
+_NUMBERS_TAKEN = f"""
+    SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND classid = ? AND objsubid = 2
+    AND objid < {PROCESSES} AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
 _CUT_OFF_THE_FROZEN = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = 'headrace' AND usename = current_user AND state = 'active'
@@ -75,6 +79,9 @@ class Bus:
     def seconds_unchanged(self) -> float:
         """Since the connection was lost, or came back."""
         return time.monotonic() - self._changed_at
+
+    async def is_alone(self) -> bool:
+        return await self._database.fetch(_NUMBERS_TAKEN, (LOCK_SPACE,)) == [(1,)]
 
     @contextmanager
     def listen(self, topic: str, listener: Callable[..., object]) -> Iterator[None]:

@@ -89,12 +89,14 @@ class Member(Agent):
             if self.links.settings.servers_work:
                 await self._start_worker()
                 await self._wait_for_owner()
+        elif await self.links.bus.is_alone():
+            log.warning("No server or worker is running in this cluster, so runs wait until one starts.")
 
     async def work(self) -> Worker:
         """Run flows and nothing else. A worker deploys nothing, and takes the flows from the database."""
         await self.links.temporal.client()
         await self.catch_up()
-        await super().warm_up(progress=True)
+        await super().warm_up()
         self._repeat(self._keep_up, 0)
         self._repeat(self.links.remind, _POLL_SECONDS)
         return await self._start_worker()

@@ -5,12 +5,11 @@ from functools import partial
 
 from headrace.catalog import CATALOG
 from headrace.cluster import lanes
-from headrace.cluster.bus import PROCESSES
+from headrace.cluster.bus import Bus
 from headrace.cluster.lane_store import ENQUEUE
 from headrace.cluster.links import Links
 from headrace.cluster.long_names import shortened
 from headrace.cluster.placement import OWNER, owned_flows
-from headrace.cluster.schema import LOCK_SPACE
 from headrace.data_folder import DataFolder
 from headrace.engine.core import OWN_SCOPE
 from headrace.engine.store import KEY_LENGTH, NEEDS_OPERATOR, Row, RunRow, StateRow
@@ -26,8 +25,6 @@ from headrace.store.sqlite import Sqlite
 from headrace.values import unpack
 
 _ROWS_AT_ONCE = 128
-_OTHER_PROCESSES = """SELECT COUNT(*) - 1 FROM pg_locks WHERE locktype = 'advisory' AND classid = ? AND objsubid = 2
-    AND objid < ? AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
 
 async def move(project: Project) -> dict[str, int]:
@@ -44,7 +41,7 @@ async def move(project: Project) -> dict[str, int]:
             await migrate(source)
             async with links.database.transaction() as transaction:
                 await transaction.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
-                await _require_unused(transaction)
+                await _require_unused(transaction, links.bus)
                 counts = {name: await _copy(source, transaction, table) for table, name in TABLES.items()}
                 await _call_lanes(links, SqlStore(source), transaction)
         finally:
@@ -53,12 +50,12 @@ async def move(project: Project) -> dict[str, int]:
     return counts
 
 
-async def _require_unused(transaction: Transaction) -> None:
+async def _require_unused(transaction: Transaction, bus: Bus) -> None:
     if await transaction.fetch(
         "(SELECT 1 FROM runs LIMIT 1) UNION ALL (SELECT 1 FROM conversations LIMIT 1)"
     ):
         raise HeadraceError("conflict", "The cluster's database has runs already. Move into an empty one.")
-    if await transaction.fetch(_OTHER_PROCESSES, (LOCK_SPACE, PROCESSES)) != [(0,)]:
+    if not await bus.is_alone():
         raise HeadraceError("in_use", "Servers or workers are using the cluster's database. Stop them first.")
 
 

@@ -61,8 +61,8 @@ class Temporal:
 
     async def _connect(self) -> Client:
         settings, expand = self._settings.temporal, self._secrets.expand
-        address, namespace = expand(settings.address), expand(settings.namespace)
-        api_key = self._secrets.hide(expand(settings.api_key)) if settings.api_key else None
+        address, namespace = expand(settings.address).strip(), expand(settings.namespace).strip()
+        api_key = self._secrets.hide(expand(settings.api_key).strip()) if settings.api_key else None
         tls = self._tls(settings.tls) if isinstance(settings.tls, TemporalTlsSettings) else settings.tls
         try:
             async with asyncio.timeout(2 * _ANSWER.total_seconds()):
