@@ -85,7 +85,7 @@ async def _try_provider(server: Headrace, users: int) -> dict[str, float]:
     streamed = await repeat(server, chats.streamed_turn, users, AT_ONCE)
     await server.expect_stored(chats.turns.total())
     return whole.in_milliseconds() | {
-        "CPU each, streamed word by word (ms)": streamed.cpu * 1e3,
+        "CPU each, streamed without a pause (ms)": streamed.cpu * 1e3,
         "Start (s)": start,
         "First turn (ms)": first * 1e3,
         "Memory (MiB)": server.memory_mib(),
