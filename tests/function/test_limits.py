@@ -65,3 +65,12 @@ async def test_other_runs_pass_a_slow_script_and_no_count_is_lost(script):
     await slow
     assert ended == ["quick", "slow", "behind"]
     assert agent.engine.state.get("flow:main", "n") == 3
+
+
+async def test_a_cancelled_slow_script_does_not_disturb_the_next(script):
+    agent = await script("const until = Date.now() + 150; while (Date.now() < until); return msg")
+    first = agent.engine.start(agent.engine.trigger("start"), 1)
+    await asyncio.sleep(0.05)
+    second = asyncio.ensure_future(agent.invoke("start", 2))
+    await agent.cancel(f"{first.id:016x}")
+    assert (await second).output == 2

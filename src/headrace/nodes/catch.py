@@ -84,9 +84,8 @@ class Catch(Node[CatchSettings]):
             if isinstance(other, Catch):
                 if other._rank < self._rank:
                     taken.update(node.name for node in other._watched)
-                if (
-                    other.settings.fail_run or not self.settings.fail_run
-                ):  # Or a failure could go round for ever.
+                # Or a failure could go round for ever.
+                if other.settings.fail_run or not self.settings.fail_run:
                     taken.add(other.name)
         nodes = flow.nodes.values() if names is None else filter(None, map(flow.nodes.get, names))
         return [node for node in nodes if node.name not in taken and not node.attached_to]

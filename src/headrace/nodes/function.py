@@ -184,9 +184,8 @@ class Function(Trigger[FunctionSettings]):
                         )
                     await step.pause(call.key, "running", due)
         except HeadraceError as error:
-            if step.run.is_cancelled or (
-                "error" in self.routes and error.code != "stopped"
-            ):  # No retry will come.
+            is_handled = "error" in self.routes and error.code != "stopped"
+            if step.run.is_cancelled or is_handled:  # No retry will come.
                 for _, timer in call.timeouts:
                     self._drop_timeout(host, timer)
             raise
@@ -207,18 +206,16 @@ class Function(Trigger[FunctionSettings]):
             step.note = step.engine.secrets.scrub(note)
         emitted = self._emit(step, turn.sends, turn.faults)
         host.accept(turn)
-        if isinstance(request.start, int):
-            self._drop_timeout(host, request.start)
         now = step.engine.clock.now()
         added = [(now + seconds, timer) for timer, seconds, repeats in turn.timers if not repeats]
         for _, timer in added:
             host.state.set(host.timers_scope, str(timer), [step.run.id, call.key])
         if added or call.timeouts:
-            step.run.record(
-                f"{call.key}{call.turns}", "noted", (request.start, host.program.notes_for_replay(turn))
-            )
+            step.run.record(f"{call.key}{call.turns}", "noted", (request.start, host.notes_for_replay(turn)))
             timeouts = sorted([*map(tuple, call.timeouts), *added]) if added else call.timeouts
             step.frame.add(self, step.source, carried=(call.key, call.turns + 1, timeouts))
+        if isinstance(request.start, int):
+            self._drop_timeout(host, request.start)
         return emitted
 
     def _emit(self, step: Step, sends: list[tuple[int, Any]], faults: list[Fault]) -> Emit:

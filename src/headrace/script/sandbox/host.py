@@ -74,6 +74,10 @@ class Host:
             if repeats or keeps_timeouts:
                 self._set(timer, self._engine.clock.now() + seconds, seconds if repeats else None)
 
+    def notes_for_replay(self, turn: Turn) -> dict[str, Any]:
+        """Ask before `program` is used again, which may replace the machine that took the turn."""
+        return {"reads": self._program.variables.as_read_by(turn), "draws": turn.notes["draws"]}
+
     def tell(self, turn: Turn) -> None:
         for level, text in turn.logs:
             log.log(_LEVELS[level.upper()], "%s: %s", self._owner.id, self._engine.secrets.scrub(text))

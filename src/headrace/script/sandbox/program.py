@@ -83,10 +83,6 @@ class Program:
         finally:
             self.waiting -= 1
 
-    def notes_for_replay(self, turn: Turn) -> dict[str, Any]:
-        """Ask before the next turn begins."""
-        return {"reads": self.variables.as_read_by(turn), "draws": turn.notes["draws"]}
-
     def keep(self, timers: Iterable[int]) -> None:
         self._callbacks.update(timers)
 

@@ -22,7 +22,7 @@ class Store(Protocol):
 
 def names_used(source: str, kind: str) -> set[str] | None:
     """The variables of one kind that a script names, or None if it may work names out as it runs."""
-    code = re.sub(r"(?m)^\s*//[^`\n]*$", "", source)
+    code = re.sub(r"(?m)^[ \t]*//[^`\n]*$", "", source)
     uses = re.findall(rf"\b{kind}(?:Context)?\b(?:{_NAMED})?", code)
     names = {argument or property for argument, property in uses}
     return None if "" in names or _COMPUTED_TEMPLATE.search(code) else names
