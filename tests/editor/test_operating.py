@@ -87,7 +87,7 @@ async def test_an_approval_an_uncertain_run_and_a_retry(project, site, open_edit
         nodes:
           - {{type: webhookTrigger, name: hook, path: pay}}
           - {{type: approval, name: review, summary: "Pay {{{{hook.body.to}}}}"}}
-          - {{type: httpRequest, name: bank, method: POST, url: "{site.url}/pay", timeout: 0.5}}
+          - {{type: httpRequest, name: bank, method: POST, url: "{site.url}/pay"}}
         edges:
           - {{source: hook, target: review}}
           - {{source: review, target: bank}}
@@ -102,7 +102,7 @@ async def test_an_approval_an_uncertain_run_and_a_retry(project, site, open_edit
         await editor.sees(empty)
     await editor.audit("empty inbox")
 
-    site.answer = lambda request: asyncio.sleep(30)
+    site.answer = lambda request: request.transport.close() or web.Response()
     await server.http.post("/webhook/pay", json={"to": MARKUP, "account": 9007199254740993123})
     await editor.sees(f"Pay {MARKUP}")
     await editor.sees("9007199254740993123")
