@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from filelock import FileLock
+
 from headrace.errors import HeadraceError, did_you_mean
 
 if TYPE_CHECKING:
@@ -101,7 +103,11 @@ def _master_key_from_file() -> str:
 def kept_token(path: Path) -> str:
     """The random token in a private file, made on first use."""
     if not path.exists():
-        write_private(path, secrets.token_urlsafe(32))
+        with FileLock(
+            f"{path}.lock"
+        ):  # Of two that were made at once, one would be lost with all that it sealed.
+            if not path.exists():
+                write_private(path, secrets.token_urlsafe(32))
     return path.read_text()
 
 

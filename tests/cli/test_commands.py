@@ -1,12 +1,14 @@
 import json
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib.util import find_spec
 
 import pytest
 
 from headrace import starters
+from headrace.keys import kept_token
 from tests.mock_models import Call, Fail
 
 GREETING = """
@@ -144,3 +146,8 @@ async def test_the_chat_starter_remembers_a_name_through_a_kill_with_a_real_mode
     await server.start()
     assert "Your name is Alex" in await say("user123", "What is my name?")
     assert "Alex" not in await say("user456", "What is my name?")
+
+
+def test_those_who_make_a_master_key_at_once_get_the_same_one(tmp_path):
+    with ThreadPoolExecutor(8) as threads:
+        assert len(set(threads.map(kept_token, [tmp_path / "new" / "master.key"] * 8))) == 1
