@@ -9,7 +9,7 @@ from benchmarks.compared.mqtt import mqtt
 from benchmarks.compared.start_up import start_up
 from benchmarks.compared.webhook import webhook
 from benchmarks.wide.cluster import cluster
-from benchmarks.wide.large_values import flow_context, large_body, many_topics
+from benchmarks.wide.large_values import flow_context, large_batch, large_body, many_topics
 from benchmarks.wide.many_runs import many_runs
 from benchmarks.wide.models import long_history, many_tools, providers, streaming
 from benchmarks.wide.projects import command_line, large_project
@@ -35,6 +35,7 @@ GROUPS = {
         many_tools,
         long_history,
         large_body,
+        large_batch,
         many_topics,
         flow_context,
         large_project,

@@ -1,4 +1,4 @@
-"""Large bodies, large variables, and many topics."""
+"""Large bodies, batches and variables, and many topics."""
 
 import json
 from collections.abc import Awaitable
@@ -44,6 +44,22 @@ async def _post_order(server: Headrace, size: int) -> dict[str, float]:
         "Stored for each run (MB)": server.database_mb() / (2 * _REQUESTS),
         "Memory (MiB)": memory,
     }
+
+
+@scenario()
+async def large_batch(bench: Bench) -> None:
+    """A `forEach` over 100,000 items, with one step for each."""
+    for count in bench.sizes(100_000, 10_000):
+        async with Headrace("batch") as server:
+            before = server.cpu_seconds()
+            seconds = await timed(server.exchange("batch", {"items": [*range(count)]}, {"count": count}))
+            values = {
+                "Time (s)": seconds,
+                "CPU (s)": server.cpu_seconds() - before,
+                "Memory (MiB)": server.memory_mib(),
+            }
+            await server.stop()
+            bench.figures.record(f"{count:,} items", values | {"Database (MB)": server.database_mb()})
 
 
 @scenario()

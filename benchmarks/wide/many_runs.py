@@ -63,7 +63,10 @@ async def _list(server: Headrace) -> dict[str, float]:
 
     values = {f"{name} (ms)": await typical_ms(partial(find, *_FILTERS[name])) for name in _FILTERS}
     usage = partial(server.api, "GET", "usage", seconds=str(30 * _DAY))
-    return values | {"Usage over 30 days (ms)": await typical_ms(usage, 3)}
+    return values | {
+        "Usage over 30 days, the first time (ms)": await typical_ms(usage, 1),
+        "Usage over 30 days, from then on (ms)": await typical_ms(usage, 3),
+    }
 
 
 async def _recover(mock: Mock, server: Headrace, runs: int) -> dict[str, float]:
