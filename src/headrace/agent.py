@@ -145,11 +145,11 @@ class Agent:
             await self.engine.serve()
             self.engine.service(retention.Sweeper).start(self.database)
 
-    async def warm_up(self, *, progress: bool = False) -> None:
+    async def warm_up(self) -> None:
         """Load what the first runs would otherwise wait for, such as a local model."""
         for node in self.engine.graph.nodes.values():
             try:
-                await node.warm_up(self.engine, progress)
+                await node.warm_up(self.engine)
             except HeadraceError as error:
                 log.error("%s: %s", node.id, error.message)
                 return

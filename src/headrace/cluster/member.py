@@ -101,9 +101,9 @@ class Member(Agent):
         self._repeat(self.links.remind, _POLL_SECONDS)
         return await self._start_worker()
 
-    async def warm_up(self, *, progress: bool = False) -> None:
+    async def warm_up(self) -> None:
         if self.worker:
-            await super().warm_up(progress=progress)
+            await super().warm_up()
 
     async def deploy(self, only: Collection[str] | None = None) -> Deployment:
         engine = self.engine

@@ -30,6 +30,11 @@ class Entry(NamedTuple):
     ended: float
     note: Any
 
+    @property
+    def key(self) -> str:
+        """Of its step, whose effects' keys begin with it."""
+        return f"{self.frame}{self.node}#{self.visit}"
+
 
 class Record(NamedTuple):
     key: str

@@ -58,7 +58,7 @@ def summary(row: RunRow) -> dict[str, Any]:
 def trace(stored: StoredRun) -> dict[str, Any]:
     steps = [
         {
-            "key": f"{entry.frame}{entry.node}#{entry.visit}",
+            "key": entry.key,
             "kind": entry.kind,
             "flow": entry.node.partition("/")[0],
             "node": entry.node.partition("/")[2],

@@ -116,7 +116,7 @@ class Node(Generic[S]):
     def check(self, check: "Check") -> None:
         """Report what is wrong beyond its own settings. This must run nothing."""
 
-    async def warm_up(self, engine: "Engine", progress: bool) -> None:
+    async def warm_up(self, engine: "Engine") -> None:
         """Load what its first run would otherwise wait for. A server does not take requests until this returns."""
 
     async def until_live(self, engine: "Engine") -> None:

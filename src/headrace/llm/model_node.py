@@ -86,8 +86,8 @@ class ModelNode(Node[S]):
         if not self.settings.prompt and not is_only_a_model and not self.needs_no_prompt(check):
             self.error('"prompt" is required.')
 
-    async def warm_up(self, engine: Engine, progress: bool) -> None:
-        await engine.service(models).prepare(self.choice.model, progress=progress)
+    async def warm_up(self, engine: Engine) -> None:
+        await engine.service(models).prepare(self.choice.model)
 
     def needs_no_prompt(self, check: Check) -> bool:
         return any(node.supplies_prompt for node in check.graph.upstream(self))

@@ -37,7 +37,7 @@ class Models:
     def providers(self) -> list[ProviderInfo]:
         return self._catalog.providers()
 
-    async def prepare(self, model: str | None, *, progress: bool = False) -> None:
+    async def prepare(self, model: str | None) -> None:
         """Do ahead of time what would slow the first call. A missing key is left for that call to report."""
         provider, model_id = self.resolve(model)
         kind = self._catalog.kind(provider)

@@ -118,8 +118,8 @@ class BrowserTask(ModelNode[BrowserSettings]):
         if settings.approval:
             check.allow_names(settings.approval.when, ("url", "to", "action", "fields", "requests"))
 
-    async def warm_up(self, engine: Engine, progress: bool) -> None:
-        await engine.service(models).prepare(self._model(engine), progress=progress)
+    async def warm_up(self, engine: Engine) -> None:
+        await engine.service(models).prepare(self._model(engine))
 
     async def run(self, step: Step) -> Any:
         try:

@@ -54,7 +54,7 @@ class McpTool(Node[McpToolSettings]):
         if self.sources and not settings.tool_name:
             self.error('on an edge it needs a "toolName".')
 
-    async def warm_up(self, engine: Engine, progress: bool) -> None:
+    async def warm_up(self, engine: Engine) -> None:
         await engine.service(Servers).prepare()
 
     async def run(self, step: Step) -> Any:

@@ -51,7 +51,7 @@ class MqttIn(Trigger[InSettings]):
         self._caches = caches if len(caches) == len(targets) else ()
         broker(engine, self.settings.broker).subscribe(self)
 
-    async def warm_up(self, engine: Engine, progress: bool) -> None:
+    async def warm_up(self, engine: Engine) -> None:
         await self.until_live(engine)
 
     async def until_live(self, engine: Engine) -> None:

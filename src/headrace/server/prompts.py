@@ -26,9 +26,7 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]
     *conversation, first, end = opening.get("past") or (0, 0)
     rows = await store.find(TurnRow, *conversation) if conversation else ()
     turns = {row.number: unpack(row.messages) for row in rows if first <= row.number < end}
-    notes = [
-        entry.note or {} for entry in stored.entries if f"{entry.frame}{entry.node}#{entry.visit}" == step
-    ]
+    notes = [entry.note or {} for entry in stored.entries if entry.key == step]
     left_out = max((note.get("leftOutTurns", 0) for note in notes), default=0)
     if any(each["kind"] == "browser" and each["step"] == step for each in recorded):
         from headrace.browser.task import abridge

@@ -72,7 +72,7 @@ class _Spans:
         steps = {}
         for entry in map(Entry._make, run.entries):
             if entry.kind == "step":
-                steps[f"{entry.frame}{entry.node}#{entry.visit}"] = self._step(run, entry, root)
+                steps[entry.key] = self._step(run, entry, root)
         for effect in trace.effects([Record(*record) for record in run.records]):
             self._effect(effect, steps.get(effect["step"], root))
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
@@ -38,6 +39,7 @@ class LocalModel:
 
     async def _spawn(self) -> Process:
         _require_extra()
+        logging.getLogger("headrace").info("Loading the local model %s.", self._model_id)
         arguments = ["-P", "-m", f"{__package__}.local_server", self._model_id]
         # In a session of its own, so that Ctrl-C reaches only us. It exits when its stdin closes.
         return await asyncio.create_subprocess_exec(
