@@ -10,7 +10,7 @@ from headrace.mqtt.inputs import Input
 
 USUAL_WINDOW = 20
 """How many unconfirmed messages a broker allows, unless it says otherwise."""
-WANTED_WINDOW = 1024
+WANTED_WINDOW = 4096
 """How many it is asked to allow. Left to itself, Mosquitto sends 20 for each commit, and drops much of a burst."""
 _SECONDS_PER_PLACE = 0.0001
 """The wider a broker's window, the longer answers may gather before it has to wait for them."""

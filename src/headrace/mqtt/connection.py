@@ -20,6 +20,8 @@ from headrace.mqtt import v311
 FIRST_REFUSAL = 128
 """Reason codes from here on are failures."""
 _GATHER_SECONDS = 0.002
+_FLOOD, _FLOOD_GATHER_SECONDS = 32, 0.006
+"""After a read of so many messages, the next gathers for longer."""
 _FULL_READ = 64 * 1024
 _OLD_REFUSAL = b"\x20\x02"
 """How a broker that knows only 3.1.1 begins its answer to version 5."""
@@ -97,12 +99,12 @@ class Connection(asyncio.Protocol):
             self.is_paused = is_paused
             self._transport.pause_reading() if is_paused else self._transport.resume_reading()
 
-    def _let_more_gather(self) -> None:
+    def _let_more_gather(self, count: int) -> None:
         """In a stream of readings, waking for each costs several times more than the reading does."""
-        now = time.monotonic()
-        if now - self._last_read < 2 * _GATHER_SECONDS and not self.is_paused and not self.loss:
+        now, seconds = time.monotonic(), _FLOOD_GATHER_SECONDS if count >= _FLOOD else _GATHER_SECONDS
+        if now - self._last_read < 2 * seconds and not self.is_paused and not self.loss:
             self._transport.pause_reading()
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._read_on)
+            asyncio.get_running_loop().call_later(seconds, self._read_on)
         self._last_read = now
 
     def _read_on(self) -> None:
@@ -140,7 +142,7 @@ class Connection(asyncio.Protocol):
         for packet in others:
             self._handle(packet)
         if messages and self._receiver.receive(messages) and len(data) < _FULL_READ:
-            self._let_more_gather()
+            self._let_more_gather(len(messages))
         if fault:
             self.abort(fault)
 
