@@ -38,7 +38,7 @@ async def play(trial: Trial) -> Shown:
         seen: dict[int, int] = {}
 
         def observe(run: Run, _: object) -> None:
-            for entry in map(Entry._make, run.entries[seen.get(run.id, 0) :]):
+            for entry in map(Entry._make, run.with_log().entries[seen.get(run.id, 0) :]):
                 if run.graph.nodes[entry.node].type_name == "debug" and origins[entry.node] in trial.watched:
                     value = entry.note["value"] if entry.note else run.values[entry.source]
                     shown.append((origins[entry.node], entry.ended - START, _plain(value)))

@@ -25,15 +25,14 @@ class Activity:
         """The last to have moved in this flow. `commits` changes whenever one does."""
         if (run := self._latest.get(flow)) is None:
             return None
-        visited = (entry[1].partition("/") for entry in run.entries[-LATEST_STEPS:])
-        running = (step.node for frame in (run.root, *run.frames.values()) for step in frame.running)
+        visited = (entry[1].partition("/") for entry in run.with_log().entries[-LATEST_STEPS:])
+        frames = () if run.is_detached else (run.root, *run.frames.values())
+        running = (step.node for frame in frames for step in frame.running)
         return {
             "id": ids.show(run.id),
             "commits": self._commits[flow],
             "visited": sorted({name for owner, _, name in visited if owner == flow}),
-            "running": sorted(
-                {node.name for node in running if node.flow.id == flow and not run.is_detached}
-            ),
+            "running": sorted({node.name for node in running if node.flow.id == flow}),
             "failed": run.error and run.error["node"],
         }
 

@@ -115,8 +115,10 @@ class Dispatcher:
         if run.session.is_kept:
             run.touch()
             run.spawn(self._load_session_and_advance(run))
-        else:
-            loop.advance(run.root)
+            return
+        loop.advance(run.root)
+        if run.status not in UNFINISHED and not run.stored:
+            run.seal()
 
     async def carry_out(self, order: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """Have an operator's order take effect where its run or conversation is, which here is this engine."""

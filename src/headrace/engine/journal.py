@@ -15,7 +15,7 @@ _MOST_ROUNDS = 4
 
 
 class Durable(Protocol):
-    def checkpoint(self, journal: "Journal") -> None:
+    def checkpoint(self, journal: "Journal") -> object:
         """Put the rows that describe it as it is now."""
 
 
@@ -38,6 +38,10 @@ class Journal:
         self._changed[changed] = None
         if self._writer is None:
             self._start_writing()
+
+    def forget(self, changed: Durable) -> None:
+        """It puts its rows by itself."""
+        del self._changed[changed]
 
     @property
     def is_writing(self) -> bool:
@@ -102,10 +106,10 @@ class Journal:
     async def _let_arrivals_join(self) -> None:
         """Requests that have reached the machine already can share this sync. Nothing waits for later ones."""
         for _ in range(_MOST_ROUNDS):
-            before = len(self._changed)
+            before = len(self._changed) + len(self._callbacks)
             await asyncio.sleep(0)  # To read them,
             await asyncio.sleep(0)  # and to run them.
-            if len(self._changed) == before:
+            if len(self._changed) + len(self._callbacks) == before:
                 return
 
     async def _commit_one_cut(self) -> list[Callable[[], object]]:

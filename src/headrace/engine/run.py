@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
 from functools import partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from headrace.engine.conversation import Conversation
 from headrace.engine.frame import Frame
 from headrace.engine.journal import Journal
 from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, unstorable
-from headrace.engine.store import UNFINISHED, LogRow, RunRow, Status
+from headrace.engine.store import UNFINISHED, LogRow, Row, RunRow, Status
 from headrace.engine.turns import Turns
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from headrace.engine.trigger import AnyTrigger
 
 Listener = Callable[[dict[str, Any]], None]
+_NOTHING: Any = MappingProxyType({})
+_new_row: Callable[[Row], RunRow] = partial(tuple.__new__, RunRow)
+"""Several times as fast as the named tuple's own constructor."""
 _MAY_GO_ON = UNFINISHED | {"failed"}
 _MOST_PRESSING_FIRST: tuple[Status, ...] = ("uncertain", "approval", "running")
 
@@ -101,6 +105,7 @@ class Run(Struct, eq=False):
     checkpointed: Result | None = None
     stored: Result | None = None
     """As of its latest cut, and of its latest commit."""
+    sealed: RunRow | None = None
     flushed: tuple[int, int] = (0, 0)
     """How many entries and records are in log rows."""
 
@@ -172,7 +177,31 @@ class Run(Struct, eq=False):
     def release(self) -> None:
         """Break its cycles, so that an ended run is freed at once and not by the collector."""
         self.is_detached = True
-        del self.root.run, self.holders
+        if not self.sealed:
+            del self.root.run, self.holders
+
+    def seal(self) -> None:
+        """For a run that has ended without ever waiting: put its row now, and hold little else until the commit.
+
+        The next run then gets the same memory while it is still in the processor's cache, which saves a tenth.
+        """
+        self.journal.forget(self)
+        self.sealed = self.checkpoint(self.journal)
+        del self.root.run, self.root, self.frames, self.holders, self.reading
+        del self.input, self.entries, self.values, self.records, self.latest
+        self.tasks = self.waits = self.attempts = _NOTHING
+
+    def with_log(self) -> "Run":
+        """An observer calls this before it reads `input`, `entries`, `values` or `records`."""
+        if self.sealed and not hasattr(self, "entries"):
+            log = StoredRun(self.sealed, [])
+            self.input, self.entries, self.values, self.records = (
+                log.values[0],
+                [*log.entries],
+                log.values,
+                [*log.records],
+            )
+        return self
 
     def _strand_ended(self, task: asyncio.Task[Any]) -> None:
         del self.tasks[task]
@@ -186,45 +215,26 @@ class Run(Struct, eq=False):
             self.wake_at = min((wait.until for wait in self.waits.values() if wait.until), default=None)
             self.touch()
 
-    def checkpoint(self, journal: Journal) -> None:
+    def checkpoint(self, journal: Journal) -> RunRow:
         try:
             state = self._pack(journal)
         except TypeError as error:
             self._give_up_values(error)
             state = self._pack(journal)
-        id, status, session, last = self.id, self.status, self.session, self.root.last
-        flow, trigger = self.trigger.flow.id, self.trigger.name
-        kept, version, spent = int(session.is_kept), self.graph.version, self.cost
-        row = (
-            id,
-            flow,
-            trigger,
-            session.id,
-            kept,
-            status,
-            version,
-            self.now(),
-            self.wake_at,
-            self.tokens,
-            spent,
-            state,
+        id, flow, name, status = self.id, self.trigger.flow.id, self.trigger.name, self.status
+        session, last, version = self.session, self.root.last, self.graph.version
+        kept, now, tokens, cost = int(session.is_kept), self.now(), self.tokens, self.cost
+        row = _new_row(
+            (id, flow, name, session.id, kept, status, version, now, self.wake_at, tokens, cost, state)
         )
-        journal.put(tuple.__new__(RunRow, row))  # A named tuple's own constructor is several times slower.
+        journal.put(row)
         output = self.values[last] if last else None
         result = self.checkpointed = Result(
-            id,
-            flow,
-            trigger,
-            session.id,
-            status,
-            self.replies,
-            output,
-            session.memory,
-            self.error,
-            self.reply,
+            id, flow, name, session.id, status, self.replies, output, session.memory, self.error, self.reply
         )
         journal.after_commit(partial(publishing.committed, self, result, self.notices))
         self.notices = ()
+        return row
 
     def _pack(self, journal: Journal) -> bytes:
         """An unfinished run moves what is new in its log to a row of its own, so that it is written only once."""

@@ -108,7 +108,7 @@ class Cycle:
 
     def _on_commit(self, run: Run, result: Result) -> None:
         if run.id == self.progress.run and result.status not in UNFINISHED:
-            entries = map(Entry._make, run.entries)
+            entries = map(Entry._make, run.with_log().entries)
             took_detour = any(entry.port in _DETOURS and not entry.frame for entry in entries)
             self._ended(went_well=result.status == "completed" and not took_detour)
         elif self._is_asked() and not self.progress.run and not self._is_gathering:

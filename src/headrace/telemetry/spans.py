@@ -59,6 +59,7 @@ class _Spans:
     def observe(self, run: Run, result: Result) -> None:
         if result.status in UNFINISHED:
             return
+        run = run.with_log()
         attributes = {
             "gen_ai.operation.name": "invoke_workflow",
             "gen_ai.workflow.name": result.flow,

@@ -148,6 +148,7 @@ class Player:
         return found
 
     def _observe(self, run: Run, result: Result) -> None:
+        run = run.with_log()
         for position in range(self._seen.get(run.id, 1), len(run.entries)):
             entry = Entry(*run.entries[position])
             name = entry.node.partition("/")[2]
