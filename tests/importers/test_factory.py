@@ -36,7 +36,7 @@ async def test_a_flow_without_tab_or_broker_runs_up_to_its_loose_wire(project, i
     )
     await subscribed(mosquitto, await mosquitto.client(), lambda: len(cycles) >= 2, "plant/oven", 180.5)
     run, result = cycles[0]
-    assert (run.input["sysPrompt"], run.input["state"]) == ("Bake.", {"plant/oven": 180.5})
+    assert (run.with_log().input["sysPrompt"], run.input["state"]) == ("Bake.", {"plant/oven": 180.5})
     assert (result.status, result.error["code"], result.error["node"]) == (
         "failed",
         "placeholder",

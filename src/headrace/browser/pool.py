@@ -12,6 +12,7 @@ from headrace.engine.core import Engine
 from headrace.errors import HeadraceError
 from headrace.extras import require_extra
 from headrace.secrets import is_sensitive
+from headrace.tasks import Tasks
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, Playwright
@@ -51,7 +52,7 @@ class Browsers:
         self._waiting: dict[Hashable, Timer] = {}
         self._idle: Timer | None = None
         self._switching = asyncio.Lock()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = Tasks()
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
 
@@ -126,8 +127,7 @@ class Browsers:
 
     def _close_soon(self, closing: Coroutine[Any, Any, None]) -> None:
         """Not as the engine's background work, which is cancelled when it stops."""
-        self._closing.add(task := asyncio.create_task(closing))
-        task.add_done_callback(self._closing.discard)
+        self._closing.spawn(closing)
 
     async def _stop_if_idle(self) -> None:
         async with self._switching:

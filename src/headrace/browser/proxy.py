@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from headrace.browser.hosts import Hosts
 from headrace.errors import HeadraceError
 from headrace.network.policy import Policy
+from headrace.tasks import Tasks
 
 _NO_AUTHENTICATION = b"\x05\x00"
 _CONNECT_TO_A_NAME = b"\x05\x01\x00\x03"
@@ -34,7 +35,7 @@ class Proxy:
         self._allowed = allowed
         self._policy = policy
         self._failures: dict[str, None] = {}
-        self._tunnels: set[asyncio.Task[None]] = set()
+        self._tunnels = Tasks()
         self._server: asyncio.Server | None = None
 
     async def start(self) -> str:
@@ -53,12 +54,10 @@ class Proxy:
     def _shut(self) -> None:
         if self._server:
             self._server.close()
-        for tunnel in self._tunnels:
-            tunnel.cancel()
+        self._tunnels.cancel()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._tunnels.add(tunnel := asyncio.create_task(self._tunnel(reader, writer)))
-        tunnel.add_done_callback(self._tunnels.discard)
+        tunnel = self._tunnels.spawn(self._tunnel(reader, writer))
         tunnel.add_done_callback(lambda _: writer.close())
 
     async def _tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

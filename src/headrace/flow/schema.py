@@ -11,7 +11,7 @@ END = "__end__"
 Handle = Literal["memory", "model", "tool"]
 
 
-def _gate(written: Any) -> Any:
+def as_gate(written: Any) -> Any:
     return ({} if written else None) if isinstance(written, bool) else written
 
 
@@ -65,7 +65,7 @@ class Gate(Settings):
 
 
 class ToolPolicy(EffectPolicy):
-    approval: Annotated[Gate | None, BeforeValidator(_gate)] = None
+    approval: Annotated[Gate | None, BeforeValidator(as_gate)] = None
     """Have an operator approve each call first."""
 
     @property

@@ -17,7 +17,7 @@ from headrace.engine.core import Engine
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
-from headrace.flow.schema import Gate
+from headrace.flow.schema import Gate, as_gate
 from headrace.flow.settings import JsonSchema, Settings
 from headrace.llm.dialogue import models
 from headrace.llm.model_node import ModelNode, ModelSettings, check_model
@@ -75,7 +75,7 @@ class BrowserSettings(ModelSettings):
     """Patterns of the project's files that the model may upload."""
     approval: Annotated[
         SubmitGate | None,
-        BeforeValidator(lambda given: {True: {}, False: None}[given] if type(given) is bool else given),
+        BeforeValidator(as_gate),
     ] = None
     """Have an operator approve all that a page submits. `when` sees `url`, `to`, `action` and `fields`."""
     send_ai_message: bool = False

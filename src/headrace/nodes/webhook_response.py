@@ -8,6 +8,8 @@ from headrace.engine.log import Reply
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
+from headrace.flow.document import Location
+from headrace.flow.graph import Flow
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
 from headrace.script.templates import Body, PublicHeaders, Template
@@ -31,34 +33,40 @@ class WebhookResponse(Node[ResponseSettings]):
     type_name = "webhookResponse"
     category = "Triggers"
 
+    def __init__(self, settings: ResponseSettings, flow: Flow, location: Location) -> None:
+        super().__init__(settings, flow, location)
+        self._headers, self._content_type = settings.headers, settings.content_type
+        self._status_code = settings.status_code
+
     @cached_property
     def _body(self) -> Template:
-        headers = self.settings.headers
-        content_type = self.settings.content_type or (headers.written("content-type") if headers else None)
+        content_type = self._content_type or (
+            self._headers.written("content-type") if self._headers else None
+        )
         return (self.settings.body or Body("{{input}}")).for_type(content_type)
 
     def check(self, check: Check) -> None:
         check.attempt(self, "body", lambda: self._body)
-        if (status := self.settings.status_code) and not status.expressions:
+        if (status := self._status_code) and not status.expressions:
             check.attempt(self, "statusCode", lambda: _status(status.source))
 
     def run(self, step: Step) -> Any:
-        run, settings = step.run, self.settings
+        run = step.run
         if step.frame.parent:  # Its caller is a node, which takes the body as the result.
             return self._body.render(step)
         if run.reply:
             step.note = {"note": "The caller has been answered already."}
             return step.input
-        content_type, headers = settings.content_type, {}
-        if settings.headers:
-            given = settings.headers.fields(step).items()
+        content_type, headers = self._content_type, {}
+        if self._headers:
+            given = self._headers.fields(step).items()
             headers = {name: value for name, value in given if name not in _SET_BY_THE_SERVER}
             content_type = content_type or headers.get("content-type")
         body, headers["content-type"] = write_body(self._body.render(step), content_type)
         if content_type and "ml" in content_type.lower():
             # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
             headers.setdefault("content-security-policy", "script-src 'none'")
-        status = _status(settings.status_code.render(step)) if settings.status_code else 200
+        status = _status(self._status_code.render(step)) if self._status_code else 200
         run.reply = Reply(status, headers, b"" if status in (204, 304) else body)
         return step.input
 

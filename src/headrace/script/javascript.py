@@ -38,7 +38,6 @@ const __strict = (value) => value === null || typeof value !== "object" || value
     }} }});
 """
 _LARGEST_EXACT = 2**53
-_CONTAINERS = (dict, list)
 _SEQUENCES = (list, tuple)
 _PLAIN = frozenset({str, float, bool, type(None)})
 _MAY_RUN_LONG = re.compile(r"[(`/]|=>|\*\*|<<|\b(new|class)\b")
@@ -201,17 +200,15 @@ def _mentions(source: str, is_function: bool) -> Selection:
 
 def _select(value: Any, wanted: Selection | None) -> Any:
     """Only what a script mentions crosses into JavaScript, so a large body or history costs it nothing."""
-    if not isinstance(value, _CONTAINERS):
-        return _tag(value)
-    if not wanted or (isinstance(value, list) and not wanted.keys() <= _OF_LISTS):
-        finds_body = isinstance(value, WithBody) and isinstance(value.get("body"), dict)
-        return {_REQUEST: _tag(value)} if finds_body else _tag(value)
-    selected = {}
-    for key in wanted:
-        inner = value.get(key, MISSING) if type(value) is dict else child(value, key)
-        if inner is not MISSING:
-            selected[key] = _select(inner, wanted[key])
-    return selected
+    if wanted and (isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= _OF_LISTS)):
+        selected = {}
+        for key in wanted:
+            inner = value.get(key, MISSING) if type(value) is dict else child(value, key)
+            if inner is not MISSING:
+                selected[key] = _select(inner, wanted[key])
+        return selected
+    finds_body = type(value) is WithBody and isinstance(value.get("body"), dict)
+    return {_REQUEST: _tag(value)} if finds_body else _tag(value)
 
 
 def _tag(value: Any) -> Any:

@@ -22,8 +22,6 @@ Part = Literal["code", "initialize"]
 Start = Part | int
 """What a turn begins with: one of the scripts, or a timer's callback."""
 
-QUICK_SECONDS = 0.02
-"""For this long, a turn may hold up all other runs."""
 _RUNTIME = ("buffer", "values", "library", "patches", "variables", "turns", "languages")
 _POSITION = re.compile(r"\b(code|initialize):(\d+)")
 _INTERRUPTED = "InternalError: interrupted"
@@ -130,7 +128,9 @@ class Machine:
                 result = decode(call(self._finish, with_reads))
                 if isinstance(result, dict):
                     break
-                answer, spent = interpreters.ask(result, left(), may_wait=seconds > QUICK_SECONDS)
+                answer, spent = interpreters.ask(
+                    result, left(), may_wait=seconds > limits.QUICK_SCRIPT_SECONDS
+                )
                 deadline -= spent
                 call(self._answer, encode(answer))
             turn = msgspec.convert(result, Turn)

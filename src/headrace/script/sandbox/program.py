@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from headrace import limits
 from headrace.errors import HeadraceError
 from headrace.script.javascript import encode
-from headrace.script.sandbox.machine import QUICK_SECONDS, Machine, OutOfTime, Start, Turn
+from headrace.script.sandbox.machine import Machine, OutOfTime, Start, Turn
 from headrace.script.sandbox.variables import Store, Variables
 
 SLOW_SECONDS = 2
@@ -54,7 +54,7 @@ class Program:
     def take_if_quick(self, request: Request) -> Turn | None:
         if not self.is_slow and not self.waiting:
             try:
-                return self.take(request, QUICK_SECONDS)
+                return self.take(request, limits.QUICK_SCRIPT_SECONDS)
             except OutOfTime:
                 self.is_slow = True
         return None
@@ -75,7 +75,7 @@ class Program:
                 for _ in range(_THREAD_TRIES):
                     work, started = self._prepare(request, SLOW_SECONDS, with_reads=True), time.monotonic()
                     turn = await asyncio.to_thread(work)
-                    self.is_slow = time.monotonic() - started > QUICK_SECONDS / 2
+                    self.is_slow = time.monotonic() - started > limits.QUICK_SCRIPT_SECONDS / 2
                     if not self.variables.have_changed_under(turn):
                         return turn
                     self.forget(timer for timer, _, _ in turn.timers)
