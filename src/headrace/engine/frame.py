@@ -23,6 +23,8 @@ class Frame(Struct, eq=False):
     ended: asyncio.Future[None] | None = None
     error: HeadraceError | None = None
     """Once set, nothing new starts, and what is pending stays so for a retry."""
+    is_preparing: bool = False
+    """A thread is working out the slow scripts of its next step."""
     steps_taken: int = 0
     last: int = 0
     """The position of its latest output in the log."""

@@ -24,10 +24,13 @@ def advance(frame: Frame) -> None:
     now, listener = run.now, run.listener
     step_limit, slow = run.trigger.flow.step_limit, run.graph.slow_scripts
     while ready or (frame.gathering and not frame.error and routing.release_gathered(frame)):
+        if slow and _waits_for_scripts(frame):
+            run.touch()
+            return
         if frame.error and not ready[0].is_under_way:
             break
         step = ready.pop(0)
-        step.started = now()
+        step.started = step.started or now()
         try:
             if frame.steps_taken >= step_limit:
                 message = f"The run took {step_limit} steps. End the loop, or raise the flow's maxSteps."
@@ -35,12 +38,7 @@ def advance(frame: Frame) -> None:
                 break
             if listener and not step.port:
                 step.tell("node", flow=step.node.flow.id)
-            if slow and (step.node, step.port) in slow:
-                _finish(
-                    step, slow_scripts.take_prepared(step, routing.choose if step.port else step.node.run)
-                )
-            else:
-                _finish(step, routing.choose(step) if step.port else step.node.run(step))
+            _finish(step, routing.choose(step) if step.port else step.node.run(step))
         except Exception as error:
             _handle(step, error)
     if not frame.running and not frame.ended:
@@ -68,6 +66,21 @@ def open_branch(step: Step, value: Any, way: str | AnyNode) -> None:
         routing.follow(step, way, _log(step, "branch", way, value))
     else:
         step.frame.add(way, _log(step, "branch", "call", value))
+
+
+def _waits_for_scripts(frame: Frame) -> bool:
+    """The steps behind the next one wait too, so that their order does not depend on what has proved slow."""
+    step = frame.ready[0]
+
+    async def prepare() -> None:
+        await slow_scripts.prepare(step)
+        frame.is_preparing = False
+        advance(frame)
+
+    if not (frame.is_preparing or frame.error) and slow_scripts.is_unprepared(step):
+        frame.is_preparing, step.started = True, frame.run.now()
+        frame.run.spawn(prepare())
+    return frame.is_preparing
 
 
 def _finish(step: Step, result: Any) -> None:

@@ -6,11 +6,10 @@ first has a thread work it out. The step takes that outcome only if what the exp
 
 import asyncio
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
-from inspect import iscoroutine
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from headrace import limits
 from headrace.script.javascript import Outcome, Script
@@ -32,13 +31,14 @@ def outcome(step: "Step", script: Script, arguments: str) -> Outcome:
     return result
 
 
-async def take_prepared(step: "Step", take: Callable[["Step"], Any]) -> Any:
-    step.prepared = {}
+def is_unprepared(step: "Step") -> bool:
+    return step.prepared is None and (step.node, step.port) in step.run.graph.slow_scripts
+
+
+async def prepare(step: "Step") -> None:
+    step.prepared, loop = {}, asyncio.get_running_loop()
     for script in [*step.run.graph.slow_scripts[step.node, step.port]]:
-        arguments = script.arguments(step)
-        work = asyncio.get_running_loop().run_in_executor(
-            _thread, partial(script.call, arguments, aside=True)
-        )
-        step.prepared[script, arguments] = await work
-    result = take(step)
-    return await result if iscoroutine(result) else result
+        with suppress(Exception):  # The step meets it again if it needs this script.
+            arguments = script.arguments(step)
+            call = partial(script.call, arguments, aside=True)
+            step.prepared[script, arguments] = await loop.run_in_executor(_thread, call)
