@@ -240,13 +240,16 @@ class Engine:
     ) -> Coroutine[Any, Any, None] | None:
         """`start_once`, and then `result` for `hear`. A run that ends at once waits for its commit with no task."""
         run = None if key or self.is_front else self.start(trigger, input)
-        if run and run.status not in UNFINISHED:
+        # While handlers hear of it, it is stored and its caller still waits. Only `result` allows for that.
+        if run and run.status not in UNFINISHED and not self.toolbox.handlers:
             self.callers.add(run.id, wanted, hear)
             return None
-        return self._ask_and_wait(run.id if run else self.start_once(key, trigger, input), wanted, hear)
+        return self._ask_and_wait(run or self.start_once(key, trigger, input), wanted, hear)
 
-    async def _ask_and_wait(self, started: int | Awaitable[int], wanted: Wanted, hear: Hear) -> None:
-        run_id = started if isinstance(started, int) else await started
+    async def _ask_and_wait(self, started: Run | Awaitable[int], wanted: Wanted, hear: Hear) -> None:
+        if isinstance(started, Run) and not started.stored:
+            started.journal.require_working()  # A commit may have failed before this task's first turn.
+        run_id = started.id if isinstance(started, Run) else await started
         hear(await self.result(run_id, wanted, limits.REPLY_SECONDS))
 
     async def stored_result(self, run_id: int) -> Result:

@@ -181,7 +181,8 @@ class Dispatcher:
         self._tasks.cancel()
         for run in self.live.values():
             run.detach()
-            self.salvaged[run.id] = run.attempts
+            if run.attempts:
+                self.salvaged[run.id] = run.attempts
         self.live, self._lines, self._timers, self._blocked = {}, {}, {}, set()
 
     def _leave_line(self, key: tuple[str, str], run_id: int) -> None:

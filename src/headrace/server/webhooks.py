@@ -1,6 +1,7 @@
 """`/webhook/{path}` starts a run and replies once. `/results/{ticket}` gives a late answer."""
 
 import hmac
+import logging
 from contextlib import aclosing
 from functools import lru_cache, partial
 from typing import Any
@@ -20,6 +21,7 @@ from headrace.server.events import MEDIA_TYPE, EventStream, send_events
 from headrace.server.request import Request, Work
 from headrace.values import to_text
 
+log = logging.getLogger("headrace")
 _PUBLIC_EVENTS = {"accepted": ("runId", "sessionId"), "token": ("text",), "reset": (), "message": ("text",)}
 _is_sensitive = lru_cache(maxsize=512)(is_sensitive)
 
@@ -107,7 +109,13 @@ class Webhooks:
         elif (reply := outcome.reply) and not is_early:
             request.respond(reply.status, reply.headers, reply.body)
         else:
-            request.respond_json(*self._summary(request, outcome, is_early))
+            try:
+                request.respond_json(*self._summary(request, outcome, is_early))
+            except (
+                ValueError
+            ) as error:  # Raised here, it would reach the commit and leave the caller waiting.
+                log.error("The answer of run %s could not be sent. %s", outcome.id, error)
+                request.respond_json(500, {"error": "The answer is not valid text.", "runId": outcome.id})
 
     def _summary(
         self, request: Request, result: Result, is_early: bool = False
