@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from headrace import limits
 from headrace.server import protocol
 from headrace.server.protocol import Connection, Connections
+from tests.processes import until
 
 HEAD = b"POST /echo HTTP/1.1\r\nHost: localhost\r\n"
 CLOSING = b"GET /last HTTP/1.1\r\nConnection: close\r\n\r\n"
@@ -154,3 +155,16 @@ async def test_an_idle_connection_is_closed(monkeypatch):
     server.close()
     await connections.close(5)
     assert connections.open == set()
+
+
+async def test_a_client_that_never_reads_its_answers_is_dropped(monkeypatch):
+    monkeypatch.setattr(protocol, "_TICK_SECONDS", 0.0001)
+    connections = Connections(application)
+    server = await asyncio.get_running_loop().create_server(lambda: Connection(connections), "127.0.0.1", 0)
+    _, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+    writer.write(b"GET /large HTTP/1.1\r\n\r\n" * 20)
+    await until(lambda: connections.open)
+    await until(lambda: not connections.open, 5)
+    writer.close()
+    server.close()
+    await connections.close(5)

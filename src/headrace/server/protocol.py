@@ -32,6 +32,8 @@ log = logging.getLogger("headrace")
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 _FAILED = {"error": "The server failed. Its log says why."}
 _IDLE_SECONDS = 75
+_UNREAD_SECONDS = 600
+"""Closing waits until the answer has been read, which may be never."""
 _TICK_SECONDS = 1.0
 
 
@@ -61,7 +63,9 @@ class Connections:
         self.date = f"date: {formatdate(usegmt=True)}\r\n".encode()
         for connection in list(self.open):
             connection.idle_seconds += connection.request is None
-            if connection.idle_seconds > _IDLE_SECONDS:
+            if connection.idle_seconds > _UNREAD_SECONDS:
+                connection.transport.abort()
+            elif connection.idle_seconds > _IDLE_SECONDS:
                 connection.close_when_answered()
 
     async def close(self, grace: float) -> None:
