@@ -111,9 +111,7 @@ class Webhooks:
         else:
             try:
                 request.respond_json(*self._summary(request, outcome, is_early))
-            except (
-                ValueError
-            ) as error:  # Raised here, it would reach the commit and leave the caller waiting.
+            except ValueError as error:  # Or it would reach the commit, and leave the caller waiting.
                 log.error("The answer of run %s could not be sent. %s", outcome.id, error)
                 request.respond_json(500, {"error": "The answer is not valid text.", "runId": outcome.id})
 
