@@ -29,5 +29,9 @@ async def webhook(bench: Bench) -> None:
         load = await hammer(server, "orders", ORDERS, 5 if server in slow else 1, CONNECTIONS)
         bench.figures.record(server.name, load.in_microseconds())
         answered[server] += load.count
+    for server in bench.rounds(servers, 5):  # Then no request shares a commit with another.
+        load = await hammer(server, "orders", ORDERS, 1, 1)
+        bench.figures.record(server.name, {"CPU each, one at a time (µs)": load.cpu * 1e6})
+        answered[server] += load.count
     for server in servers:
         await server.expect_stored(answered[server])

@@ -1,8 +1,7 @@
 """SQLite in write-ahead mode, with every commit synced to disk by one writer thread."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ import apsw
 
 from headrace.errors import HeadraceError
 from headrace.store.database import Statement
+from headrace.store.thread import JobThread
 
 T = TypeVar("T")
 _LOCK_WAIT_MS = 2000
@@ -20,9 +20,8 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self.types = {"id": "INTEGER PRIMARY KEY", "integer": "INTEGER", "real": "REAL", "blob": "BLOB"}
         self._path = path
-        self._writing = ThreadPoolExecutor(1, "headrace-commit")
-        self._scanning = ThreadPoolExecutor(1, "headrace-scan")
         self._writer, self._scanner, self._reader = (self._explained(self._connect) for _ in range(3))
+        self._writing, self._scanning = JobThread("headrace-commit"), JobThread("headrace-scan")
 
     async def fetch(
         self, sql: str, parameters: Sequence[Any] = (), *, slow: bool = False
@@ -51,8 +50,8 @@ class Sqlite:
         await self._in(self._scanning, self._scanner.close)
         self._reader.close()
         await self._in(self._writing, self._writer.close)
-        self._scanning.shutdown()
-        self._writing.shutdown()
+        self._scanning.stop()
+        self._writing.stop()
 
     def _connect(self) -> apsw.Connection:
         connection = apsw.Connection(str(self._path), statementcachesize=500)
@@ -68,8 +67,8 @@ class Sqlite:
             connection.pragma(name, value)
         return connection
 
-    async def _in(self, thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(thread, self._explained, work)
+    def _in(self, thread: JobThread, work: Callable[[], T]) -> Awaitable[T]:
+        return thread.run(partial(self._explained, work))
 
     def _explained(self, work: Callable[[], T]) -> T:
         try:
