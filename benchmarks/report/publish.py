@@ -2,6 +2,7 @@
 
 import platform
 import re
+import subprocess
 from collections.abc import Sequence
 from datetime import date
 
@@ -49,7 +50,8 @@ def _replace(page: str, name: str, text: str) -> str:
 
 
 def _conditions() -> str:
+    mosquitto = subprocess.getoutput("mosquitto -h").split()[2]
     return (
         f"Measured on {date.today()}, on {len(CORES)} {platform.machine()} cores, with Python "
-        f"{platform.python_version()}, Node-RED {NODE_RED} and LangGraph {LANGGRAPH}."
+        f"{platform.python_version()}, Node-RED {NODE_RED}, LangGraph {LANGGRAPH} and Mosquitto {mosquitto}."
     )
