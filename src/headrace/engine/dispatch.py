@@ -90,8 +90,11 @@ class Dispatcher:
             raise overloaded()
         self.live[run.id] = run
         if line is None:
-            self._lines[key] = [run.id]
             self._set_moving(run)
+            if run.status in UNFINISHED or run.stored:
+                self._lines[key] = [run.id]
+            else:  # It has ended at once, in a session that nobody knows of yet.
+                run.seal()
             return
         line.append(run.id)
         run.touch()
@@ -115,10 +118,8 @@ class Dispatcher:
         if run.session.is_kept:
             run.touch()
             run.spawn(self._load_session_and_advance(run))
-            return
-        loop.advance(run.root)
-        if run.status not in UNFINISHED and not run.stored:
-            run.seal()
+        else:
+            loop.advance(run.root)
 
     async def carry_out(self, order: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """Have an operator's order take effect where its run or conversation is, which here is this engine."""
@@ -141,12 +142,14 @@ class Dispatcher:
 
     def committed(self, run: Run, result: Result) -> None:
         """Let the next run have the session, or take a parked run out of memory."""
-        key = (result.flow, result.session_id)
         if result.status not in UNFINISHED:
             del self.live[run.id]
-            run.release()
-            self._leave_line(key, run.id)
+            run.is_detached = True
+            if not run.sealed:
+                run.release()
+                self._leave_line((result.flow, result.session_id), run.id)
             return
+        key = (result.flow, result.session_id)
         if result.status in NEEDS_OPERATOR:
             self._blocked.add(key)
             for waiting in filter(None, map(self.live.get, self._lines[key][1:])):

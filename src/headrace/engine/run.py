@@ -176,9 +176,7 @@ class Run(Struct, eq=False):
 
     def release(self) -> None:
         """Break its cycles, so that an ended run is freed at once and not by the collector."""
-        self.is_detached = True
-        if not self.sealed:
-            del self.root.run, self.holders
+        del self.root.run, self.holders
 
     def seal(self) -> None:
         """For a run that has ended without ever waiting: put its row now, and hold little else until the commit.
@@ -187,7 +185,8 @@ class Run(Struct, eq=False):
         """
         self.journal.forget(self)
         self.sealed = self.checkpoint(self.journal)
-        del self.root.run, self.root, self.frames, self.holders, self.reading
+        self.release()
+        del self.root, self.frames, self.reading
         del self.input, self.entries, self.values, self.records, self.latest
         self.tasks = self.waits = self.attempts = _NOTHING
 

@@ -48,13 +48,16 @@ class Connections:
         self._tick()
 
     def give_turn(self, connection: "Connection") -> None:
-        """Requests that arrive together are handled together, which is kinder to the processor's caches."""
+        """Answers are written in one burst, and requests handled in another. Mixed, both take longer."""
         if not self._due:
             asyncio.get_running_loop().call_soon(self._take_turns)
         self._due.append(connection)
 
     def _take_turns(self) -> None:
         due, self._due = self._due, []
+        for connection in due:
+            if connection.answer:
+                connection.send_answer()
         for connection in due:
             connection.take_next()
 
@@ -90,6 +93,8 @@ class Connection(asyncio.Protocol):
         self._changed = asyncio.Event()
         # Of the request that is being answered:
         self.request: Request | None = None
+        self.answer = b""
+        """It is whole, and waits for this connection's turn."""
         self._omits_body = self._is_mid_answer = self._is_chunked = self._is_watched = False
 
     def close_when_answered(self) -> None:
@@ -170,9 +175,9 @@ class Connection(asyncio.Protocol):
 
     def _close_with(self, status: int, body: dict[str, Any]) -> None:
         self._keeps_alive, self._omits_body = False, self._omits_body and self.request is not None
-        if not self._is_mid_answer:
+        if not (self._is_mid_answer or self.answer):
             self.respond(status, JSON, to_json(body))
-        self.transport.close()
+        self.send_answer()
 
     def _ask_for_body(self) -> None:
         if not self._is_busy:
@@ -182,6 +187,11 @@ class Connection(asyncio.Protocol):
         if not self._is_paused and self._is_open:
             self._is_paused = True
             self.transport.pause_reading()
+
+    def send_answer(self) -> None:
+        self._send(self.answer)
+        self.answer = b""
+        self._move_on()
 
     def _move_on(self) -> None:
         self.request, self.idle_seconds = None, 0
@@ -207,8 +217,8 @@ class Connection(asyncio.Protocol):
             self._close_with(500, _FAILED)
             return
         length = b"" if status in WITHOUT_BODY else b"content-length: %d\r\n" % len(body)
-        self._send(b"".join((head, self._shared.date, length, b"\r\n", b"" if self._omits_body else body)))
-        self._move_on()
+        self.answer = b"".join((head, self._shared.date, length, b"\r\n", b"" if self._omits_body else body))
+        self._shared.give_turn(self)
 
     def begin(self, status: int, headers: Headers) -> None:
         head = _head(status, self._keeps_alive, *headers.items())

@@ -44,6 +44,8 @@ class Reader:
                 raise error.__context__ from None
             raise HeadraceError("bad_request", "The request is not valid HTTP/1.1.") from None
         is_in_body = self._headers is not None
+        if not (is_in_body or self._size):
+            return False
         if (len(header_lines(self._fields)) if is_in_body else self._size) > _HEAD_BYTES:
             raise HeadraceError(
                 "headers_too_large", f"The headers are larger than {_HEAD_BYTES // 1024} KiB."
