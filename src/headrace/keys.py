@@ -103,9 +103,8 @@ def _master_key_from_file() -> str:
 def kept_token(path: Path) -> str:
     """The random token in a private file, made on first use."""
     if not path.exists():
-        with FileLock(
-            f"{path}.lock"
-        ):  # Of two that were made at once, one would be lost with all that it sealed.
+        # Of two that were made at once, one would be lost with all that it sealed.
+        with FileLock(f"{path}.lock"):
             if not path.exists():
                 write_private(path, secrets.token_urlsafe(32))
     return path.read_text()

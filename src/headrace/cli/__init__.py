@@ -50,9 +50,8 @@ def main() -> None:
     # Imports and runs leave little for the collector to find, so its default pace only wastes time.
     gc.set_threshold(20_000, 20, 20)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if isinstance(
-            stream, io.TextIOWrapper
-        ):  # On Windows, a pipe has a code page that lacks most letters.
+        # On Windows, a pipe has a code page that lacks most letters.
+        if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         build()(prog_name="headrace")
