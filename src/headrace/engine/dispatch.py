@@ -90,10 +90,10 @@ class Dispatcher:
             raise overloaded()
         self.live[run.id] = run
         if line is None:
+            self._lines[key] = [run.id]
             self._set_moving(run)
-            if run.status in UNFINISHED or run.stored:
-                self._lines[key] = [run.id]
-            else:  # It has ended at once, in a session that nobody knows of yet.
+            if run.status not in UNFINISHED and not run.stored:
+                del self._lines[key]  # It has ended at once, in a session that nobody knows of yet.
                 run.seal()
             return
         line.append(run.id)
