@@ -1,5 +1,6 @@
 """In this folder, `project` is a cluster: its own database, on a PostgreSQL and a Temporal that the tests share."""
 
+import gc
 import json
 from contextlib import AsyncExitStack
 
@@ -69,3 +70,14 @@ async def project(tmp_path, mock, postgres, temporal):
     workspace = ClusterWorkspace(tmp_path / "project", mock, **cluster)
     yield workspace
     await workspace.dispose()
+
+
+def pytest_itemcollected(item):
+    """asyncpg leaves a socket to the collector if it is cancelled while it connects."""
+    item.add_marker(pytest.mark.filterwarnings("ignore:unclosed <socket.socket:ResourceWarning"))
+
+
+@pytest.fixture(scope="package", autouse=True)
+def collect_leftover_sockets():
+    yield
+    gc.collect()
