@@ -73,7 +73,7 @@ async def project(tmp_path, mock, postgres, temporal):
 
 
 def pytest_itemcollected(item):
-    """asyncpg leaves a socket to the collector if it is cancelled while it connects."""
+    """These tests cut connections off, which can leave a socket to the collector."""
     item.add_marker(pytest.mark.filterwarnings("ignore:unclosed <socket.socket:ResourceWarning"))
 
 
