@@ -9,6 +9,8 @@ from urllib.parse import parse_qsl, urlencode
 from headrace.errors import HeadraceError
 from headrace.values import from_json, to_json, to_text
 
+WITHOUT_BODY = (204, 304)
+"""The statuses whose answers have none."""
 _MOST_FIELDS = 10_000
 
 

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from pydantic import StringConstraints
 
-from headrace.bodies import write_body
+from headrace.bodies import WITHOUT_BODY, write_body
 from headrace.engine.log import Reply
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
@@ -67,7 +67,7 @@ class WebhookResponse(Node[ResponseSettings]):
             # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
             headers.setdefault("content-security-policy", "script-src 'none'")
         status = _status(self._status_code.render(step)) if self._status_code else 200
-        run.reply = Reply(status, headers, b"" if status in (204, 304) else body)
+        run.reply = Reply(status, headers, b"" if status in WITHOUT_BODY else body)
         return step.input
 
 

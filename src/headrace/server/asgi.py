@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from headrace import limits
-from headrace.server.request import ON_EVERY_ANSWER, WITHOUT_BODY, Handler, Headers, Request, add_header
+from headrace.bodies import WITHOUT_BODY
+from headrace.server.request import ON_EVERY_ANSWER, Handler, Headers, Request, add_header
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]

@@ -13,12 +13,12 @@ from functools import lru_cache
 from http import HTTPStatus
 from typing import Any, cast
 
+from headrace.bodies import WITHOUT_BODY
 from headrace.errors import HeadraceError
 from headrace.server.reader import Reader
 from headrace.server.request import (
     JSON,
     ON_EVERY_ANSWER,
-    WITHOUT_BODY,
     Handler,
     Headers,
     Request,

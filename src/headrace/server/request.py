@@ -30,7 +30,6 @@ STATUS_OF = {
     "unavailable": 503,
 }
 JSON = {"content-type": "application/json"}
-WITHOUT_BODY = (204, 304)
 ON_EVERY_ANSWER = {"x-content-type-options": "nosniff"}
 
 
