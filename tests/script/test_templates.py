@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from headrace.errors import HeadraceError
 from headrace.flow.settings import to_seconds
+from headrace.script.conditions import CautiousCondition, Condition
 from headrace.script.scope import Names, WithBody
-from headrace.script.templates import Body, CautiousCondition, Condition, Headers, Prompt, Template, Text, Url
+from headrace.script.templates import Body, Headers, Prompt, Template, Text, Url
 from headrace.values import from_json, pack, to_json, unpack
 
 BIG = 9007199254740993123

@@ -13,7 +13,7 @@ from headrace.catalog import CATALOG
 from headrace.flow.graph import Flow
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import AttachableSettings, EffectPolicy, EffectSettings, FlowSettings, NodeSettings
-from headrace.script.templates import Condition
+from headrace.script.conditions import Condition
 
 log = logging.getLogger("headrace")
 _SPELLINGS = {"Ai": "AI", "Openai": "OpenAI", "Http": "HTTP", "Mqtt": "MQTT", "Mcp": "MCP"}

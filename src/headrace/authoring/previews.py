@@ -12,8 +12,9 @@ from headrace.engine.clock import iso
 from headrace.engine.log import StoredRun
 from headrace.errors import HeadraceError
 from headrace.flow.graph import TRIAL_SUFFIX, Flow, Graph, reach
+from headrace.script.conditions import Condition
 from headrace.script.scope import MISSING, Names, WithBody
-from headrace.script.templates import Condition, Template
+from headrace.script.templates import Template
 from headrace.values import to_text
 
 PATHS_PER_NAME = 200

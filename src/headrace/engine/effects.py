@@ -208,7 +208,8 @@ class _Passage:
         elif (
             retry and error.transient and (tries := run.latest[self.key].data.get("try", 1)) < retry.attempts
         ):
-            retry_at = self.step.engine.clock.now() + retry.backoff * 2 ** (tries - 1)
+            pause = max(retry.backoff * 2 ** (tries - 1), error.retry_after or 0)
+            retry_at = self.step.engine.clock.now() + pause
             conclude(run, self.key, self.once, "cleared", failure | {"retryAt": retry_at, "try": tries + 1})
         elif error.code == "stopped":
             conclude(run, self.key, self.once, "cleared")

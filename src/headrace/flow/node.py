@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from headrace.flow.document import Location
 from headrace.flow.schema import EdgeSettings, EffectSettings, Handle, NodeSettings
-from headrace.script.templates import Compiled, Condition, Prompt
+from headrace.script.conditions import Condition
+from headrace.script.templates import Compiled, Prompt
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, StringConstraints, model_validator
 
 from headrace.flow.settings import Duration, JsonSchema, Settings
-from headrace.script.templates import CautiousCondition, Compiled, Condition, Identifier, Prompt
+from headrace.script.conditions import CautiousCondition, Condition
+from headrace.script.templates import Compiled, Identifier, Prompt
 
 END = "__end__"
 Handle = Literal["memory", "model", "tool"]

@@ -6,8 +6,8 @@ from pydantic import StringConstraints
 from headrace.engine.step import Emit, Step
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
+from headrace.script.conditions import Condition
 from headrace.script.scope import MISSING
-from headrace.script.templates import Condition
 from headrace.streams.fields import group_of, path_to
 from headrace.streams.paths import Path
 from headrace.values import map_leaves, to_text

@@ -8,7 +8,8 @@ from headrace.errors import HeadraceError
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import Duration
-from headrace.script.templates import Condition, Template
+from headrace.script.conditions import Condition
+from headrace.script.templates import Template
 from headrace.streams.fields import group_of, path_to
 from headrace.streams.line import Line, Lines
 from headrace.streams.paths import Path

@@ -6,7 +6,8 @@ from headrace.flow.checks import Check
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import to_seconds
-from headrace.script.templates import Condition, Template
+from headrace.script.conditions import Condition
+from headrace.script.templates import Template
 from headrace.streams.alarms import Alarms
 from headrace.streams.fields import group_of
 from headrace.streams.paths import Path

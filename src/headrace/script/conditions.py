@@ -1,0 +1,37 @@
+"""Settings that hold a JavaScript condition."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from headrace.errors import HeadraceError
+from headrace.script.javascript import Script
+from headrace.script.scope import Scope
+from headrace.script.templates import Compiled
+from headrace.values import to_text
+
+
+class Condition(Compiled):
+    schema: ClassVar = {"type": "string", "format": "javascript"}
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(to_text(source))
+        script = Script(self.source, as_condition=True)
+        self.expressions = [script]
+        self.holds: Callable[[Scope], bool] = script.evaluate
+
+
+class CautiousCondition(Condition):
+    """It also holds if it fails, or reads something that has no value and for which it gives no default."""
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        has_defaults = "??" in self.source or "?." in self.source
+        script = Script(self.source, as_condition=True, is_strict=not has_defaults)
+
+        def holds(scope: Scope) -> bool:
+            with suppress(HeadraceError):
+                return bool(script.evaluate(scope))
+            return True
+
+        self.holds = holds
