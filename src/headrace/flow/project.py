@@ -7,6 +7,7 @@ from pydantic import Field
 from headrace.flow.brokers import BrokerSettings
 from headrace.flow.cluster import ClusterSettings
 from headrace.flow.mcp import McpServerSettings, McpSettings
+from headrace.flow.server import ServerSettings
 from headrace.flow.settings import Duration, JsonSchema, Settings
 
 
@@ -22,13 +23,6 @@ class ProviderSettings(Settings):
 class NetworkSettings(Settings):
     allow: list[str] = Field(default_factory=list)
     """Private hosts, addresses or ranges, each with or without a port, that a computed URL may reach."""
-
-
-class ServerSettings(Settings):
-    origins: list[str] = Field(default_factory=list)
-    """Other sites whose pages may call the server."""
-    hosts: list[str] = Field(default_factory=list)
-    """Other host names under which the server may be called."""
 
 
 class ProjectSettings(Settings):

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from headrace.errors import HeadraceError
-from headrace.flow.project import ServerSettings
+from headrace.flow.server import ServerSettings
 from headrace.server.request import Request
 
 
