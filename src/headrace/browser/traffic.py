@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from playwright.async_api import BrowserContext, Error, Frame, Page, Request, Route, WebSocket
+from playwright.async_api import BrowserContext, Error, Frame, Page, Request, Response, Route, WebSocket
 from yarl import URL
 
 from headrace.browser.hosts import Hosts
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, status_leaves_doubt
 from headrace.values import to_text
 
 _ONLY_READ = ("GET", "HEAD", "OPTIONS")
@@ -17,6 +17,10 @@ _NO_ANSWER = (
     "ERR_EMPTY_RESPONSE",
     "ERR_CONNECTION_RESET",
     "ERR_CONNECTION_CLOSED",
+    "ERR_CONNECTION_ABORTED",
+    "ERR_INVALID_HTTP_RESPONSE",
+    "ERR_RESPONSE_HEADERS",
+    "ERR_NETWORK_CHANGED",
     "ERR_HTTP2",
     "ERR_TIMED_OUT",
 )
@@ -47,9 +51,10 @@ class Traffic:
         self._site: str | None = None
         self._under_way: set[Request] = set()
         self._awaited: set[Request] = set()
-        self._unanswered: Request | None = None
+        self._doubt: str | None = None
+        """Why it is not known what became of a submission."""
         context.on("request", self._on_request)
-        context.on("response", lambda response: self._awaited.discard(response.request))
+        context.on("response", self._on_response)
         context.on("requestfinished", lambda request: self._under_way.discard(request))
         context.on("requestfailed", self._on_failure)
         context.on("close", lambda _: self._forget())
@@ -61,7 +66,7 @@ class Traffic:
 
     def begin(self, page: Page) -> None:
         """What is still under way from earlier actions is background from now on."""
-        self.has_sent, self._unanswered, self._site = False, None, urlsplit(page.url).hostname
+        self.has_sent, self._doubt, self._site = False, None, urlsplit(page.url).hostname
         self._forget()
 
     async def guard(self, page: Page) -> None:
@@ -106,17 +111,19 @@ class Traffic:
             with suppress(Error):  # It has navigated meanwhile.
                 await page.evaluate(_UNTIL_STILL)
                 is_still = True
-        if request := self._unanswered:
-            message = f"{request.method} {request.url.partition('?')[0]} got no answer."
-            raise HeadraceError("connection_lost", message, cut_off=True)
+        if self._doubt:
+            raise HeadraceError("connection_lost", self._doubt, cut_off=True)
 
     def give_up_on(self, host: str, port: int) -> bool:
         """Whether a submission was waiting for this site's answer. If so, its outcome is unknown."""
         for request in self._awaited:
             url = URL(request.url)
             if request.method not in _ONLY_READ and (url.raw_host, url.port) == (host, port):
-                self._unanswered = request
-        return self._unanswered is not None
+                self._note_doubt(request, "got no answer")
+        return self._doubt is not None
+
+    def _note_doubt(self, request: Request, cause: str) -> None:
+        self._doubt = f"{request.method} {request.url.partition('?')[0]} {cause}."
 
     def _forget(self) -> None:
         self._under_way.clear()
@@ -150,10 +157,18 @@ class Traffic:
         if loads_a_tab or (sends and is_own):
             self._awaited.add(request)
 
+    def _on_response(self, response: Response) -> None:
+        request = response.request
+        is_submission = request in self._awaited and request.method not in _ONLY_READ
+        has_retry_after = "retry-after" in response.headers
+        if is_submission and status_leaves_doubt(response.status, has_retry_after=has_retry_after):
+            self._note_doubt(request, f"was answered with status {response.status}")
+        self._awaited.discard(request)
+
     def _on_failure(self, request: Request) -> None:
         was_cut_off = any(code in (request.failure or "") for code in _NO_ANSWER)
         if request in self._awaited and request.method not in _ONLY_READ and was_cut_off:
-            self._unanswered = request
+            self._note_doubt(request, "got no answer")
         if _loads_a_tab(request):
             self._is_leaving = False
         elif not request.is_navigation_request():

@@ -20,8 +20,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from headrace import limits
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, status_leaves_doubt
 from headrace.flow.mcp import McpServerSettings
+from headrace.network.retry_after import retry_after
 from headrace.values import pack
 
 log = logging.getLogger("headrace")
@@ -30,7 +31,10 @@ LISTING_SECONDS = 60
 _LAST_LINES = 3
 _KEEP_ALIVE = 2
 """Shorter than servers' own, because a call on a connection that they have just closed has an unknown outcome."""
-_GATEWAY_GAVE_UP = (502, 504)
+_NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
+"""A server that stands in front of another passes these on."""
+_BROKE_DOWN = (types.INTERNAL_ERROR, 0)
+"""What HTTP calls 500. Servers on the Python SDK also say 0."""
 
 
 @dataclass
@@ -38,6 +42,11 @@ class _Post:
     """The status of a caller's latest HTTP request, which the SDK does not pass on."""
 
     status: int | None = None
+    retry_after: float | None = None
+
+    @property
+    def leaves_doubt(self) -> bool:
+        return status_leaves_doubt(self.status or 0, has_retry_after=self.retry_after is not None)
 
     @property
     def was_accepted(self) -> bool:
@@ -153,12 +162,14 @@ class Connection:
             raise HeadraceError("connection_lost", message, transient=True, cut_off=True) from None
         except MCPError as error:
             is_unreadable = post.was_accepted and error.code in (types.PARSE_ERROR, types.INVALID_REQUEST)
-            is_cut_off = (
-                is_unreadable or post.status in _GATEWAY_GAVE_UP or error.code == types.CONNECTION_CLOSED
-            )
+            # The SDK also gives INTERNAL_ERROR to any HTTP error that has no JSON-RPC body.
+            broke_down = error.code in _BROKE_DOWN and (post.status is None or post.was_accepted)
+            is_cut_off = is_unreadable or broke_down or post.leaves_doubt or error.code in _NO_ANSWER
             verb = "gave no usable answer to" if is_cut_off else "refused"
             message = f"{server} {verb} {what}: {error.message:.2000}{post}"
-            raise HeadraceError("tool_error", message, transient=True, cut_off=is_cut_off) from None
+            raise HeadraceError(
+                "tool_error", message, transient=True, cut_off=is_cut_off, retry_after=post.retry_after
+            ) from None
         except asyncio.CancelledError:  # Its time is up. A server that hangs would hang the next call too.
             self._is_retired = True
             raise
@@ -193,7 +204,8 @@ class Connection:
 
         async def note_status(response: httpx2.Response) -> None:
             if response.request.method == "POST":
-                _post.get().status = response.status_code
+                post = _post.get()
+                post.status, post.retry_after = response.status_code, retry_after(response.headers)
 
         async with (
             httpx2.AsyncClient(
