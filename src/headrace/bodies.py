@@ -1,73 +1,156 @@
 """The bodies of HTTP requests and responses, to values and back."""
 
-import io
-from collections.abc import Iterable
+import html
+from collections.abc import Callable, Iterable, Iterator
 from email.message import Message
-from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+from urllib.parse import parse_qsl, quote_plus, urlencode
 
+from headrace import multipart
 from headrace.errors import HeadraceError
 from headrace.values import from_json, to_json, to_text
 
 WITHOUT_BODY = (204, 304)
 """The statuses whose answers have none."""
 _MOST_FIELDS = 10_000
+_JSON_LINES = ("ndjson", "jsonl", "jsonlines", "json-lines")
+
+Format = Literal["json", "lines", "form", "multipart", "markup", "text", "other"]
+
+
+class ContentType(NamedTuple):
+    format: Format
+    charset: str | None
+    has_boundary: bool
+
+
+@lru_cache(maxsize=256)
+def read_content_type(content_type: str) -> ContentType:
+    header = Message()
+    header["content-type"] = content_type
+    media_type = content_type.partition(";")[0].strip().lower()
+    return ContentType(_format_of(media_type), header.get_content_charset(), bool(header.get_boundary()))
+
+
+def _format_of(media_type: str) -> Format:
+    if media_type.endswith(_JSON_LINES):
+        return "lines"
+    if "json" in media_type:
+        return "json"
+    if media_type == "application/x-www-form-urlencoded":
+        return "form"
+    if media_type == multipart.MEDIA_TYPE:
+        return "multipart"
+    if media_type.endswith(("html", "xml")):
+        return "markup"
+    return "text" if media_type.startswith("text/") or "/" not in media_type else "other"
+
+
+def escape_for(content_type: str) -> Callable[[str], str]:
+    """How to put text into a body of this type that is already written."""
+    format = read_content_type(content_type).format
+    if format in ("json", "lines"):
+        return lambda text: to_json(text).decode()[1:-1]
+    return html.escape if format == "markup" else quote_plus if format == "form" else str
 
 
 def parse_body(raw: bytes, content_type: str) -> Any:
-    """JSON whenever it parses as JSON, whatever its type says. Otherwise a form, text or bytes."""
+    """A JSON object or list is parsed whatever its type says. The rest is read by its type."""
     if not raw:
         return None
     try:
-        return from_json(raw)
+        value = from_json(raw)
+        if isinstance(value, (dict, list)) or _is_meant_as_value(value, raw, content_type):
+            return value
     except ValueError:
         pass
-    header = Message()
-    header["content-type"] = content_type
-    media_type, charset = header.get_content_type(), header.get_content_charset()
-    if media_type == "multipart/form-data":
-        return _multipart(raw, content_type)
-    is_form = media_type == "application/x-www-form-urlencoded"
-    is_text = (
-        is_form or bool(charset) or media_type.startswith("text/") or media_type.endswith(("json", "xml"))
-    )
+    format, charset, _ = read_content_type(content_type)
+    if format == "multipart":
+        return _by_name(multipart.read(raw, content_type))
+    if format == "other" and not charset:
+        return raw
     try:
-        text = raw.decode(charset or "utf-8").removeprefix("\ufeff") if is_text else None
+        text = raw.decode(charset or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError):
-        if media_type.endswith("json") or charset or raw.lstrip().startswith(b"{"):
+        if format == "json" or charset or raw.lstrip().startswith(b"{"):
             raise _bad(
                 f"The body is not {charset or 'UTF-8'} text. Name its charset in Content-Type."
             ) from None
-        text = None
-    if text is None:
         return raw
-    # Under curl's default type, what starts like JSON was meant as JSON.
-    is_meant_as_json = media_type.endswith("json") or (is_form and text.lstrip().startswith(("{", "[")))
-    try:
-        return from_json(text)
-    except ValueError as error:
-        if is_meant_as_json:
-            raise _bad(f"The body is not valid JSON ({error}).") from None
-    return parse_query(text, charset or "utf-8") if is_form and "=" in text else text
+    if format == "json" or text.lstrip().startswith(("{", "[")):
+        try:
+            return from_json(text)
+        except ValueError as error:
+            if format in (
+                "json",
+                "form",
+            ):  # Under curl's default type, what starts like JSON was meant as JSON.
+                raise _bad(f"The body is not valid JSON ({error}).") from None
+    return parse_query(text, charset or "utf-8") if format == "form" and "=" in text else text
+
+
+def _is_meant_as_value(value: Any, raw: bytes, content_type: str) -> bool:
+    """Whether a body such as `42` is JSON. With no type, or curl's default, it is if no digit would be lost."""
+    format = read_content_type(content_type).format
+    return format == "json" or ((format == "form" or not content_type) and to_json(value) == raw.strip())
 
 
 def write_body(value: Any, content_type: str | None) -> tuple[bytes, str]:
     """The bytes to send, and their type."""
-    if isinstance(value, bytes):
-        return value, content_type or "application/octet-stream"
     if content_type is None:
-        return (
-            (value.encode(), "text/plain; charset=utf-8")
-            if isinstance(value, str)
-            else (to_json(value), "application/json")
+        if isinstance(value, str):
+            return value.encode(), "text/plain; charset=utf-8"
+        if isinstance(value, bytes):
+            return value, "application/octet-stream"
+        return to_json(value), "application/json"
+    format, charset, has_boundary = read_content_type(content_type)
+    if format == "multipart" and isinstance(value, dict):
+        return multipart.write(form_fields(value))
+    if format == "multipart" and not has_boundary:
+        raise HeadraceError(
+            "bad_value", "A multipart body must be names with their values, such as {file: ...}."
         )
-    if "json" in content_type.lower():
-        return to_json(value), content_type
-    if "urlencoded" in content_type.lower() and isinstance(value, dict):
-        fields = {name: each if isinstance(each, list) else to_text(each) for name, each in value.items()}
-        return urlencode(fields, doseq=True).encode(), content_type
-    needs_charset = content_type.lower().startswith("text/") and "charset" not in content_type.lower()
-    return to_text(value).encode(), content_type + "; charset=utf-8" * needs_charset
+    if format not in ("json", "form") and multipart.is_file(value):
+        value = value["data"]
+    if isinstance(value, bytes):
+        return value, content_type
+    if not charset and format != "json" and content_type.lower().startswith("text/"):
+        content_type += "; charset=utf-8"
+    try:
+        return _encode(value, format, charset or "utf-8"), content_type
+    except (UnicodeError, LookupError) as error:
+        raise HeadraceError("bad_value", f"The body cannot be written as {charset}: {error}.") from None
+
+
+def _encode(value: Any, format: Format, charset: str) -> bytes:
+    if format == "json":
+        written = value.encode() if _is_json_already(value) else to_json(value)
+        return written if charset == "utf-8" else written.decode().encode(charset)
+    if format == "lines" and isinstance(value, list | dict):
+        return b"".join(to_json(each) + b"\n" for each in (value if isinstance(value, list) else [value]))
+    if format == "form" and isinstance(value, dict):
+        pairs = [
+            (name, each if isinstance(each, bytes) else to_text(each)) for name, each in form_fields(value)
+        ]
+        return urlencode(pairs, encoding=charset).encode()
+    return to_text(value).encode(charset)
+
+
+def _is_json_already(value: Any) -> bool:
+    """Text that a script has serialised, and perhaps signed, must not be serialised again."""
+    try:
+        return isinstance(value, str) and isinstance(from_json(value), dict | list)
+    except (ValueError, HeadraceError):
+        return False
+
+
+def form_fields(form: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A list repeats its name, and null is left out."""
+    for name, value in form.items():
+        yield from (
+            (name, each) for each in (value if isinstance(value, list) else [value]) if each is not None
+        )
 
 
 def parse_query(query: str, charset: str = "utf-8") -> dict[str, Any]:
@@ -85,37 +168,6 @@ def _by_name(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     for name, value in fields:
         values.setdefault(name, []).append(value)
     return {name: each[0] if len(each) == 1 else each for name, each in values.items()}
-
-
-def _multipart(raw: bytes, content_type: str) -> dict[str, Any]:
-    from python_multipart import create_form_parser
-
-    fields: list[tuple[str, Any]] = []
-
-    def text(data: bytes | None) -> str:
-        return (data or b"").decode(errors="replace")
-
-    def on_field(field: Any) -> None:
-        fields.append((text(field.field_name), text(field.value)))
-
-    def on_file(file: Any) -> None:
-        content: io.BytesIO = file.file_object
-        details = {
-            "filename": text(file.file_name),
-            "mediaType": file.content_type or "application/octet-stream",
-        }
-        fields.append((text(file.field_name), {**details, "data": content.getvalue()}))
-
-    try:
-        headers = {"Content-Type": content_type.encode()}
-        parser = create_form_parser(headers, on_field, on_file, config={"MAX_MEMORY_FILE_SIZE": len(raw)})
-        parser.write(raw)
-        parser.finalize()
-    except ValueError as error:
-        raise _bad(f"The multipart body is malformed ({error}).") from None
-    if not raw.rstrip().endswith(b"--"):
-        raise _bad("The multipart body is cut short.")
-    return _by_name(fields)
 
 
 def _bad(message: str) -> HeadraceError:

@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+import hmac
 import json
+import logging
 import os
 import secrets
 import tempfile
@@ -17,6 +19,9 @@ from headrace.errors import HeadraceError, did_you_mean
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+log = logging.getLogger("headrace")
 
 
 @dataclass(frozen=True)
@@ -80,10 +85,24 @@ class KeyStore:
     def _cipher(self) -> "Fernet":
         from cryptography.fernet import Fernet
 
+        return Fernet(base64.urlsafe_b64encode(self._master_key))
+
+    @cached_property
+    def token_cipher(self) -> "AESSIV":
+        """For the tokens that runs fetch. It is deterministic, so that equal tokens stay equal."""
+        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+        try:
+            return AESSIV(hmac.digest(self._master_key, b"tokens", "sha512"))
+        except OSError as error:  # Any reply may set a cookie, and a read-only home folder must not fail it.
+            log.warning("Fetched tokens will not survive a restart. Set HEADRACE_MASTER_KEY. %s", error)
+            return AESSIV(secrets.token_bytes(64))
+
+    @cached_property
+    def _master_key(self) -> bytes:
         master = os.environ.get("HEADRACE_MASTER_KEY") or _master_key_from_file()
         # Stretched, because a master key from the environment may be a phrase that someone made up.
-        stretched = hashlib.scrypt(master.strip().encode(), salt=b"headrace", n=2**14, r=8, p=1, dklen=32)
-        return Fernet(base64.urlsafe_b64encode(stretched))
+        return hashlib.scrypt(master.strip().encode(), salt=b"headrace", n=2**14, r=8, p=1, dklen=32)
 
 
 def _read_sealed(path: Path) -> dict[str, str]:

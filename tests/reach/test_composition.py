@@ -107,11 +107,11 @@ async def test_an_attached_request_is_validated_and_its_failure_reaches_the_pare
 
 
 async def test_a_called_flow_fails_its_caller_and_a_retry_goes_on_inside_it(project, site):
-    site.answer = lambda request: web.Response(status=500 if "pay" in request.path else 200)
+    site.answer = lambda request: web.Response(status=409 if "pay" in request.path else 200)
     project.flow(refunds(site), "refunds")
     agent = await project.open(caller('flow: refunds, input: {id: "{{input.order}}"}'))
     run = await decide(project, await agent.invoke("start", {"order": 3}), True)
-    assert (run.status, run.error["node"], run.error["status"]) == ("failed", "pay", 500)
+    assert (run.status, run.error["node"], run.error["status"]) == ("failed", "pay", 409)
     site.answer = lambda request: web.Response()
     agent = await project.crash()
     await agent.retry(run.id)

@@ -215,7 +215,7 @@ def test_the_check_knows_what_an_item_cannot_do(project):
 async def test_one_retry_mends_all_the_items_that_failed_together(project, site):
     async def down(request):
         await until(lambda: len(site.received) == 3)
-        return web.Response(status=503)
+        return web.Response(status=409)
 
     site.answer = down
     agent = await project.open(batch(post(site), each="concurrency: 3"))

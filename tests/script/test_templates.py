@@ -40,7 +40,7 @@ def scope(**names):
         ("items: {{input.items[0]}}", 'items: {"name":"a"}'),
         ("{other.name} { memory.x } {}", "{other.name} { memory.x } {}"),
         ("{{'{{'}}x}}", "{{x}}"),
-        ("${secret.KEY}", "${secret.KEY}"),
+        ("${{'{env.'}}NAME}", "${env.NAME}"),
         ("{{input.id}}", BIG),
         ("{{'id-' + input.id}}", f"id-{BIG}"),
         ("{{[input.id, input.id > 5]}}", [BIG, True]),

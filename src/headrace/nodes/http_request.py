@@ -1,24 +1,34 @@
+import re
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from headrace.bodies import parse_body, write_body
+from headrace.bodies import form_fields, parse_body, read_content_type, write_body
+from headrace.browser.hosts import Hosts
 from headrace.engine.core import Engine
 from headrace.engine.effects import Effect
 from headrace.engine.step import Step
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, status_leaves_doubt
 from headrace.flow.checks import Check
 from headrace.flow.node import Node
 from headrace.flow.schema import EffectSettings
+from headrace.network import tokens
+from headrace.network.cookies import cookie_of
 from headrace.network.policy import Policy
+from headrace.network.retry_after import retry_after
+from headrace.network.urls import origin_of, parse_url, with_query
+from headrace.network.written_hosts import written_origins
 from headrace.script.templates import Headers, Query, RequestBody, Template, Text, Url
-from headrace.secrets import is_sensitive
+from headrace.secrets import SHORTEST, is_sensitive, spellings
+from headrace.tokens.delivery import Delivery
+from headrace.tokens.stand_ins import REDACTED, change_text, conceal
 from headrace.values import to_text
 
 if TYPE_CHECKING:
-    from headrace.network.http import Http, Response
+    from headrace.network.http import Http, Request, Response
 
 _DEFAULT_TIMEOUT = 30
 Method = Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
@@ -48,11 +58,13 @@ class RequestSettings(EffectSettings):
     headers: Headers | None = None
     """Write credentials as `${secret.NAME}`."""
     body: RequestBody | None = None
-    """Sent as JSON, unless it is text or bytes, or the Content-Type header names a form."""
+    """Sent as JSON, unless it is text or bytes, or the Content-Type header names a form or `multipart/form-data`."""
     response_type: Literal["auto", "text", "bytes"] = "auto"
     """With `auto`, a body that is JSON or a form comes parsed."""
     accept_errors: bool = False
     """Emit a response with a status of 400 or more, instead of failing."""
+    token_hosts: list[str] = Field(default_factory=list)
+    """If a template makes the URL's host: more hosts that may get a fetched token, such as `*.shop.example`."""
 
 
 class HttpRequest(Node[RequestSettings]):
@@ -61,7 +73,7 @@ class HttpRequest(Node[RequestSettings]):
     type_name = "httpRequest"
     category = "Actions"
     attaches_as = "tool"
-    output_fields = ("status", "headers", "body")
+    output_fields = ("status", "headers", "body", "cookies")
 
     @cached_property
     def _body(self) -> Template | None:
@@ -74,6 +86,7 @@ class HttpRequest(Node[RequestSettings]):
         if not self.settings.url.source.lstrip().lower().startswith(("http://", "https://", "{", "${")):
             self.error("the URL must start with http:// or https://.", "url")
         check.attempt(self, "body", lambda: self._body)
+        check.attempt(self, "tokenHosts", lambda: Hosts(self.settings.token_hosts))
         written = self.settings.headers.source if self.settings.headers else {}
         for name, value in written.items() if isinstance(written, dict) else ():
             if is_sensitive(name) and "{{" not in str(value) and "{memory." not in str(value):
@@ -94,48 +107,93 @@ class HttpRequest(Node[RequestSettings]):
         only_reads = method in ("GET", "HEAD", "OPTIONS")
 
         async def send(idempotency_key: str) -> dict[str, Any]:
-            content, defaults = None, {} if only_reads else {"idempotency-key": idempotency_key}
-            if body is not None:
-                content, defaults["content-type"] = write_body(body, headers.get("content-type"))
-            response = await step.engine.service(http).request(
-                method,
-                url,
-                _as_query(query),
-                defaults | headers,
-                content,
-                is_computed=settings.url.has_computed_host,
-            )
-            return self._output(response._replace(body=step.engine.secrets.scrub(response.body)), method, url)
+            defaults = {} if only_reads else {"idempotency-key": idempotency_key}
+            with self._delivery(step.engine, url) as delivery:
+                request = self._request(delivery, method, url, query, defaults | headers, body)
+                response = await step.engine.service(http).request(request)
+                response = tokens.seal_response(delivery, request, response)
+                # Scrubbed now, because an error's message may cut a secret in two.
+                return self._output(request, replace(response, body=step.engine.secrets.scrub(response.body)))
 
-        arguments = {"method": method, "url": url, "query": query, "body": body}
+        arguments = self._without_short_secrets(
+            step, {"method": method, "url": url, "query": query, "body": body}
+        )
         return await step.effect(
             "request", Effect("request", self.id, arguments, send, settings, only_reads, _DEFAULT_TIMEOUT)
         )
 
-    def _output(self, response: "Response", method: str, url: str) -> dict[str, Any]:
-        body: Any = response.body
-        if self.settings.response_type == "text":
-            with suppress(LookupError):  # There is no such charset.
-                body = body.decode(response.charset or "utf-8", "replace")
-            body = to_text(body).removeprefix("\ufeff")
-        elif self.settings.response_type == "auto":
-            with suppress(HeadraceError):  # The request has had its effect, so the flow gets what came.
-                body = parse_body(body, response.headers.get("content-type", ""))
-        status = response.status
+    def _delivery(self, engine: Engine, url: str) -> Delivery:
+        origin = origin_of(parse_url(url))
+        is_trusted = (
+            not self.settings.url.has_computed_host
+            or origin in self._written_origins
+            or origin in written_origins(engine.settings.env)
+            or Hosts(self.settings.token_hosts).has_url(origin)
+        )
+        return Delivery(engine.secrets, origin, is_trusted=is_trusted)
+
+    @cached_property
+    def _written_origins(self) -> set[str]:
+        return written_origins(self.flow.document.data["nodes"])
+
+    def _request(
+        self,
+        delivery: Delivery,
+        method: str,
+        url: str,
+        query: dict[str, Any],
+        headers: dict[str, str],
+        body: Any,
+    ) -> "Request":
+        from headrace.network.http import Request
+
+        fields = [(name, to_text(value)) for name, value in form_fields(delivery.open_fields(query))]
+        address = with_query(parse_url(tokens.open_url(delivery, url)), fields)
+        if origin_of(address) != delivery.destination:
+            raise HeadraceError("token_refused", "A token cannot be part of a URL's host.")
+        headers = {name: tokens.open_header(delivery, name, value) for name, value in headers.items()}
+        content, opened = None, tokens.open_body(delivery, body, headers.get("content-type", ""))
+        if body is not None:
+            content, headers["content-type"] = write_body(opened, headers.get("content-type"))
+        is_private = opened is not body or bool(self._body and self._body.secrets)
+        return Request(method, address, headers, content, self.settings.url.has_computed_host, is_private)
+
+    def _output(self, request: "Request", response: "Response") -> dict[str, Any]:
+        status, body = response.status, self._read_body(response)
         if status >= 400 and not self.settings.accept_errors:
-            message = f"{method} {url.partition('?')[0]} answered {status}: {to_text(body):.300}"
-            may_pass = status in (408, 429) or status >= 500
+            wait = retry_after(response.headers)
+            address = origin_of(request.url) + request.url.raw_path
             raise HeadraceError(
                 "http_error",
-                message,
-                transient=may_pass,
-                cut_off=status == 504 or response.has_acted,
+                f"{request.method} {address} answered {status}: {conceal(to_text(body)):.300}",
+                transient=status in (408, 429) or status >= 500,
+                cut_off=response.has_acted or status_leaves_doubt(status, has_retry_after=wait is not None),
+                retry_after=wait,
                 status=status,
             )
-        headers = {name: value for name, value in response.headers.items() if not is_sensitive(name)}
-        return {"status": status, "headers": headers, "body": body}
+        output = {"status": status, "headers": response.headers, "body": body}
+        if response.cookies:
+            output["headers"] = response.headers | {"set-cookie": ", ".join(response.cookies)}
+            output["cookies"] = dict(map(cookie_of, response.cookies))
+        return output
 
+    def _read_body(self, response: "Response") -> Any:
+        body: Any = response.body
+        content_type = response.headers.get("content-type", "")
+        if self.settings.response_type == "text":
+            with suppress(LookupError):  # There is no such charset.
+                body = body.decode(read_content_type(content_type).charset or "utf-8", "replace")
+            return to_text(body).removeprefix("\ufeff")
+        if self.settings.response_type == "auto":
+            with suppress(HeadraceError):  # The request has had its effect, so the flow gets what came.
+                return parse_body(body, content_type)
+        return body
 
-def _as_query(query: dict[str, Any]) -> dict[str, list[str]]:
-    lists = {name: value if isinstance(value, list) else [value] for name, value in query.items()}
-    return {name: [to_text(each) for each in values if each is not None] for name, values in lists.items()}
+    def _without_short_secrets(self, step: Step, arguments: dict[str, Any]) -> Any:
+        """For the trace. The engine removes only the longer ones, because it looks for them in all text."""
+        for template in filter(None, (self.settings.url, self.settings.query, self._body)):
+            for source, name in template.secrets:
+                if source == "secret" and len(value := step.reference(source, name)) < SHORTEST:
+                    pattern = re.compile("|".join(map(re.escape, spellings(value))))
+                    arguments = change_text(arguments, partial(pattern.sub, REDACTED))
+        return arguments

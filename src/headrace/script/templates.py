@@ -1,33 +1,38 @@
 """Settings that hold `{{ expressions }}`. Each kind knows how to keep inserted text from being more than text."""
 
-import html
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote
 
 from pydantic_core import CoreSchema, core_schema
 
 from headrace import limits
+from headrace.bodies import escape_for, read_content_type
 from headrace.errors import HeadraceError
 from headrace.script.expressions import Expression
 from headrace.script.javascript import Script
-from headrace.script.scope import MISSING, Scope
-from headrace.secrets import REFERENCE
+from headrace.script.scope import MISSING, Names, Scope
+from headrace.secrets import REFERENCE, is_secret, is_sensitive, variable
+from headrace.tokens.stand_ins import MARK, conceal
 from headrace.values import from_json, to_json, to_text
 
 _OPENING = re.compile(r"\{\{|\{((?:memory|system|state\.memory)(?:\.[\w$]+|\[\d+\])+)\}")
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*"|\[)')
 _STRINGIFIED = re.compile(r"\s*\{\{\s*(JSON\.stringify\(.*\))\s*\}\}\s*", re.DOTALL)
 _CLOSING = re.compile(r"(?=\}\})")
+_ESCAPE = re.compile("%25(?=[0-9a-fA-F]{2})")
 
 
 class Reference(NamedTuple):
     source: str
     name: str
+
+    def __str__(self) -> str:
+        return f"${{{self.source}.{self.name}}}"
 
 
 Part = str | Expression | Reference
@@ -98,14 +103,38 @@ class Template(Compiled):
     """Any value. Text that is exactly one expression keeps that expression's type."""
 
     schema: ClassVar[dict[str, Any]] = {"format": "template"}
-    takes_references: ClassVar[bool] = False
+    takes_secrets: ClassVar[bool] = False
+    """Only where the value goes straight into an effect. Any template can read other environment variables."""
     expressions: list[Expression]
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         self.expressions = []
         self.references: list[Reference] = []
+        self.secrets: list[Reference] = []
+        """The references that are credentials."""
         self.render: Render = self._compile(source)
+
+    @classmethod
+    def _validate(cls, source: Any) -> Self:
+        template = super()._validate(source)
+        template._refuse_secrets()
+        return template
+
+    def _refuse_secrets(self) -> None:
+        if self.secrets and not self.takes_secrets:
+            reference = self.secrets[0]
+            message = (
+                f"{reference} counts as a secret, and this setting would show or store it. "
+                "Use it in the request or in the tool's parameters that need it"
+            )
+            is_by_name = reference.source == "env" and is_sensitive(reference.name)
+            raise ValueError(message + ". If it is no secret, give the variable another name" * is_by_name)
+
+    def texts_inserted(self, scope: Scope) -> list[str | bytes]:
+        """What its expressions give, without the objects and lists."""
+        values = (expression.find(scope) for expression in self.expressions)
+        return [value for value in values if isinstance(value, str | bytes)]
 
     def _compile(self, source: Any) -> Render:
         if isinstance(source, dict):
@@ -122,7 +151,7 @@ class Template(Compiled):
 
     def _object(self, source: dict[str, Any]) -> Render:
         fields = {key: self._compile(value) for key, value in source.items()}
-        if any("{{" in key for key in source):
+        if any("{{" in key or REFERENCE.search(key) for key in source):
             keys = [self._compile(key) for key in source]
             pairs = list(zip(keys, fields.values(), strict=True))
             return lambda scope: {to_text(key(scope)): render(scope) for key, render in pairs}
@@ -143,11 +172,12 @@ class Template(Compiled):
                 self.expressions.append(part)
                 parts.append(part)
                 continue
-            pieces = REFERENCE.split(part) if self.takes_references else [part]
+            pieces = REFERENCE.split(part)
             parts.append(pieces[0])
             for source, name, literal in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-                self.references.append(Reference(source, name))
-                parts += [self.references[-1], literal]
+                self.references.append(reference := Reference(source, name))
+                self.secrets += [reference] if is_secret(source, name) else []
+                parts += [reference, literal]
         return [part for part in parts if part]
 
     def _alone(self, expression: Expression) -> Render:
@@ -159,13 +189,18 @@ class Template(Compiled):
             if isinstance(part, str):
                 text += part
             elif isinstance(part, Reference):
-                text += scope.reference(*part)
+                text += self._fill(part, scope, text)
             else:
                 text += self._insert(part, scope, text)
         return text
 
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
-        return to_text(expression.evaluate(scope))
+        value = expression.evaluate(scope)
+        # An object in a sentence is there to be read, so a token inside it is not meant to be used.
+        return value if isinstance(value, str) else conceal(to_text(value))
+
+    def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
+        return scope.reference(*reference) if reference in self.secrets else variable(reference.name)
 
 
 class Fields(Template):
@@ -189,12 +224,23 @@ class Fields(Template):
 
 class Text(Template):
     schema: ClassVar = {"type": "string", "format": "template"}
+    takes_tokens: ClassVar[bool] = False
     render: Callable[[Scope], str]
 
     def __init__(self, source: Any) -> None:
         if isinstance(source, dict | list):
             raise ValueError("this must be text")
         super().__init__(to_text(source))
+        self._refuse_secrets()
+        if self.references and not (self.expressions or self.takes_secrets):
+            with suppress(
+                HeadraceError
+            ):  # So that a topic or a host from the environment is checked as written.
+                self.source = self.render(Names({}))
+
+    def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
+        text = super()._insert(expression, scope, before)
+        return conceal(text) if MARK in text and not self.takes_tokens else text
 
     def _alone(self, expression: Expression) -> Render:
         return lambda scope: self._insert(expression, scope, "")
@@ -239,23 +285,38 @@ class PublicHeaders(Fields):
         printable = "".join(map(chr, range(32, 127)))
         given = super().fields(scope).items()
         return {
-            quote(name.lower(), safe="!#$&'*+^`|"): quote(to_text(value), safe=printable)
+            quote(name.lower(), safe="!#$&'*+^`|"): quote(_header_text(name, value), safe=printable)
             for name, value in given
+            if value is not None
         }
 
 
+def _header_text(name: str, value: Any) -> str:
+    is_cookie = name.lower() == "cookie"
+    if is_cookie and isinstance(value, dict):
+        value = [f"{cookie}={to_text(each)}" for cookie, each in value.items()]
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return ("; " if is_cookie else ", ").join(value)
+    return to_text(value)
+
+
 class Headers(PublicHeaders):
-    takes_references = True
+    takes_secrets = True
+
+    def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
+        """A secret that was read from a file often ends in a line break."""
+        return super()._fill(reference, scope, before).strip()
 
 
 class Query(Fields):
-    takes_references = True
+    takes_secrets = True
 
 
 class Url(Text):
     """Inserted values are percent-encoded, unless one starts the URL and so is its base."""
 
-    takes_references = True
+    takes_secrets = True
+    takes_tokens = True
     _PAST_HOST = re.compile(r"(?:[^/?#]*://|\$\{)[^/?#]*[/?#]")
 
     @property
@@ -275,40 +336,59 @@ class Url(Text):
             )
         return quote(text, safe="")
 
+    def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
+        text = super()._fill(reference, scope, before)
+        return _as_field(text) if "?" in before and before.endswith("=") else text
+
+
+def _as_field(value: str) -> str:
+    """A configured value, for a query or form. It may have been stored with its escapes."""
+    return _ESCAPE.sub("%", quote(value, safe=""))
+
 
 class Body(Template):
     """A message body. JSON that is written as text is filled as a structure, so that it stays valid."""
 
-    def __init__(self, source: Any, escape: Callable[[str], str] | None = None) -> None:
-        self._escape = escape
+    def __init__(self, source: Any, content_type: str | None = None) -> None:
+        """With a `content_type`, what is inserted is escaped for it."""
+        self._format = read_content_type(content_type).format if content_type else None
+        self._escape = escape_for(content_type or "")
         super().__init__(as_structure(source))
 
     def for_type(self, content_type: str | None) -> Self:
         """The same body, escaping what is inserted as that type needs."""
-        if re.search("html|xml", content_type or "", re.IGNORECASE):
-            return type(self)(self.source, html.escape)
-        if (
-            "urlencoded" in (content_type or "").lower()
-            and isinstance(self.source, str)
-            and "=" in self.source
-        ):
-            return type(self)(self.source, quote_plus)
-        if "json" in (content_type or "").lower() and isinstance(self.source, str):
+        format, is_text = read_content_type(content_type or "").format, isinstance(self.source, str)
+        if format == "markup" or (format == "form" and is_text and "=" in self.source):
+            return type(self)(self.source, content_type)
+        if format == "json" and is_text:
             if written := _STRINGIFIED.fullmatch(self.source):
                 return type(self)(f"{{{{ JSON.parse({written[1]}) }}}}")
             if _STARTS_AS_JSON.match(self.source):
                 raise HeadraceError("bad_value", "the body starts as JSON, and is not valid JSON.")
+        if format == "lines" and is_text and _STARTS_AS_JSON.match(self.source):
+            lines = [as_structure(line) for line in self.source.split("\n") if line.strip()]
+            if any(isinstance(line, str) for line in lines):
+                raise HeadraceError("bad_value", "each line of the body must be a JSON object or list.")
+            return type(self)(lines)
         return self
 
     def _alone(self, expression: Expression) -> Render:
-        return (lambda scope: self._insert(expression, scope, "")) if self._escape else expression.evaluate
+        return (lambda scope: self._insert(expression, scope, "")) if self._format else expression.evaluate
 
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
-        return (self._escape or str)(super()._insert(expression, scope, before))
+        return self._escape(super()._insert(expression, scope, before))
+
+    def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
+        text = super()._fill(reference, scope, before)
+        return _as_field(text) if self._format == "form" else self._escape(text)
 
 
 class RequestBody(Body):
-    takes_references = True
+    takes_secrets = True
+
+    def _alone(self, expression: Expression) -> Render:
+        """It is the whole document, or the whole form, and not a value inside one."""
+        return expression.evaluate
 
 
 def as_structure(source: Any) -> Any:

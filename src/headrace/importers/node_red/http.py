@@ -63,7 +63,9 @@ def http_response(source: Source, piece: Piece) -> None:
 
 def _refuse_cookies(source: Source) -> None:
     if source.sheet.export.sets("cookies"):
-        raise Unsupported("The file uses msg.cookies, and flows here neither see nor set cookies.")
+        raise Unsupported(
+            "The file uses msg.cookies, which is not imported. Use the Cookie and Set-Cookie headers."
+        )
 
 
 def _refuse_missing_options(source: Source) -> None:
@@ -74,7 +76,7 @@ def _refuse_missing_options(source: Source) -> None:
     if unread := [f"msg.{field}" for field in _REQUEST_FIELDS if export.sets(field)]:
         raise Unsupported(f"The file uses {', '.join(unread)}, which an httpRequest does not have.")
     if export.sets("multipart/form-data") or "multipart/form-data" in str(source.get("headers")):
-        raise Unsupported("The file sends a multipart form, which an httpRequest does not.")
+        raise Unsupported("The file sends a multipart form. Write its files as {filename, mediaType, data}.")
 
 
 def http_request(source: Source, piece: Piece) -> None:
