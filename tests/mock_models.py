@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -34,7 +35,8 @@ class Answer:
     text: str = ""
     calls: list = field(default_factory=list)
     stop: str = "done"
-    """Or "max_tokens" or "content_filter"."""
+    """Or "max_tokens", "content_filter", or a provider's own word."""
+    has_usage: bool = True
     thinking: str = ""
     signature: str = ""
     hang_up_after: int | None = None
@@ -43,6 +45,10 @@ class Answer:
     """End the response properly instead, as a proxy may."""
     in_one_write: bool = False
     """Send the whole stream at once, compressed. Otherwise events are numbered, so no two are ever joined."""
+    pause: float = 0
+    """Seconds before each event of a stream."""
+    stall_after: int | None = None
+    """Send only keep-alives after this many events, or in place of a reply that is not streamed."""
 
 
 @dataclass
@@ -100,8 +106,13 @@ class MockModels:
             model = body.get("model") or http.match_info["action"].partition(":")[0]
             reply = wire(answer, model, next(self.numbers))
             if body.get("stream") or "streamGenerate" in http.path:
-                return await _stream(http, list(reply.events())[: answer.hang_up_after], answer)
-            return web.json_response(reply.whole())
+                events = list(reply.events())[: answer.hang_up_after][: answer.stall_after]
+                return await _stream(http, [_counted(event, answer) for event in events], answer)
+            if answer.stall_after is not None:
+                response = web.StreamResponse(headers={"Content-Type": "application/json"})
+                await response.prepare(http)
+                await _keep_alive(response, b" ")
+            return web.json_response(_counted(reply.whole(), answer))
 
         return complete
 
@@ -138,6 +149,25 @@ def _failure(fail):
     return web.json_response({"type": "error", "error": error}, status=fail.status, headers=fail.headers)
 
 
+def _counted(body, answer):
+    if answer.has_usage or not isinstance(body, dict):
+        return body
+    if body.get("type") in (
+        "message",
+        "message_delta",
+    ):  # Anthropic's format requires it, so gateways send 0.
+        return body | {"usage": {"input_tokens": 0, "output_tokens": 0}}
+    return {name: _counted(value, answer) for name, value in body.items() if not name.startswith("usage")}
+
+
+async def _keep_alive(response, data):
+    with suppress(ConnectionError):
+        while True:
+            await response.write(data)
+            await asyncio.sleep(0.01)
+    raise asyncio.CancelledError
+
+
 async def _stream(http, events, answer):
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     if answer.in_one_write:
@@ -147,7 +177,12 @@ async def _stream(http, events, answer):
         writes = [as_event(e if isinstance(e, str) else e | {"nth": n}) for n, e in enumerate(events)]
     await response.prepare(http)
     for data in writes:
+        if answer.pause:
+            await asyncio.sleep(answer.pause)
         await response.write(data)
+    if answer.stall_after is not None:
+        comment = b"\n" if "v1beta" in http.path else b": wait\n\n"
+        await _keep_alive(response, as_event({"type": "ping"}) if "messages" in http.path else comment)
     if answer.hang_up_after is not None and not answer.hang_up_cleanly:
         await asyncio.sleep(0.05)  # Let the client read what was sent.
         http.transport.close()

@@ -262,7 +262,7 @@ class Gemini(Wire):
     def envelope(self, parts, last):
         candidate = {"content": {"role": "model", "parts": parts}}
         if last:
-            reasons = {"max_tokens": "MAX_TOKENS", "content_filter": "SAFETY"}
+            reasons = {"max_tokens": "MAX_TOKENS", "content_filter": "SAFETY", "error": "OTHER"}
             candidate["finishReason"] = reasons.get(self.stop, "STOP")
         usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
         return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": self.model}

@@ -14,6 +14,7 @@ class Attachment(TypedDict):
     url: NotRequired[str]
     data: NotRequired[bytes]
     mediaType: NotRequired[str]
+    filename: NotRequired[str]
 
 
 class ToolCall(TypedDict):
@@ -40,6 +41,8 @@ class Usage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    estimated: NotRequired[bool]
+    """The provider gave no count, or no final one, so this one comes from the length of the text."""
 
 
 OnToken = Callable[[str], None]
@@ -52,6 +55,7 @@ class Reply(TypedDict):
     model: str
     usage: Usage
     stop_reason: Literal["end_turn", "tool_use", "max_tokens", "content_filter"]
+    """The last two only if the author set the limit or the filter. Any other cut is an error."""
     cost: NotRequired[float]
     """In US dollars, if the model's price is known."""
     thinking: NotRequired[str]
@@ -88,3 +92,7 @@ class Request:
     must_call_tool: bool = False
     output_schema: dict[str, Any] | None = None
     """Asks that the reply's text be JSON of this shape. The caller validates it."""
+    timeout: float | None = None
+    """Seconds for the whole call, in place of the default deadlines."""
+    needs_attachments: bool = True
+    """Fail if the latest message has a file that cannot be sent. Otherwise the model is only told of the file."""

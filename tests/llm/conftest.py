@@ -1,9 +1,9 @@
 import pytest
 
+from headrace.errors import HeadraceError
 from headrace.flow.project import ProjectSettings
 from headrace.keys import KeyStore
 from headrace.llm.models import Models
-from headrace.llm.providers import failures
 from headrace.messages import ModelChoice, Request
 from headrace.secrets import Secrets
 from tests.mock_models import MockModels
@@ -25,13 +25,18 @@ def ask(model, *messages, choice=None, **more):
     return Request(ModelChoice(model, **(choice or {})), messages or [user("Hello")], **more)
 
 
+async def failure(call):
+    with pytest.raises(HeadraceError) as caught:
+        await call
+    return caught.value
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
     for name in ("OPENAI", "AZURE_OPENAI", "ANTHROPIC", "GEMINI"):
         monkeypatch.delenv(f"{name}_API_KEY", raising=False)
     monkeypatch.delenv("AZURE_OPENAI_ENDPOINT", raising=False)
     monkeypatch.setenv("HEADRACE_MASTER_KEY", "only for tests")
-    monkeypatch.setattr(failures, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture

@@ -5,16 +5,8 @@ import socket
 
 import pytest
 
-from headrace.errors import HeadraceError
-from headrace.llm.providers import failures
-from tests.llm.conftest import KEY, ask, assistant
+from tests.llm.conftest import KEY, ask, assistant, failure
 from tests.mock_models import Answer, Call, Fail, MockModels
-
-
-async def failure(call):
-    with pytest.raises(HeadraceError) as caught:
-        await call
-    return caught.value
 
 
 async def test_plain_text(models, mock, model, on_token):
@@ -59,20 +51,59 @@ async def test_broken_arguments_stay_text(models, mock, name, broken):
 
 async def test_a_call_at_the_token_limit_is_not_trusted(models, mock, model, on_token):
     mock.script(Answer(calls=[Call("log", {"a": 1}), Call("pay", {"amount": 10})], stop="max_tokens"))
-    reply = await models.complete(ask(model), on_token)
+    reply = await models.complete(ask(model, choice={"max_tokens": 5}), on_token)
     assert [type(call["arguments"]) for call in reply["message"]["toolCalls"]] == [dict, str]
     assert reply["stop_reason"] == "max_tokens"
 
 
 @pytest.mark.parametrize(
-    ("stop", "cause"), [("max_tokens", "maxTokens"), ("content_filter", "safety filter")]
+    ("stop", "cause"), [("max_tokens", "own limit"), ("content_filter", "safety filter")]
 )
-async def test_cut_off_or_blocked(models, mock, model, on_token, stop, cause):
+@pytest.mark.parametrize("calls", [[], [Call("pay")]])
+async def test_a_cut_that_the_author_did_not_ask_for_is_a_failure(
+    models, mock, model, on_token, stop, cause, calls
+):
+    mock.script(Answer("To reset it, first do NOT", calls, stop=stop))
+    error = await failure(models.complete(ask(model), on_token))
+    assert (error.code, error.transient, error.details["usage"]["total_tokens"]) == ("model_reply", False, 15)
+    assert cause in error.message
+
+
+@pytest.mark.parametrize(
+    ("stop", "choice", "cause"),
+    [
+        ("max_tokens", {"max_tokens": 5}, "maxTokens"),
+        ("content_filter", {"safety": "strict"}, "safety filter"),
+    ],
+)
+async def test_the_authors_own_cut_is_said_in_the_reply(models, mock, model, on_token, stop, choice, cause):
     mock.script(Answer("So far", stop=stop), Answer(stop=stop), Answer('{"a":', stop=stop))
-    assert (await models.complete(ask(model), on_token))["stop_reason"] == stop
-    for request in (ask(model), ask(model, choice={"response_format": "json_object"})):
-        error = await failure(models.complete(request, on_token))
+    assert (await models.complete(ask(model, choice=choice), on_token))["stop_reason"] == stop
+    for more in ({}, {"response_format": "json_object"}):
+        error = await failure(models.complete(ask(model, choice=choice | more), on_token))
         assert error.code == "model_reply" and cause in error.message
+
+
+@pytest.mark.parametrize(
+    ("name", "stop"),
+    [
+        ("claude-sonnet-4.5", "model_context_window_exceeded"),
+        ("gemini-2.0-flash", "error"),
+        *(
+            ("plant:llama3", stop)
+            for stop in ("model_length", "insufficient_system_resource", "abort", "error")
+        ),
+    ],
+)
+async def test_a_providers_own_word_for_a_cut(models, mock, on_token, name, stop):
+    mock.script(Answer("So far", stop=stop))
+    error = await failure(models.complete(ask(name, choice={"max_tokens": 500}), on_token))
+    assert error.code == "model_reply" and ("cut off" in error.message or "gave up" in error.message)
+
+
+async def test_a_providers_own_word_for_a_normal_end(models, mock, on_token):
+    mock.script(Answer("Done.", stop="eos"))
+    assert (await models.complete(ask("plant:llama3"), on_token))["stop_reason"] == "end_turn"
 
 
 async def test_an_empty_reply_that_ended_normally(models, mock, model, on_token):
@@ -81,45 +112,43 @@ async def test_an_empty_reply_that_ended_normally(models, mock, model, on_token)
 
 
 @pytest.mark.parametrize(
-    ("fail", "code", "remedy", "attempts"),
+    ("fail", "code", "remedy", "transient"),
     [
-        (Fail(401, f"Incorrect key {KEY}"), "model_auth", "headrace keys set", 1),
-        (Fail(403), "model_auth", "headrace keys set", 1),
-        (Fail(400, "API key not valid. Please pass a valid API key."), "model_auth", "headrace keys set", 1),
-        (Fail(429), "model_rate_limit", "less often", 4),
-        (Fail(429, headers={"Retry-After": "3600"}), "model_rate_limit", "in 3600 s", 1),
-        (Fail(429, error={"code": "insufficient_quota"}), "model_rate_limit", "billing", 1),
-        (Fail(400, "Your credit balance is too low"), "model_rate_limit", "billing", 1),
-        (Fail(500), "model_unavailable", "Try again later", 4),
-        (Fail(529), "model_unavailable", "Try again later", 4),
-        (Fail(404), "model_request", "name of the model", 1),
-        (Fail(400, "Bad field x"), "model_request", "Bad field x", 1),
-        (Fail(400, "prompt is too long: 9 tokens > 8 maximum"), "context_overflow", "Shorten", 1),
-        (Fail(400, "This model's maximum context length is 8 tokens"), "context_overflow", "Shorten", 1),
+        (Fail(401, f"Incorrect key {KEY}"), "model_auth", "headrace keys set", False),
+        (Fail(403), "model_auth", "headrace keys set", False),
+        (
+            Fail(400, "API key not valid. Please pass a valid API key."),
+            "model_auth",
+            "headrace keys set",
+            False,
+        ),
+        (Fail(429), "model_rate_limit", "less often", True),
+        (Fail(429, headers={"Retry-After": "3600"}), "model_rate_limit", "in 3600 s", True),
+        (Fail(429, error={"code": "insufficient_quota"}), "model_rate_limit", "billing", False),
+        (Fail(400, "Your credit balance is too low"), "model_rate_limit", "billing", False),
+        (Fail(500), "model_unavailable", "Try again later", True),
+        (Fail(529), "model_unavailable", "Try again later", True),
+        (Fail(404), "model_request", "name of the model", False),
+        (Fail(400, "Bad field x"), "model_request", "Bad field x", False),
+        (Fail(400, "prompt is too long: 9 tokens > 8 maximum"), "context_overflow", "Shorten", False),
+        (Fail(400, "This model's maximum context length is 8 tokens"), "context_overflow", "Shorten", False),
     ],
 )
-async def test_failures(models, mock, model, on_token, fail, code, remedy, attempts):
+async def test_failures(models, mock, model, on_token, fail, code, remedy, transient):
     mock.answer = lambda request: fail
     error = await failure(models.complete(ask(model), on_token))
-    assert (error.code, len(mock.requests)) == (code, attempts)
+    assert (error.code, error.transient, len(mock.requests)) == (code, transient, 1)
     assert remedy in error.message and str(fail.status) in error.message
     assert KEY not in error.message and error.__context__ is None
 
 
-async def test_retry_after_is_honoured(models, mock, model, monkeypatch):
-    pauses = []
-
-    async def sleep(seconds):
-        pauses.append(seconds)
-
-    monkeypatch.setattr(failures, "sleep", sleep)
-    mock.script(Fail(429, headers={"Retry-After": "7"}), Fail(503), "At last")
-    assert (await models.complete(ask(model)))["message"]["content"] == "At last"
-    assert pauses[0] >= 7 > pauses[1] > 0
+async def test_retry_after_is_passed_on(models, mock, model):
+    mock.script(Fail(429, headers={"Retry-After": "7"}))
+    assert (await failure(models.complete(ask(model)))).retry_after == 7
 
 
 @pytest.mark.parametrize("cleanly", [False, True])
-async def test_a_stream_that_breaks_off_is_an_error_and_is_not_repeated(models, mock, model, cleanly):
+async def test_a_stream_that_breaks_off_is_an_error(models, mock, model, cleanly):
     mock.script(Answer("a b c d e f g h", hang_up_after=5, hang_up_cleanly=cleanly))
     tokens = []
     error = await failure(models.complete(ask(model), tokens.append))

@@ -47,7 +47,7 @@ async def test_prompt_history_and_defaults(models, mock, model, on_token):
     [sent] = mock.requests
     assert sent.system == "Be brief.\n\nIt is noon."
     assert sent.messages == [("user", "Grüß dich"), ("assistant", "Hi"), ("user", "Bye")]
-    assert sampling(sent) == (0.7, 1000)
+    assert sampling(sent) == (0.7, 21_000 if "claude" in model else None)
 
 
 async def test_chosen_sampling_is_sent(models, mock, model):
@@ -63,8 +63,9 @@ async def test_chosen_sampling_is_sent(models, mock, model):
         ("o4-mini", (None, None)),
         ("gemini-3-pro", (None, None)),
         ("gemini-2.5-pro", (None, None)),
-        ("claude-opus-4.7", (None, 1000)),
-        ("claude-opus-5", (None, 16_000)),
+        ("claude-opus-4.7", (None, 21_000)),
+        ("claude-opus-5", (None, 21_000)),
+        ("claude-3-haiku-20240307", (0.7, 4096)),
         ("plant:deepseek-r1:8b", (None, None)),
         ("plant:qwen3:8b", (None, None)),
     ],
@@ -78,7 +79,7 @@ async def test_a_model_that_refuses_the_default_temperature_is_not_sent_it_again
     mock.script(Fail(400, "Unsupported parameter: 'temperature' is not supported with this model."))
     await models.complete(ask("azure:prod"))
     await models.complete(ask("azure:prod"))
-    assert [sampling(sent) for sent in mock.requests] == [(0.7, 1000), (None, None), (None, None)]
+    assert [sampling(sent) for sent in mock.requests] == [(0.7, None), (None, None), (None, None)]
 
 
 async def test_the_providers_own_id_is_sent(models, mock):
@@ -133,7 +134,8 @@ async def test_odd_histories_become_alternating_turns(models, mock, name, histor
 @settings(derandomize=True, max_examples=200, database=None)
 @given(st.lists(st.tuples(st.sampled_from(["user", "assistant", "system"]), st.sampled_from(["", " ", "x"]))))
 def test_any_history_alternates_and_loses_nothing(pairs):
-    turns = to_history([{"role": role, "content": text} for role, text in pairs], "openai", "openai")
+    messages = [{"role": role, "content": text} for role, text in pairs]
+    turns = to_history(ask(None, *messages, user("")), "openai", "openai", bool)
     assert [turn.kind for turn in turns] == ["request", "response"] * (len(turns) // 2) + ["request"]
     texts = [part.content for turn in turns for part in turn.parts]
     assert all(turn.parts for turn in turns) and all(text.strip() for text in texts)

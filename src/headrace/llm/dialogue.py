@@ -1,6 +1,7 @@
 """The one tool-calling loop: ask the model, run what it calls, and ask again until it answers."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,12 +14,14 @@ from headrace.engine.step import Step
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.schema import EffectPolicy
 from headrace.flow.shapes import Shape
-from headrace.llm import window
+from headrace.llm import retries, window
+from headrace.llm.input_limits import message_limit
 from headrace.llm.models import Models
 from headrace.messages import Message, ModelChoice, Reply, Request, ToolCall, ToolSpec, Usage
 from headrace.values import from_json, to_text
 
 _NO_POLICY = EffectPolicy()
+_DO_NOT_FIT = "do not fit the model's context"
 
 
 def models(engine: Engine) -> Models:
@@ -49,7 +52,10 @@ class Dialogue:
     shape: Shape | None = None
     """What the answer must be, as JSON."""
     streams: bool = False
+    sends_attachments: bool = True
+    needs_attachments: bool = True
     policy: EffectPolicy = field(default_factory=lambda: _NO_POLICY)
+    """The node's own `timeout` and `retry`."""
     name: str = "model"
     """Tells it from other dialogues of the same step."""
     abridge: Callable[[list[Message]], list[Message]] = list
@@ -59,6 +65,31 @@ class Dialogue:
     data: Any = None
     """The answer parsed, if JSON was asked for."""
     _traced: int = 0
+    _oldest_turn: int = 0
+    """The first turn of the past that the author asked to send."""
+    _first_turn: int = 0
+    """The first that is sent."""
+    _has_streamed: bool = False
+
+    async def load_past(self, past: Conversation, ceiling: int, window_size: int | None = None) -> None:
+        """Load the turns that are sent before this one. Those that were left out before are not read again."""
+        self.past = past
+        self._oldest_turn = max(past.length - window_size, 0) if window_size else 0
+        # The start is remembered for each ceiling, so raising the ceiling brings older turns back.
+        limit = f"{ceiling} characters"
+        first = max(self._oldest_turn, *(past.first_fitting.get(name, 0) for name in (limit, self._model)))
+        if len(past.turns) < past.length - first:
+            await past.load_turns(last=past.length - first)
+        within = window.first_within(past.turns, first, ceiling, message_limit(self.step))
+        if not self.messages and (question := window.latest_question(past.turns)) is not None:
+            within = min(within, question)
+        if within > first:
+            past.first_fitting[limit] = first = within
+            past.save()
+        if first == past.first_fitting.get(limit):
+            self._start_at(first, f"are past the maxHistoryLength of {ceiling:,} characters")
+        else:
+            self._start_at(first, _DO_NOT_FIT)
 
     async def run(self, max_iterations: int, first_reply: Reply | None = None) -> Reply:
         """Go on until the model answers. `first_reply` is one that was had already, while routing."""
@@ -84,16 +115,23 @@ class Dialogue:
         schema = self.shape.schema if self.shape else None
         scrub = self.step.engine.secrets.scrub
         request = Request(
-            self.choice, (), scrub(self.instructions), scrub(self.context), tools, must_call_tool, schema
+            self.choice,
+            (),
+            scrub(self.instructions),
+            scrub(self.context),
+            tools,
+            must_call_tool,
+            schema,
+            self.policy.timeout,
+            self.needs_attachments,
         )
-        model = self.choice.model or self.step.engine.settings.model or ""
-        call = partial(self._complete, request, model)
+        retry = self.policy.retry
         effect = Effect(
             "model",
-            model,
+            self._model,
             self._for_trace(request),
-            call,
-            self.policy,
+            partial(self._complete, request),
+            EffectPolicy.model_construct(retry=retry) if retry else retries.DEFAULT_POLICY,
             only_reads=True,
             is_inside_action=self.is_inside_action,
         )
@@ -120,7 +158,10 @@ class Dialogue:
     def usage(self) -> Usage:
         prompt = sum(reply["usage"]["prompt_tokens"] for reply in self.replies)
         completion = sum(reply["usage"]["completion_tokens"] for reply in self.replies)
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+        usage = Usage(prompt_tokens=prompt, completion_tokens=completion, total_tokens=prompt + completion)
+        if any(reply["usage"].get("estimated") for reply in self.replies):
+            usage["estimated"] = True
+        return usage
 
     @property
     def reasoning(self) -> list[str]:
@@ -143,46 +184,71 @@ class Dialogue:
             "messages": added,
         }
         if self.past and self.past.turns:
-            recorded["past"] = [*self.past.key, min(self.past.turns), self.past.length]
+            recorded["past"] = [*self.past.key, self._oldest_turn, self.past.length]
         return {name: value for name, value in recorded.items() if value} | (
             {"tools": [tool.name for tool in request.tools]} if request.tools else {}
         )
 
-    async def _complete(self, request: Request, model: str, _: str) -> Reply:
+    @property
+    def _model(self) -> str:
+        """For the trace. If a variable in it is not set, the call says so, and a scenario test needs none."""
+        with suppress(HeadraceError):
+            return self._expanded_model()
+        return self.choice.model or self.step.engine.settings.model or ""
+
+    def _expanded_model(self) -> str:
+        if self.is_inside_action and self.choice.model:  # A tool's code may pass on a caller's text.
+            return self.choice.model
+        return self.step.engine.service(models).expand(self.choice.model)
+
+    def _start_at(self, first: int, reason: str) -> None:
+        self._first_turn = first
+        if left_out := first - self._oldest_turn:
+            note = {"leftOutTurns": left_out, "note": f"The oldest turns {reason}, and were not sent."}
+            self.step.note = (self.step.note or {}) | note
+
+    async def _complete(self, request: Request, _: str) -> Reply:
+        try:
+            return await self._send_what_fits(request)
+        except HeadraceError as error:
+            self._reset()
+            if not self.policy.retry:
+                error.transient = retries.is_retried_by_default(error)
+            raise
+
+    async def _send_what_fits(self, request: Request) -> Reply:
         """Leaves out more and more of the past, until the rest fits the model's context."""
-        step, past = self.step, self.past
-        turns = past.turns if past else {}
+        step, past, model = self.step, self.past, self._expanded_model()
+        turns, first = past.turns if past else {}, self._first_turn
         has_question = bool(self.messages) and self.messages[0]["role"] == "user"
-        oldest = min(turns, default=0)
-        first = max(past.first_fitting.get(model, 0), oldest) if past else 0
+        on_token = self._tell_token if self.streams and step.run.listener else None
         while True:
             messages = window.request_messages(turns, first, self.abridge(self.messages))
+            if not self.sends_attachments:
+                messages = [{**message, "attachments": []} for message in messages]
+            request = replace(request, choice=replace(self.choice, model=model), messages=messages)
             try:
-                reply = await self._send(replace(request, messages=messages))
+                reply = await step.engine.service(models).complete(request, on_token, step.spend, self._reset)
                 break
             except HeadraceError as error:
                 later = window.next_first(turns, first, has_question)
                 if error.code != "context_overflow" or later is None:
-                    if self._is_heard:
-                        step.tell("reset")
                     raise
                 first = later
-        if past and first > oldest:
+        if past and first > self._first_turn:
             past.first_fitting[model] = first
-            step.note = {
-                "leftOutTurns": first - oldest,
-                "note": "The oldest turns do not fit the model's context.",
-            }
+            self._start_at(first, _DO_NOT_FIT)
         return reply
 
-    async def _send(self, request: Request) -> Reply:
-        step = self.step
-        on_token = (lambda text: step.tell("token", text=text)) if self._is_heard else None
-        return await step.engine.service(models).complete(request, on_token, step.spend)
+    def _tell_token(self, text: str) -> None:
+        self._has_streamed = True
+        self.step.tell("token", text=text)
 
-    @property
-    def _is_heard(self) -> bool:
-        return self.streams and self.step.run.listener is not None
+    def _reset(self) -> None:
+        """Tell the caller that the tokens so far are void."""
+        if self._has_streamed:
+            self._has_streamed = False
+            self.step.tell("reset")
 
     async def _call_tools(self, calls: list[ToolCall]) -> None:
         results: dict[int, Message] = {}

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from headrace.engine.conversation import Conversation
 from headrace.engine.core import Engine
+from headrace.engine.incoming import attachments_in, other_attachments
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
@@ -17,13 +18,14 @@ from headrace.flow.schema import EffectPolicy, EffectSettings
 from headrace.flow.settings import JsonSchema
 from headrace.flow.shapes import Shape
 from headrace.llm.dialogue import Dialogue, models
+from headrace.llm.input_limits import MessageLimit, admit_prompt, restore_question
 from headrace.llm.models import Models
-from headrace.messages import Message, ModelChoice, Reply
+from headrace.messages import Attachment, Message, ModelChoice, Reply
 from headrace.script.templates import Prompt
 from headrace.values import to_text
 
 
-class ModelSettings(EffectSettings):
+class ModelSettings(MessageLimit, EffectSettings):
     model: str | None = Field(default=None, json_schema_extra={"format": "model"})
     """`provider:model`. Defaults to the project's."""
     prompt: Prompt | None = None
@@ -33,11 +35,13 @@ class ModelSettings(EffectSettings):
     temperature: float | None = Field(default=None, ge=0, le=2)
     """0 is the most predictable. The default is 0.7, except for models that refuse one."""
     max_tokens: int | None = Field(default=None, ge=1)
-    """The longest reply. The default is 1,000, except for reasoning models, which need more."""
+    """Cut the reply here, and say so in `stop_reason`. Without it, a reply that is cut off fails the node."""
     output_schema: JsonSchema | None = None
     """A JSON Schema. The reply must match it, and comes parsed as `data`."""
     send_ai_message: bool = True
     """Turn this off to keep the reply from the user. Later nodes still see it."""
+    send_attachments: bool = True
+    """Turn this off to keep the caller's files from the model."""
 
 
 S = TypeVar("S", bound=ModelSettings, covariant=True)
@@ -102,10 +106,15 @@ class ModelNode(Node[S]):
         instructions = system_prompt.render(step) if system_prompt else to_text(snapshot.get("sysPrompt", ""))
         prompt = settings.prompt.render(step) if settings.prompt else _describe_snapshot(snapshot)
         message: Message = {"role": "user", "content": prompt}
+        if settings.send_attachments and (attachments := _attachments_for(step)):
+            message["attachments"] = attachments
+        restore_question(step)
+        admit_prompt(step, instructions, message)
         return self.apply_settings(Dialogue(step, self.choice, instructions, messages=[message]))
 
     def apply_settings(self, dialogue: Dialogue) -> Dialogue:
         dialogue.shape, dialogue.policy = self.shape, self.policy
+        dialogue.sends_attachments = dialogue.needs_attachments = self.settings.send_attachments
         dialogue.streams = self.speaks(dialogue.step) and not self.shape
         return dialogue
 
@@ -138,7 +147,13 @@ class ModelNode(Node[S]):
 
 
 def check_model(check: Check, node: AnyNode, model: str | None) -> None:
-    check.attempt(node, "model", lambda: Models(check.settings, check.secrets).resolve(model))
+    known = Models(check.settings, check.secrets)
+    try:
+        expanded = known.expand(model)
+    except HeadraceError as error:  # The variable may be set where the project is served.
+        node.warn(error.message, "model")
+    else:
+        check.attempt(node, "model", lambda: known.resolve(expanded))
 
 
 @contextmanager
@@ -154,6 +169,15 @@ def keeping_calls(dialogue: Dialogue, conversation: Conversation) -> Iterator[No
         if closed := dialogue.closed(error):
             step.run.record(key, "noted", conversation.append(closed))
         raise
+
+
+def _attachments_for(step: Step) -> list[Attachment]:
+    """The caller's files. In a batch or a tool, only the files in the step's own input."""
+    body = step.input if step.frame.parent else step.run.trigger.body(step.run.input)
+    if others := other_attachments(body):
+        note = 'Some items under "attachments" are neither files nor links, and were not sent.'
+        step.note = {"leftOutAttachments": len(others), "note": note}
+    return attachments_in(body)
 
 
 def _describe_snapshot(snapshot: dict[str, Any]) -> str:

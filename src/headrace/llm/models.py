@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from headrace.errors import HeadraceError
 from headrace.flow.project import ProjectSettings
+from headrace.llm.providers.call import Call
 from headrace.llm.providers.catalog import KINDS, Catalog, Endpoint, ProviderInfo
 from headrace.llm.providers.local import LocalModel, downloaded_models
 from headrace.messages import OnSpend, OnToken, Reply, Request
@@ -30,6 +32,10 @@ class Models:
         self._connecting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
 
+    def expand(self, setting: str | None) -> str:
+        """A `model` setting, or else the project's, with its `${env.NAME}` filled in."""
+        return self._catalog.expand(setting)
+
     def resolve(self, model: str | None) -> tuple[str, str]:
         """The provider's name, and its own id for the model."""
         return self._catalog.resolve(model)
@@ -37,8 +43,12 @@ class Models:
     def providers(self) -> list[ProviderInfo]:
         return self._catalog.providers()
 
-    async def prepare(self, model: str | None) -> None:
-        """Do ahead of time what would slow the first call. A missing key is left for that call to report."""
+    async def prepare(self, setting: str | None) -> None:
+        """Do ahead of time what would slow the first call. A missing key or variable is for that call to report."""
+        try:
+            model = self.expand(setting)
+        except HeadraceError:
+            return
         provider, model_id = self.resolve(model)
         kind = self._catalog.kind(provider)
         await asyncio.to_thread(_client_class, kind)
@@ -46,13 +56,24 @@ class Models:
             await self._client(provider, model_id)
 
     async def complete(
-        self, request: Request, on_token: OnToken | None = None, on_spend: OnSpend = lambda *_: None
+        self,
+        request: Request,
+        on_token: OnToken | None = None,
+        on_spend: OnSpend = lambda *_: None,
+        on_reset: Callable[[], None] = lambda: None,
     ) -> Reply:
-        """Ask a model. With `on_token`, the reply's text is also streamed to it."""
+        """Ask a model, once. `on_token` hears the text as it comes, and `on_reset` that it was reasoning."""
         provider, model_id = self.resolve(request.choice.model)
-        client = await self._client(provider, model_id)
-        await self._wait_to_start()
-        return await client.complete(model_id, request, on_token, on_spend)
+        call = Call(request, on_token, on_reset, on_spend)
+        try:
+            async with call.deadlines(provider):
+                client = await self._client(provider, model_id)
+                await self._wait_to_start()
+                return await client.complete(model_id, call)
+        except HeadraceError as error:
+            if call.usage:
+                error.details["usage"] = call.usage
+            raise
 
     async def list_models(self, provider: str, key: str | None = None) -> list[str]:
         """The provider's models. This fails if it refuses the key: the one given, or else the one in use."""

@@ -2,7 +2,6 @@ from functools import cached_property
 from typing import Any
 
 from headrace.engine.conversation import Conversation
-from headrace.engine.incoming import attachments_in
 from headrace.engine.step import Step
 from headrace.llm.dialogue import Dialogue
 from headrace.llm.model_node import keeping_calls
@@ -29,16 +28,12 @@ class AiAgent(ToolUser[AgentSettings]):
     async def run(self, step: Step) -> Any:
         dialogue = self.dialogue(step)
         dialogue.offers = await offers_for(step, self.settings.tools)
-        if self.speaks(step) and (attachments := attachments_in(step.run.trigger.body(step.run.input))):
-            dialogue.messages[0]["attachments"] = attachments
         if self.memory is None:
             return await self._answer(step, dialogue)
-        history = dialogue.past = Conversation(
-            step.engine, self.flow.id, "history", self.memory.history_id(step)
-        )
+        history = Conversation(step.engine, self.flow.id, "history", self.memory.history_id(step))
         async with step.hold(*history.key):
             await history.load()
-            await history.load_turns(last=self.memory.window)
+            await dialogue.load_past(history, self.memory.settings.max_history_length, self.memory.window)
             with keeping_calls(dialogue, history):
                 output = await self._answer(step, dialogue)
             history.append(dialogue.messages)

@@ -8,6 +8,7 @@ from headrace.flow.graph import Graph
 from headrace.flow.settings import Settings
 from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Dialogue
+from headrace.llm.input_limits import HistoryLimit
 from headrace.llm.model_node import keeping_calls
 from headrace.llm.offers import offers_for
 from headrace.llm.tool_user import AgentSettings, ToolUser
@@ -30,7 +31,7 @@ class LlmConfig(Settings):
     properties: LlmProperties
 
 
-class PromptSettings(AgentSettings):
+class PromptSettings(HistoryLimit, AgentSettings):
     prompt: Prompt | None = None
     """What the model should do at this point of the conversation."""
     max_iterations: int = Field(default=10, ge=1, le=1000)

@@ -9,6 +9,7 @@ from headrace.flow.checks import Check
 from headrace.flow.graph import reach
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
+from headrace.llm.window import HISTORY_LENGTH
 from headrace.script.templates import Identifier
 
 
@@ -16,9 +17,11 @@ class MemorySettings(NodeSettings):
     session_id: Identifier | None = None
     """Each id has its own history. Defaults to the run's session id if it was given one, else `default`."""
     memory_type: Literal["buffer", "window"] = "buffer"
-    """`buffer` sends the model the whole history, and `window` only the latest turns."""
+    """`buffer` sends the model the history up to `maxHistoryLength`, and `window` only the latest turns."""
     window_size: int = Field(default=10, ge=1, le=1_000_000)
     """How many turns a window holds. A turn is a message, its tool calls and its answer."""
+    max_history_length: int = Field(default=HISTORY_LENGTH, ge=1)
+    """The most characters of history that are sent. Past it, the oldest turns are left out, and stay stored."""
 
 
 class SimpleMemory(Node[MemorySettings]):

@@ -14,6 +14,7 @@ from headrace.engine.core import Engine
 from headrace.engine.log import Entry, Record, Result
 from headrace.engine.run import Run
 from headrace.engine.store import UNFINISHED
+from headrace.errors import HeadraceError
 from headrace.extras import require_extra
 from headrace.llm.dialogue import models
 
@@ -91,8 +92,11 @@ class _Spans:
         name, kind = f"{effect['kind']} {effect['name']}", otel.SpanKind.CLIENT
         attributes: dict[str, Any] = {}
         if effect["kind"] == "model":
-            provider, model = self._engine.service(models).resolve(effect["name"])
-            name, attributes = f"chat {model}", _of_model_call(provider, model, effect.get("result"))
+            try:
+                provider, model = self._engine.service(models).resolve(effect["name"])
+            except HeadraceError:  # The call itself has failed for this reason, or the name is a secret.
+                provider, model = "unknown", effect["name"]
+            name, attributes = f"chat {model}", _of_model_call(provider, model, effect)
         elif effect["kind"] == "tool":
             name, kind = f"execute_tool {effect['name']}", otel.SpanKind.INTERNAL
             attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": effect["name"]}
@@ -118,17 +122,20 @@ class _Spans:
         return otel.set_span_in_context(span)
 
 
-def _of_model_call(provider: str, model: str, reply: dict[str, Any] | None) -> dict[str, Any]:
-    asked = {
+def _of_model_call(provider: str, model: str, effect: dict[str, Any]) -> dict[str, Any]:
+    attributes: dict[str, Any] = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),
         "gen_ai.request.model": model,
     }
-    if reply is None:
-        return asked
-    return asked | {
-        "gen_ai.response.model": reply["model"],
-        "gen_ai.response.finish_reasons": [reply["stop_reason"]],
-        "gen_ai.usage.input_tokens": reply["usage"]["prompt_tokens"],
-        "gen_ai.usage.output_tokens": reply["usage"]["completion_tokens"],
-    }
+    if reply := effect.get("result"):
+        attributes["gen_ai.response.model"] = reply["model"]
+        attributes["gen_ai.response.finish_reasons"] = [reply["stop_reason"]]
+        if "cost" in reply:
+            attributes["headrace.cost.usd"] = reply["cost"]
+    if usage := (reply or effect.get("error") or {}).get("usage"):
+        attributes["gen_ai.usage.input_tokens"] = usage["prompt_tokens"]
+        attributes["gen_ai.usage.output_tokens"] = usage["completion_tokens"]
+        if usage.get("estimated"):
+            attributes["headrace.usage.estimated"] = True
+    return attributes

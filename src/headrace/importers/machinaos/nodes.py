@@ -174,7 +174,8 @@ def _prompting(workflow: Workflow, node: Original, piece: Piece, *, needs_prompt
         "systemPrompt": workflow.template(node, node.get("systemMessage", "systemPrompt")),
         "prompt": prompt or None,
         "temperature": node.number("temperature"),
-        "maxTokens": node.number("maxTokens"),
+        # MachinaOs's default. A model that is only attached must not override its agent's limit with it.
+        "maxTokens": node.number("maxTokens", default=1000 if needs_prompt else None),
     }
 
 

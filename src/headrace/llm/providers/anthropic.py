@@ -15,7 +15,8 @@ from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
 from headrace.messages import Request
 
-_ROOM_TO_THINK = 16_000
+_MAX_TOKENS = 21_000
+"""This API has no "unlimited", and wants any longer reply to be streamed."""
 _VERSION = {"anthropic-version": "2023-06-01"}  # Later versions refuse a temperature.
 
 
@@ -56,8 +57,9 @@ class AnthropicClient(Client):
             # Writing to the cache costs extra, and behind text that changes it would never be read.
             "anthropic_cache_messages": not request.context,
         }
-        if self.reasons(model):  # This API has no "unlimited".
-            settings["max_tokens"] = request.choice.max_tokens or _ROOM_TO_THINK
+        # For a model whose maximum is unknown or lower, the library chooses a limit that it accepts.
+        if model.profile.get("anthropic_max_output_tokens"):
+            settings["max_tokens"] = request.choice.max_tokens or _MAX_TOKENS
         return settings
 
     def fetches(self, link: FileUrl) -> bool:

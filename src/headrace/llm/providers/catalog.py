@@ -60,8 +60,11 @@ class Catalog:
         self._providers = dict.fromkeys(_BUILT_IN, ProviderSettings()) | settings.providers
         self._secrets = secrets
 
+    def expand(self, setting: str | None) -> str:
+        return self._secrets.expand(setting or self._default_model or "")
+
     def resolve(self, model: str | None) -> tuple[str, str]:
-        name = (model or self._default_model or "").strip()
+        name = (model or self.expand(None)).strip()
         if not name:
             raise _misconfigured(
                 'No model is named. Set "model" on the node or in headrace.yaml, as provider:model.'
@@ -74,6 +77,8 @@ class Catalog:
                 f'Write the model "{name}" as provider:model. The providers are {", ".join(self._providers)}.'
             )
         kind = self.kind(provider)
+        if provider == kind:  # A provider's own node adds the prefix, which a variable may hold too.
+            model_id = model_id.removeprefix(f"{provider}:")
         if kind == "anthropic" and model_id.startswith("claude-"):
             model_id = model_id.replace(".", "-")
         elif kind == "gemini":

@@ -1,5 +1,6 @@
 """What calling a model takes at every provider. A subclass adds what is particular to one."""
 
+import asyncio
 import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -10,43 +11,50 @@ import httpx2
 from pydantic_ai import direct
 from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError
 from pydantic_ai.messages import (
+    BinaryContent,
     FileUrl,
     InstructionPart,
-    ModelMessage,
     ModelResponse,
     PartDeltaEvent,
     PartStartEvent,
     TextPart,
     TextPartDelta,
-    UserPromptPart,
+    ThinkingPart,
 )
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from headrace.errors import HeadraceError
+from headrace.llm.providers import usage
+from headrace.llm.providers.call import TOTAL_SECONDS, Call
 from headrace.llm.providers.catalog import Endpoint
-from headrace.llm.providers.failures import with_retries
+from headrace.llm.providers.failures import explained, may_be_billed
 from headrace.llm.providers.history import to_history
-from headrace.llm.providers.replies import to_reply
+from headrace.llm.providers.reasoning import AnswerFilter, ReasoningHabits
+from headrace.llm.providers.replies import is_cut, stated_ending, to_reply
 from headrace.llm.providers.schemas import json_instruction, to_parameters
-from headrace.llm.providers.transport import SILENCE, Transport
-from headrace.messages import OnSpend, OnToken, Reply, Request
+from headrace.llm.providers.transport import Transport
+from headrace.messages import Reply, Request, Usage
 from headrace.values import from_json
 
-MAX_TOKENS = 1000
+LISTING_SECONDS = 30
 
 
 class Client(ABC):
     """A provider at one address, under one key."""
 
     temperature: ClassVar[float] = 0.7
+    always_streams: ClassVar[bool] = False
+    media_types: ClassVar[tuple[str, ...]] = ("image/", "application/pdf")
+    """How the types of the files that it reads begin. Text files are sent as text."""
 
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         self.endpoint = endpoint
-        self.http = httpx2.AsyncClient(transport=transport, timeout=SILENCE, trust_env=False)
+        self.http = httpx2.AsyncClient(transport=transport, timeout=TOTAL_SECONDS, trust_env=False)
         self.model = lru_cache(maxsize=256)(self.new_model)
         self._refused_defaults: set[str] = set()
         self._unpriced: set[str | None] = set()
+        self._habits = ReasoningHabits()
 
     @abstractmethod
     def new_model(self, model_id: str) -> Model: ...
@@ -63,7 +71,7 @@ class Client(ABC):
         return {}
 
     def reasons(self, model: Model) -> bool:
-        """Whether the model thinks unasked, so that the default temperature and token limit harm it."""
+        """Whether the model thinks unasked, so that the default temperature harms it."""
         known = model.profile.get("thinking_enabled_by_default", False)
         return known or model.model_name in self._refused_defaults
 
@@ -82,33 +90,36 @@ class Client(ABC):
         lines = os.environ.get(f"{owner.upper()}_CUSTOM_HEADERS", "").splitlines()
         return [] if self.endpoint.provider == owner else [line.partition(":")[0].strip() for line in lines]
 
-    async def complete(
-        self, model_id: str, request: Request, on_token: OnToken | None, on_spend: OnSpend
-    ) -> Reply:
-        model = self.model(model_id)
+    async def complete(self, model_id: str, call: Call) -> Reply:
+        model, request = self.model(model_id), call.request
+        written = AnswerFilter(self._habits.hold_for(model_id), call.on_token, call.on_reset)
         sends_default = request.choice.temperature is None and not self.reasons(model)
         try:
-            response = await self._ask(model, request, on_token)
+            response = await explained(self._ask(model, call, written), self.endpoint)
         except HeadraceError as error:
             if not (sends_default and error.code == "model_request" and "temperature" in error.message):
                 raise
             # A reasoning model under a name that does not give it away, such as an Azure deployment.
             self._refused_defaults.add(model_id)
-            response = await self._ask(model, request, on_token)
-        cost = self._cost(response)
-        on_spend(response.usage.total_tokens, cost)  # Also if the reply turns out to be of no use.
-        reply = to_reply(response, request, self.endpoint.provider, model_id)
+            response = await explained(self._ask(model, call, written), self.endpoint)
+        used, cost = self._charge(call, response, is_complete=True)  # Also if the reply is of no use.
+        written.finish(is_cut=is_cut(response))
+        if not is_cut(response):
+            self._habits.learn(model_id, written)
+        reply = to_reply(response, written, used, request, self.endpoint.provider, model_id)
         return reply if cost is None else {**reply, "cost": cost}
 
     async def list_models(self) -> list[str]:
+        provider, address = self.endpoint.provider, self.endpoint.address
         try:
-            return sorted(set(await with_retries(self.model_ids, self.endpoint)))
+            async with asyncio.timeout(LISTING_SECONDS):
+                return sorted(set(await explained(self.model_ids(), self.endpoint)))
+        except TimeoutError:
+            message = f'The provider "{provider}" did not answer at {address} within {LISTING_SECONDS} s.'
+            raise HeadraceError("model_unavailable", message, transient=True) from None
         except (ValueError, LookupError, TypeError):
-            raise HeadraceError(
-                "model_reply",
-                f'{self.endpoint.address} sent no list of models. Check the "kind" and "baseUrl" of the '
-                f'provider "{self.endpoint.provider}".',
-            ) from None
+            remedy = f'Check the "kind" and "baseUrl" of the provider "{provider}".'
+            raise HeadraceError("model_reply", f"{address} sent no list of models. {remedy}") from None
 
     async def get(self, path: str, headers: dict[str, str], **query: str) -> Any:
         response = await self.http.get(self.endpoint.address + path, headers=headers, params=query)
@@ -119,40 +130,53 @@ class Client(ABC):
             raise ModelHTTPError(response.status_code, "", body, headers=response.headers)
         return from_json(response.content)
 
-    async def _ask(self, model: Model, request: Request, on_token: OnToken | None) -> ModelResponse:
-        history = to_history(request.messages, self.endpoint.provider, model.system)
-        if any("attachments" in message for message in request.messages):
-            self._refuse_downloads(history)
+    async def _ask(self, model: Model, call: Call, written: AnswerFilter) -> ModelResponse:
+        request = call.request
+        history = to_history(request, self.endpoint.provider, model.system, self._takes)
         settings = self._settings(model, request)
         json_mode = not request.tools or self.has_json_mode_with_tools(model)
         parameters = to_parameters(request, model, json_mode=json_mode)
         instructions = _join(request.instructions, json_instruction(request))
         parameters.instruction_parts = self.system_prompt(instructions, request.context)
-        streamed = False
-
-        async def attempt() -> ModelResponse:
-            nonlocal streamed
-            if on_token is None:
-                return await direct.model_request(
+        stream = None
+        try:
+            if call.on_token is None and not self.always_streams:
+                response = await direct.model_request(
                     model, history, model_settings=settings, model_request_parameters=parameters
                 )
+                _read_whole(response, written)
+                return response
             async with direct.model_request_stream(
                 model, history, model_settings=settings, model_request_parameters=parameters
             ) as stream:
                 async for event in stream:
-                    if token := _token(event):
-                        streamed = True
-                        on_token(token)
-            response = stream.get()
-            if response.finish_reason is None:
+                    _read_event(event, call, written)
+            if not stated_ending(response := stream.get()):
                 raise ModelConnectionError(model.model_name, "The reply broke off before its end")
             return response
+        except BaseException as error:
+            if stream is not None:
+                self._charge(call, stream.get(), is_complete=False)
+            elif may_be_billed(error):
+                unanswered = ModelResponse([], model_name=model.model_name, provider_name=model.system)
+                self._charge(call, unanswered, is_complete=False)
+            raise
 
-        return await with_retries(attempt, self.endpoint, lambda: not streamed)
+    def _takes(self, file: BinaryContent | FileUrl) -> bool:
+        return (
+            self.fetches(file) if isinstance(file, FileUrl) else file.media_type.startswith(self.media_types)
+        )
+
+    def _charge(
+        self, call: Call, response: ModelResponse, *, is_complete: bool
+    ) -> tuple[Usage, float | None]:
+        used, response = usage.count(call.request, response, is_complete=is_complete)
+        call.spend(used, cost := self._cost(response))
+        return used, cost
 
     def _cost(self, response: ModelResponse) -> float | None:
         if response.model_name not in self._unpriced:
-            with suppress(ValueError):  # The provider did not count the tokens.
+            with suppress(ValueError):  # The provider's counts contradict each other.
                 try:
                     return float(response.cost().total_price)
                 except LookupError:
@@ -161,9 +185,7 @@ class Client(ABC):
 
     def _settings(self, model: Model, request: Request) -> ModelSettings:
         choice = request.choice
-        settings: dict[str, Any] = (
-            {} if self.reasons(model) else {"temperature": self.temperature, "max_tokens": MAX_TOKENS}
-        )
+        settings: dict[str, Any] = {} if self.reasons(model) else {"temperature": self.temperature}
         if choice.temperature is not None:
             settings["temperature"] = choice.temperature
         if choice.max_tokens is not None:
@@ -172,24 +194,25 @@ class Client(ABC):
             settings.pop("temperature", None)
         return cast(ModelSettings, settings | self.own_settings(model, request))
 
-    def _refuse_downloads(self, history: list[ModelMessage]) -> None:
-        """The library would fetch from this machine what the provider does not, past our network rules."""
-        prompts = (part for turn in history for part in turn.parts if isinstance(part, UserPromptPart))
-        for item in (item for prompt in prompts for item in prompt.content):
-            if isinstance(item, FileUrl) and not self.fetches(item):
-                raise HeadraceError(
-                    "model_request",
-                    f'The provider "{self.endpoint.provider}" cannot fetch this {item.media_type} attachment '
-                    'from its URL. Attach the file itself, as "data" with its "mediaType".',
-                )
+
+def _read_whole(response: ModelResponse, written: AnswerFilter) -> None:
+    if response.thinking:
+        written.note_separate_reasoning()
+    written.feed("".join(part.content for part in response.parts if isinstance(part, TextPart)))
 
 
-def _token(event: object) -> str:
-    if isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
-        return event.delta.content_delta
-    if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
-        return event.part.content
-    return ""
+def _read_event(event: object, call: Call, written: AnswerFilter) -> None:
+    match event:
+        case (
+            PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+            | PartStartEvent(part=TextPart(content=text))
+        ):
+            written.feed(text)
+            if not text.strip():  # Some servers send blank text as their keep-alive.
+                return
+        case PartStartEvent(part=ThinkingPart()):
+            written.note_separate_reasoning()
+    call.note_progress()
 
 
 def _join(*paragraphs: str) -> str:

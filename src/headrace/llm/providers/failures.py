@@ -1,9 +1,8 @@
-"""Says why a provider failed and what to do about it, and tries again where that can help."""
+"""Says why a provider failed and what to do about it."""
 
-import random
 import re
-from asyncio import sleep
-from collections.abc import Awaitable, Callable, Iterator
+from asyncio import CancelledError
+from collections.abc import Awaitable, Iterator
 from typing import TypeVar
 
 import httpx2
@@ -13,13 +12,9 @@ from headrace.errors import HeadraceError
 from headrace.llm.providers.catalog import Endpoint
 from headrace.secrets import REDACTED
 
-ATTEMPTS = 4
-FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 60
-
 _T = TypeVar("_T")
 # An answer of an unexpected shape can trip an SDK before it has checked anything.
-_UNREADABLE = (library.UnexpectedModelBehavior, TypeError, ValueError)
+_UNREADABLE = (library.UnexpectedModelBehavior, TypeError, ValueError, AttributeError)
 _FAILURES = (library.AgentRunError, library.UserError, httpx2.HTTPError, NotImplementedError, *_UNREADABLE)
 # The library knows these by their codes, which compatible servers and gateways often leave out.
 _TOO_LONG = re.compile(
@@ -31,20 +26,18 @@ _NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.IG
 _BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
 
 
-async def with_retries(
-    attempt: Callable[[], Awaitable[_T]], endpoint: Endpoint, may_repeat: Callable[[], bool] = lambda: True
-) -> _T:
-    """The only layer that retries: the providers' libraries have theirs turned off."""
-    made = 0
-    while True:
-        try:
-            return await attempt()
-        except _FAILURES as error:
-            failure, asked = _explain(error, endpoint), getattr(error, "retry_after", None) or 0
-        made += 1
-        if not failure.transient or made == ATTEMPTS or asked > LONGEST_PAUSE or not may_repeat():
-            raise failure
-        await sleep(asked + FIRST_PAUSE * 2 ** (made - 1) * random.uniform(0.5, 1))
+async def explained(work: Awaitable[_T], endpoint: Endpoint) -> _T:
+    try:
+        return await work
+    except _FAILURES as error:
+        failure = _explain(error, endpoint)
+    raise failure  # Outside the handler, so that it does not carry the original, which may quote the key.
+
+
+def may_be_billed(error: BaseException) -> bool:
+    """Whether the model may have worked on a request that got no usable answer."""
+    lost = (CancelledError, httpx2.ReadError, library.UnexpectedModelBehavior, AttributeError)
+    return any(isinstance(link, lost) for link in _chain(error))
 
 
 def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
@@ -53,10 +46,11 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
     if endpoint.key:
         said = said.replace(endpoint.key, REDACTED)
     cause = f"{f'HTTP {status}: ' if status else ''}{' '.join(said.split())[:400].rstrip('.')}"
+    wait = getattr(error, "retry_after", None)
 
     def failure(code: str, what: str, remedy: str, transient: bool = False) -> HeadraceError:
         message = f'The provider "{endpoint.provider}" {what} ({cause}). {remedy}'
-        return HeadraceError(code, message, transient=transient)
+        return HeadraceError(code, message, transient=transient, retry_after=wait)
 
     if isinstance(error, library.ModelQuotaExceededError) or status == 402 or _NO_CREDIT.search(str(error)):
         return failure(
@@ -66,7 +60,6 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
         what = "refused the API key" if endpoint.key else "wants an API key"
         return failure("model_auth", what, f"Store a valid one with: headrace keys set {endpoint.provider}")
     if isinstance(error, library.ModelRateLimitError) or status == 429:
-        wait = getattr(error, "retry_after", None)
         remedy = (
             f"Try again {f'in {wait:.0f} s' if wait else 'later'}, call it less often, or raise the limit."
         )

@@ -29,6 +29,8 @@ class _Model(FitsToolsOnce, GoogleModel):
 
 
 class GeminiClient(Client):
+    media_types = (*Client.media_types, "audio/", "video/")
+
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
         self.provider = GoogleProvider(

@@ -1,16 +1,10 @@
 """Turns stored messages into a history that every provider accepts."""
 
-import mimetypes
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from pydantic_ai.messages import (
-    BinaryContent,
-    DocumentUrl,
-    ImageUrl,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -21,25 +15,30 @@ from pydantic_ai.messages import (
     ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
-    UserContent,
     UserPromptPart,
 )
 from pydantic_ai.usage import RequestUsage
 
-from headrace.errors import HeadraceError
-from headrace.messages import Attachment, Message
+from headrace.llm.providers.attachments import Takes, to_content, to_content_or_note
+from headrace.messages import Message, Request
 
 # Anthropic and Gemini want the user to speak first and last, also when a flow speaks unprompted.
 _OPENING = "(The conversation begins.)"
 _GO_ON = "(Continue.)"
 
 
-def to_history(messages: Sequence[Message], provider: str, system: str) -> list[ModelMessage]:
+def to_history(request: Request, provider: str, system: str, takes: Takes) -> list[ModelMessage]:
     """Alternating turns with nothing blank in them. `system` is the library's name for the provider."""
     turns: list[list[Any]] = [[]]  # The model's turns are at the odd places.
-    for message in messages:
+    asked = (message for message in reversed(request.messages) if message["role"] == "user")
+    question = next(asked, None) if request.needs_attachments else None
+    for message in request.messages:
         from_model = message["role"] == "assistant"
-        parts = _model_parts(message, provider, system) if from_model else _request_parts(message)
+        parts = (
+            _model_parts(message, provider, system)
+            if from_model
+            else _request_parts(message, takes, needs_files=message is question)
+        )
         if parts and from_model == (len(turns) % 2 == 1):
             turns.append(parts)
         else:
@@ -69,7 +68,7 @@ def _paragraphs(parts: list[ModelResponsePart]) -> list[ModelResponsePart]:
     return joined
 
 
-def _request_parts(message: Message) -> list[ModelRequestPart]:
+def _request_parts(message: Message, takes: Takes, *, needs_files: bool) -> list[ModelRequestPart]:
     text = message["content"]
     if message["role"] == "tool":
         return [
@@ -81,7 +80,10 @@ def _request_parts(message: Message) -> list[ModelRequestPart]:
             )
         ]
     if attachments := message.get("attachments"):
-        return [UserPromptPart([*([text] if text.strip() else []), *map(_attachment, attachments)])]
+        convert = to_content if needs_files else to_content_or_note
+        content = [*([text] if text.strip() else []), *(convert(each, takes) for each in attachments)]
+        texts = [each for each in content if isinstance(each, str)]  # Some servers take no list of parts.
+        return [UserPromptPart("\n\n".join(texts) if len(texts) == len(content) else content)]
     if not text.strip():
         return []
     return [SystemPromptPart(text) if message["role"] == "system" else UserPromptPart(text)]
@@ -105,22 +107,3 @@ def _model_parts(message: Message, provider: str, system: str) -> list[ModelResp
         for place, thought in marks.get("thoughts", ()):
             parts.insert(place, ThinkingPart(**thought, provider_name=system))
     return parts
-
-
-def _attachment(attachment: Attachment) -> UserContent:
-    url, media_type = attachment.get("url", ""), attachment.get("mediaType")
-    if "data" in attachment and media_type:
-        return BinaryContent(attachment["data"], media_type=media_type)
-    try:
-        if url.startswith("data:"):
-            return BinaryContent.from_data_uri(url)
-        address = urlsplit(url)
-    except ValueError:
-        raise HeadraceError("model_request", 'The "url" of an attachment is malformed.') from None
-    if address.scheme not in ("http", "https"):
-        raise HeadraceError(
-            "model_request", 'An attachment needs an http or https "url", or "data" with its "mediaType".'
-        )
-    # Links to images often have no extension, and providers find an image's real type themselves.
-    media_type = media_type or mimetypes.guess_type(address.path)[0] or "image/jpeg"
-    return (ImageUrl if media_type.startswith("image/") else DocumentUrl)(url, media_type=media_type)

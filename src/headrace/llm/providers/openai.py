@@ -10,16 +10,15 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model
-from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from headrace.errors import HeadraceError
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
-from headrace.messages import OnSpend, OnToken, Reply, Request
+from headrace.messages import Request
 from headrace.values import to_json
 
 # A compatible server does not say whether a model thinks before it answers, so its name has to.
@@ -33,7 +32,19 @@ class _ResponsesModel(FitsToolsOnce, OpenAIResponsesModel):
     pass
 
 
+class _ChatModel(OpenAIChatModel):
+    def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
+        """Close reasoning that was cut off, because the library would pass it on as the answer."""
+        completion = super().validate_completion(response)
+        for message in (choice.message for choice in completion.choices):
+            if isinstance(text := message.content, str) and text.lstrip().startswith("<think>"):
+                message.content = text if "</think>" in text else f"{text}</think>"
+        return completion
+
+
 class _OpenAIClient(Client):
+    media_types = (*Client.media_types, "audio/", "application/vnd.", "application/msword", "application/rtf")
+
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
         headers: dict[str, Any] = dict.fromkeys(self.foreign_headers("openai"), omit)
@@ -92,7 +103,7 @@ class ChatClient(_OpenAIClient):
             openai_chat_supports_multiple_system_messages=False,
             openai_chat_supports_max_completion_tokens=bool(re.match(r"gpt-\d|o\d", model_id)),
         )
-        return OpenAIChatModel(model_id, provider=self.provider, profile=profile)
+        return _ChatModel(model_id, provider=self.provider, profile=profile)
 
     def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
         return {} if self.endpoint.key else {"extra_headers": {"Authorization": omit}}
@@ -109,16 +120,11 @@ class ChatClient(_OpenAIClient):
 
 class LocalClient(ChatClient):
     temperature = 0.0  # A very small model loses the thread when it samples.
+    always_streams = True  # That is how its process notices that a call was cancelled.
+    media_types = ()
 
-    async def complete(
-        self, model_id: str, request: Request, on_token: OnToken | None, on_spend: OnSpend
-    ) -> Reply:
-        if any(message.get("attachments") for message in request.messages):
-            raise HeadraceError(
-                "model_request", "A local model reads only text. Choose a hosted one for attachments."
-            )
-        # Its process always streams, which is also how it notices that a call was cancelled.
-        return await super().complete(model_id, request, on_token or (lambda _: None), on_spend)
+    def fetches(self, link: FileUrl) -> bool:
+        return False
 
 
 def _sending_as_is(sdk: AsyncOpenAI, path: str, whole: Any, event: Any) -> Callable[..., Any]:

@@ -4,64 +4,92 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
+from pydantic_ai.messages import FinishReason, ModelResponse, TextPart, ThinkingPart, ToolCallPart
 
 from headrace.errors import HeadraceError
+from headrace.llm.providers.reasoning import AnswerFilter
 from headrace.llm.providers.schemas import wants_json
-from headrace.messages import Message, Reply, Request, ToolCall
+from headrace.messages import Message, Reply, Request, ToolCall, Usage
 from headrace.values import from_json, from_python
 
 _FENCED = re.compile(r"```(?:\w+\s*\n|json)?+(.*)```", re.DOTALL | re.IGNORECASE)
+_ENDINGS: dict[str, FinishReason] = {
+    **dict.fromkeys(("max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("error", "abort", "insufficient_system_resource", "network_error", "OTHER"), "error"),
+    "sensitive": "content_filter",
+}
+"""Providers' own words for a reply that was cut off, which the library does not translate."""
+_CONTEXT_IS_FULL = ("model_context_window_exceeded", "model_length")
 
 
-def to_reply(response: ModelResponse, request: Request, provider: str, model_id: str) -> Reply:
-    text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
+def stated_ending(response: ModelResponse) -> str:
+    """Why the reply ended, in the provider's word. Empty if it did not say."""
+    return str((response.provider_details or {}).get("finish_reason") or response.finish_reason or "")
+
+
+def ending(response: ModelResponse) -> FinishReason | None:
+    return response.finish_reason or _ENDINGS.get(stated_ending(response))
+
+
+def is_cut(response: ModelResponse) -> bool:
+    return ending(response) in ("length", "content_filter", "error")
+
+
+def to_reply(
+    response: ModelResponse,
+    written: AnswerFilter,
+    usage: Usage,
+    request: Request,
+    provider: str,
+    model_id: str,
+) -> Reply:
+    """`written` has taken all of the response's text."""
+    text = written.answer
     if wants_json(request) and (fenced := _FENCED.fullmatch(text.strip())):
         text = fenced[1].strip()
     message: Message = {"role": "assistant", "content": text}
-    tokens_in, tokens_out = response.usage.input_tokens, response.usage.output_tokens
-    reply: Reply = {
-        "message": message,
-        "model": response.model_name or model_id,
-        "usage": {
-            "prompt_tokens": tokens_in,
-            "completion_tokens": tokens_out,
-            "total_tokens": tokens_in + tokens_out,
-        },
-        "stop_reason": "end_turn",
-    }
-    stopped = response.finish_reason in ("length", "content_filter")
+    model = response.model_name or model_id
+    reply: Reply = {"message": message, "model": model, "usage": usage, "stop_reason": "end_turn"}
     if calls := response.tool_calls:
-        last = response.parts[-1]
-        message["toolCalls"] = [_tool_call(call, maybe_cut=stopped and call is last) for call in calls]
+        cut_part = response.parts[-1] if is_cut(response) else None
+        message["toolCalls"] = [_tool_call(call, maybe_cut=call is cut_part) for call in calls]
         reply["stop_reason"] = "tool_use"
         if marks := _marks(response):
             message["native"] = {"provider": provider, "marks": marks}
-    if thinking := response.thinking:
+    if thinking := "\n\n".join(filter(None, (response.thinking, written.reasoning))):
         reply["thinking"] = thinking
-    if stopped:
-        reply["stop_reason"] = "max_tokens" if response.finish_reason == "length" else "content_filter"
-        if not (text.strip() or calls) or wants_json(request):
-            raise _unusable(f"{provider}:{model_id}", blocked=response.finish_reason == "content_filter")
-    elif response.finish_reason == "error" or not (response.finish_reason or response.parts):
-        reason = (response.provider_details or {}).get("finish_reason", "no reason given")
-        raise HeadraceError(
-            "model_reply",
-            f"{provider}:{model_id} gave up on its reply ({reason}). Try again.",
-            transient=True,
-        )
+    name, is_usable = f"{provider}:{model_id}", bool(text.strip() or calls) and not wants_json(request)
+    match ending(response):
+        case "length":
+            _require_own_limit(name, request, stated_ending(response), is_usable=is_usable)
+            reply["stop_reason"] = "max_tokens"
+        case "content_filter" if is_usable and request.choice.safety != "default":
+            reply["stop_reason"] = "content_filter"
+        case "content_filter":
+            raise _unusable(f"A safety filter blocked the reply of {name}. Reword the prompt or the input.")
+        case other if other == "error" or not (other or response.parts):
+            reason = stated_ending(response) or "no reason given"
+            raise _unusable(f"{name} gave up on its reply ({reason}). Try again.", transient=True)
     return reply
 
 
-def _unusable(model: str, *, blocked: bool) -> HeadraceError:
-    if blocked:
-        return HeadraceError(
-            "model_reply", f"A safety filter blocked the reply of {model}. Reword the prompt or the input."
+def _require_own_limit(model: str, request: Request, reason: str, *, is_usable: bool) -> None:
+    """Only an author who set `maxTokens` expects an answer that stops in the middle."""
+    if reason in _CONTEXT_IS_FULL:
+        raise _unusable(f"The reply of {model} was cut off, because its context is full. Shorten the prompt.")
+    if request.choice.max_tokens is None:
+        raise _unusable(
+            f"The reply of {model} was cut off at the model's own limit. "
+            'Ask for a shorter reply, or set "maxTokens" to allow more or to accept a cut.'
         )
-    return HeadraceError(
-        "model_reply",
-        f'The token limit cut off the reply of {model} before it was usable. Raise "maxTokens".',
-    )
+    if not is_usable:
+        raise _unusable(
+            f'The token limit cut off the reply of {model} before it was usable. Raise "maxTokens".'
+        )
+
+
+def _unusable(message: str, *, transient: bool = False) -> HeadraceError:
+    return HeadraceError("model_reply", message, transient=transient)
 
 
 def _tool_call(part: ToolCallPart, *, maybe_cut: bool) -> ToolCall:

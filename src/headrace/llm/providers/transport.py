@@ -15,9 +15,8 @@ from yarl import URL
 
 from headrace.llm.providers.pieces import join_pieces
 
-SILENCE = 600
-"""Seconds that a provider may send nothing. A reasoning model can think for minutes."""
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=SILENCE)
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)
+"""Reading has no timeout here, where a keep-alive would extend it. Each call has its own deadlines."""
 
 
 class Transport(httpx2.AsyncBaseTransport):
@@ -74,7 +73,7 @@ class _Body(httpx2.AsyncByteStream):
 def _as_httpx_errors() -> Iterator[None]:
     try:
         yield
-    except TimeoutError as error:
-        raise httpx2.ReadTimeout("It did not answer in time") from error
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise httpx2.ConnectError(str(error)) from error
     except aiohttp.ClientError as error:
-        raise httpx2.NetworkError(str(error)) from error
+        raise httpx2.ReadError(str(error)) from error

@@ -1,0 +1,54 @@
+"""One call to a model: what is asked, who hears of its progress, and how long it may take."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from headrace.errors import HeadraceError
+from headrace.messages import OnSpend, OnToken, Request, Usage
+
+PROGRESS_SECONDS = 15 * 60
+"""A model can think for minutes before its first word. A reply that is not streamed is one step of progress."""
+TOTAL_SECONDS = 2 * 3600
+"""Enough for a long answer from a model that runs on a CPU."""
+
+
+@dataclass
+class Call:
+    request: Request
+    on_token: OnToken | None
+    on_reset: Callable[[], None]
+    on_spend: OnSpend
+    usage: Usage | None = None
+    _timeout: asyncio.Timeout = field(init=False)
+    _ends_at: float = field(init=False)
+
+    def spend(self, usage: Usage, cost: float | None) -> None:
+        self.usage = usage
+        self.on_spend(usage["total_tokens"], cost)
+
+    @asynccontextmanager
+    async def deadlines(self, provider: str) -> AsyncIterator[None]:
+        """The request's own timeout, if it has one, replaces both default deadlines."""
+        self._ends_at = asyncio.get_running_loop().time() + (self.request.timeout or TOTAL_SECONDS)
+        try:
+            async with asyncio.timeout(self.request.timeout or PROGRESS_SECONDS) as self._timeout:
+                yield
+        except TimeoutError:
+            raise self._too_slow(provider) from None
+
+    def note_progress(self) -> None:
+        """Call this for each piece of the reply, and never for a keep-alive."""
+        if not self.request.timeout and not self._timeout.expired():
+            self._timeout.reschedule(min(asyncio.get_running_loop().time() + PROGRESS_SECONDS, self._ends_at))
+
+    def _too_slow(self, provider: str) -> HeadraceError:
+        if seconds := self.request.timeout:
+            code, what = "timeout", f"gave no answer in time ({seconds:g} s)"
+        elif self._timeout.when() == self._ends_at:
+            code, what = "model_unavailable", f"did not finish its reply in {TOTAL_SECONDS / 60:g} minutes"
+        else:
+            code, what = "model_unavailable", f"sent no part of a reply for {PROGRESS_SECONDS / 60:g} minutes"
+        message = f'The provider "{provider}" {what}. To wait longer, set a higher "timeout" on the node.'
+        return HeadraceError(code, message, transient=True, cut_off=True)
