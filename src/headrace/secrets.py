@@ -160,6 +160,10 @@ class Secrets:
         self._hidden.add(value)
         return value
 
+    def scrub_input(self, input: Any) -> Any:
+        """For a run's input from outside, which may bring neither a secret nor the stand-in of a token."""
+        return conceal(self.scrub(input))
+
     def hide_from_logs(self, token: str) -> None:
         """For a token that has been opened. Runs keep it as a stand-in, but a tool may log it or raise it."""
         self._sent_tokens.add(token)

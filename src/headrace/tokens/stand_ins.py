@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
+from headrace.bodies import escape_for
 from headrace.keys import KeyStore
 from headrace.values import pack, unpack
 
@@ -75,15 +76,21 @@ class Sealer:
 
         return change_text(value, lambda text: _PRIVATE.sub(address, text))
 
-    def open_reply(self, value: Any, escape: Callable[[str], str] = str) -> Any:
+    def open_reply(self, headers: Any, body: bytes) -> tuple[Any, bytes]:
         """A stored reply as its caller gets it."""
+        # Most replies have only their Content-Type.
+        if _MARK_AS_BYTES not in body and (len(headers) == 1 or not holds_stand_in(headers)):
+            return headers, body
 
-        def open_one(stand_in: re.Match[str]) -> str:
-            if stand_in[1] != "reply":
-                return stand_in[0]
-            return escape(token.value) if (token := self.open(stand_in)) else REDACTED
+        def opened(value: Any, escape: Callable[[str], str]) -> Any:
+            def open_one(stand_in: re.Match[str]) -> str:
+                if stand_in[1] != "reply":
+                    return stand_in[0]
+                return escape(token.value) if (token := self.open(stand_in)) else REDACTED
 
-        return change_text(value, lambda text: STAND_IN.sub(open_one, text))
+            return change_text(value, lambda text: STAND_IN.sub(open_one, text))
+
+        return opened(headers, str), opened(body, escape_for(headers.get("content-type", "")))
 
 
 def holds_stand_in(value: Any) -> bool:
