@@ -3,13 +3,10 @@
 import re
 from collections.abc import Mapping
 
-_BETWEEN_COOKIES = re.compile(r",\s*(?=[^\s=;,]+=)")
-"""The comma in an `Expires` date has no name and equals sign after it."""
-
-
-def split_set_cookie(joined: str) -> list[str]:
-    """The lines of a repeated header that were joined with commas."""
-    return _BETWEEN_COOKIES.split(joined)
+_BETWEEN_PARTS = re.compile(r";|,\s+(?=[^\s=;,]+=)")
+"""Repeated headers are joined with a comma. The one in an `Expires` date has no name and equals sign after it."""
+_SURELY_AN_ATTRIBUTE = re.compile(r"(?i);\s*(path=/|expires=\w+,|max-age=|samesite=|httponly|secure\b(?!=))")
+_ATTRIBUTES = ("path", "domain", "expires", "max-age", "samesite", "priority", "version", "comment")
 
 
 def cookie_of(line: str) -> tuple[str, str]:
@@ -18,10 +15,15 @@ def cookie_of(line: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def write_cookies(cookies: Mapping[str, str]) -> str:
-    return "; ".join(f"{name}={value}" for name, value in cookies.items())
+def without_attributes(header: str) -> str:
+    """A `Cookie` header from the text of `Set-Cookie` lines. Attributes without a value, such as `Secure`, go too."""
+    if not _SURELY_AN_ATTRIBUTE.search(header):  # A cookie may itself be named "version".
+        return header
+    parts = (part.strip() for part in _BETWEEN_PARTS.split(header))
+    return "; ".join(part for part in parts if "=" in part and cookie_of(part)[0].lower() not in _ATTRIBUTES)
 
 
 def add_cookies(header: str, cookies: Mapping[str, str]) -> str:
     """A `Cookie` header with these in place of any that have the same names."""
-    return write_cookies(dict(cookie_of(each) for each in header.split(";") if each.strip()) | dict(cookies))
+    merged = dict(cookie_of(each) for each in header.split(";") if each.strip()) | dict(cookies)
+    return "; ".join(f"{name}={value}" for name, value in merged.items())

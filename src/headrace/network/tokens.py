@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from headrace.bodies import escape_for, read_content_type
-from headrace.network.cookies import cookie_of, split_set_cookie, write_cookies
+from headrace.network.cookies import cookie_of, without_attributes
 from headrace.secrets import is_sensitive
 from headrace.tokens import finding
 from headrace.tokens.delivery import Delivery
@@ -29,9 +29,6 @@ _PUBLIC_HEADER = re.compile(
 )
 _CREDENTIAL_COOKIE = re.compile(r"sess|sid$|auth|token|jwt|login|remember", re.IGNORECASE)
 _RANDOM = re.compile(r"(?!.*(?:@|%40))(?=.*\d).{16,}")
-_COOKIE_ATTRIBUTE = re.compile(
-    r";\s*(path|domain|expires|max-age|samesite)=|;\s*(httponly|secure)\b", re.IGNORECASE
-)
 _in_url = partial(quote, safe="")
 
 
@@ -44,10 +41,8 @@ def open_url(delivery: Delivery, address: str) -> str:
 
 
 def open_header(delivery: Delivery, name: str, value: str) -> str:
-    if (
-        name == "cookie" and MARK in value and _COOKIE_ATTRIBUTE.search(value)
-    ):  # A Set-Cookie, passed on whole.
-        value = write_cookies(dict(map(cookie_of, split_set_cookie(value))))
+    if name == "cookie" and MARK in value:  # It may be a Set-Cookie header, passed on whole.
+        value = without_attributes(value)
     scheme, _, encoded = value.partition(" ")
     if scheme.lower() == "basic":  # A script may have encoded the stand-in.
         with suppress(ValueError):

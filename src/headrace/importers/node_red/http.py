@@ -122,6 +122,7 @@ def http_request(source: Source, piece: Piece) -> None:
         snippet("reply").strip(),
         f"if (!_response) return{'' if source.flag('senderr') else _FAILED};",
         "msg = {...original, statusCode: _response.status, headers: _response.headers, payload: _response.body};",
+        snippet("set_cookie").strip() if source.sheet.export.sets("set-cookie") else "",
         "msg.headers._received = JSON.stringify(msg.headers);" if reads_headers else "",
         snippet("parse").strip() if source.get("ret") == "obj" else "",
         "return msg;",

@@ -1,0 +1,1 @@
+msg.headers["set-cookie"] &&= msg.headers["set-cookie"].split(/,\s*(?=[^\s=;,]+=)/);
