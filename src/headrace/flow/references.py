@@ -11,7 +11,7 @@ from headrace.script.templates import Compiled, Template
 from headrace.secrets import REFERENCE, Secrets
 
 _FILLED_ON_USE = ("model", "authentication", "secrets")
-_PROSE = ("description", "displayName")
+_PROSE = ("description", "displayName", "reason")
 
 
 def check_references(node: AnyNode, secrets: Secrets) -> None:
