@@ -12,10 +12,11 @@ from headrace.engine.step import Emit, Step
 from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.errors import HeadraceError
 from headrace.flow.graph import Graph
-from headrace.script.javascript import encode
+from headrace.script.javascript import encode_message
 from headrace.script.sandbox.host import Host, log
 from headrace.script.sandbox.machine import Fault, Part, Turn, compile_script
 from headrace.script.sandbox.program import History, Program, Request
+from headrace.script.sandbox.usage import TIMERS, VARIABLES, Usage
 from headrace.streams.fields import Outputs, numbered_ports
 
 START_UP_SECONDS = 60
@@ -67,14 +68,23 @@ class Function(Trigger[FunctionSettings]):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        code, initialize = self.settings.code, self.settings.initialize
+        code, start_up = self._usages = Usage(self.settings.code), Usage(self.settings.initialize)
         self.ports = numbered_ports(self.settings.outputs)
         # What an interval or the start-up code sends belongs to no message, so it starts a run here.
-        starts_runs = "setInterval" in code or any(
-            word in initialize for word in ("send", "setInterval", "setTimeout")
+        self.is_trigger = (  # type: ignore[misc]
+            code.uses("setInterval")
+            or any(map(start_up.uses, ("setInterval", "setTimeout")))
+            or start_up.sends
         )
-        self.is_trigger = starts_runs  # type: ignore[misc]
-        self.pauses = "setTimeout" in code  # type: ignore[misc]
+        self.pauses = code.uses("setTimeout")  # type: ignore[misc]
+
+    @cached_property
+    def needs_singleton(self) -> bool:
+        """Whether it uses variables or timers, which in a cluster only one worker has.
+
+        If not, its script is given none, so that a use which was overlooked fails instead of reading nothing.
+        """
+        return self.is_trigger or any(usage.keeps_state for usage in self._usages)
 
     def link(self, graph: Graph) -> None:
         self._graph = graph
@@ -113,7 +123,10 @@ class Function(Trigger[FunctionSettings]):
         settings = self.settings
         known = {"id": self.id, "name": settings.display_name or self.name, "outputs": settings.outputs}
         scopes = {"context": f"node:{self.id}", "flow": f"flow:{self.flow.id}", "global": "global"}
-        facts = known | {"env": engine.settings.env}
+        facts = known | {
+            "env": engine.settings.env,
+            "withheld": () if self.needs_singleton else VARIABLES + TIMERS,
+        }
         return Program(settings.code, settings.initialize, facts, engine.state, scopes, engine.clock.now)
 
     def send_unasked(self, engine: Engine, sends: list[tuple[int, Any]], faults: list[Fault]) -> None:
@@ -152,7 +165,7 @@ class Function(Trigger[FunctionSettings]):
         message = step.input
         if self._wants_id and isinstance(message, dict):
             message = {"_msgid": ids.show(step.run.id)} | message
-        return encode(message)
+        return encode_message(message)
 
     async def _take(self, step: Step, host: Host, call: Call, request: Request) -> Emit:
         clock, key = step.engine.clock, step.key("start-up")

@@ -22,12 +22,12 @@ class Condition(Compiled):
 
 
 class CautiousCondition(Condition):
-    """It also holds if it fails, or reads something that has no value and for which it gives no default."""
+    """It also holds if it fails, or reads or compares something that has no value and for which it gives no default."""
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         has_defaults = "??" in self.source or "?." in self.source
-        script = Script(self.source, as_condition=True, is_strict=not has_defaults)
+        script = Script(self.source, as_condition=True, is_strict=not has_defaults, must_compare=True)
 
         def holds(scope: Scope) -> bool:
             with suppress(HeadraceError):

@@ -58,11 +58,10 @@ class Expression:
         """JavaScript turns what is missing into NaN, which arrives as null, or into the word undefined."""
         is_odd = value is None or (isinstance(value, str) and ("undefined" in value or "NaN" in value))
         is_meant = is_odd and re.search(r"\?|\|\||&&|typeof", self.source)
-        return (
-            is_odd
-            and not is_meant
-            and any(follow(scope.lookup(name), keys) is MISSING for name, *keys in self.paths)
-        )
+        if not is_odd or is_meant:
+            return False
+        gaps = (MISSING, None, "") if self._script and self._script.calculates else (MISSING,)
+        return any(follow(scope.lookup(name), keys) in gaps for name, *keys in self.paths)
 
     def _blame_caller(self, scope: Scope) -> None:
         for name, *keys in self.paths:

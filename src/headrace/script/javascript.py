@@ -1,6 +1,7 @@
 """Runs JavaScript expressions in QuickJS, which can reach nothing outside itself."""
 
 import base64
+import math
 import os
 import re
 import threading
@@ -12,18 +13,20 @@ import quickjs
 
 from headrace import limits
 from headrace.errors import HeadraceError
+from headrace.script import missing_values
 from headrace.script.scope import MISSING, Keys, Scope, WithBody, child
-from headrace.values import from_json, to_json
+from headrace.values import from_json, map_leaves, to_json
 
 # Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
 # which is random so that nobody's data can pass for one.
 _TAG = os.urandom(6).hex()
-_INTEGER, _BYTES, _REQUEST = f"{_TAG}i", f"{_TAG}b", f"{_TAG}r"
+_INTEGER, _NUMBER, _BYTES, _REQUEST = f"{_TAG}i", f"{_TAG}n", f"{_TAG}b", f"{_TAG}r"
 PRELUDE = f"""
-const __TAG = "{_TAG}", __INTEGER = "{_INTEGER}", __BYTES = "{_BYTES}";
+const __TAG = "{_TAG}", __INTEGER = "{_INTEGER}", __NUMBER = "{_NUMBER}", __BYTES = "{_BYTES}";
 Object.defineProperty(Array.prototype, "last", {{ get() {{ return this[this.length - 1]; }} }});
 const __revive = (_, v) =>
   v?.[__INTEGER] ? BigInt(v[__INTEGER])
+  : v?.[__NUMBER] ? Number(v[__NUMBER])
   : v?.[__BYTES] != null ? Uint8Array.fromBase64(v[__BYTES])
   : v?.["{_REQUEST}"] ? Object.setPrototypeOf(v["{_REQUEST}"], v["{_REQUEST}"].body) : v;
 const __decode = (json) => json.includes(__TAG) ? JSON.parse(json, __revive) : JSON.parse(json);
@@ -36,6 +39,7 @@ const __strict = (value) => value === null || typeof value !== "object" || value
       if (typeof key === "string" && !(key in object)) throw new ReferenceError(key + " has no value");
       return __strict(object[key]);
     }} }});
+{missing_values.HELPERS}
 """
 _LARGEST_EXACT = 2**53
 _SEQUENCES = (list, tuple)
@@ -77,10 +81,21 @@ def encode(value: Any) -> str:
     return to_json(_tag(value)).decode()
 
 
+def encode_message(value: Any) -> str:
+    """Like `encode`, but NaN and Infinity do not become null."""
+    json = encode(value)
+    return encode(map_leaves(value, _tag_number)) if "null" in json else json
+
+
 def decode(json: str) -> Any:
     """What `__encode` wrote."""
     value = from_json(json)
     return _untag(value) if _TAG in json else value
+
+
+def number_as_text(number: float) -> str:
+    """As JavaScript writes a number that JSON cannot hold."""
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
 def explain(error: Exception) -> str:
@@ -96,8 +111,10 @@ def explain(error: Exception) -> str:
 class Script:
     """An expression, or a function of the scope such as `({ memory }) => memory.tier === 'gold'`."""
 
-    def __init__(self, source: str, *, as_condition: bool = False, is_strict: bool = False) -> None:
-        """A strict one throws where it reads something that has no value."""
+    def __init__(
+        self, source: str, *, as_condition: bool = False, is_strict: bool = False, must_compare: bool = False
+    ) -> None:
+        """A strict one throws where it reads something that is not there, and `must_compare` where it compares one."""
         self.source = source.strip().rstrip(";")
         code = _STRING.sub("''", self.source)
         if re.match(r"async\b", code):
@@ -107,7 +124,9 @@ class Script:
         is_function = _FUNCTION.match(self.source) is not None
         self._engine = _timed if _MAY_RUN_LONG.search(self.source) else _untimed
         self._selection = _mentions(self.source, is_function)
-        value = f"({self.source}\n)" + ("(__scope)" if is_function else "")
+        guarded = missing_values.guarded(self.source, must_compare=must_compare)
+        self.calculates = guarded != self.source
+        value = f"({guarded}\n)" + ("(__scope)" if is_function else "")
         result = f"return {'!!' if as_condition else '__encode'}({value});"
         if is_strict:  # A name that is not in the scope is then undeclared.
             self._code = f"(json) => {{ const __scope = __strict(__decode(json)); with (__scope) {result} }}"
@@ -222,6 +241,12 @@ def _tag(value: Any) -> Any:
     return {_BYTES: value} if isinstance(value, bytes) else value
 
 
+def _tag_number(value: Any) -> Any:
+    if not isinstance(value, float) or math.isfinite(value):
+        return value
+    return {_NUMBER: number_as_text(value)}
+
+
 def _untag(value: Any) -> Any:
     if isinstance(value, list):
         return [_untag(item) for item in value]
@@ -229,6 +254,8 @@ def _untag(value: Any) -> Any:
         return value
     if _INTEGER in value:
         return int(value[_INTEGER])
+    if _NUMBER in value:
+        return float(value[_NUMBER])
     if _BYTES in value:
         return base64.b64decode(value[_BYTES])
     return {key: _untag(item) for key, item in value.items()}

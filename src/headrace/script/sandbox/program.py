@@ -16,7 +16,7 @@ from headrace.script.sandbox.machine import Machine, OutOfTime, Start, Turn
 from headrace.script.sandbox.variables import Store, Variables
 
 SLOW_SECONDS = 2
-MOST_WAITING = 1000
+MOST_WAITING = 10_000
 _THREAD_TRIES = 3
 
 History = Iterable[tuple[Start, dict[str, Any]]]

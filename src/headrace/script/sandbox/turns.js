@@ -3,7 +3,7 @@
 "use strict";
 
 const __turns = (() => {
-  const { encode, decode, parse } = __values;
+  const { encode, encodeMessage, decode, parse } = __values;
   const MOST_DRAWS = 1000;
   const MOST_LOGS = 100;
   const callbacks = new Map();
@@ -38,14 +38,14 @@ const __turns = (() => {
   function send(messages) {
     (Array.isArray(messages) ? messages : [messages]).forEach((forOutput, output) => {
       for (const message of Array.isArray(forOutput) ? forOutput : [forOutput]) {
-        if (message != null && output < settings.outputs) turn.sends.push(encode([output, message]));
+        if (message != null && output < settings.outputs) turn.sends.push(encodeMessage([output, message]));
       }
     });
   }
   const logger = (level) => (value) => {
     if (turn.logs.length < MOST_LOGS) turn.logs.push([level, util.inspect(value).slice(0, 2000)]);
   };
-  const report = (error, msg) => turn.faults.push(encode(fault(error, { input: msg })));
+  const report = (error, msg) => turn.faults.push(encodeMessage(fault(error, { input: msg })));
 
   const node = {
     send,
@@ -91,6 +91,13 @@ const __turns = (() => {
       scripts = { code, initialize };
       lastTimer = realNow() * 1000;
       Object.assign(node, { id: settings.id, name: settings.name, outputCount: settings.outputs });
+      for (const name of settings.withheld) {
+        Object.defineProperty(globalThis, name, {
+          get() {
+            throw new Error(`To use "${name}", a script must name it plainly, as in flow.get("x")`);
+          },
+        });
+      }
     },
 
     begin(header, message) {

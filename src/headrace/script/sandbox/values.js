@@ -62,11 +62,19 @@ const __values = (() => {
       isCrossing = false;
     }
   };
+  // JSON writes NaN as null, which a later comparison would take for 0. Only a message with a null needs the replacer.
+  const keepNumbers = (_, value) =>
+    typeof value === "number" && !Number.isFinite(value) ? { [__NUMBER]: String(value) } : value;
+  const encodeMessage = (value) => {
+    const json = encode(value);
+    return json.includes("null") ? encode(value, keepNumbers) : json;
+  };
   const decode = (json) => json && parse(json, json.includes(__TAG) ? revive : undefined);
 
   return {
     parse,
     encode,
+    encodeMessage,
     decode,
     preserve: (value) => encode(value, preserve),
     restore: (json) => (json?.includes('"$js"') ? parse(json, restore) : decode(json)),
