@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from headrace.mqtt import deliver, inbox, readings
+from headrace.mqtt import deliver, readings
 from tests.factory.conftest import connected
 from tests.mock_models import Fail
 from tests.processes import until
@@ -222,14 +222,14 @@ async def test_readings_that_the_broker_kept_are_of_unknown_age(plant, project, 
 async def test_readings_that_a_flood_held_up_at_the_broker_are_of_unknown_age(
     plant, project, mosquitto, monkeypatch
 ):
-    monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 1)
-    monkeypatch.setattr(inbox, "_LATE_SECONDS", 0.25)
+    monkeypatch.setattr("headrace.mqtt.load.RUNS_AT_ONCE", 1)
+    monkeypatch.setattr("headrace.mqtt.intake.WAITING_MESSAGES", 15)
     project.settings(f'brokers: {{default: {{url: "{mosquitto.url}", version: 3.1.1}}}}')
     seen = await mosquitto.client("seen")
-    more = "- {type: mqttIn, name: jobs, topic: jobs}\n      - {type: delay, name: work, duration: 0.3}"
+    more = "- {type: mqttIn, name: jobs, topic: jobs}\n      - {type: delay, name: work, duration: 0.1}"
     edges = "- {source: states, target: out}\n      - {source: jobs, target: work}"
     await plant(flow("initialDelay: 0", more, edges))
-    for number in range(45):
+    for number in range(60):
         seen.send("jobs", number)
     seen.send("factory/t", 1)
     assert (await until(lambda: seen.values))[0]["ages"] == {"factory/t": None}

@@ -1,7 +1,7 @@
 import pytest
 
 from headrace.errors import HeadraceError
-from headrace.mqtt import inbox
+from headrace.mqtt import inbox, intake, load
 from headrace.mqtt.broker import broker
 from headrace.values import unpack
 from tests.factory.conftest import broker_status, connected, watch
@@ -90,6 +90,14 @@ async def test_payloads_and_a_bad_one(plant, mosquitto):
     assert json == ["bad_payload"] * 4 + auto[-1:]
     assert text[:3] == ["bad_payload", "ON", ""]
     assert (raw[0], raw[-1]) == (b"\xff\x00", big)
+
+
+async def test_bytes_that_are_not_utf8_can_be_replaced_or_kept(plant, mosquitto):
+    ended = await plant(inputs("topic: t, datatype: utf8", "topic: t, datatype: textOrBytes"))
+    for payload in (b"21\xb0C", b"21"):
+        await mosquitto.publish("t", payload)
+    await until(lambda: len(ended) == 4)
+    assert payloads(ended) == ["21\ufffdC", b"21\xb0C", "21", "21"]
 
 
 async def test_a_message_without_its_session_id_fails_alone(plant, mosquitto):
@@ -197,10 +205,8 @@ async def test_kill_in_a_flood_loses_nothing(project, mosquitto):
 
 
 @both_versions
-async def test_a_flood_waits_unacknowledged_and_does_not_block_publishes(
-    plant, project, mosquitto, version, monkeypatch
-):
-    monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 4)
+async def test_a_flood_waits_and_does_not_block_publishes(plant, project, mosquitto, version, monkeypatch):
+    monkeypatch.setattr(load, "RUNS_AT_ONCE", 4)
     use(project, mosquitto, version)
     echoes = await mosquitto.client("echo")
     await plant(
@@ -216,8 +222,8 @@ async def test_a_flood_waits_unacknowledged_and_does_not_block_publishes(
 
 
 async def test_a_flood_at_qos_0_drops_the_oldest_and_says_so(plant, project, mosquitto, monkeypatch, caplog):
-    monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 1)
-    monkeypatch.setattr(inbox, "WAITING_MESSAGES", 2)
+    monkeypatch.setattr(load, "RUNS_AT_ONCE", 1)
+    monkeypatch.setattr(intake, "WAITING_AT_QOS_0", 2)
     delay = "  - {type: delay, name: d, duration: 0.15}\nedges: [{source: in0, target: d}]"
     ended = await plant(inputs("topic: t, qos: 0") + delay)
     sender = await mosquitto.client()
@@ -230,8 +236,9 @@ async def test_a_flood_at_qos_0_drops_the_oldest_and_says_so(plant, project, mos
 
 
 async def test_large_waiting_payloads_pause_the_connection(plant, mosquitto, monkeypatch):
-    monkeypatch.setattr(inbox, "LINE_BYTES", 300_000)
-    monkeypatch.setattr(inbox, "PAUSE_BYTES", 300_000)
+    monkeypatch.setattr(load, "RUNNING_BYTES", 300_000)
+    monkeypatch.setattr(inbox, "UNSTORED_BYTES", 300_000)
+    monkeypatch.setattr("headrace.mqtt.connection._READ_AHEAD_BYTES", 300_000)
     delay = "  - {type: delay, name: d, duration: 0.02}\nedges: [{source: in0, target: d}]"
     ended = await plant(inputs("topic: t, datatype: bytes") + delay)
     await mosquitto.publish("t", b"first")
@@ -263,10 +270,11 @@ async def test_a_deploy_returns_once_its_subscriptions_are_live(plant, project, 
 async def test_messages_that_wait_across_reconnections_start_one_run_for_each_input(
     plant, project, mosquitto, monkeypatch, version, loses_session
 ):
-    monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 1)
+    monkeypatch.setattr(load, "RUNS_AT_ONCE", 1)
     use(project, mosquitto, version)
     project.tools(HOLD)
     slow = "  - {type: tool, name: slow, toolName: hold}\nedges: [{source: in0, target: slow}]"
+    monkeypatch.setattr(intake, "WAITING_MESSAGES", 2)
     ended = await plant(inputs("topic: t, qos: 2", "topic: t, qos: 2") + slow)
     for number in range(5):
         await mosquitto.publish("t", number, qos=2)
@@ -289,7 +297,7 @@ async def test_messages_that_wait_across_reconnections_start_one_run_for_each_in
 async def test_qos_2_reaches_each_input_once_if_a_stop_comes_between_them(
     plant, project, mosquitto, monkeypatch
 ):
-    monkeypatch.setattr(inbox, "RUNS_AT_ONCE", 1)
+    monkeypatch.setattr(load, "RUNS_AT_ONCE", 1)
     project.tools(HOLD)
     slow = "  - {type: tool, name: slow, toolName: hold}\nedges: [{source: in1, target: slow}]"
     before = await plant(inputs("topic: t, qos: 2", "topic: t, qos: 2") + slow)

@@ -36,6 +36,15 @@ async def test_values_arrive_as_text_json_or_bytes(plant, project, mosquitto, ve
     assert kept.retain and not hasattr(kept.properties, "MessageExpiryInterval")
 
 
+async def test_null_clears_a_retained_message_and_nan_does_not(plant, project, mosquitto):
+    seen = await mosquitto.client("#")
+    await plant(flow("topic: t, retain: true"))
+    for payload in (float("nan"), None):
+        await project.agent.invoke("go", {"payload": payload})
+    await until(lambda: len(seen.messages) == 2)
+    assert [each.payload for each in seen.messages] == [b"NaN", b""]
+
+
 async def test_while_the_broker_is_down_a_message_is_sent_in_time_or_never(plant, project, mosquitto):
     await plant(flow("topic: set, expiry: 0.3"))
     await mosquitto.kill()

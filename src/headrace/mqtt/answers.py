@@ -10,8 +10,12 @@ from headrace.mqtt.inputs import Input
 
 USUAL_WINDOW = 20
 """How many unconfirmed messages a broker allows, unless it says otherwise."""
-WANTED_WINDOW = 4096
-"""How many it is asked to allow. Left to itself, Mosquitto sends 20 for each commit, and drops much of a burst."""
+WANTED_WINDOW = 60_000
+"""How many it is asked to allow. Mosquitto drops what fits neither in this window nor in its queue of 1,000.
+
+The rest of the 65,535 packet ids are left for that queue.
+"""
+_MOST_GATHERED = 2048
 _SECONDS_PER_PLACE = 0.0001
 """The wider a broker's window, the longer answers may gather before it has to wait for them."""
 _LONGEST_WAIT = 0.05
@@ -39,7 +43,7 @@ class Answers:
         self._gathered += packets
         self._unsent += len(packets)
         self._window = max(self._window, self._unsent)
-        if not self.can_wait or len(self._gathered) >= WANTED_WINDOW // 2:
+        if not self.can_wait or len(self._gathered) >= _MOST_GATHERED:
             self.flush()
         elif not self._timer:
             seconds = min(self._window * _SECONDS_PER_PLACE, _LONGEST_WAIT)

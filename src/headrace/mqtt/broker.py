@@ -32,6 +32,7 @@ _ANSWER_SECONDS = 10
 _PAUSES = (0.1, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 5)
 _CATCH_UP_SECONDS = 2
 _START_SECONDS = 3
+_RESUBSCRIBE_SECONDS = 15
 
 
 class Broker:
@@ -96,7 +97,11 @@ class Broker:
             await asyncio.sleep(0)  # Lets the socket close.
 
     def status(self) -> dict[str, Any]:
-        url, error = None, self.error or " ".join(self._subscriptions.faults.values()) or None
+        inbox, url = self.inbox, None
+        full = [
+            f"The backlog of {id} is full, so no more messages are confirmed." for id in inbox.full_inputs
+        ]
+        error = self.error or " ".join([*self._subscriptions.faults.values(), *full]) or None
         try:
             url = str(Address.of(self.settings, self._engine.secrets))
         except HeadraceError as fault:
@@ -106,13 +111,16 @@ class Broker:
             "name": self.name,
             "url": url,
             "connected": connection is not None,
+            "healthy": connection is not None and not self._subscriptions.failed and not full,
             "error": self._engine.secrets.scrub(error),
             "since": self._since and iso(self._since),
             "version": connection and connection.version,
             "subscriptions": sorted({filter for filter, _ in self._subscriptions.by_input.values()}),
-            "received": self.inbox.received,
-            "waiting": self.inbox.waiting,
-            "dropped": self.inbox.dropped,
+            "failedSubscriptions": sorted(self._subscriptions.failed),
+            "received": inbox.received,
+            "waiting": inbox.intakes.waiting,
+            "dropped": inbox.dropped.total(),
+            "droppedByBroker": inbox.dropped["broker"],
             "published": self.published,
         }
 
@@ -196,6 +204,7 @@ class Broker:
         self._subscriptions = Subscriptions(self._engine, self.name, self.inbox)
         connection.on_loss = self._has_news.set
         watching = asyncio.create_task(self._keep_alive(connection))
+        probing = asyncio.create_task(self.inbox.gaps.probe_after_bursts(connection, self.inbox.inputs_for))
         try:
             self.window = asyncio.Semaphore(await self._free_places(connection))
             self._connection = connection
@@ -208,19 +217,23 @@ class Broker:
             while not connection.loss:
                 if not self._has_news.is_set():
                     self._is_settled.set()
-                await self._has_news.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_RESUBSCRIBE_SECONDS if self._subscriptions.failed else None):
+                        await self._has_news.wait()
                 self._has_news.clear()
                 await self._subscriptions.update(connection)
             raise ConnectionError(connection.loss)
         finally:
             watching.cancel()
+            probing.cancel()
             connection.close()
             self._connection = self._since = None
 
     async def _free_places(self, connection: Connection) -> int:
         """With none left, a broker refuses messages, or in 3.1.1 confirms and drops them."""
         stated = connection.welcome.receive_max  # Some brokers state no limit, and have one all the same.
-        free = (USUAL_WINDOW if stated == 65535 else stated) - await self.half_sent.resume(connection)
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            free = (USUAL_WINDOW if stated == 65535 else stated) - await self.half_sent.resume(connection)
         if free > 0:
             return free
         await self._catch_up(connection)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import mqtt5
 
+from headrace import limits
 from headrace.mqtt import v311
 
 FIRST_REFUSAL = 128
@@ -23,6 +24,8 @@ _GATHER_SECONDS = 0.002
 _FLOOD, _FLOOD_GATHER_SECONDS = 32, 0.006
 """After a read of so many messages, the next gathers for longer."""
 _FULL_READ = 64 * 1024
+_SLICE_BYTES = 256 * 1024
+_READ_AHEAD_BYTES = 64 * limits.MIB
 _OLD_REFUSAL = b"\x20\x02"
 """How a broker that knows only 3.1.1 begins its answer to version 5."""
 
@@ -52,7 +55,9 @@ class Connection(asyncio.Protocol):
         self.loss: str | None = None
         self.bytes_heard = 0
         self.is_paused = False
-        self._last_read = 0.0
+        self._is_reading_held = False
+        self._next_slice: asyncio.TimerHandle | None = None
+        self._last_read = self._behind_since = 0.0
         self._receiver = receiver
         self._read = mqtt5.read if version == "5" else v311.read
         self._write = methodcaller("write") if version == "5" else v311.write
@@ -82,6 +87,14 @@ class Connection(asyncio.Protocol):
         self.send([packet])
         return answer
 
+    async def request(self, packet: mqtt5.SubscribePacket | mqtt5.UnsubscribePacket, seconds: float) -> Any:
+        """Like `ask`, but it raises TimeoutError, and then frees the packet's id."""
+        try:
+            async with asyncio.timeout(seconds):
+                return await self.ask(packet.packet_id, packet)
+        finally:
+            self._answers.pop(packet.packet_id, None)
+
     def round_trip(self) -> asyncio.Future[None]:
         """Done when the broker has read all that was sent so far. Callers share pings."""
         self._to_ping.append(answer := self._future())
@@ -94,22 +107,28 @@ class Connection(asyncio.Protocol):
         self._to_ping = []
         self.send([mqtt5.PingReqPacket()])
 
+    @property
+    def seconds_behind(self) -> float:
+        """How long the messages that are being handled may have waited since they were read."""
+        return time.monotonic() - self._behind_since
+
     def pause(self, is_paused: bool) -> None:
-        if is_paused != self.is_paused and not self.loss:
-            self.is_paused = is_paused
-            self._transport.pause_reading() if is_paused else self._transport.resume_reading()
+        self.is_paused = is_paused
+        self._update_reading()
+
+    def _update_reading(self) -> None:
+        is_far_ahead = self._next_slice is not None and len(self._buffer) > _READ_AHEAD_BYTES
+        self._is_reading_held = self.is_paused or is_far_ahead
+        if not self.loss:
+            self._transport.pause_reading() if self._is_reading_held else self._transport.resume_reading()
 
     def _let_more_gather(self, count: int) -> None:
         """In a stream of readings, waking for each costs several times more than the reading does."""
         now, seconds = time.monotonic(), _FLOOD_GATHER_SECONDS if count >= _FLOOD else _GATHER_SECONDS
-        if now - self._last_read < 2 * seconds and not self.is_paused and not self.loss:
+        if now - self._last_read < 2 * seconds and not self._next_slice and not self.loss:
             self._transport.pause_reading()
-            asyncio.get_running_loop().call_later(seconds, self._read_on)
+            asyncio.get_running_loop().call_later(seconds, self._update_reading)
         self._last_read = now
-
-    def _read_on(self) -> None:
-        if not self.is_paused and not self.loss:
-            self._transport.resume_reading()
 
     def close(self) -> None:
         self.send([mqtt5.DisconnectPacket()])
@@ -131,20 +150,43 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
+        while self._next_slice:  # What came at QoS 0 will not come again.
+            self._next_slice.cancel()
+            self._handle_slice()
         self._lose(getattr(error, "strerror", None) or "the broker closed the connection")
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
         self.bytes_heard += len(data)
+        if not self._next_slice:
+            self._behind_since = time.monotonic()
+        if self._next_slice or len(data) >= _FULL_READ:
+            self._read_ahead()
+        elif count := self._handle_slice():
+            self._let_more_gather(count)
+
+    def _read_ahead(self) -> None:
+        """In a burst, reading comes before handling, because a broker drops what its socket does not take."""
+        if not self._next_slice and not self.loss:
+            self._next_slice = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._handle_slice)
+        self._update_reading()
+
+    def _handle_slice(self) -> int:
+        """Returns how many messages there were, if the broker sends more without waiting for an answer."""
         messages: list[mqtt5.PublishPacket] = []
         others: list[object] = []
-        fault = self._take_whole_packets(messages, others)
+        before, self._next_slice = len(self._buffer), None
+        fault = None if self.loss else self._take_whole_packets(messages, others)
         for packet in others:
             self._handle(packet)
-        if messages and self._receiver.receive(messages) and len(data) < _FULL_READ:
-            self._let_more_gather(len(messages))
+        is_streaming = bool(messages) and self._receiver.receive(messages)
         if fault:
             self.abort(fault)
+        elif before - len(self._buffer) >= _SLICE_BYTES:
+            self._read_ahead()
+        elif self._is_reading_held:
+            self._update_reading()
+        return len(messages) if is_streaming else 0
 
     def _take_whole_packets(self, messages: list[mqtt5.PublishPacket], others: list[object]) -> str | None:
         """Returns what is wrong with the rest, unless that is only incomplete."""
@@ -152,7 +194,7 @@ class Connection(asyncio.Protocol):
         if 0 in self._answers and self._buffer.startswith(_OLD_REFUSAL):
             read = v311.read
         with memoryview(self._buffer) as view, suppress(IndexError):
-            end = len(view)
+            end = min(len(view), _SLICE_BYTES)
             while used < end:
                 try:
                     packet, size = read(view[used:])

@@ -1,18 +1,22 @@
 """What the connection needs of an `mqttIn` node, and payloads as values."""
 
+import math
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from headrace import limits
 from headrace.errors import HeadraceError
 from headrace.mqtt.topics import overlap
+from headrace.script.javascript import number_as_text
 from headrace.values import from_json, to_json
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
     from headrace.engine.run import Run
 
-Datatype = Literal["auto", "json", "text", "bytes"]
+Datatype = Literal["auto", "json", "text", "bytes", "utf8", "textOrBytes"]
 Message = dict[str, Any]
+SESSION, TOPIC = "session:", "topic:"
+"""How the name of a device begins."""
 
 
 @runtime_checkable
@@ -31,6 +35,9 @@ class Input(Protocol):
 
     def store(self) -> None:
         """Have what it put in caches join the next commit."""
+
+    def device_of(self, message: Message) -> str:
+        """Who sent it: its session, or else its topic."""
 
     def admit(self, engine: "Engine", message: Message) -> "Run": ...
 
@@ -55,20 +62,27 @@ def encode(payload: Any) -> bytes:
     return payload.encode(errors="replace") if isinstance(payload, str) else to_json(payload)
 
 
+def as_published(payload: Any) -> bytes:
+    """Null is the empty message, which clears a retained one. NaN is written out, so that it does not."""
+    if isinstance(payload, float) and not math.isfinite(payload):
+        return number_as_text(payload).encode()
+    return b"" if payload is None else encode(payload)
+
+
 def decode(data: bytes, datatype: Datatype) -> Any:
     """Raises ValueError if the payload is not of that type."""
     if len(data) > limits.BODY_BYTES:
         raise ValueError(f"is larger than {limits.BODY_BYTES // limits.MIB} MiB")
     if datatype == "bytes":
         return data
-    if datatype != "text":
+    if datatype in ("auto", "json"):
         try:
             return from_json(data)
         except (ValueError, HeadraceError) as error:
             if datatype == "json":
                 raise ValueError(f"is not JSON ({error})") from None
     try:
-        return data.decode("utf-8-sig")
+        return data.decode("utf-8-sig", "replace" if datatype == "utf8" else "strict")
     except UnicodeDecodeError:
         if datatype == "text":
             raise ValueError("is not UTF-8 text") from None

@@ -12,7 +12,7 @@ from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
 from headrace.mqtt.address import check_broker
 from headrace.mqtt.broker import broker
-from headrace.mqtt.inputs import Datatype, Message, decode
+from headrace.mqtt.inputs import SESSION, TOPIC, Datatype, Message, decode
 from headrace.mqtt.readings import Readings
 from headrace.mqtt.topics import Filter
 from headrace.nodes.agent_states import AgentStates
@@ -24,7 +24,8 @@ class InSettings(TriggerSettings):
     qos: int = Field(default=1, ge=0, le=2)
     """At 0, messages are lost while Headrace is away. At 1 and 2 the broker keeps them."""
     datatype: Datatype = "auto"
-    """With `auto`, a payload is JSON if it parses, else text if it is UTF-8, else bytes."""
+    """With `auto`, a payload is JSON if it parses, else text if it is UTF-8, else bytes. `textOrBytes` never
+    parses it. `utf8` is `text` that replaces bytes which are not UTF-8, where `text` fails."""
     broker: str = Field(default="default", json_schema_extra={"format": "broker"})
     """One of the `brokers` in headrace.yaml."""
 
@@ -77,6 +78,10 @@ class MqttIn(Trigger[InSettings]):
     def store(self) -> None:
         for cache in self._caches:
             cache.store_with_next_commit()
+
+    def device_of(self, message: Message) -> str:
+        session = self.session_id(message)
+        return f"{TOPIC}{message['topic']}" if session is None else f"{SESSION}{session}"
 
     def admit(self, engine: Engine, message: Message) -> Run:
         return engine.start(self, message)

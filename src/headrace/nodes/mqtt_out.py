@@ -22,7 +22,7 @@ from headrace.llm.signatures import arguments_of_node, tool_name
 from headrace.messages import ToolSpec
 from headrace.mqtt.address import check_broker
 from headrace.mqtt.broker import broker
-from headrace.mqtt.inputs import encode
+from headrace.mqtt.inputs import as_published
 from headrace.mqtt.publishing import Outgoing, publish
 from headrace.mqtt.topics import Filter, matches_any, overlap, valid_topic, without_placeholders
 from headrace.nodes.guard import entrances
@@ -58,7 +58,8 @@ class OutSettings(EffectSettings):
     topic: Topic = Field(default="{{input.topic}}", validate_default=True)
     """Where to publish. If a template makes it, `allow` is required."""
     payload: Body | None = None
-    """Text and bytes go as they are, and the rest as JSON. By default the input's `payload`, or a guard's value."""
+    """Text and bytes go as they are, null as an empty message, and the rest as JSON. By default the input's
+    `payload`, or a guard's value."""
     qos: int = Field(default=1, ge=0, le=2)
     retain: bool = False
     """Have the broker hand it to later subscribers too."""
@@ -126,7 +127,7 @@ class MqttOut(Node[OutSettings]):
         async def send(_: str) -> None:
             message = Outgoing(
                 topic,
-                encode(payload),
+                as_published(payload),
                 settings.qos,
                 settings.retain,
                 seconds_left=lambda: expires - clock.now(),

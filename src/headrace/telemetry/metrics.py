@@ -1,4 +1,4 @@
-"""Counts runs as they end, in plain numbers, and writes them for Prometheus when it asks."""
+"""Counts runs as they end, in plain numbers, and writes them and the brokers' state for Prometheus when it asks."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -11,12 +11,23 @@ from headrace.engine.core import Engine
 from headrace.engine.log import Result
 from headrace.engine.run import Run
 from headrace.engine.store import UNFINISHED
+from headrace.mqtt.status import Status, brokers_in_use
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_BROKER_GAUGES = {
+    "connected": "1 while the connection is up.",
+    "healthy": "1 while it is connected, every subscription is granted and no backlog is full.",
+    "waiting": "Messages that are stored and wait for a run.",
+}
+_BROKER_COUNTERS = {
+    "received": "Messages that came in.",
+    "published": "Messages that the broker confirmed.",
+    "dropped": "Messages that Headrace dropped, or that the broker is known to have dropped.",
+}
 
 
 @dataclass(slots=True)
@@ -33,12 +44,14 @@ class Metrics:
         self._now = engine.clock.now
         self._totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)
         self._unfinished: Counter[tuple[str, str]] = Counter()
+        self._brokers: list[Status] = []
         engine.observers.append(self._observe)
 
     async def exposition(self) -> bytes:
         from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
         self._unfinished = Counter((run.flow, run.status) for run in await self._engine.store.unfinished())
+        self._brokers = await brokers_in_use(self._engine)
         registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
@@ -65,6 +78,19 @@ class Metrics:
         yield GaugeMetricFamily(
             "headrace_storage_up", "1 while commits work.", not self._engine.journal.failure
         )
+        if self._brokers:
+            yield from self._broker_metrics()
+
+    def _broker_metrics(self) -> Iterator["Metric"]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+        for kind, fields in ((GaugeMetricFamily, _BROKER_GAUGES), (CounterMetricFamily, _BROKER_COUNTERS)):
+            for name, meaning in fields.items():
+                family = kind(f"headrace_mqtt_{name}", meaning, labels=["broker"])
+                for broker in self._brokers:
+                    if name in broker:
+                        family.add_metric([broker["name"]], broker[name])
+                yield family
 
     def _observe(self, run: Run, result: Result) -> None:
         if result.status not in UNFINISHED:
