@@ -147,3 +147,14 @@ async def test_a_cron_job_follows_a_corrected_clock_but_repeats_no_recent_tick(b
     await bench.open(down_for=-set_back)
     await bench.wait(300)
     assert len(bench.ended) == ticks
+
+
+async def test_the_run_at_the_start_can_come_later_and_a_deploy_does_not_hurry_it(bench, project):
+    await bench.open(flow("once: true, initialDelay: 10s, every: 3s"))
+    await bench.wait(5)
+    project.flow("nodes: [{type: trigger, name: other}]", "other")
+    await bench.agent.deploy()
+    await bench.wait(4.9)
+    assert not bench.ended
+    await bench.wait(6.2)
+    assert [tick[-7:-5] for tick in ticks(bench)] == ["10", "13", "16"]

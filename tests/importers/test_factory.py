@@ -44,6 +44,30 @@ async def test_a_flow_without_tab_or_broker_runs_up_to_its_loose_wire(project, i
     )
 
 
+async def test_a_payload_in_another_encoding_arrives_and_null_clears_a_retained_value(
+    project, imported, mosquitto
+):
+    imported(
+        [
+            broker(mosquitto, protocolVersion="4"),
+            node("in", "mqtt in", "echo", topic="in", datatype="utf8", broker="broker"),
+            node(
+                "echo",
+                "function",
+                "out",
+                func='return {payload: msg.payload === "clear" ? null : msg.payload};',
+            ),
+            node("out", "mqtt out", topic="out", retain="true", broker="broker"),
+        ]
+    )
+    seen = await mosquitto.client("out")
+    assert (await (await project.open()).brokers())[0]["version"] == "5"
+    for payload in (b"21\xb0C", "clear"):
+        await mosquitto.publish("in", payload)
+    await until(lambda: len(seen.messages) == 2)
+    assert [each.payload.decode() for each in seen.messages] == ["21\ufffdC", ""]
+
+
 async def test_two_agents_talk_over_the_broker(project, imported, mosquitto, mock):
     project.write(
         "headrace.yaml",

@@ -18,6 +18,7 @@ SMALL = [node("go", "inject", "show", payload="é", x=100, y=40), node("show", "
         ("ui_gauge", {"max": 100}, "dashboard"),
         ("function", {"func": "return new Intl.NumberFormat()"}, "Intl"),
         ("function", {"func": 'new Date().toLocaleString("de")'}, "Intl"),
+        ("function", {"func": 'msg.a.localeCompare(msg.b, "sv")'}, "Intl"),
         ("function", {"func": "return msg", "libs": [{"module": "dayjs"}]}, "dayjs"),
         ("function", {"func": 'flow.set("f", (a) => a)'}, "hold functions"),
         ("function", {"func": "let a = ;"}, "SyntaxError"),
@@ -50,6 +51,32 @@ def test_words_in_comments_and_text_are_not_taken_for_missing_facilities(importe
         '// no require("fs") here\nfunction fetch() {}\nfetch("Intl.x");\nnew Date().toLocaleString("en-US");'
     )
     assert imported([node("fn", "function", func=code)]).report.share == 1
+
+
+@pytest.mark.parametrize(
+    ("type", "settings"),
+    [
+        ("switch", {"rules": [{"t": "lt", "v": "18", "vt": "num"}]}),
+        ("switch", {"rules": [{"t": "eq", "v": "0", "vt": "num"}]}),
+        ("switch", {"property": "topic", "rules": [{"t": "gt", "v": "payload", "vt": "msg"}]}),
+        ("range", {"minin": 0, "maxin": 10, "minout": 0, "maxout": 100, "action": "scale"}),
+    ],
+)
+async def test_null_and_empty_text_are_not_taken_for_zero_as_node_red_would(
+    project, imported, type, settings
+):
+    sends = 'return [[null, "", " ", 0].map((payload) => ({payload, topic: 18}))];'
+    imported(
+        [
+            node("go", "inject", "readings"),
+            node("readings", "function", "it", func=sends),
+            node("it", type, "heat", **settings),
+            node("heat", "debug"),
+        ]
+    )
+    agent = await project.open()
+    steps = (await agent.trace((await agent.invoke("go", None)).id))["steps"]
+    assert [step["output"]["payload"] for step in steps if step["node"] == "heat"] == [0]
 
 
 def test_layout_and_comments_come_along(imported):

@@ -8,6 +8,9 @@ _TEXT_OR_COMMENT = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL
 )
 _ENGLISH = re.compile(r"""(\.toLocale\w*String\()\s*["']en(?:-US)?["']\s*(?=\))""")
+_OWN_ORDER = re.compile(
+    r"""\.localeCompare\((?:[^(),]|\([^()]*\))*,\s*["'](?!(?:en|de|fr(?!-CA)|it|nl|pt|id|ga)\b)([\w-]+)"""
+)
 _FREE = r"(?<![\w$.])"
 _MISSING = {
     rf"{_FREE}Intl\s*\.|\.toLocale(?:Date|Time)?String\(\s*[^\s)]": "Intl, for a locale or its options",
@@ -28,6 +31,8 @@ _MISSING = {
 
 
 def require_known_facilities(script: str) -> None:
+    if found := _OWN_ORDER.search(script):
+        raise Unsupported(f'Its script sorts by the locale "{found[1]}", which needs Intl.')
     code = _TEXT_OR_COMMENT.sub(lambda found: "" if found[0][0] == "/" else '""', _ENGLISH.sub(r"\1", script))
     for pattern, facility in _MISSING.items():
         if (found := re.search(pattern, code)) and not _is_declared(found[0], code):

@@ -69,7 +69,7 @@ class Cycle:
         self._begin = begin
         self.readings = Readings(engine, node, self._gather)
         self.progress = Progress(**engine.state.get(_SCOPE, node, {}))
-        self._opened = engine.service(_Opening).at
+        self._opening = engine.service(_Opening)
         self._is_live = False
         self._is_gathering = False
         self._timer: Timer | None = None
@@ -125,14 +125,13 @@ class Cycle:
 
     def _advance(self, now: float) -> float | None:
         """Take a snapshot if one is due. Returns when to look again, unless only a reading can change anything."""
+        self._follow_clock(now)
         pace, progress, last = self._pace, self.progress, self.progress.last_snapshot
         if progress.first_heard is None:
             return None
         if last is None:
             due = progress.first_heard + pace.initial_delay
             return due if now < due else self._snapshot(now) if self.readings.stored else None
-        if last > now:  # The clock has been set back.
-            self._note(last_snapshot=(last := now))
         if progress.run:
             if now < last + pace.max_age + _GRACE_SECONDS:
                 return last + pace.max_age + _GRACE_SECONDS
@@ -152,8 +151,16 @@ class Cycle:
                 return last + pace.silence
         return self._snapshot(now)
 
+    def _follow_clock(self, now: float) -> None:
+        """After the clock has been set back, what lies in the future counts as having happened now."""
+        self._opening.at = min(self._opening.at, now)
+        if (self.progress.first_heard or 0) > now:
+            self._note(first_heard=now)
+        if (self.progress.last_snapshot or 0) > now:
+            self._note(last_snapshot=now)
+
     def _snapshot(self, now: float) -> float | None:
-        opened, first_heard = self._opened, self.progress.first_heard or now
+        opened, first_heard = self._opening.at, self.progress.first_heard or now
         newest = max((at for _, at in self.readings.stored.values() if at), default=None)
         if first_heard < opened and (newest or 0) < opened:  # Nothing has been heard since a restart.
             if opened <= now < opened + _RECONNECT_SECONDS:

@@ -107,7 +107,7 @@ class AgentStates(Trigger[StatesSettings]):
         stored = sorted(readings.stored.items(), key=itemgetter(0))
         snapshot = self._describe(
             {topic: payload for topic, (payload, _) in stored},
-            {topic: None if at is None else round(max(now - at, 0), 3) for topic, (_, at) in stored},
+            {topic: _age(at, now) for topic, (_, at) in stored},
         )
         run = engine.start(self, snapshot, deadline=now + self.settings.max_age)
         if not self.settings.keep:
@@ -123,3 +123,8 @@ class AgentStates(Trigger[StatesSettings]):
             )
         prompts = {"sysPrompt": settings.system_prompt, "envPrompt": settings.environment_description}
         return prompts | {"state": state, "ages": ages} | ({"stale": stale} if stale else {})
+
+
+def _age(at: float | None, now: float) -> float | None:
+    """A reading from the future was taken while the clock was ahead, so its age is unknown."""
+    return None if at is None or at > now + 1 else round(max(now - at, 0), 3)

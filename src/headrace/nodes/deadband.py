@@ -5,17 +5,17 @@ from pydantic import StringConstraints
 
 from headrace.engine.step import Emit, Step
 from headrace.flow.node import Node
-from headrace.flow.schema import NodeSettings
 from headrace.script.conditions import Condition
 from headrace.script.scope import MISSING
-from headrace.streams.fields import group_of, path_to
+from headrace.streams.fields import path_to
+from headrace.streams.groups import Group, GroupedSettings
 from headrace.streams.paths import Path
 from headrace.values import map_leaves, to_text
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
-class DeadbandSettings(NodeSettings):
+class DeadbandSettings(GroupedSettings):
     property: Path = path_to("payload")
     """The field to compare. A message without it goes no further."""
     key: Path | None = None
@@ -42,9 +42,10 @@ class Deadband(Node[DeadbandSettings]):
 
     def run(self, step: Step) -> Any:
         settings, state, scope = self.settings, step.engine.state, f"deadband:{self.id}"
-        group, value = group_of(step.input, settings.key), settings.property.read(step.input)
+        group = Group.of(step, settings.key, across_sessions=settings.across_sessions)
+        value = settings.property.read(step.input)
         if settings.reset and settings.reset.holds(step):
-            for name in [group] if group else [*state.scope(scope)]:
+            for name in group.to_reset(state.scope(scope)):
                 state.delete(scope, name)
         if settings.gap and value is not MISSING:
             value = _number(value)
@@ -53,10 +54,10 @@ class Deadband(Node[DeadbandSettings]):
                 "note": f"The message has no {'number in ' * bool(settings.gap)}{settings.property.source}."
             }
             return Emit()
-        earlier = state.get(scope, group, MISSING if settings.initial is None else settings.initial)
+        earlier = state.get(scope, group.name, MISSING if settings.initial is None else settings.initial)
         passes = earlier is MISSING or self._differs(value, earlier)
         if passes or settings.compare_with == "received":
-            state.set(scope, group, value)
+            state.set(scope, group.name, value)
         return step.input if passes and not (earlier is MISSING and settings.skip_first) else Emit()
 
     def _differs(self, value: Any, earlier: Any) -> bool:

@@ -187,6 +187,10 @@ class Function(Trigger[FunctionSettings]):
         def history() -> History:
             return (step.run.latest[f"{call.key}{number}"].data for number in range(call.turns))
 
+        now, last_turn = step.engine.clock.now(), step.run.latest[f"{call.key}{call.turns - 1}"]
+        if now < last_turn.at:  # The clock has been set back.
+            shift = step.recall("clock", lambda: last_turn.at - now)
+            call = call._replace(timeouts=[(due - shift, timer) for due, timer in call.timeouts])
         try:
             for taken, (due, timer) in enumerate(call.timeouts, 1):
                 while host.state.get(host.timers_scope, str(timer)):  # Until it is cleared.

@@ -2,25 +2,31 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from headrace.engine import ids
+from headrace.engine.core import Engine
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
+from headrace.flow.checks import Check
 from headrace.flow.node import Node
-from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import Duration
 from headrace.script.scope import MISSING
-from headrace.streams.alarms import Alarms
-from headrace.streams.fields import Separator, as_bytes, group_of, path_to
+from headrace.streams.alarms import Alarms, wake_those_set_in_the_future
+from headrace.streams.fields import Separator, as_bytes, path_to
 from headrace.streams.gathering import Gathering, Recipe
+from headrace.streams.groups import Group, GroupedSettings, key_in, warn_of_sessions
 from headrace.streams.paths import Path
 
+_TOPIC = Path("topic")
 
-class JoinSettings(NodeSettings):
+
+class JoinSettings(GroupedSettings):
     build: Literal["auto", "array", "object", "merged", "string", "buffer"] = "auto"
     """`auto` undoes a `split`. `object` names each value by `key`, and `merged` lays objects over each other."""
     property: Path = path_to("payload")
     """The field to collect, and to hold the result. If it is empty, whole messages go into `payload`."""
-    key: Path = path_to("topic")
-    """For `object`: the field that names each value."""
+    key: Path | None = None
+    """A field such as `topic`, to collect each of its values apart. For `object`, it names the values instead,
+    and is `topic` by default."""
     separator: Separator = ""
     """For `string` and `buffer`: text, or a list of byte values."""
     count: int | None = Field(default=None, ge=1)
@@ -40,6 +46,13 @@ class Join(Node[JoinSettings]):
     category = "Streams"
     pauses = True
 
+    def check(self, check: Check) -> None:
+        if self.settings.timeout and self.settings.build != "auto":
+            warn_of_sessions(self)
+
+    def start(self, engine: Engine) -> None:
+        wake_those_set_in_the_future(engine, self.id)
+
     def run(self, step: Step) -> Any:
         settings, alarms = self.settings, Alarms(step)
         if step.carried:
@@ -49,14 +62,17 @@ class Join(Node[JoinSettings]):
         is_auto = settings.build == "auto"
         if not is_auto and not settings.use_parts:
             parts = {}
-        group = str(parts.get("id", "")) if is_auto or settings.count is None else ""
+        sequence = str(parts.get("id", "")) if is_auto or settings.count is None else ""
+        own = self._group(step, sequence, parts)
+        group = own.name
         gathering = Gathering(step.engine.state, self.id, group)
         if "reset" in message:
-            for each in Gathering.groups(step.engine.state, self.id) if is_auto and not group else [group]:
+            is_for_all = is_auto or (settings.key and settings.build != "object")
+            for each in own.to_reset(Gathering.groups(step.engine.state, self.id)) if is_for_all else [group]:
                 alarms.clear(each)
                 Gathering(step.engine.state, self.id, each).clear()
             return Emit()
-        if is_auto and not group:
+        if is_auto and not sequence:
             step.note = {"note": 'The message has no "parts", so it does not come from a split.'}
             return Emit()
         if not is_auto and gathering.recipe and gathering.recipe.build != settings.build:
@@ -73,6 +89,14 @@ class Join(Node[JoinSettings]):
             alarms.set(group, settings.timeout)
         return Emit()
 
+    def _group(self, step: Step, sequence: str, parts: dict[str, Any]) -> Group:
+        settings = self.settings
+        is_split_in_this_run = sequence.startswith(ids.show(step.run.id))
+        is_object = (parts.get("type") if settings.build == "auto" else settings.build) == "object"
+        key = None if is_object or (is_split_in_this_run and settings.build == "auto") else settings.key
+        group = Group.of(step, key, across_sessions=settings.across_sessions or is_split_in_this_run)
+        return group._replace(key="\t".join(filter(None, (group.key, sequence))))
+
     def _add(self, step: Step, gathering: Gathering, message: dict[str, Any], parts: dict[str, Any]) -> None:
         settings = self.settings
         if settings.build == "auto":
@@ -80,7 +104,7 @@ class Join(Node[JoinSettings]):
             value = Path(recipe.property).read(message)
         else:
             recipe = Recipe(settings.build, settings.property.source or "payload", settings.separator, False)
-            key, value = group_of(message, settings.key) or None, settings.property.read(message)
+            key, value = key_in(message, settings.key or _TOPIC) or None, settings.property.read(message)
         entries: list[tuple[Any, Any]] = []
         if recipe.build == "merged":
             entries = [*value.items()] if isinstance(value, dict) else []

@@ -1,3 +1,5 @@
+import hashlib
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -5,21 +7,22 @@ from pydantic import Field
 from headrace.engine.core import Engine
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
+from headrace.flow.checks import Check
 from headrace.flow.node import Node
-from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import Duration
 from headrace.script.conditions import Condition
 from headrace.script.templates import Template
-from headrace.streams.fields import group_of, path_to
+from headrace.streams.groups import Group, GroupedSettings, key_in, warn_of_sessions
 from headrace.streams.line import Line, Lines
 from headrace.streams.paths import Path
 from headrace.streams.waiters import Waiter
 
 MOST_WAITING = 10_000
 _SCOPE = "rates"
+_TOPIC = Path("topic")
 
 
-class RateSettings(NodeSettings):
+class RateSettings(GroupedSettings):
     rate: float = Field(default=1, gt=0)
     """How many messages pass in each period."""
     per: Annotated[Duration, Field(gt=0)] = 1
@@ -27,8 +30,9 @@ class RateSettings(NodeSettings):
     mode: Literal["queue", "drop", "burst", "latest", "sample"] = "queue"
     """`queue` spaces messages evenly, and `drop` drops those that come too soon. `burst` drops only past `rate`
     in one period. `latest` holds the newest for each key and sends one at each tick, and `sample` sends them all."""
-    key: Path = path_to("topic")
-    """For `latest` and `sample`: the field that tells messages apart."""
+    key: Path | None = None
+    """A field such as `topic`, to give each of its values a limit of its own. For `latest` and `sample`, it tells
+    the held messages apart instead, and is `topic` by default."""
     reset: Condition | None = None
     """A message for which this holds empties the queue, and goes no further."""
     flush: Template | None = None
@@ -49,11 +53,26 @@ class RateLimit(Node[RateSettings]):
     _started = 0.0
     """Ticks count from here."""
 
+    @property
+    def _holds_latest(self) -> bool:
+        return self.settings.mode in ("latest", "sample")
+
+    def check(self, check: Check) -> None:
+        if self._holds_latest:
+            warn_of_sessions(self)
+
     def start(self, engine: Engine) -> None:
+        """A message that began to wait while the clock was ahead would sleep until that date."""
         self._started = engine.clock.now()
+        lines = engine.service(Lines)
+        lines.of(self.id).waiting.wake_head()
+        for name in engine.state.scope(_SCOPE):
+            if name.partition("\t")[0] == self.id and _follow_clock(engine, name):
+                lines.of(name).waiting.wake_head()
 
     def run(self, step: Step) -> Any:
-        settings, line, waiter = self.settings, step.engine.service(Lines).of(self.id), Waiter.of(step)
+        settings, waiter = self.settings, Waiter.of(step)
+        line = step.engine.service(Lines).of(self._limit(step))
         if waiter in line:
             return self._wait(step, line, waiter)
         if self._obeys(step, line):
@@ -62,32 +81,37 @@ class RateLimit(Node[RateSettings]):
         if settings.mode == "burst":
             recent = [time for time in sent if time > now - settings.per]
             return self._pass(step, [*recent, now]) if len(recent) < settings.rate else self._drop(step)
-        is_keyed = settings.mode in ("latest", "sample")
-        if not is_keyed and not line and not line.leaving.head and now >= self._due(step, now):
+        if not self._holds_latest and not line and not line.leaving.head and now >= self._due(step, now):
             return self._pass(step, [now])
         if settings.mode == "drop":
             return self._drop(step)
         if len(line) >= MOST_WAITING:
             raise HeadraceError("overloaded", f"{MOST_WAITING:,} messages wait here already. Raise the rate.")
-        group = group_of(step.input, settings.key) if is_keyed else None
-        line.join(waiter, group, at_front=bool(settings.urgent and settings.urgent.holds(step)))
+        group = Group.of(step, settings.key or _TOPIC, across_sessions=settings.across_sessions)
+        is_urgent = bool(settings.urgent and settings.urgent.holds(step))
+        line.join(waiter, group.name if self._holds_latest else None, at_front=is_urgent)
         return self._wait(step, line, waiter)
+
+    def _limit(self, step: Step) -> str:
+        """The name of the limit that the message counts against. A key may be too long to be part of one."""
+        key = "" if self._holds_latest else key_in(step.input, self.settings.key)
+        return f"{self.id}\t{hashlib.sha256(key.encode()).hexdigest()[:32]}" if key else self.id
 
     def _obeys(self, step: Step, line: Line) -> bool:
         """Act on what the message asks of the node. Returns whether that is all it is for."""
         settings = self.settings
         if settings.reset and settings.reset.holds(step):
             line.dismiss(len(line), None)
-            step.engine.state.delete(_SCOPE, self.id)
+            step.engine.state.delete(_SCOPE, self._limit(step))
             return True
         interval = settings.interval.render(step) if settings.interval else None
-        if isinstance(interval, int | float) and interval >= 0:
+        if isinstance(interval, int | float) and 0 <= interval < math.inf:
             self._store(step, interval=max(interval, 0.001))
             line.waiting.wake_head()
         flush = settings.flush.render(step) if settings.flush else None
-        if flush is None or flush is False:
+        if flush is None or flush is False or (isinstance(flush, float) and math.isnan(flush)):
             return False
-        count = min(int(flush), len(line)) if type(flush) in (int, float) else len(line)
+        count = int(max(min(len(line), flush), 0)) if type(flush) in (int, float) else len(line)
         self._store(step, sent=[step.engine.clock.now()] if count > 0 else [])
         line.dismiss(count, "main")
         line.waiting.wake_head()
@@ -96,7 +120,8 @@ class RateLimit(Node[RateSettings]):
     async def _wait(self, step: Step, line: Line, waiter: Waiter) -> Any:
         try:
             while not ((leaving := line.leaving.head) and leaving.waiter == waiter):
-                head, now = line.waiting.head, step.engine.clock.now()
+                now = step.engine.clock.now()
+                head = line.waiting.head_as_of(now)
                 due = self._due(step, head.arrived) if head and head.waiter == waiter else None
                 if due is not None and now >= due:
                     # Counting from when it was due keeps the rate exact, unless the server was away meanwhile.
@@ -111,8 +136,8 @@ class RateLimit(Node[RateSettings]):
 
     def _due(self, step: Step, arrived: float) -> float:
         interval, sent = self._interval(step), self._stored(step)["sent"]
-        last = min(sent[-1], step.engine.clock.now()) if sent else None  # The clock may have been set back.
-        if self.settings.mode not in ("latest", "sample"):
+        last = sent[-1] if sent else None
+        if not self._holds_latest:
             return arrived if last is None else float(last + interval)
         after = arrived if last is None else max(arrived, last + interval / 2)
         return float(after + interval - (after - self._started) % interval)
@@ -128,8 +153,18 @@ class RateLimit(Node[RateSettings]):
         return Emit(("dropped", step.input))
 
     def _stored(self, step: Step) -> dict[str, Any]:
-        stored: dict[str, Any] = step.engine.state.get(_SCOPE, self.id, {"sent": []})
+        _follow_clock(step.engine, name := self._limit(step))
+        stored: dict[str, Any] = step.engine.state.get(_SCOPE, name, {"sent": []})
         return stored
 
     def _store(self, step: Step, **changes: Any) -> None:
-        step.engine.state.set(_SCOPE, self.id, self._stored(step) | changes)
+        step.engine.state.set(_SCOPE, self._limit(step), self._stored(step) | changes)
+
+
+def _follow_clock(engine: Engine, name: str) -> bool:
+    """If the clock has been set back, the last message counts as sent now. Returns whether it has."""
+    stored, now = engine.state.get(_SCOPE, name, {}), engine.clock.now()
+    if not (sent := stored.get("sent")) or sent[-1] <= now:
+        return False
+    engine.state.set(_SCOPE, name, stored | {"sent": [now - (sent[-1] - time) for time in sent]})
+    return True

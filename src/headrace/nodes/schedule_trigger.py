@@ -71,6 +71,8 @@ class ScheduleSettings(TriggerSettings):
     """A fixed interval. The first run comes one interval after it is deployed."""
     once: Annotated[bool | datetime, BeforeValidator(_once)] = False
     """A date and time, or `true` for each time that the server starts or this flow changes."""
+    initial_delay: Duration = 0
+    """With `once: true`: how long after the start that run comes. Other ticks wait for it."""
     input: Any = None
     """Emitted as `input`."""
     overlap: Literal["skip", "queue", "allow"] = "skip"
@@ -84,8 +86,8 @@ class ScheduleSettings(TriggerSettings):
         return self
 
 
-class _Started(dict[str, str]):
-    """The text of each node's flow when it last went live in this process."""
+class _Started(dict[str, tuple[str, float]]):
+    """The text of each node's flow when it last changed in this process, and when its first run is due."""
 
     def __init__(self, _: Engine) -> None: ...
 
@@ -99,6 +101,7 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
     output_fields = ("input", "timestamp")
     is_unattended = True
     _timer: Timer | None = None
+    _has_begun = False
 
     @cached_property
     def _zone(self) -> ZoneInfo:
@@ -115,16 +118,19 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
         settings, now = self.settings, engine.clock.now()
         moment = str(settings.once) if isinstance(settings.once, datetime) else None
         rule = [settings.cron_expression, settings.timezone, settings.every, moment]
-        if self._stored(engine).get("rule") != rule:
-            self._store(engine, rule=rule, due=self._first(now), at=now, ticks=[])
         started, text = engine.service(_Started), engine.graph.sources[self.flow.file]
-        if settings.once is True and started.get(self.id) != text:
-            self._store(engine, ticks=self._stored(engine)["ticks"] or [now])
-        started[self.id] = text
+        is_changed = self.id not in started or started[self.id][0] != text
+        begin = now + (settings.initial_delay if settings.once is True else 0)
+        begin = begin if is_changed else min(begin, max(started[self.id][1], now))
+        started[self.id] = text, begin
+        if self._stored(engine).get("rule") != rule:
+            self._store(engine, rule=rule, due=self._first(begin), at=now, ticks=[])
+        if settings.once is True and is_changed:
+            self._store(engine, ticks=self._stored(engine)["ticks"] or [begin])
         self._observer = partial(self._on_commit, engine)
         if settings.overlap == "queue":
             engine.observers.append(self._observer)
-        self._timer = engine.clock.call_at(now, partial(self._wake, engine))
+        self._timer = engine.clock.call_at(begin, partial(self._wake, engine))
 
     def stop(self, engine: Engine) -> None:
         if self._observer in engine.observers:
@@ -149,7 +155,10 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
         return None
 
     def _wake(self, engine: Engine) -> None:
-        now, stored, every = engine.clock.now(), self._stored(engine), self.settings.every
+        now, every, self._has_begun = engine.clock.now(), self.settings.every, True
+        if now < self._stored(engine).get("at", now) - _CORRECTION:
+            self._follow_corrected_clock(engine, now)
+        stored = self._stored(engine)
         due, ticks = stored["due"], stored["ticks"]
         if due is not None and due <= now:
             queues = self.settings.overlap == "queue"
@@ -162,16 +171,20 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
             self._store(engine, due=due, at=now, ticks=ticks, isSkipping=is_skipping)
         elif due is not None and every and due > now + every + 1:  # The clock has been set back.
             self._store(engine, due=(due := now + every))
-        elif self.settings.cron_expression and now < stored.get("at", now) - _CORRECTION:
-            self._store(engine, due=(due := self._following(now, now)), at=now)
         self._start_next(engine)
         wakes = [due] if due is not None else []
         wakes += [now + 1] if self._stored(engine)["ticks"] else []
         if wakes:
             self._timer = engine.clock.call_at(min(*wakes, now + _LONGEST_SLEEP), partial(self._wake, engine))
 
+    def _follow_corrected_clock(self, engine: Engine, now: float) -> None:
+        """A run from before may be asleep until the wrong date, so later ticks do not wait for it."""
+        stored = self._stored(engine)
+        due = self._following(now, now) or stored["due"]
+        self._store(engine, due=due, at=now, ticks=[min(tick, now) for tick in stored["ticks"]], session="")
+
     def _on_commit(self, engine: Engine, run: Run, _: Result) -> None:
-        if run.trigger.id == self.id:
+        if run.trigger.id == self.id and self._has_begun:
             self._start_next(engine)
 
     def _start_next(self, engine: Engine) -> None:

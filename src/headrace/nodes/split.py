@@ -6,16 +6,16 @@ from headrace.engine import ids
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import Node
-from headrace.flow.schema import NodeSettings
 from headrace.limits import BODY_BYTES, MIB
 from headrace.streams.fields import Separator, as_bytes, path_to
+from headrace.streams.groups import Group, GroupedSettings
 from headrace.streams.paths import Path
 
 MOST_PARTS = 100_000
 _SCOPE = "remainders"
 
 
-class SplitSettings(NodeSettings):
+class SplitSettings(GroupedSettings):
     property: Path = path_to("payload")
     """The field to split: a list, an object, text or bytes. A message with anything else goes no further."""
     separator: Annotated[Separator, Field(min_length=1)] = "\n"
@@ -28,6 +28,8 @@ class SplitSettings(NodeSettings):
     """For an object: the field that gets each value's name."""
     stream: bool = False
     """For text and bytes: keep an unfinished piece for the next message."""
+    key: Path = path_to("topic")
+    """For `stream`: the field that tells senders apart, so that their pieces are not mixed."""
 
 
 class Split(Node[SplitSettings]):
@@ -92,18 +94,22 @@ class Split(Node[SplitSettings]):
 
     def _continue(self, step: Step, value: Any) -> tuple[list[Any], int]:
         """The finished pieces of a stream, and the index of the first."""
-        rest, start = step.engine.state.get(_SCOPE, self.id, (None, 0))
+        settings, state, scope = self.settings, step.engine.state, f"{_SCOPE}:{self.id}"
+        group = Group.of(step, settings.key, across_sessions=settings.across_sessions).name
+        # Version 0.1 stored one unfinished piece for the whole node.
+        rest, start = state.get(scope, group) or state.get(_SCOPE, self.id, (None, 0))
+        state.delete(_SCOPE, self.id)
         value = rest + value if type(rest) is type(value) else value
-        pieces, length = self._cut(value), self.settings.length
+        pieces, length = self._cut(value), settings.length
         if length:
             is_finished = len(value) % length == 0
         else:
             is_finished = isinstance(value, bytes) and (
-                value.endswith(as_bytes(self.settings.separator)) or not value
+                value.endswith(as_bytes(settings.separator)) or not value
             )
         rest = value[:0] if is_finished else pieces.pop()
         is_too_long = len(rest) > BODY_BYTES
-        step.engine.state.set(_SCOPE, self.id, [None if is_too_long else rest, start + len(pieces)])
+        state.set(scope, group, [None if is_too_long else rest, start + len(pieces)])
         if is_too_long:
             raise HeadraceError("too_large", f"The stream had no separator in {BODY_BYTES // MIB} MiB.")
         return pieces, start

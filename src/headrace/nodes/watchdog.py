@@ -1,19 +1,21 @@
+import math
+from contextlib import suppress
 from typing import Any, Literal
 
+from headrace.engine.core import Engine
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
 from headrace.flow.node import Node
-from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import to_seconds
 from headrace.script.conditions import Condition
 from headrace.script.templates import Template
-from headrace.streams.alarms import Alarms
-from headrace.streams.fields import group_of
+from headrace.streams.alarms import Alarms, wake_those_set_in_the_future
+from headrace.streams.groups import Group, GroupedSettings, warn_of_sessions
 from headrace.streams.paths import Path
 
 
-class WatchdogSettings(NodeSettings):
+class WatchdogSettings(GroupedSettings):
     after: Template
     """Seconds, text such as `5m`, or a template that gives one. With `never`, only a reset ends the watch."""
     key: Path | None = None
@@ -35,8 +37,12 @@ class Watchdog(Node[WatchdogSettings]):
     pauses = True
 
     def check(self, check: Check) -> None:
+        warn_of_sessions(self)
         if not self.settings.after.expressions:
             check.attempt(self, "after", lambda: _seconds(self.settings.after.source))
+
+    def start(self, engine: Engine) -> None:
+        wake_those_set_in_the_future(engine, self.id)
 
     def run(self, step: Step) -> Any:
         settings, state, alarms, scope = self.settings, step.engine.state, Alarms(step), f"watched:{self.id}"
@@ -48,7 +54,7 @@ class Watchdog(Node[WatchdogSettings]):
 
         if step.carried:
             return alarms.wait(expire)
-        group = group_of(step.input, settings.key)
+        group = Group.of(step, settings.key, across_sessions=settings.across_sessions).name
         if settings.reset and settings.reset.holds(step):
             alarms.clear(group)
             state.delete(scope, group)
@@ -64,7 +70,9 @@ class Watchdog(Node[WatchdogSettings]):
 
 
 def _seconds(after: Any) -> float | None:
-    try:
-        return None if after == "never" else max(float(to_seconds(after)), 0)
-    except (TypeError, ValueError):
-        raise HeadraceError("bad_value", f"{after!r:.40} is not a duration such as 20s, or never.") from None
+    if after == "never":
+        return None
+    with suppress(TypeError, ValueError):
+        if math.isfinite(seconds := float(to_seconds(after))):
+            return max(seconds, 0)
+    raise HeadraceError("bad_value", f"{after!r:.40} is not a duration such as 20s, or never.")

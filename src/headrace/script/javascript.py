@@ -6,7 +6,8 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
+from importlib.resources import files
 from typing import Any
 
 import quickjs
@@ -73,7 +74,15 @@ def new_context() -> Any:
     context.set_time_limit(limits.SCRIPT_SECONDS)
     context.set_memory_limit(limits.SCRIPT_BYTES)
     context.eval(PRELUDE)
+    context.eval_bytecode(_collation())
     return context
+
+
+@cache
+def _collation() -> bytes:
+    source = (files(__package__) / "collation.js").read_text("utf-8")
+    bytecode: bytes = quickjs.Context().compile(source, "collation.js")
+    return bytecode
 
 
 def encode(value: Any) -> str:

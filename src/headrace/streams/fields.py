@@ -4,10 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from headrace.script.scope import MISSING
-from headrace.streams.paths import Path
-from headrace.values import to_text
-
 MOST_OUTPUTS = 500
 Byte = Annotated[int, Field(ge=0, le=255)]
 Separator = str | list[Byte]
@@ -20,12 +16,6 @@ def path_to(default: str) -> Any:
 
 def as_bytes(separator: Separator) -> bytes:
     return separator.encode() if isinstance(separator, str) else bytes(iter(separator))
-
-
-def group_of(message: Any, key: Path | None) -> str:
-    """Messages without a key form one group."""
-    value = key.read(message) if key else None
-    return "" if value is MISSING or value is None else to_text(value)
 
 
 def numbered_ports(outputs: int) -> tuple[str, ...]:

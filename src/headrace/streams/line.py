@@ -28,6 +28,12 @@ class Queue:
     def head(self) -> Place | None:
         return next(iter(self._in_order.values()), None)
 
+    def head_as_of(self, now: float) -> Place | None:
+        """If the clock has been set back since the head arrived, it counts as arriving now."""
+        if (head := self.head) and head.arrived > now:
+            self._put(head._replace(arrived=now))
+        return self.head
+
     def add(self, waiter: Waiter, label: str | None, *, at_front: bool = False) -> None:
         while (head := self.head) and head.waiter.is_gone(self._engine):
             self.remove(head.waiter)
@@ -58,9 +64,9 @@ class Queue:
 class Line:
     """Those that are dismissed leave one after another, since runs that are woken together go on in any order."""
 
-    def __init__(self, engine: Engine, node: str) -> None:
+    def __init__(self, engine: Engine, name: str) -> None:
         self.state = engine.state
-        self.waiting, self.leaving = Queue(engine, f"waiting:{node}"), Queue(engine, f"leaving:{node}")
+        self.waiting, self.leaving = Queue(engine, f"waiting:{name}"), Queue(engine, f"leaving:{name}")
         self._by_group = {place.label: waiter for waiter, place in self.waiting.places.items()}
 
     def __len__(self) -> int:
@@ -94,14 +100,14 @@ class Line:
 
 
 class Lines(dict[str, Line]):
-    """By node id, so that the versions of a node share one."""
+    """By name, so that the versions of a node share one."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def of(self, node: str) -> Line:
-        if node not in self or self[node].state is not self._engine.state:
-            self[node] = Line(self._engine, node)
-        return self[node]
+    def of(self, name: str) -> Line:
+        if name not in self or self[name].state is not self._engine.state:
+            self[name] = Line(self._engine, name)
+        return self[name]
 
     async def close(self) -> None: ...

@@ -12,6 +12,9 @@ from headrace.importers.scripts import js
 _TIMEOUT = 120
 _FAILED = " {...original, payload: msg.error.message, statusCode: msg.error.code}"
 _TAKES_A_BODY = '!["GET", "HEAD"].includes(request.method)'
+_NEST_A_FORM = (
+    'if (/form/i.test(headers?.["content-type"]) && hasBrackets(req.body)) req.body = nest(req.body);'
+)
 _REQUEST_OPTIONS = {
     "tls": "its own TLS settings",
     "proxy": "its own proxy",
@@ -35,9 +38,13 @@ def http_in(source: Source, piece: Piece) -> None:
     piece.add("webhookTrigger", path=path or "/", method=method)
     lines = [
         "const {body, query, headers, method, path, params = {}} = msg;",
+        'const hasBrackets = (fields) => fields?.constructor === Object && Object.keys(fields).join().includes("[");',
         "const req = {body: body ?? {}, query, headers, method, params, path, url: path, originalUrl: path};",
+        "if (hasBrackets(query)) req.query = nest(query);",
         snippet("uploads").strip() if source.flag("upload") else "",
+        _NEST_A_FORM if method != "GET" else "",
         f"return {{payload: req.{'query' if method == 'GET' else 'body'}, req, res: {{}}}};",
+        snippet("nest"),
     ]
     piece.script("\n".join(filter(None, lines)), "message")
     piece.differs(

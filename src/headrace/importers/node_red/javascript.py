@@ -38,6 +38,17 @@ def read(path: str, scope: str = "msg") -> str:
     return f"RED.util.getMessageProperty(msg, {js(path)})"
 
 
+def if_readable(paths: list[str], statement: str) -> str:
+    """Node-RED skips a rule that reads a property of a missing object. Only a missing last part gives `undefined`."""
+    tests = []
+    for path in (path.removeprefix("msg.") for path in paths):
+        if not _PLAIN_PATH.fullmatch(path):
+            tests.append(f"reaches({js(path)})")
+        elif parent := re.sub(r"(?:^|[.\[])[^.\[]+$", "", path):
+            tests.append(f"{read(parent)} != null")
+    return f"if ({' && '.join(tests)}) {statement}" if tests else statement
+
+
 def write(path: str, scope: str, value: str) -> str:
     """A statement. Writing `undefined` deletes."""
     if scope != "msg":

@@ -8,6 +8,7 @@ from tzlocal import get_localzone_name
 from headrace.importers.credentials import REFUSAL, is_secret
 from headrace.importers.facilities import require_known_facilities
 from headrace.importers.node_red.javascript import (
+    if_readable,
     jsonata,
     key_of,
     mustache,
@@ -56,16 +57,13 @@ def schedule(source: Source, piece: Piece, role: str = "") -> bool:
     when: dict[str, Any] = {"every": every} if every > 0 else {}
     if cron and not when:
         when = {"cronExpression": cron, "timezone": get_localzone_name() or "UTC"}
-    piece.add("scheduleTrigger", role, **when, once=once or None, overlap="allow")
+    wait = source.number("onceDelay", 0.1) if once else 0
+    at_start: dict[str, Any] = {"once": once or None, "initialDelay": wait if wait > 0.1 else None}
+    piece.add("scheduleTrigger", role, **when, **at_start, overlap="allow")
     if "timezone" in when:
         piece.differs(
             f"Its times are read in {when['timezone']}, this machine's zone, and no longer follow the server's."
         )
-    if once and (wait := source.number("onceDelay", 0.1)) > 0.1:
-        if when:
-            piece.differs(f"Its first message comes at the start, and not {wait} s later.")
-        else:
-            piece.add("delay", "wait", duration=wait)
     return True
 
 
@@ -121,10 +119,19 @@ def change(source: Source, piece: Piece) -> None:
     if values := _plain_values(rules):
         piece.add("set", values=values)
         return
-    lines = [snippet("replace")] if any(rule["t"] == "change" for rule in rules) else []
-    for rule in rules:
-        lines += _statements(source, rule)
-    piece.script("\n".join([*lines, "return msg;"]))
+    code = "\n".join(if_readable(_sources(rule), "\n".join(_statements(source, rule))) for rule in rules)
+    helpers = [snippet(name) for name in ("reaches", "replace") if re.search(rf"(?<![\w.]){name}\(", code)]
+    piece.script("\n".join([*helpers, code, "return msg;"]))
+
+
+def _sources(rule: Raw) -> list[str]:
+    """The properties of the message that a rule needs."""
+    if rule["t"] == "move":
+        # Node-RED makes all other moves by way of a temporary property, and so does clear their target.
+        is_direct = rule["tot"] != rule["pt"] or (rule["to"] in rule["p"] and rule["to"] != rule["p"])
+        return [rule["p"]] if is_direct and rule["pt"] == "msg" else []
+    fields = {"set": ["to"], "change": ["to", "from"]}.get(rule["t"], [])
+    return [str(rule[field]) for field in fields if rule[f"{field}t"] == "msg"]
 
 
 def _single_rule(source: Source) -> list[Raw]:
@@ -204,9 +211,10 @@ def range_(source: Source, piece: Piece) -> None:
         "roll": "value = ((value - low) % (high - low) + (high - low)) % (high - low) + low;",
     }
     lines = [
+        snippet("known").strip(),
         f"const [low, high] = [{low}, {high}], [start, end] = [{start}, {end}];",
         f"if ({read(path)} === undefined) return msg;",
-        f"let value = Number({read(path)});",
+        f"let value = Number(known({read(path)}));",
         f'if (Number.isNaN(value)) return node.log("Not a number: " + {read(path)});',
         limit.get(source.text("action"), ""),
         write(path, "msg", f"Math.round({scaled})" if rounds else scaled),

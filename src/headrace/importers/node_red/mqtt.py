@@ -11,8 +11,8 @@ from headrace.values import to_text
 _DATATYPES = {
     "auto-detect": None,
     "json": "json",
-    "utf8": "text",
-    "auto": "text",
+    "utf8": "utf8",
+    "auto": "textOrBytes",
     "buffer": "bytes",
     "base64": "bytes",
 }
@@ -43,8 +43,6 @@ def mqtt_in(source: Source, piece: Piece) -> None:
     )
     if datatype == "base64":
         piece.script('msg.payload = msg.payload.toString("base64");\nreturn msg;', "text")
-    if datatype == "auto":
-        piece.differs("A payload that is not text fails its run. For binary data, set datatype: bytes.")
     if source.flag("nl") or source.number("rh"):
         piece.differs("It also receives its own messages, and retained ones.")
     _finish(source, piece)
@@ -133,6 +131,7 @@ def _broker_settings(source: Source, piece: Piece, config: Raw) -> dict[str, Any
     user, password = login or (setting(given, "user"), setting(given, "password"))
     label = f"mqtt {text_in(config, 'name')} password"
     keep_alive, expiry = setting(config, "keepalive"), setting(config, "sessionExpiry")
+    # Its protocol version is left out. Version 5 is tried first, because in 3.1.1 brokers drop much of a burst.
     settings = {
         "url": host if "://" in host else f"{'mqtts' if is_secure else 'mqtt'}://{host}:{port}",
         "username": user,
@@ -140,7 +139,6 @@ def _broker_settings(source: Source, piece: Piece, config: Raw) -> dict[str, Any
         if password.startswith("${env.")
         else (user or password) and piece.bundle.secret(label, password),
         "clientId": setting(config, "clientid"),
-        "version": "3.1.1" if setting(config, "protocolVersion") in ("3", "4") else None,
         "keepAlive": min(int(keep_alive), 65535) if keep_alive.isdecimal() else None,
         "sessionExpiry": min(int(expiry), 2**32 - 1) if expiry.isdecimal() else None,
         "tls": is_secure and _tls(piece, source.sheet.export.by_id.get(text_in(config, "tls"), {})),

@@ -30,6 +30,7 @@ _TESTS = {
     "tail": "msg.parts.count - {a} <= msg.parts.index",
     "index": "msg.parts.index >= {a} && msg.parts.index <= {b}",
 }
+_ORDER = ("lt", "lte", "gt", "gte", "btwn")
 _TYPES = {
     "array": "Array.isArray(value)",
     "buffer": "Buffer.isBuffer(value)",
@@ -45,7 +46,9 @@ def switch(source: Source, piece: Piece) -> None:
     subject = value_of(source, source.text("property", "payload"), source.text("propertyType", "msg"))
     lines, since = [f"const value = {subject};", "const outputs = [];"], 0
     if any("prev" in (rule.get("vt"), rule.get("v2t")) for rule in rules):
-        lines += ['const previous = context.get("previous") ?? null;', 'context.set("previous", value);']
+        lines += ['const previous = context.get("previous");', 'context.set("previous", value ?? null);']
+    if any(map(_compares_numbers, rules)):
+        lines += [snippet("known").strip(), "const reading = known(value);"]
     for index, rule in enumerate(rules):
         if rule.get("t") == "else":
             test, since = f"outputs.length <= {since}" if since else "!outputs.length", index
@@ -73,13 +76,26 @@ def _test(source: Source, rule: Raw) -> str:
         return f"{jsonata(source, rule['v'], names='{I: msg.parts?.index, N: msg.parts?.count}')} === true"
     if kind not in _TESTS:
         raise Unsupported(f'It has a rule of the kind "{kind}".')
-    test = _TESTS[kind]
+    test = _TESTS[kind].replace("value", "reading") if _compares_numbers(rule) else _TESTS[kind]
     operands = {
-        name: _operand(source, rule.get(key, ""), rule.get(f"{key}t"))
+        name: (_known_operand if kind in _ORDER else _operand)(source, rule.get(key, ""), rule.get(f"{key}t"))
         for name, key in (("a", "v"), ("b", "v2"))
         if f"{{{name}}}" in test
     }
     return test.format(**operands, flags=', "i"' if rule.get("case") else "")
+
+
+def _compares_numbers(rule: Raw) -> bool:
+    """Such a rule never holds for a missing reading, where Node-RED takes null and empty text for 0."""
+    is_zero = rule.get("vt") == "num" and str(rule.get("v")) == "0"
+    return rule.get("t") in _ORDER or (rule.get("t") == "eq" and is_zero)
+
+
+def _known_operand(source: Source, written: Any, type: str | None) -> str:
+    if type == "prev":  # The first message is compared with 0, as in Node-RED.
+        return "(previous === undefined ? 0 : known(previous))"
+    operand = _operand(source, written, type)
+    return f"known({operand})" if type in ("msg", "flow", "global", "jsonata", "env") else operand
 
 
 def _operand(source: Source, written: Any, type: str | None) -> str:

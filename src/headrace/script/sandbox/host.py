@@ -104,7 +104,7 @@ class Host:
             log.warning("%s: an interval runs only while its flow is deployed and served.", self._owner.id)
         else:
             if every:
-                self._set(timer, due + every if due + every > now else now + every, every)
+                self._set(timer, min(due, now) + every if due + every > now else now + every, every)
             if not self._take_unasked(Request(timer)) or not every:
                 self._clear(timer)
 

@@ -1,0 +1,55 @@
+"""Which messages belong together: those with the same key, and never those of two callers' sessions."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from headrace.engine.step import Step
+from headrace.flow.graph import reach
+from headrace.flow.node import AnyNode
+from headrace.flow.schema import NodeSettings
+from headrace.script.scope import MISSING
+from headrace.streams.paths import Path
+from headrace.values import to_text
+
+
+class GroupedSettings(NodeSettings):
+    across_sessions: bool = False
+    """Treat the messages of different callers' sessions as one stream. Each may then see the others' data."""
+
+
+class Group(NamedTuple):
+    session: str
+    key: str
+
+    @classmethod
+    def of(cls, step: Step, key: Path | None, *, across_sessions: bool) -> "Group":
+        """An unattended trigger's session only orders its messages, so it does not set them apart."""
+        run = step.run
+        is_apart = run.has_named_session and not run.trigger.is_unattended and not across_sessions
+        return cls(run.session.id if is_apart else "", key_in(step.input, key))
+
+    @property
+    def name(self) -> str:
+        """No session id holds a tab, so no key can pass for another session's."""
+        return f"\t{self.session}\t{self.key}" if self.session or self.key.startswith("\t") else self.key
+
+    def to_reset(self, names: Iterable[str]) -> list[str]:
+        """A reset without a key is meant for every key."""
+        return [self.name] if self.key else [name for name in names if name.startswith(self.name)]
+
+
+def key_in(message: Any, key: Path | None) -> str:
+    """Messages without a key share the empty one."""
+    value = key.read(message) if key else None
+    return "" if value is MISSING or value is None else to_text(value)
+
+
+def warn_of_sessions(node: AnyNode) -> None:
+    """For a node at which one message waits for the next."""
+    for source in reach([node], lambda each: each.sources):
+        if source.is_trigger and getattr(source.settings, "session_id", None):
+            node.warn(
+                f"the runs of a session take turns, so no later message gets here while one waits. Remove "
+                f'"sessionId" from "{source.name}", and tell senders apart with "key".'
+            )
+            return

@@ -1,0 +1,74 @@
+"""The stream nodes keep senders apart: by `key`, and by the caller's session."""
+
+import pytest
+
+from tests.importers.test_streams import emitted, flow, started
+
+
+async def outputs(agent, *messages):
+    """For each message in turn, the payloads that leave by `main` in its run."""
+    runs = [await agent.invoke("start", message) for message in messages]
+    steps = [await emitted(agent, run.id) for run in runs]
+    return [[step["output"]["payload"] for step in each if step["port"] == "main"] for each in steps]
+
+
+def taking_turns(field, *payloads, **more):
+    return [{field: "ab"[at % 2], "payload": payload, **more} for at, payload in enumerate(payloads)]
+
+
+@pytest.mark.parametrize("field", ["topic", "sessionId"])
+@pytest.mark.parametrize(
+    ("settings", "payloads", "wanted"),
+    [
+        ({"type": "join", "build": "array", "count": 2}, [1, 2, 3, 4], [[], [], [[1, 3]], [[2, 4]]]),
+        ({"type": "join", "build": "string", "count": 2}, "abcd", [[], [], ["ac"], ["bd"]]),
+        ({"type": "split", "stream": True}, ["2", "9", "1\n", "9\n"], [[], [], ["21"], ["99"]]),
+        ({"type": "deadband"}, [1, 1, 1, 2], [[1], [1], [], [2]]),
+        ({"type": "watchdog", "after": "never"}, [1, 2, 3, 4], [[1], [2], [], []]),
+    ],
+)
+async def test_two_senders_are_not_mixed(project, field, settings, payloads, wanted):
+    agent = await project.open(flow(**settings, **({"key": "topic"} if field == "topic" else {})))
+    assert await outputs(agent, *taking_turns(field, *payloads)) == wanted
+
+
+@pytest.mark.parametrize("mode", ["drop", "burst"])
+async def test_each_key_has_a_rate_of_its_own(project, mode):
+    agent = await project.open(flow(type="rateLimit", mode=mode, per="1h", key="topic"))
+    assert await outputs(agent, *taking_turns("topic", 1, 2, 3, 4)) == [[1], [2], [], []]
+
+
+async def test_one_keys_queue_holds_up_no_other(project):
+    agent = await project.open(flow(type="rateLimit", per="1h", key="topic"))
+    await started(agent, {"topic": "a"}, {"topic": "a"})
+    assert await outputs(agent, {"topic": "b", "payload": 1}) == [[1]]
+
+
+async def test_sequences_that_senders_number_themselves_are_not_mixed(project):
+    agent = await project.open(flow(type="join", key="topic"))
+    messages = [
+        message | {"parts": {"id": 1, "index": at // 2, "count": 2}}
+        for at, message in enumerate(taking_turns("topic", 1, 2, 3, 4))
+    ]
+    assert await outputs(agent, *messages) == [[], [], [[1, 3]], [[2, 4]]]
+
+
+async def test_neither_a_key_nor_a_reset_reaches_another_session(project):
+    agent = await project.open(flow(type="join", build="array", count=2, key="topic"))
+    own = {"sessionId": "a", "topic": "t"}
+    others = [{"sessionId": "b", "topic": "t"}, {"topic": "\ta\tt"}, {"sessionId": "b", "reset": True}]
+    messages = [own | {"payload": 1}, *(each | {"payload": 0} for each in others), own | {"payload": 2}]
+    assert await outputs(agent, *messages) == [[], [], [], [], [[1, 2]]]
+
+
+async def test_sessions_can_be_joined_on_purpose(project):
+    agent = await project.open(flow(type="join", build="array", count=2, acrossSessions=True))
+    assert await outputs(agent, *taking_turns("sessionId", 1, 2)) == [[], [[1, 2]]]
+
+
+def test_a_watchdog_behind_a_session_is_warned_of(project):
+    project.flow("""
+    nodes: [{type: trigger, name: in, sessionId: "{{input.id}}"}, {type: watchdog, name: alive, after: 1m}]
+    edges: [{source: in, target: alive}]
+    """)
+    assert "no later message gets here while one waits" in project.problems()[0]
