@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.errors import HeadraceError
-from headrace.llm.providers import gemini, openai
 from headrace.llm.providers.history import to_history
 from headrace.messages import ToolSpec
 from headrace.values import pack, unpack
@@ -167,27 +166,6 @@ async def test_a_changed_tool_is_sent_as_it_is_now(models, mock, model):
         schema = {"type": "object", "properties": {field: {"type": "string"}}}
         await models.complete(ask(model, tools=[ToolSpec("find", "Find.", schema)]))
         assert list(mock.requests[-1].tools["find"]["properties"]) == [field]
-
-
-@pytest.mark.parametrize("name", ["gemini-3-pro", "gpt-5", "gpt-4o", "plant:llama3"])
-async def test_a_provider_is_sent_what_its_own_library_would_send(
-    open_models, providers, mock, monkeypatch, name, on_token
-):
-    models = open_models(**providers)
-    mock.script(Answer("One moment.", [Call("refund", {"order_id": "7", "note": None})], signature="sealed"))
-    reply = await models.complete(ask(name, tools=TOOLS))
-    picture = {"data": b"PNG", "mediaType": "image/png"}
-    history = [user("Hi", attachments=[picture]), reply["message"], *results(reply)]
-    request = ask(name, *history, tools=TOOLS, instructions="Be brief.", output_schema=ORDER)
-    await models.complete(request, on_token)
-    for client in (openai.ResponsesClient, openai.ChatClient):
-        monkeypatch.setattr(client, "send_as_is", lambda *_: None)
-    monkeypatch.setattr(gemini, "_sending_as_is", lambda generate: generate)
-    await open_models(**providers).complete(request, on_token)
-    ours, theirs = (json.dumps(sent.body) for sent in mock.requests[1:])
-    # Google reads both spellings of a field, and its library mixes them.
-    theirs = theirs.replace("parameters_json_schema", "parametersJsonSchema").replace("mime_type", "mimeType")
-    assert json.loads(ours) == json.loads(theirs)
 
 
 async def test_must_call_tool(models, mock, model):

@@ -1,12 +1,7 @@
 """Google's Gemini API."""
 
-from base64 import b64encode
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from google.genai.types import Content, GenerateContentConfig, HttpOptions
-from pydantic.alias_generators import to_camel
 from pydantic_ai.messages import FileUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.google import GoogleModel
@@ -20,8 +15,6 @@ from headrace.messages import Request
 
 _THRESHOLDS = {"strict": "BLOCK_LOW_AND_ABOVE", "permissive": "BLOCK_NONE"}
 _HARMS = ("HARASSMENT", "HATE_SPEECH", "SEXUALLY_EXPLICIT", "DANGEROUS_CONTENT")
-_USERS_OWN = ("args", "response", "parameters_json_schema")
-_camel = cache(to_camel)
 
 
 class _Model(FitsToolsOnce, GoogleModel):
@@ -36,9 +29,6 @@ class GeminiClient(Client):
         self.provider = GoogleProvider(
             api_key=endpoint.key or "", base_url=endpoint.address, http_client=self.http
         )
-        calls: Any = self.provider.client.aio.models
-        calls.generate_content = _sending_as_is(calls.generate_content)
-        calls.generate_content_stream = _sending_as_is(calls.generate_content_stream)
 
     def new_model(self, model_id: str) -> Model:
         return _Model(model_id, provider=self.provider, profile={"deprecation": None})
@@ -66,36 +56,3 @@ class GeminiClient(Client):
             for model in page["models"]
             if "generateContent" in model.get("supportedGenerationMethods", ["generateContent"])
         ]
-
-
-class _Shared(dict[str, Any]):
-    """The SDK copies its settings in depth, although it never changes this part of them."""
-
-    def __deepcopy__(self, memo: object) -> "_Shared":
-        return self
-
-
-def _sending_as_is(generate: Callable[..., Any]) -> Callable[..., Any]:
-    """Pass all text and tools as `extra_body`. The SDK takes 0.2 ms to convert each message or tool."""
-
-    def generate_quickly(*, model: str, contents: Any, config: dict[str, Any]) -> Any:
-        bulk = {name: config.get(name) for name in ("tools", "system_instruction")}
-        options = HttpOptions(**config["http_options"])
-        options.extra_body = _Shared(_to_wire(bulk | {"contents": contents}))
-        rest = {name: value for name, value in config.items() if value is not None and name not in bulk}
-        settings = GenerateContentConfig.model_validate(rest | {"http_options": options})
-        return generate(model=model, contents=Content(), config=settings)
-
-    return generate_quickly
-
-
-def _to_wire(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            _camel(key): item if key in _USERS_OWN else _to_wire(item)
-            for key, item in value.items()
-            if item is not None
-        }
-    if isinstance(value, list):
-        return [_to_wire(item) for item in value]
-    return b64encode(value).decode() if isinstance(value, bytes) else value

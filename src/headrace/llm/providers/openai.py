@@ -1,13 +1,10 @@
 """OpenAI and Azure over the Responses API; compatible servers and the local model over Chat Completions."""
 
 import re
-from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any
 
-from openai import AsyncOpenAI, AsyncStream, NotGiven, Omit, omit
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from openai.types.responses import Response, ResponseStreamEvent
+from openai import AsyncOpenAI, omit
+from openai.types.chat import ChatCompletion
 from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, OpenAIResponsesModel
@@ -19,7 +16,6 @@ from headrace.llm.providers.client import Client
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
 from headrace.messages import Request
-from headrace.values import to_json
 
 # A compatible server does not say whether a model thinks before it answers, so its name has to.
 _THINKER = re.compile(
@@ -49,7 +45,7 @@ class _OpenAIClient(Client):
         super().__init__(endpoint, transport)
         headers: dict[str, Any] = dict.fromkeys(self.foreign_headers("openai"), omit)
         # Given no key, the library would send OPENAI_API_KEY to whichever server this is.
-        self.sdk = AsyncOpenAI(
+        sdk = AsyncOpenAI(
             api_key=endpoint.key or "none",
             base_url=endpoint.address,
             default_headers=headers | {"Authorization": f"Bearer {endpoint.key}"},
@@ -57,12 +53,8 @@ class _OpenAIClient(Client):
             max_retries=0,
         )
         if endpoint.provider != "openai":
-            self.sdk.organization = self.sdk.project = None
-        self.provider = OpenAIProvider(openai_client=self.sdk)
-        self.send_as_is(self.sdk)
-
-    @abstractmethod
-    def send_as_is(self, sdk: Any) -> None: ...
+            sdk.organization = sdk.project = None
+        self.provider = OpenAIProvider(openai_client=sdk)
 
     def takes_temperature(self, model: Model) -> bool:
         return not model.profile.get("thinking_enabled_by_default")
@@ -74,9 +66,6 @@ class _OpenAIClient(Client):
 
 
 class ResponsesClient(_OpenAIClient):
-    def send_as_is(self, sdk: Any) -> None:
-        sdk.responses.create = _sending_as_is(sdk, "responses", Response, ResponseStreamEvent)
-
     def new_model(self, model_id: str) -> Model:
         return _ResponsesModel(model_id, provider=self.provider, profile={"deprecation": None})
 
@@ -88,11 +77,6 @@ class ResponsesClient(_OpenAIClient):
 
 
 class ChatClient(_OpenAIClient):
-    def send_as_is(self, sdk: Any) -> None:
-        sdk.chat.completions.create = _sending_as_is(
-            sdk, "chat/completions", ChatCompletion, ChatCompletionChunk
-        )
-
     def new_model(self, model_id: str) -> Model:
         """Keeps to what the most servers and chat templates understand."""
         profile = OpenAIModelProfile(
@@ -125,21 +109,3 @@ class LocalClient(ChatClient):
 
     def fetches(self, link: FileUrl) -> bool:
         return False
-
-
-def _sending_as_is(sdk: AsyncOpenAI, path: str, whole: Any, event: Any) -> Callable[..., Any]:
-    """Stands in for a `create`. Its arguments are plain JSON, and the SDK is slow to find that out."""
-    url, events = str(sdk.base_url.join(path)), AsyncStream[event]
-
-    def create(*, extra_headers: Any, extra_body: Any, timeout: object, **fields: Any) -> Any:
-        body = {name: value for name, value in fields.items() if not isinstance(value, Omit | NotGiven)}
-        return sdk.post(
-            url,
-            content=to_json(body | (extra_body or {})),
-            options={"headers": extra_headers, "security": {"bearer_auth": True}},
-            cast_to=whole,
-            stream=body["stream"],
-            stream_cls=events,
-        )
-
-    return create
