@@ -11,19 +11,26 @@ class Shape:
         from jsonschema.validators import Draft202012Validator, validator_for
         from referencing import Registry
 
+        from headrace.flow.formats import CHECKER
+
         self.schema = dict(schema)
         dialect = validator_for(self.schema, default=Draft202012Validator)
-        self._validator = dialect(schema, registry=Registry())  # Empty, so no $ref is fetched.
+        # The registry is empty, so no $ref is fetched.
+        self._validator = dialect(schema, registry=Registry(), format_checker=CHECKER)
 
     def fault(self, value: Any) -> str | None:
         """How the value differs from the schema, if it does."""
         from jsonschema.exceptions import best_match
 
+        from headrace.flow.formats import EXAMPLES
+
         error = best_match(self._validator.iter_errors(value))
         if error is None:
             return None
         where = ".".join(map(str, error.absolute_path))
-        return f"{where}: {error.message:.300}" if where else f"{error.message:.300}"
+        example = error.validator == "format" and EXAMPLES.get(str(error.validator_value))
+        fault = f"{error.message:.300}" + (f", such as {example}" if example else "")
+        return f"{where}: {fault}" if where else fault
 
 
 class MemorySchema:
