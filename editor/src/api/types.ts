@@ -119,7 +119,8 @@ export interface RunSummary {
   startedAt: string;
   seconds: number;
   tokens: number;
-  cost: number;
+  /** Null if a model's price is not known. */
+  cost: number | null;
 }
 
 export interface Outcome {
@@ -173,6 +174,7 @@ export type RunEvent =
   | { type: "accepted"; runId: string }
   | { type: "node"; node: string; flow: string }
   | { type: "token" | "message"; node: string; text: string }
+  | { type: "reset"; node: string }
   | { type: "tool"; node: string; name: string }
   | { type: "done"; run: Outcome }
   | { type: "error"; error: string };
@@ -181,7 +183,7 @@ export interface Message {
   role: string;
   content: string;
   name?: string;
-  attachments?: { url?: string; data?: string; mediaType?: string }[];
+  attachments?: { url?: string; data?: string; mediaType?: string; filename?: string }[];
   toolCalls?: { name: string; arguments: unknown }[];
 }
 

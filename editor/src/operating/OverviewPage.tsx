@@ -7,10 +7,11 @@ import { withQuery } from "../api/client";
 import { useApi } from "../api/queries";
 import type { Items } from "../api/types";
 import { FlowFilter } from "../runs/RunsPage";
-import { compact, dollars, duration } from "../ui/format";
+import { compact, dollars, duration, totalSpent } from "../ui/format";
 import { Empty, Loaded, Page } from "../ui/parts";
 
-type Period = Record<"runs" | "failed" | "tokens" | "cost", number> & {
+type Period = Record<"runs" | "failed" | "tokens", number> & {
+  cost: number | null;
   start: string;
   median: number | null;
   p95: number | null;
@@ -63,8 +64,7 @@ export default function OverviewPage() {
 }
 
 function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeFormatOptions }) {
-  const total = (key: "runs" | "failed" | "tokens" | "cost") =>
-    items.reduce((sum, each) => sum + each[key], 0);
+  const total = (key: "runs" | "failed" | "tokens") => items.reduce((sum, each) => sum + each[key], 0);
   const latest = items.findLast(({ median }) => median !== null);
   const shared = {
     h: 190,
@@ -111,7 +111,11 @@ function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeForma
           ]}
         />
       </Chart>
-      <Chart title="Cost" figure={dollars(total("cost"))} remark={`${compact(total("tokens"))} tokens`}>
+      <Chart
+        title="Cost"
+        figure={totalSpent(items.map(({ cost }) => cost))}
+        remark={`${compact(total("tokens"))} tokens`}
+      >
         {bars("cost", "Cost", "var(--violet)", dollars)}
       </Chart>
     </div>

@@ -7,7 +7,7 @@ import { isObject, toText } from "../api/json";
 import { useApi } from "../api/queries";
 import type { Effect, FlowEdge, Message, Run } from "../api/types";
 import { isAttachment } from "../canvas/layout";
-import { counted, dollars, duration, label, realId, testId } from "../ui/format";
+import { counted, duration, label, realId, testId, totalSpent } from "../ui/format";
 import { Empty, Loaded, Notice, Tag } from "../ui/parts";
 import { Bubble, Value } from "../ui/Value";
 import { BrowserFiles } from "./BrowserFiles";
@@ -15,7 +15,7 @@ import { BrowserFiles } from "./BrowserFiles";
 interface ModelReply {
   model: string;
   message: Message;
-  usage: { prompt_tokens: number; completion_tokens: number; total_tokens: number };
+  usage: { prompt_tokens: number; completion_tokens: number; total_tokens: number; estimated?: boolean };
   cost?: number;
 }
 
@@ -69,7 +69,7 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
     effect.kind === "model" && effect.result ? (effect.result as ModelReply) : [],
   );
   const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
-  const isPriced = replies.some(({ cost }) => cost !== undefined);
+  const about = replies.some(({ usage }) => usage.estimated) ? "About " : "";
   const last = own.at(-1);
   return (
     <Stack gap="sm">
@@ -90,8 +90,10 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
           Time: last
             ? duration(sum(own.filter(({ kind }) => kind !== "also").map((step) => step.seconds)))
             : "…",
-          Tokens: replies.length ? sum(replies.map(({ usage }) => usage.total_tokens)).toLocaleString() : "–",
-          Cost: isPriced ? dollars(sum(replies.map(({ cost }) => cost ?? 0))) : "–",
+          Tokens: replies.length
+            ? about + sum(replies.map(({ usage }) => usage.total_tokens)).toLocaleString()
+            : "–",
+          Cost: totalSpent(replies.map(({ cost }) => cost)),
         }}
       />
       {last?.error && <Notice tone="bad">{last.error.message}</Notice>}
@@ -140,6 +142,7 @@ function EffectCard({ runId, effect }: { runId: string; effect: Effect }) {
     effect.seconds !== undefined && duration(effect.seconds),
     reply &&
       `${reply.usage.prompt_tokens.toLocaleString()} in, ${reply.usage.completion_tokens.toLocaleString()} out`,
+    reply?.usage.estimated && "estimated",
     effect.attempts > 1 && counted(effect.attempts, "attempt"),
   ];
   return (

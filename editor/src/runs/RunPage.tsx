@@ -11,7 +11,7 @@ import { placesOf } from "../canvas/layout";
 import { marksOf, NO_MARKS, useMarks } from "../canvas/marks";
 import { openNode, type Selection } from "../flow/view";
 import { Pending, useApprovalsOf } from "../operating/InboxPage";
-import { dollars, duration, realId, when } from "../ui/format";
+import { duration, realId, spent, when } from "../ui/format";
 import { FlowName, IconButton, Loaded, Notice, Status } from "../ui/parts";
 import { Value } from "../ui/Value";
 import { Facts, NodeVisits } from "./NodeVisits";
@@ -159,7 +159,7 @@ function Summary({ run }: { run: Run }) {
         facts={{
           Time: duration(run.seconds),
           Tokens: run.tokens ? run.tokens.toLocaleString() : "–",
-          Cost: run.cost ? dollars(run.cost) : "–",
+          Cost: spent(run.cost),
         }}
       />
       {run.error && <Notice tone="bad">{`${run.error.node}: ${run.error.message}`}</Notice>}

@@ -6,7 +6,7 @@ import { create } from "zustand";
 import { path } from "../api/client";
 import { useApi, usePages } from "../api/queries";
 import type { FlowSummary, Items, RunSummary } from "../api/types";
-import { dollars, duration, testId, when } from "../ui/format";
+import { duration, spent, testId, when } from "../ui/format";
 import { Empty, FlowName, Loaded, MorePages, Page, RUN_STATUSES, Status } from "../ui/parts";
 
 const NO_FILTER = { flow: null as string | null, status: null as string | null, session: "" };
@@ -127,7 +127,7 @@ export function RunsPage() {
                       <Table.Td c="dimmed">{run.sessionId}</Table.Td>
                       <Table.Td ta="right">{duration(run.seconds)}</Table.Td>
                       <Table.Td ta="right">{run.tokens ? run.tokens.toLocaleString() : "–"}</Table.Td>
-                      <Table.Td ta="right">{run.cost ? dollars(run.cost) : "–"}</Table.Td>
+                      <Table.Td ta="right">{spent(run.cost)}</Table.Td>
                     </Table.Tr>
                   ))}
                 </Table.Tbody>

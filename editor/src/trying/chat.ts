@@ -59,6 +59,8 @@ function heard(turn: Turn, event: RunEvent): Turn {
       return { ...turn, writing: turn.writing + event.text, activity: undefined };
     case "message":
       return { ...turn, said: [...turn.said, event.text], writing: "" };
+    case "reset":
+      return { ...turn, writing: "" };
     case "tool":
       return { ...turn, writing: "", activity: `Calling ${event.name}` };
     default:

@@ -44,11 +44,11 @@ export function Bubble({ message, showsRole }: { message: Message; showsRole?: b
       {showsRole && (
         <div className="caption">{label(message.role) + (message.name ? ` · ${message.name}` : "")}</div>
       )}
-      {message.attachments?.map(({ url, data, mediaType = "" }, index) =>
+      {message.attachments?.map(({ url, data, mediaType = "", filename }, index) =>
         PICTURES.test(mediaType) ? (
           <img key={index} alt="Attachment" src={`data:${mediaType};base64,${data}`} />
         ) : (
-          <code key={index}>{url ?? mediaType}</code>
+          <code key={index}>{url ?? filename ?? mediaType}</code>
         ),
       )}
       <div dir="auto">{message.content}</div>

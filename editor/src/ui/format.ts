@@ -33,6 +33,19 @@ export function dollars(cost: number): string {
   return cost.toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
 }
 
+/** What model calls cost. Null stands for a model whose price is not known, and 0 for no call. */
+export function spent(cost: number | null): string {
+  return cost === null ? "Unknown" : cost ? dollars(cost) : "–";
+}
+
+/** The sum of the known costs is only a lower bound if another is unknown. */
+export function totalSpent(costs: (number | null | undefined)[]): string {
+  const known = costs.filter((cost) => typeof cost === "number");
+  const total = known.reduce((sum, cost) => sum + cost, 0);
+  if (known.length === costs.length) return spent(total);
+  return total ? `At least ${dollars(total)}` : spent(null);
+}
+
 /** `systemPrompt` as "System prompt". */
 export function label(name: string): string {
   const words = name
