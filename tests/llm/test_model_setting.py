@@ -1,7 +1,12 @@
-"""`${env.NAME}` in a `model` setting."""
+"""Where a node's model and its token limit come from."""
+
+import json
 
 import pytest
 
+from headrace.importers import import_text, writing
+from headrace.project import Project
+from tests.importers.test_machinaos import workflow
 from tests.llm import flows
 from tests.mock_models import Call
 
@@ -40,3 +45,16 @@ async def test_text_from_a_run_reads_no_variable(project, mock, monkeypatch):
     await project.open(flows.agent("tools: [ask]"))
     await flows.say(project, "Hi")
     assert mock.requests[1].body["model"] == "${env.PRIVATE}"
+
+
+@pytest.mark.parametrize(("given", "limit"), [({}, 1000), ({"maxTokens": 4000}, 4000)])
+async def test_an_imported_machinaos_agent_keeps_its_token_limit(project, mock, given, limit):
+    nodes = [
+        ("go", "start", {}),
+        ("bot", "aiAgent", {"prompt": "Hi", **given}),
+        ("llm", "openaiChatModel", {}),
+    ]
+    exported = workflow(nodes, [("go", "bot", "main"), ("llm", "bot", "model")])
+    writing.write(import_text("main.json", json.dumps(exported), Project(project.root)), overwrite=True)
+    await (await project.open()).invoke("go")
+    assert mock.requests[0].body["max_tokens"] == limit

@@ -234,7 +234,8 @@ async def test_anthropic_caches_what_does_not_change(models, mock):
 
 async def test_attached_data(models, mock, model):
     await models.complete(ask(model, user("", attachments=[PICTURE])))
-    assert base64.b64encode(PICTURE["data"]).decode() in json.dumps(mock.requests[0].body)
+    encode = base64.urlsafe_b64encode if "gemini" in model else base64.b64encode
+    assert encode(PICTURE["data"]).decode() in json.dumps(mock.requests[0].body)
 
 
 @pytest.mark.parametrize(

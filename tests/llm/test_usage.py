@@ -3,7 +3,11 @@
 import asyncio
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from headrace.telemetry.spans import export_spans
 from tests.llm import flows
 from tests.llm.conftest import ask, failure, user
 from tests.mock_models import Answer, Fail
@@ -64,3 +68,15 @@ async def test_a_crash_during_a_call_with_a_budget_loses_no_run(project, mock):
     await until(lambda: mock.requests)
     agent = await project.crash()
     assert (await agent.result(started.json()["id"])).response == "ok"
+
+
+async def test_spans_mark_an_estimate_and_give_no_unknown_cost(project, mock):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    export_spans(await project.open(flows.agent()), provider)
+    mock.script(Answer("abc", has_usage=False), Answer("abc", stop="max_tokens"))
+    for _ in range(2):
+        await flows.say(project, "Hi")
+    estimated, cut = (span.attributes for span in exporter.get_finished_spans() if span.name == "chat test")
+    assert estimated["headrace.usage.estimated"] and "headrace.cost.usd" not in estimated
+    assert (cut["gen_ai.usage.output_tokens"], cut.get("headrace.usage.estimated")) == (5, None)

@@ -15,7 +15,8 @@ from headrace.values import from_json, from_python
 _FENCED = re.compile(r"```(?:\w+\s*\n|json)?+(.*)```", re.DOTALL | re.IGNORECASE)
 _ENDINGS: dict[str, FinishReason] = {
     **dict.fromkeys(("max_tokens", "model_length"), "length"),
-    **dict.fromkeys(("error", "abort", "insufficient_system_resource", "network_error", "OTHER"), "error"),
+    **dict.fromkeys(("error", "abort", "insufficient_system_resource", "network_error"), "error"),
+    **dict.fromkeys(("incomplete", "cancelled", "pause_turn", "OTHER"), "error"),
     "sensitive": "content_filter",
 }
 """Providers' own words for a reply that was cut off, which the library does not translate."""
