@@ -6,8 +6,10 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from openai import AsyncOpenAI
 
 from headrace.errors import HeadraceError
+from headrace.llm.providers import openai
 from headrace.llm.providers.history import to_history
 from headrace.messages import ToolSpec
 from headrace.values import pack, unpack
@@ -166,6 +168,21 @@ async def test_a_changed_tool_is_sent_as_it_is_now(models, mock, model):
         schema = {"type": "object", "properties": {field: {"type": "string"}}}
         await models.complete(ask(model, tools=[ToolSpec("find", "Find.", schema)]))
         assert list(mock.requests[-1].tools["find"]["properties"]) == [field]
+
+
+@pytest.mark.parametrize("name", ["gpt-5", "gpt-4o", "plant:llama3"])
+async def test_a_provider_is_sent_what_the_plain_client_would_send(
+    open_models, providers, mock, monkeypatch, name, on_token
+):
+    models = open_models(**providers)
+    mock.script(Answer("One moment.", [Call("refund", {"order_id": "7", "note": None})], signature="sealed"))
+    reply = await models.complete(ask(name, tools=TOOLS))
+    history = [user("Hi", attachments=[PICTURE]), reply["message"], *results(reply)]
+    request = ask(name, *history, tools=TOOLS, instructions="Be brief.", output_schema=ORDER)
+    await models.complete(request, on_token)
+    monkeypatch.setattr(openai, "OpenAISdk", AsyncOpenAI)
+    await open_models(**providers).complete(request, on_token)
+    assert mock.requests[1].body == mock.requests[2].body
 
 
 async def test_must_call_tool(models, mock, model):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from openai import AsyncOpenAI, omit
+from openai import omit
 from openai.types.chat import ChatCompletion
 from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model
@@ -13,6 +13,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
+from headrace.llm.providers.openai_sdk import OpenAISdk
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
 from headrace.messages import Request
@@ -45,7 +46,7 @@ class _OpenAIClient(Client):
         super().__init__(endpoint, transport)
         headers: dict[str, Any] = dict.fromkeys(self.foreign_headers("openai"), omit)
         # Given no key, the library would send OPENAI_API_KEY to whichever server this is.
-        sdk = AsyncOpenAI(
+        sdk = OpenAISdk(
             api_key=endpoint.key or "none",
             base_url=endpoint.address,
             default_headers=headers | {"Authorization": f"Bearer {endpoint.key}"},
