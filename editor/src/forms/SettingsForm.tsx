@@ -16,6 +16,7 @@ interface Props {
 }
 
 const LEADING = ["systemPrompt", "prompt", "path"];
+const TRAILING = ["maxMessageLength", "maxHistoryLength"];
 
 /** A form for any settings model, made from its JSON Schema alone. */
 export function SettingsForm({ node, schema, sections = {}, values, problems }: Props) {
@@ -34,7 +35,8 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
       return [{ op: "set", node: owner, values: { [key]: withValue(whole, at.slice(1), value) } }];
     }, origin);
 
-  const rank = (name: string) => (schema.required?.includes(name) ? 0 : LEADING.includes(name) ? 1 : 2);
+  const rank = (name: string) =>
+    schema.required?.includes(name) ? 0 : LEADING.includes(name) ? 1 : TRAILING.includes(name) ? 3 : 2;
   const names = Object.keys(properties)
     .filter((name) => !node || (name !== "type" && name !== "name"))
     .sort((one, other) => rank(one) - rank(other));
