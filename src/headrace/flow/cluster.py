@@ -29,7 +29,7 @@ def _address_alone(written: Any) -> Any:
 
 class ClusterSettings(Settings):
     database: str
-    """`postgresql://user:password@host/name`. TLS is set in it too, as in `?sslmode=verify-full`."""
+    """`postgresql://user:password@host/name`. It takes `psql`'s parameters, as in `?sslmode=verify-full`."""
     temporal: Annotated[
         TemporalSettings, BeforeValidator(_address_alone, json_schema_input_type=str | TemporalSettings)
     ]

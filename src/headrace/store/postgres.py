@@ -1,6 +1,7 @@
 """PostgreSQL, for processes that share one database."""
 
 import re
+import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
@@ -11,9 +12,10 @@ from weakref import WeakSet
 import asyncpg
 
 from headrace.errors import HeadraceError
+from headrace.store import channel_binding
 from headrace.store.database import Statement
+from headrace.store.postgres_url import PostgresUrl
 
-_CONNECT_SECONDS = 5
 _QUERY_SECONDS = 60
 _SESSION = """
     -- A statement must see what was committed while it waited for a lock.
@@ -48,16 +50,10 @@ class Postgres:
             "real": "DOUBLE PRECISION",
             "blob": "BYTEA",
         }
-        self._options: dict[str, Any] = {
-            "dsn": url,
-            "timeout": _CONNECT_SECONDS,
-            "command_timeout": _QUERY_SECONDS,
-            "server_settings": {"application_name": "headrace"},
-            "target_session_attrs": "read-write",
-        }
+        self._url = PostgresUrl.read(url)
         self._pooled: WeakSet[Any] = WeakSet()
         self._pool = asyncpg.create_pool(
-            min_size=0, max_size=connections, init=self._adopt, reset=_leave_as_it_is, **self._options
+            min_size=0, max_size=connections, init=self._adopt, reset=_leave_as_it_is, connect=self._connect
         )
 
     async def open(self) -> None:
@@ -73,7 +69,7 @@ class Postgres:
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
         """A connection outside the pool, to listen on."""
         with explained():
-            connection: asyncpg.Connection[asyncpg.Record] = await asyncpg.connect(**self._options)
+            connection: asyncpg.Connection[asyncpg.Record] = await self._connect()
             await connection.execute(_SESSION)
             return connection
 
@@ -101,6 +97,24 @@ class Postgres:
 
     async def close(self) -> None:
         self._pool.terminate()
+
+    async def _connect(self, *_: Any, **__: Any) -> Any:
+        url = self._url
+        connect: Any = channel_binding.connect if url.needs_channel_binding else asyncpg.connect
+        connection = await connect(
+            url.dsn,
+            host=url.hosts,
+            port=url.ports,
+            timeout=url.connect_seconds,
+            command_timeout=_QUERY_SECONDS,
+            server_settings={"application_name": "headrace"},  # Workers find each other's connections by it.
+            target_session_attrs="read-write",
+        )
+        end = connection._transport.get_extra_info("socket")
+        if end.family in (socket.AF_INET, socket.AF_INET6):
+            for option in url.socket_options:
+                end.setsockopt(*option)
+        return connection
 
     async def _adopt(self, connection: Any) -> None:
         self._pooled.add(connection)
