@@ -51,7 +51,7 @@ services:
   temporal:
     image: temporalio/temporal:1.7.0
     restart: unless-stopped
-    command: [server, start-dev, --ip, 0.0.0.0, --headless]
+    command: [server, start-dev, --ip, 0.0.0.0, --headless, --dynamic-config-value, matching.enableFairness=true]
     healthcheck:
       test: [CMD, temporal, workflow, count]
       interval: 2s

@@ -129,7 +129,7 @@ async def _outgrow_window(server: Headrace, turns: int) -> dict[str, float]:
     for _ in range(turns):
         await chats.turn(0)
     windowed = await typical_ms(partial(chats.turn, 0))
-    await server.edit("chat", "history", memoryType="buffer").deploy()
+    await server.edit("chat", "history", memoryType="buffer", maxHistoryLength=10**9).deploy()
     chats.window = 2 * turns
     whole = await repeat(server, lambda _: chats.turn(0), 10, 1)
 

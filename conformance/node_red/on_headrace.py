@@ -7,10 +7,9 @@ from typing import Any
 
 from conformance.node_red.trial import SELF, START, Trial
 from headrace import Agent
-from headrace.engine.effects import Effect, call_for_real
+from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.engine.log import Entry
 from headrace.engine.run import Run
-from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.importers import import_text, writing
 from headrace.project import Project
@@ -44,14 +43,15 @@ async def play(trial: Trial) -> Shown:
                     shown.append((origins[entry.node], entry.ended - START, _plain(value)))
             seen[run.id] = len(run.entries)
 
-        async def call_only_itself(step: Step, effect: Effect, idempotency_key: str) -> Any:
+        async def call_only_itself(call_next: Handler, call: EffectCall) -> Any:
+            effect = call.effect
             if effect.kind != "request" or not effect.arguments["url"].startswith(f"http://{address}/"):
                 raise HeadraceError("connection_failed", "not this server")
-            return await call_for_real(step, effect, idempotency_key)
+            return await call_next(call)
 
         async with Agent.prepare(folder, clock=clock) as agent:
             engine, agent.drain_seconds = agent.engine, 0
-            engine.perform = call_only_itself
+            engine.middleware[Stage.STUB] = call_only_itself
             engine.observers.append(observe)
             await agent.start()
             connections = Connections(agent.asgi.handle)

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from headrace.engine.log import Result as Result
     from headrace.errors import HeadraceError as HeadraceError
     from headrace.tools.definition import Context as Context
+    from headrace.tools.definition import Customer as Customer
     from headrace.tools.definition import ToolResult as ToolResult
     from headrace.tools.definition import tool as tool
     from headrace.tools.events import ApprovalEvent as ApprovalEvent
@@ -24,7 +25,7 @@ _HOMES = {
     "agent": ["Agent"],
     "engine.log": ["Result"],
     "errors": ["HeadraceError"],
-    "tools.definition": ["Context", "ToolResult", "tool"],
+    "tools.definition": ["Context", "Customer", "ToolResult", "tool"],
     "tools.events": [
         *("ApprovalEvent", "ErrorEvent", "Event", "MessageEvent", "TriggerEvent"),
         *("TriggerResult", "TurnEndEvent", "UncertainEvent", "on"),

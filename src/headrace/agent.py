@@ -10,16 +10,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from headrace import databases
 from headrace.catalog import CATALOG
+from headrace.customers import Customers
 from headrace.data_folder import DataFolder
 from headrace.engine import ids, operator, trace
 from headrace.engine.callers import is_settled
 from headrace.engine.clock import Clock
-from headrace.engine.core import OWN_SCOPE, Engine
+from headrace.engine.core import Engine
 from headrace.engine.log import Result, StoredRun
 from headrace.engine.step import Go, Step
+from headrace.engine.store import OWN_SCOPE
 from headrace.errors import HeadraceError
 from headrace.extras import require_extra
+from headrace.flow import identities
 from headrace.flow.graph import Graph
 from headrace.flow.node import Routes
 from headrace.flow.problems import Problem, errors_in
@@ -29,8 +33,6 @@ from headrace.project import Project
 from headrace.script.templates import as_identifier
 from headrace.store import retention
 from headrace.store.rows import SqlStore
-from headrace.store.schema import migrate
-from headrace.store.sqlite import Sqlite
 from headrace.tools.toolbox import Toolbox
 from headrace.values import from_python
 
@@ -86,6 +88,7 @@ class Agent:
             _route,
             clock,
         )
+        self.customers = Customers(self.engine, self.database, data)
         self.drain_seconds: float = DRAIN_SECONDS
         self._deploying = asyncio.Lock()
 
@@ -96,7 +99,10 @@ class Agent:
     ) -> AsyncIterator["Agent"]:
         """Deploy the project's files, take up unfinished runs, and start its triggers."""
         async with cls.prepare(project, locked=mode != "read") as agent:
-            if mode != "read":
+            agent.engine.is_for_command = mode == "command"
+            if mode == "read":
+                await agent.read_live_version()
+            else:
                 await agent.start(serving=mode == "serve")
             if mode == "serve":
                 await agent.warm_up()
@@ -131,9 +137,7 @@ class Agent:
             if locked:
                 folder.lock()
                 stack.callback(folder.unlock)
-            database = Sqlite(folder.database)
-            stack.push_async_callback(database.close)
-            await migrate(database)
+            database = await stack.enter_async_context(databases.open_sqlite(folder.database))
             agent = cls(project, folder, SqlStore(database), clock or Clock())
             await agent.engine.open()
             stack.push_async_callback(lambda: agent.engine.close(agent.drain_seconds))
@@ -144,6 +148,13 @@ class Agent:
         if serving:
             await self.engine.serve()
             self.engine.service(retention.Sweeper).start(self.database)
+
+    async def read_live_version(self) -> None:
+        """So that what is stored is shown under the names that flows have now."""
+        if (version := self.engine.state.get(OWN_SCOPE, "version")) and await self.engine.versions.identities(
+            version
+        ):
+            self.engine.graph = await self.engine.versions.graph(version)
 
     async def warm_up(self) -> None:
         """Load what the first runs would otherwise wait for, such as a local model."""
@@ -164,7 +175,10 @@ class Agent:
             plan = await asyncio.to_thread(self.project.plan, live, toolbox, only)
             graph = plan.graph
             graph.version = version if version and graph.sources == live else engine.ids.next()
-            if graph.version != version:
+            if graph.version == version:
+                graph.assign_identities(await engine.versions.identities(version))
+            else:
+                engine.state.set(OWN_SCOPE, "removed", [[*each] for each in await self.identify(graph)])
                 engine.versions.add(engine.journal, graph, deployed=True)
                 engine.state.set(OWN_SCOPE, "version", graph.version)
                 await engine.journal.commit()
@@ -176,6 +190,14 @@ class Agent:
         )
         return self.deployment
 
+    async def identify(self, graph: Graph) -> list[identities.Known]:
+        """Have what the graph has renamed keep its stored state. Returns what it has removed."""
+        engine = self.engine
+        if not (version := engine.state.get(OWN_SCOPE, "version")):
+            return []
+        live, removed = await engine.versions.graph(version), engine.state.get(OWN_SCOPE, "removed", ())
+        return await asyncio.to_thread(identities.carry_over, graph, live, removed)
+
     async def invoke(
         self,
         trigger: str,
@@ -183,9 +205,11 @@ class Agent:
         *,
         session_id: str | int | None = None,
         idempotency_key: str | None = None,
+        customer: str | int | None = None,
     ) -> Result:
         """Start a run, and return it when it ends, waits for the user, or needs an operator."""
-        run_id = await self.engine.start_once(idempotency_key, **self.admission(trigger, input, session_id))
+        admission = self.admission(trigger, input, session_id, customer=customer)
+        run_id = await self.engine.start_once(idempotency_key, **admission)
         return await self.engine.result(run_id, is_settled)
 
     async def stream(
@@ -195,9 +219,10 @@ class Agent:
         *,
         session_id: str | int | None = None,
         idempotency_key: str | None = None,
+        customer: str | int | None = None,
     ) -> AsyncIterator[dict[str, Any]]:
         """Like `invoke`, as events: `accepted`, then `node`, `token`, `tool` and `message`, then `done`."""
-        admission = self.admission(trigger, input, session_id)
+        admission = self.admission(trigger, input, session_id, customer=customer)
         async with aclosing(self.engine.stream(idempotency_key, wanted=is_settled, **admission)) as events:
             async for event in events:
                 yield event
@@ -244,17 +269,27 @@ class Agent:
         return App(self)
 
     def admission(
-        self, trigger: str, input: Any, session_id: str | int | None, graph: Graph | None = None
+        self,
+        trigger: str,
+        input: Any,
+        session_id: str | int | None,
+        graph: Graph | None = None,
+        *,
+        customer: str | int | None = None,
     ) -> dict[str, Any]:
         """The engine's arguments for a run that is started by hand. A webhook takes `input` as its body."""
         node = self.engine.trigger(trigger, graph)
+        input = node.as_input(from_python(input))
         named = None if session_id is None else as_identifier(session_id, "sessionId")
-        return {
-            "trigger": node,
-            "input": node.as_input(from_python(input)),
-            "session_id": named,
-            "graph": graph,
-        }
+        customer = None if customer is None else as_identifier(customer, "customer")
+        if named and not customer:
+            try:
+                node.verified_customer(input)
+            except (
+                HeadraceError
+            ):  # Such as a chat in the editor, which has no token to read the customer from.
+                customer = named
+        return {"trigger": node, "input": input, "session_id": named, "customer": customer, "graph": graph}
 
 
 def require_cluster_extra() -> None:

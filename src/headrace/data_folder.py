@@ -29,6 +29,10 @@ class DataFolder:
         self._announcement = path / "server.json"
         self._lock = FileLock(path / "lock", thread_local=False)
 
+    def other_databases(self) -> list[Path]:
+        """Shadow mode's, and the one that was moved into a cluster."""
+        return sorted(path for path in self.path.rglob("headrace*.db") if path != self.database)
+
     def lock(self) -> None:
         """The operating system lets go of it however the process ends."""
         if not self._try_lock(0) and (self.server() or not self._try_lock(_WAIT_FOR_A_COMMAND)):

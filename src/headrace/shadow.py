@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.engine.core import Engine
-from headrace.engine.effects import Effect
-from headrace.engine.step import Step
+from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.layout import DATA_FOLDER
 from headrace.project import Project
 
@@ -17,11 +16,11 @@ def data_folder(project: Project) -> Path:
 
 
 def shadow(engine: Engine) -> None:
-    engine.perform = _only_read
+    engine.middleware[Stage.STUB] = _only_read
     engine.tells_handlers = False  # They send mail and messages, which are actions too.
 
 
-async def _only_read(step: Step, effect: Effect, idempotency_key: str) -> Any:
-    if effect.only_reads:
-        return await effect.call(idempotency_key)
-    return {**_STAND_INS.get(effect.kind, {}), "shadow": True}
+async def _only_read(call_next: Handler, call: EffectCall) -> Any:
+    if call.effect.only_reads:
+        return await call_next(call)
+    return {**_STAND_INS.get(call.effect.kind, {}), "shadow": True}

@@ -54,13 +54,18 @@ async def test_a_real_conversation_becomes_a_test_that_names_the_first_differenc
 
 async def test_the_support_starter_pays_an_order_back_once(support, mock):
     agent = await support.open()
-    for session in ("one", "two"):
+    answers = []
+    for session in ("one", "two", "one"):
         mock.script(
             "Which order?", Call("go_to_look-up", {"orderId": "A-1001"}), "Here.", Call("go_to_to-refund")
         )
         for message in ("Hi", "A-1001", "Refund it"):
             run = await agent.invoke("customer-request", {"message": message}, session_id=session)
-        assert (await agent.trace(run.id))["effects"][-1].get("reused", False) == (session == "two")
+        answers.append(run.response)
+    assert "reference" in answers[0] and answers[1:] == [
+        "Order A-1001 has been refunded already.",
+        answers[0],
+    ]
 
 
 async def test_a_recording_keeps_waits_and_failures_and_drops_what_varies(project, mock, site):

@@ -124,6 +124,7 @@ class Temporal(Service):
             str(self.port),
             "--db-filename",
             "temporal.db",
+            "--dynamic-config-value=matching.enableFairness=true",
         ]
         pragmas = ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=NORMAL"]
         return [program("temporal"), "server", "start-dev", *options, *pragmas]

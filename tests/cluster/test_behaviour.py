@@ -11,6 +11,8 @@ from tests.nodes.test_conversations import collecting  # noqa: F401
 
 USUAL = ["engine.test_deploys", "engine.test_operators", "nodes.test_conversations", "server.test_webhooks"]
 MORE = [
+    "llm.test_input_limits",
+    "llm.test_retries",
     "engine.test_routing",
     "nodes.test_agent",
     "reach.test_composition",

@@ -8,7 +8,7 @@ import pytest
 from headrace import HeadraceError, limits
 from headrace.cluster import bus, front, shift, worker
 from headrace.cluster.placement import OWNER
-from headrace.engine import dispatch
+from headrace.engine import crash_loops
 from tests.cluster.relay import Relay
 from tests.cluster.test_sharing import CHAT, COUNTER, posting, saying, start
 from tests.processes import until
@@ -197,7 +197,7 @@ async def test_a_worker_that_alone_has_no_database_lets_others_have_its_lanes(
 
 
 async def test_runs_that_may_have_killed_their_worker_are_tried_one_at_a_time(project, mock, monkeypatch):
-    monkeypatch.setattr(dispatch, "_SUSPECT_AFTER", 0)
+    monkeypatch.setattr(crash_loops, "_SUSPECT_CALLS_AFTER", -99)
     at_once = []
 
     async def answer(request):

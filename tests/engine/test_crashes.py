@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 from headrace.engine import ids
+from headrace.engine.effects import Stage
 from headrace.engine.store import UNFINISHED
 from headrace.store import listings
 from tests.mock_models import Call
@@ -125,7 +126,7 @@ class Fuse:
         self.blown = asyncio.Event()
         self._passed, self._nth = count(1), nth
         engine.store.commit = self._guarded(engine.store.commit)
-        engine.perform = self._guarded(engine.perform)
+        engine.middleware[Stage.STUB] = self._guarded(lambda call_next, call: call_next(call))
 
     def _guarded(self, call):
         async def guarded(*arguments):

@@ -1,6 +1,7 @@
 import pytest
 
 from headrace import Agent
+from headrace.engine.effects import Stage
 from headrace.testing.clock import ManualClock
 from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import until
@@ -20,9 +21,7 @@ async def connected(server, wanted=True):
 def watch(agent):
     """A list that each run joins when it ends."""
     ended = []
-    agent.engine.observers.append(
-        lambda run, result: result.status in ("completed", "failed", "cancelled") and ended.append(result)
-    )
+    agent.engine.observers.append(lambda run, result: result.has_ended and ended.append(result))
     return ended
 
 
@@ -66,7 +65,7 @@ class Bench:
         opening = Agent.prepare(project.root, clock=self.clock)
         project.agent = self.agent = await project._open.enter_async_context(opening)
         self.engine = engine = self.agent.engine
-        engine.is_offline, engine.perform = True, self._perform
+        engine.is_offline, engine.middleware[Stage.STUB] = True, self._perform
         self.ended = watch(self.agent)
         await self.agent.start()
         assert self.agent.deployment.ok, self.agent.deployment.problems
@@ -75,9 +74,10 @@ class Bench:
     async def wait(self, seconds):
         await self.clock.advance(seconds, self.engine.quiet)
 
-    async def _perform(self, step, effect, key):
+    async def _perform(self, call_next, call):
+        effect = call.effect
         if effect.only_reads:
-            return await effect.call(key)
+            return await call_next(call)
         self.outcome(effect)
         self.sent.append(effect.arguments)
         return None

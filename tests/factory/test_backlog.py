@@ -6,7 +6,7 @@ import json
 import mqtt5
 import pytest
 
-from headrace.engine.dispatch import overloaded
+from headrace.engine.admission import overloaded
 from headrace.mqtt import gaps, intake, load
 from headrace.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected
@@ -99,10 +99,10 @@ async def test_a_device_that_the_engine_refuses_holds_up_no_other(plant, project
     ended = await plant("nodes: [{type: mqttIn, name: in, topic: t/#}]")
     engine, start = project.agent.engine, project.agent.engine.start
 
-    def refuse_one(trigger, message):
+    def refuse_one(trigger, message, **options):
         if message["topic"] == "t/slow":
-            raise overloaded()
-        return start(trigger, message)
+            raise overloaded("")
+        return start(trigger, message, **options)
 
     monkeypatch.setattr(engine, "start", refuse_one)
     await burst(mosquitto, "t/slow", 3)

@@ -44,7 +44,7 @@ async def test_a_schedule(bench, rule, work):
     await start_ahead(bench, f"nodes: {nodes}\nedges: [{{source: tick, target: work}}]")
     await set_right(bench)
     await bench.wait(215)
-    assert len([each for each in bench.ended if each.output["timestamp"] < "2027-02"]) == 3
+    assert len([each for each in bench.ended if each.output["timestamp"] < "2027-02"]) == 3 + bool(work)
 
 
 @pytest.mark.parametrize(
@@ -95,3 +95,19 @@ async def test_a_clock_that_is_set_right_while_the_server_runs(bench):
     await send(bench, 2)
     await bench.wait(15)
     assert [each["payload"]["state"] for each in bench.sent] == [{"t": 1}, {"t": 2}]
+
+
+async def test_a_delay_that_began_under_a_wrong_clock_starts_again(bench):
+    flow = """
+        nodes:
+          - {type: trigger, name: go}
+          - {type: delay, name: wait, duration: 5m}
+          - {type: mqttOut, name: out, topic: t}
+        edges: [{source: go, target: wait}, {source: wait, target: out}]
+    """
+    await bench.open(flow, down_for=60 * 86400)
+    bench.engine.start(bench.engine.trigger("go"), 1)
+    await bench.wait(0)
+    await bench.open(down_for=-60 * 86400)
+    await bench.wait(301)
+    assert len(bench.sent) == 1

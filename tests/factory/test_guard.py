@@ -1,11 +1,14 @@
 import asyncio
+import re
 
 import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from headrace.authoring.workbench import Workbench
 from headrace.engine import ids
+from headrace.engine.callers import is_settled
 from headrace.errors import HeadraceError
 from headrace.guarding.history import History
 from headrace.store import listings
@@ -209,9 +212,13 @@ async def test_a_guard_follows_its_value_through_a_jump_a_merge_and_a_script(ben
 async def test_a_test_run_of_a_draft_counts_against_the_real_history(bench, project):
     await bench.open(flow())
     await ask(bench, 210)
-    project.flow(flow(), "main~test")
-    await bench.agent.deploy()
-    assert "too fast" in (await bench.agent.invoke("main~test/set", {"value": 190})).output["reason"]
+    project.flow(re.sub(r"\blimit\b", "renamed", flow()))
+    workbench, engine = Workbench(bench.agent), bench.engine
+    draft = await workbench.trial(workbench.drafts.all()["main"])
+    run_id = await engine.start_once(
+        None, **bench.agent.admission("main~test/set", {"value": 190}, None, draft)
+    )
+    assert "too fast" in (await engine.result(run_id, is_settled)).output["reason"]
 
 
 def with_agent(attached, guard="", out="topic: oven/setpoint", more="", edges=""):

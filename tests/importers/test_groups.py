@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.factory.conftest import bench  # noqa: F401
 from tests.importers.test_streams import emitted, flow, started
 
 
@@ -66,9 +67,22 @@ async def test_sessions_can_be_joined_on_purpose(project):
     assert await outputs(agent, *taking_turns("sessionId", 1, 2)) == [[], [[1, 2]]]
 
 
-def test_a_watchdog_behind_a_session_is_warned_of(project):
-    project.flow("""
-    nodes: [{type: trigger, name: in, sessionId: "{{input.id}}"}, {type: watchdog, name: alive, after: 1m}]
-    edges: [{source: in, target: alive}]
+async def test_a_run_that_waits_in_a_watchdog_gives_up_its_sessions_turn(bench):  # noqa: F811
+    await bench.open("""
+    nodes:
+      - {type: trigger, name: in}
+      - {type: watchdog, name: alive, after: 1m}
+      - {type: set, name: count, memory: {n: "{{(memory.n ?? 0) + 1}}"}}
+      - {type: mqttOut, name: alarm, topic: silent, payload: "{{memory.n}}"}
+    edges:
+      - {source: in, target: count}
+      - {source: count, target: alive}
+      - {source: alive, port: expired, target: alarm}
     """)
-    assert "no later message gets here while one waits" in project.problems()[0]
+    for seconds in (40, 40, 40):
+        bench.engine.start(bench.engine.trigger("in"), {}, session_id="oven")
+        await bench.wait(seconds)
+        await bench.open()
+    assert bench.sent == []
+    await bench.wait(30)
+    assert [each["payload"] for each in bench.sent] == [3]

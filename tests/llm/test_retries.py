@@ -1,6 +1,7 @@
 """One layer retries a model call, and no call waits for ever."""
 
 import asyncio
+import textwrap
 
 import pytest
 
@@ -116,3 +117,26 @@ async def test_listing_models_gives_up_on_a_silent_provider(open_models, site, m
     site.answer = lambda request: asyncio.Event().wait()
     models = open_models(plant={"kind": "openai-compatible", "baseUrl": site.url})
     assert "did not answer" in (await failure(models.list_models("plant"))).message
+
+
+async def test_a_tools_own_model_call_outwaits_a_long_pause(project, mock, monkeypatch):
+    monkeypatch.setattr("headrace.engine.dispatch.Dispatcher.short_wait", 0.1)
+    project.tools("@tool\nasync def ask(ctx: Context): return await ctx.llm('Well?')")
+    mock.script(Call("ask"), Fail(503, headers={"Retry-After": "1"}), "Inner.", "Outer.")
+    agent = await project.open(flows.agent("tools: [ask]"))
+    assert (await agent.invoke("hook", {"user": "alex", "message": "Hi"})).response == "Outer."
+
+
+async def test_a_live_scenario_outwaits_a_pause(project, mock):
+    project.flow(flows.agent())
+    project.write(
+        "tests/a.yaml", "steps:\n  - send: {user: a, message: Hi}\n    expect: {status: completed}\n"
+    )
+    mock.script(Fail(503))
+    assert (await project.command("test", "--live")).code == 0
+
+
+async def test_a_budget_counts_a_retried_call_once(project, mock):
+    mock.script(Fail(503, headers={"Retry-After": "0"}), "Hello.")
+    agent = await project.open("budget: {modelCalls: 1}\n" + textwrap.dedent(flows.agent()))
+    assert (await agent.invoke("hook", {"user": "alex", "message": "Hi"})).response == "Hello."

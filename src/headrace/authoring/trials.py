@@ -7,11 +7,16 @@ from pathlib import PurePosixPath
 from headrace.authoring.renaming import name_of, parts, redirect_jumps
 from headrace.authoring.rewriting import rewrite
 from headrace.flow.graph import TRIAL_SUFFIX, Graph, Sources
+from headrace.flow.node import AnyNode
+
+
+def trial_id(node: AnyNode) -> str:
+    return f"{node.flow.id}{TRIAL_SUFFIX}/{node.name}"
 
 
 def trial_sources(graph: Graph) -> Sources:
     """The same flows, each in a file whose stem has the suffix."""
-    targets = {node.id: f"{node.flow.id}{TRIAL_SUFFIX}/{node.name}" for node in graph.nodes.values()}
+    targets = {node.id: trial_id(node) for node in graph.nodes.values()}
     sources = {playbook.file: graph.sources[playbook.file] for playbook in graph.playbooks}
     for flow in graph.flows.values():
         data = deepcopy(flow.document.data)

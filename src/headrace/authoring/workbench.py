@@ -118,10 +118,21 @@ class Workbench:
         sources = await asyncio.to_thread(trials.trial_sources, graph)
         if self._trial is None or self._trial.sources != sources:
             trial = await asyncio.to_thread(Graph, sources, CATALOG, engine.ids.next())
+            trial.assign_identities(await self._shared_identities(graph))
             engine.versions.add(engine.journal, trial, deployed=False)
             await engine.journal.commit()
             self._trial = trial
         return self._trial
+
+    async def _shared_identities(self, draft: Graph) -> dict[str, str]:
+        """For the nodes of a test run that share their state with the live ones, also if the draft renames them."""
+        graph = await asyncio.to_thread(Graph, draft.sources, CATALOG)
+        await self.agent.identify(graph)
+        return {
+            trials.trial_id(node): node.identity
+            for node in graph.nodes.values()
+            if node.shares_state_with_drafts
+        }
 
     @property
     def _live(self) -> Sources:

@@ -30,14 +30,16 @@ async def fetch(engine: Engine, id: str) -> FileRow:
 class Sealed:
     """One value under the master key. Its id is none that `fetch` accepts."""
 
-    def __init__(self, engine: Engine, id: str, run: int = _OF_NO_RUN) -> None:
+    def __init__(self, engine: Engine, id: str, run: int = _OF_NO_RUN, customer: str | None = None) -> None:
         self._engine = engine
+        self._customer = customer
         self._key = (run, f"sealed:{id}")
         self._stored = b""
 
     @classmethod
     def profile(cls, engine: Engine, name: str) -> "Sealed":
-        return cls(engine, f"profile:{name}")
+        """One that is named after a customer is erased with them."""
+        return cls(engine, f"profile:{name}", customer=name)
 
     async def load(self) -> Any:
         await self._engine.journal.commit()
@@ -48,7 +50,8 @@ class Sealed:
     def save(self, value: Any) -> None:
         if (packed := pack(value)) != self._stored:
             self._stored = packed
-            self._engine.journal.put(FileRow(*self._key, "", "", self._engine.secrets.keys.seal(packed)))
+            sealed = self._engine.secrets.keys.seal(packed)
+            self._engine.journal.put(FileRow(*self._key, "", "", sealed, self._customer))
 
     def forget(self) -> None:
         self._engine.journal.delete(FileRow, *self._key)

@@ -1,27 +1,40 @@
-"""`onceKey` for a whole task, which is many effects and so cannot pass through the door as one."""
+"""Middleware for a whole task, which is many effects: its `onceKey`, and what it leaves behind if it fails."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
-from headrace.engine.effects import Effect, Once, conclude
+from headrace.engine import once
+from headrace.engine.effects import Effect, EffectCall, Handler, Once
 from headrace.engine.step import Step
-from headrace.engine.store import UNFINISHED, OnceRow, RunRow
+from headrace.engine.store import OnceRow, RunRow
 from headrace.errors import HeadraceError
-from headrace.flow.schema import EffectPolicy
 
 _FIRST_LOOK, _LONGEST_LOOK = 1, 60
 """Seconds between looks at an earlier run that has the key."""
 
 
-async def once(step: Step, policy: EffectPolicy, work: Callable[[], Awaitable[Any]]) -> Any:
-    if not policy.once_key:
-        return await work()
-    key = (step.node.id, policy.once_key.render(step))
+async def whole_task(call_next: Handler, call: EffectCall) -> Any:
+    if not call.effect.is_composite:
+        return await call_next(call)
+    if call.record and call.record.phase == "failed":  # It has been refused as a repeat.
+        return await call_next(call)
+    try:
+        return await _at_most_once(call)
+    except HeadraceError:
+        if _may_have_sent(call.step):
+            details = {"name": call.effect.name, "arguments": call.effect.arguments}
+            call.step.run.note_partial_action(call.key, call.step.engine.secrets.scrub(details))
+        raise
+
+
+async def _at_most_once(call: EffectCall) -> Any:
+    step, key = call.step, call.render_once()
+    if key is None:
+        return await call.effect.call("")
     while True:
         async with step.hold("browser task", *key):
-            earlier = next(iter(await step.engine.store.find(OnceRow, *key)), None)
+            earlier = await once.find(step.run, key)
             if not (earlier and await _is_still_at_it(step, earlier)):
-                return await _take_up(step, policy, work, key, earlier)
+                return await _take_up(call, key, earlier)
         now = step.engine.clock.now()
         seconds = min(_FIRST_LOOK + now - step.run.arrived, _LONGEST_LOOK)
         await step.pause(step.key("once.turn"), "running", now + seconds)
@@ -31,27 +44,27 @@ async def _is_still_at_it(step: Step, earlier: OnceRow) -> bool:
     """A run that waits for a person lets go of the lock, but its task is not over."""
     if earlier.result or earlier.run == step.run.id:
         return False
-    return any(row.status in UNFINISHED for row in await step.engine.store.find(RunRow, earlier.run))
+    return any(not row.has_ended for row in await step.engine.store.find(RunRow, earlier.run))
 
 
-async def _take_up(
-    step: Step, policy: EffectPolicy, work: Callable[[], Awaitable[Any]], key: Once, earlier: OnceRow | None
-) -> Any:
-    if (earlier and (earlier.run != step.run.id or earlier.result)) or step.key("once") in step.run.latest:
-        # The door returns the stored result, or has a person say what became of a task that was left.
+async def _take_up(call: EffectCall, key: Once, earlier: OnceRow | None) -> Any:
+    step, run, task = call.step, call.step.run, call.effect
+    if (earlier and (earlier.run != run.id or earlier.result)) or step.key("once") in run.latest:
+        # The rest of the chain returns the stored result, or has a person say what became of a task that was left.
         try:
-            return await step.effect("once", Effect("browser", key[0], {"action": "once"}, _not_done, policy))
+            question = Effect("browser", task.name, {"action": "once"}, _not_done, task.policy, is_part=True)
+            return await step.effect("once", question)
         except HeadraceError as error:
             if error.code != "not_done":
                 raise
-    step.run.journal.put(OnceRow(*key, step.run.id, None))
+    once.take(run, key)
     try:
-        output = await work()
+        output = await task.call("")
     except HeadraceError:
         if not _may_have_sent(step):
-            step.run.journal.delete(OnceRow, *key)
+            once.free(run, key)
         raise
-    conclude(step.run, step.key("once.done"), key, "done", output)
+    once.conclude(run, step.key("once.done"), key, "done", output)
     return output
 
 

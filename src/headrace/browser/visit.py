@@ -151,7 +151,9 @@ class Visit:
             retry=self.policy.retry if arguments["action"] in ("open", "reopen") else None,
             idempotent=is_idempotent or self.policy.idempotent,
         )
-        return Effect("browser", self._step.node.id, arguments, call, policy, only_reads, DEFAULT_TIMEOUT)
+        return Effect(
+            "browser", self._step.node.id, arguments, call, policy, only_reads, DEFAULT_TIMEOUT, is_part=True
+        )
 
     async def _keep(self, report: "Report") -> "Report":
         """Store what is too big or too private for the log. It commits together with the report."""

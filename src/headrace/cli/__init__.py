@@ -14,7 +14,7 @@ from headrace.terminal import printable
 
 _MODULES_IN_ORDER_OF_HELP = (
     *("init", "serve", "simulate", "check", "chat", "test", "importing", "backup", "cluster"),
-    *("runs", "sessions", "approvals", "keys"),
+    *("runs", "customers", "sessions", "approvals", "keys"),
 )
 
 

@@ -38,6 +38,7 @@ ProjectOption = Annotated[
         "--project", metavar="DIR", callback=named_project, help="The project's folder.  [default: .]"
     ),
 ]
+CustomerOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this customer's.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LimitOption = Annotated[int, typer.Option(metavar="N", help="List at most so many.")]
 CursorOption = Annotated[str | None, typer.Option(help="Go on where an earlier listing ended.")]
@@ -46,6 +47,9 @@ HERE: Any = None
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
+    from headrace.tools.calling import use_own_loop
+
+    use_own_loop()
     if sys.platform == "win32":
         import asyncio
 

@@ -5,6 +5,7 @@ import typer
 from headrace.cli.common import (
     HERE,
     CursorOption,
+    CustomerOption,
     IdArgument,
     JsonOption,
     LimitOption,
@@ -27,10 +28,16 @@ def start(
     trigger: Annotated[str, typer.Argument(help="Its name, or flow/name.", autocompletion=triggers)],
     input: Annotated[str, typer.Option(metavar="JSON", help="Also @FILE, or - for standard input.")] = "{}",
     session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session.")] = None,
+    customer: Annotated[str | None, typer.Option(metavar="ID", help="Whom the run is for.")] = None,
     project: ProjectOption = HERE,
 ) -> None:
     """Start a run, wait for it, and print it as JSON. A webhook takes the input as its body."""
-    body = {"trigger": trigger, "input": parse_json(input, "--input"), "sessionId": session}
+    body = {
+        "trigger": trigger,
+        "input": parse_json(input, "--input"),
+        "sessionId": session,
+        "customer": customer,
+    }
     print_outcome(call(project, "POST", "/runs", body, runs_flows=True))
 
 
@@ -43,6 +50,7 @@ def list_runs(
     ] = None,
     flow: FlowOption = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only in this session.")] = None,
+    customer: CustomerOption = None,
     limit: LimitOption = 20,
     cursor: CursorOption = None,
     as_json: JsonOption = False,
@@ -51,7 +59,15 @@ def list_runs(
     """List runs, newest first."""
     if context.invoked_subcommand is None:
         listing = call(
-            project, "GET", "/runs", status=status, flow=flow, session=session, limit=limit, cursor=cursor
+            project,
+            "GET",
+            "/runs",
+            status=status,
+            flow=flow,
+            session=session,
+            customer=customer,
+            limit=limit,
+            cursor=cursor,
         )
         print_listing(listing, _COLUMNS, as_json, "No runs.")
 

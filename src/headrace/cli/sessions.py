@@ -3,6 +3,7 @@ import typer
 from headrace.cli.common import (
     HERE,
     CursorOption,
+    CustomerOption,
     IdArgument,
     JsonOption,
     LimitOption,
@@ -19,7 +20,7 @@ sessions = typer.Typer(
     invoke_without_command=True, help="List, read or clear sessions and agents' histories."
 )
 commands.add_typer(sessions, name="sessions")
-_COLUMNS = ("id", "flow", "kind", "waitingOn", "updatedAt")
+_COLUMNS = ("id", "flow", "kind", "customer", "waitingOn", "updatedAt")
 
 
 @sessions.callback()
@@ -27,6 +28,7 @@ _COLUMNS = ("id", "flow", "kind", "waitingOn", "updatedAt")
 def list_sessions(
     context: typer.Context,
     flow: FlowOption = None,
+    customer: CustomerOption = None,
     limit: LimitOption = 20,
     cursor: CursorOption = None,
     as_json: JsonOption = False,
@@ -34,22 +36,27 @@ def list_sessions(
 ) -> None:
     """List them, most recently changed first."""
     if context.invoked_subcommand is None:
-        listing = call(project, "GET", "/sessions", flow=flow, limit=limit, cursor=cursor)
+        listing = call(project, "GET", "/sessions", flow=flow, customer=customer, limit=limit, cursor=cursor)
         print_listing(listing, _COLUMNS, as_json, "No sessions.")
 
 
 @sessions.command()
 def show(
-    id: IdArgument, flow: FlowOption = None, as_json: JsonOption = False, project: ProjectOption = HERE
+    id: IdArgument,
+    flow: FlowOption = None,
+    customer: CustomerOption = None,
+    as_json: JsonOption = False,
+    project: ProjectOption = HERE,
 ) -> None:
     """Print the memory and messages under an id."""
-    found = call(project, "GET", f"/sessions/{id}", flow=flow)
+    found = call(project, "GET", f"/sessions/{id}", flow=flow, customer=customer)
     if as_json:
         print_json(found)
         return
     for item in found["items"]:
         print(
             f"{item['kind']} in {item['flow']}"
+            + (f", of {printable(item['customer'])}" if item["customer"] != item["id"] else "")
             + (f", waiting on {item['waitingOn']}" if item["waitingOn"] else "")
         )
         lines = [f"  memory.{name} = {value!r}" for name, value in item["memory"].items()]
@@ -60,7 +67,11 @@ def show(
 
 
 @sessions.command()
-def clear(id: IdArgument, flow: FlowOption = None, project: ProjectOption = HERE) -> None:
-    """Forget the memory and messages under an id."""
-    for item in call(project, "DELETE", f"/sessions/{id}", flow=flow, runs_flows=True)["items"]:
+def clear(
+    id: IdArgument, flow: FlowOption = None, customer: CustomerOption = None, project: ProjectOption = HERE
+) -> None:
+    """Erase the memory and messages under an id, and the runs that hold them."""
+    for item in call(project, "DELETE", f"/sessions/{id}", flow=flow, customer=customer, runs_flows=True)[
+        "items"
+    ]:
         print(f"Cleared the {item['kind']} in {item['flow']}.")

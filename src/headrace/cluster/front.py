@@ -13,13 +13,16 @@ from headrace.cluster.lane_store import ENQUEUE
 from headrace.cluster.links import Links
 from headrace.cluster.patience import patiently
 from headrace.cluster.placement import OWNER, owned_waits
+from headrace.engine.admission import overloaded
 from headrace.engine.callers import Wanted
-from headrace.engine.core import Engine, claim_of
-from headrace.engine.dispatch import Dispatcher, overloaded
+from headrace.engine.core import Engine
+from headrace.engine.dispatch import Dispatcher
+from headrace.engine.idempotency import claim_of
 from headrace.engine.journal import Journal
 from headrace.engine.log import Result, StoredRun
 from headrace.engine.run import Run
-from headrace.engine.store import Deletion, Row, StateRow
+from headrace.engine.store import Deletion, StateRow
+from headrace.engine.tables import Row
 from headrace.engine.trigger import AnyTrigger
 from headrace.errors import HeadraceError
 from headrace.store.postgres import Transaction
@@ -30,7 +33,10 @@ _OUTAGE_SECONDS = 30
 """How long a caller whose run is stored waits for a database that is away."""
 _NEWS_SECONDS = 1
 """A change that is older than this and has not been heard of will not be."""
-_WAITS_AT = "SELECT 1 FROM conversations WHERE flow = ? AND kind = 'session' AND id = ? AND waiting = ANY(?::varchar[])"
+_WAITS_AT = """
+    SELECT 1 FROM conversations
+    WHERE customer = ? AND flow = ? AND kind = ? AND id = ? AND waiting = ANY(?::varchar[])
+"""
 _accepted: ContextVar[Result | None] = ContextVar("accepted", default=None)
 """The run that this caller has just started, as it was stored."""
 
@@ -58,6 +64,7 @@ class _Forwarder(Dispatcher):
 
     def admit(self, run: Run) -> None:
         """`Front.start_once` stores it."""
+        run.place = run.id
 
     async def carry_out(self, order: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         return await orders.send(cast(Front, self._engine).links, self._engine, order.__name__, arguments)
@@ -103,20 +110,20 @@ class Front(Engine):
         run.release()
         if subscriptions and run.listener:
             subscriptions.enter_context(bus.listen(f"events {run.id}", run.listener))
-        lane = self.links.placement.of_run(
-            run.graph, trigger, run.input, run.session.id, run.has_named_session
-        )
-        call = None
+        lane, claim = self.links.placement.of_run(run), claim_of(key, trigger, input, options.get("customer"))
+        call, first = None, run.id
         try:
             # Requests that overlap in one process keep their order, and do not each wait on a connection.
             async with self.locks("admit", lane), self.links.database.transaction() as transaction:
-                if key and (first := await _claim(transaction, claim_of(trigger, key), run.id)) != run.id:
-                    return first
-                await transaction.run(writes(rows))
-                call = await self._enqueue(transaction, run, lane)
+                if claim is None or (first := await _claim(transaction, claim.name, run.id)) == run.id:
+                    await transaction.run(writes(rows))
+                    call = await self._enqueue(transaction, run, lane)
         except HeadraceError:
             if not (call and await self._was_stored_after_all(run.id, call.lane)):
                 raise
+        if claim and first != run.id:
+            await claim.require_same_request(self, first, trigger, input)
+            return first
         assert call
         self.background(self.links.deliver(call))
         _accepted.set(run.checkpointed)
@@ -181,22 +188,22 @@ class Front(Engine):
             del self._reading[run_id]
 
     async def _enqueue(self, transaction: Transaction, run: Run, lane: str) -> lanes.Call:
-        session = self.links.placement.name(run.trigger.flow.id, run.session.id)
+        session = self.links.placement.conversation_name(run.session.key)
         if run.has_named_session:
             ahead = await lanes.lanes_in_use(transaction, session)
             if len(ahead) >= limits.SESSION_QUEUE:
-                raise overloaded()
+                raise overloaded(" of this session")
             if lane != OWNER:
                 waits = owned_waits(run.graph)
-                if waits and await transaction.fetch(_WAITS_AT, (run.trigger.flow.id, run.session.id, waits)):
+                if waits and await transaction.fetch(_WAITS_AT, (*run.session.key, waits)):
                     lane = OWNER
                 elif ahead:
                     lane = ahead[-1][0]
         call = await lanes.call(transaction, lane)
-        if call.is_full:
-            raise overloaded()
+        if (flow := run.session.key.flow) in call.full_flows:
+            raise overloaded(" of this flow")
         await transaction.fetch(ENQUEUE, (run.id, lane, session, run.listener and self.links.bus.address))
-        return call
+        return call._replace(group=self.links.placement.name(flow))
 
     async def _was_stored_after_all(self, run_id: int, lane: str) -> bool:
         """After a commit whose answer was lost. If it happened, a refusal would have the caller start a second run."""

@@ -79,6 +79,6 @@ class Holds(Locks):
     def _shared_name(self, key: Hashable) -> str | None:
         """All other locks guard what only one lane has: a session, a run, or the owner's state."""
         match key:
-            case ("once" | "browser task", *_) | (_, "history", _):
+            case ("once" | "browser task", *_) | (_, _, "history", _):
                 return self._placement.name(key)
         return None

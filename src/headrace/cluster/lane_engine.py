@@ -1,6 +1,7 @@
 """The ordinary engine, fitted to one lane: what lanes share goes through the database or the worker's own engine."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NoReturn
 
@@ -14,13 +15,12 @@ from headrace.engine import budget
 from headrace.engine.callers import is_answered
 from headrace.engine.core import Engine, ServiceT
 from headrace.engine.dispatch import Dispatcher
-from headrace.engine.effects import Effect
+from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.engine.journal import Journal
 from headrace.engine.log import Result
 from headrace.engine.run import Run
 from headrace.engine.state import SharedState
-from headrace.engine.step import Step
-from headrace.engine.store import UNFINISHED, StateRow, Unfinished
+from headrace.engine.store import StateRow, Unfinished
 from headrace.engine.versions import Versions
 from headrace.errors import HeadraceError
 
@@ -56,24 +56,16 @@ class LaneDispatcher(Dispatcher):
     async def take_up(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
         self.line_up(arrivals)
         await self.recover(after_crash=after_crash)
-        # Those that wait for their turn are told as `queued` only if they are in memory.
-        for row in arrivals:
-            key = (row.flow, row.session)
-            if row.status == "running" and row.id in self._lines.get(key, [])[1:]:
-                run = await self._fetch_or_report(row.id)
-                if run and key in self._blocked and not run.is_launched:
-                    run.status = "queued"
-                    run.touch()
 
     @property
     def is_moving(self) -> bool:
         return any(run.is_launched for run in self.live.values())
 
-    async def _try_suspects(self, runs: list[Run]) -> None:
-        """One at a time in the whole process, and not only in this lane."""
-        if runs:
-            async with self._engine.front.locks("suspects"):
-                await super()._try_suspects(runs)
+    async def _restart(self, runs: list[Run]) -> None:
+        """Suspects go one at a time in the whole process, and not only in this lane."""
+        has_suspects = any(run.was_cut_off and run.recoveries for run in runs)
+        async with self._engine.front.locks("suspects") if has_suspects else nullcontext():
+            await super()._restart(runs)
 
     async def _fetch_or_report(self, run_id: int) -> Run | None:
         if not (run := await super()._fetch_or_report(run_id)):
@@ -83,9 +75,8 @@ class LaneDispatcher(Dispatcher):
     async def _fetch(self, run_id: int) -> Run:
         engine = self._engine
         run = await self._lease.patiently(partial(super()._fetch, run_id))
-        line = self._lines.get((run.trigger.flow.id, run.session.id), ())
-        if run.status in UNFINISHED and run_id not in line:
-            del self.live[run_id]
+        if not run.has_ended and run_id not in self.queues:
+            self._drop(run)
             raise HeadraceError("conflict", "The run waits for an earlier turn. Deal with that one first.")
         if address := engine.store.listeners.get(run_id):
             run.listener = partial(engine.front.links.bus.send, f"events {run_id}", to=address)
@@ -107,7 +98,9 @@ class LaneEngine(Engine):
         parts = (front.settings, front.secrets, front.toolbox, lambda _: front.graph, front.ask_for_route)
         super().__init__(front.root, store, *parts, front.clock)
         self.front, self._lease, self._on_loss = front, lease, on_loss
-        self.ids, self.ledger, self.perform = front.ids, ledger, self._perform
+        self.ids, self.ledger = front.ids, ledger
+        self.digest_key, self.restored_at = front.digest_key, front.restored_at
+        self.middleware = front.middleware | {Stage.LEASE: self._under_lease}
         self.versions = Versions(front.store, front.versions.build)
         self.dispatcher = LaneDispatcher(self, lease)
         self.journal = Journal(store, self._on_failed_commit)
@@ -126,11 +119,11 @@ class LaneEngine(Engine):
         """Whether an action is under way or announced, which closing the engine would make uncertain."""
         return bool(self._tasks) or self.journal.is_writing
 
-    async def _perform(self, step: Step, effect: Effect, idempotency_key: str) -> Any:
-        if effect.kind == "model":
-            await self.ledger.draw(budget.budgets_of(step))
+    async def _under_lease(self, call_next: Handler, call: EffectCall) -> Any:
+        if call.effect.kind == "model" and call.tries == 1:
+            await self.ledger.draw(budget.accounts_of(call.step))
         await self._lease.require_fresh()
-        return await self.front.perform(step, effect, idempotency_key)
+        return await call_next(call)
 
     def _pass_on(self, run: Run, result: Result) -> None:
         if is_answered(result):

@@ -8,17 +8,18 @@ from headrace.cluster.lanes import Lease
 from headrace.cluster.long_names import shortened, shortened_deletion
 from headrace.cluster.placement import Placement
 from headrace.cluster.spending import SharedLedger
-from headrace.engine.store import UNFINISHED, Deletion, R, Row, RunRow, Unfinished
+from headrace.engine.store import Deletion, RunRow, Unfinished
+from headrace.engine.tables import R, Row
 from headrace.store.postgres import Postgres, Transaction
-from headrace.store.rows import SqlStore, writes
+from headrace.store.rows import UNFINISHED_COLUMNS, SqlStore, as_unfinished, writes
 
 ENQUEUE = "INSERT INTO queue (run, lane, session, listener) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
-_ARRIVALS = """
-    SELECT place, listener, version, EXISTS (
+_ARRIVALS = f"""
+    SELECT queue.place, listener, version, EXISTS (
         SELECT FROM queue other
         WHERE other.session = queue.session AND other.place < queue.place AND other.lane <> queue.lane
-    ), runs.id, flow, runs.session, status, wake_at
-    FROM queue JOIN runs ON runs.id = queue.run WHERE lane = ? AND place > ? ORDER BY place
+    ), {UNFINISHED_COLUMNS}
+    FROM queue JOIN runs ON runs.id = queue.run WHERE lane = ? AND queue.place > ? ORDER BY queue.place
 """
 
 
@@ -44,11 +45,11 @@ class LaneStore(SqlStore):
         async with self._in_step:
             rows = list(rows)
             runs = [row for row in rows if isinstance(row, RunRow)]
-            begun = [run for run in runs if run.status in UNFINISHED and run.id not in self.queued]
-            ended = self.queued & {run.id for run in runs if run.status not in UNFINISHED}
+            begun = [run for run in runs if not run.has_ended and run.id not in self.queued]
+            ended = self.queued & {run.id for run in runs if run.has_ended}
             statements = writes(map(shortened, rows), map(shortened_deletion, deletions))
             for run in sorted(begun):
-                session = self._placement.name(run.flow, run.session)
+                session = self._placement.conversation_name(run.session_key)
                 statements.append((ENQUEUE, (run.id, self._lease.lane, session, None)))
             if ended:
                 statements.append(("DELETE FROM queue WHERE run = ANY(?)", (list(ended),)))
@@ -74,7 +75,7 @@ class LaneStore(SqlStore):
             )
             arrivals, self.is_held_up = [], False
             for place, listener, version, is_held_up, *fields in rows:
-                run = Unfinished(*fields)
+                run = as_unfinished(fields)
                 if run.id not in self.queued and is_held_up:
                     self.is_held_up = True
                 elif run.id not in self.queued:

@@ -6,12 +6,13 @@ commits, no work is added unseen while a worker leaves, and a commit either prec
 
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from headrace.cluster.patience import patiently
 from headrace.errors import HeadraceError
 from headrace.store.postgres import Postgres, Transaction
+from headrace.values import pack, unpack
 
 T = TypeVar("T")
 _SOON = "now() + interval '3 seconds'"
@@ -28,18 +29,25 @@ class Call(NamedTuple):
     lane: str
     is_first: bool
     """Since a worker left. Temporal hears of no other, because it takes only so many signals for one workflow."""
-    is_full: bool = False
-    """Its worker has as many runs in memory as an engine takes."""
+    full_flows: Sequence[str] = ()
+    """Those that have as many runs in its worker's memory as they may."""
+    group: str | None = None
+    """Temporal shares the workers fairly among the lanes of different groups."""
 
 
 async def call(transaction: Transaction, lane: str) -> Call:
-    [row] = await transaction.fetch(
+    [(lane, is_first, full_flows)] = await transaction.fetch(
         f"""INSERT INTO lanes VALUES (?, NULL, 1, {_SOON}) ON CONFLICT (id) DO UPDATE SET calls = lanes.calls + 1,
         remind_at = CASE WHEN lanes.calls = 0 THEN excluded.remind_at ELSE lanes.remind_at END
-        RETURNING id, calls = 1, is_full""",
+        RETURNING id, calls = 1, full_flows""",
         (lane,),
     )
-    return Call(*row)
+    return Call(lane, is_first, unpack(full_flows) if full_flows else ())
+
+
+async def call_all(database: Postgres) -> None:
+    """Have every lane that has work looked at, whatever Temporal remembers of it."""
+    await database.fetch("UPDATE lanes SET remind_at = now()")
 
 
 async def lanes_in_use(transaction: Transaction, session: str) -> list[tuple[str, int | None]]:
@@ -79,7 +87,7 @@ class Lease:
         """Until then, it waits for a database that is away, so that nothing in memory is lost."""
         self.calls = 0
         """How often the lane has been called, as last seen."""
-        self._is_full = False
+        self._full_flows: list[str] = []
         self._confirmed_at = 0.0
         self._renewed_at = time.monotonic()
 
@@ -92,7 +100,7 @@ class Lease:
                 (self.lane,),
             )
             await transaction.fetch(
-                f"UPDATE lanes SET lease = ?, is_full = false, remind_at = {_LATER} WHERE id = ?",
+                f"UPDATE lanes SET lease = ?, full_flows = NULL, remind_at = {_LATER} WHERE id = ?",
                 (self._number, self.lane),
             )
             if was_held:
@@ -117,12 +125,12 @@ class Lease:
         await self.patiently(lambda: self._require(self._database.fetch, ""))
         self._confirmed_at = began
 
-    async def report(self, *, is_full: bool) -> None:
+    async def report(self, full_flows: list[str]) -> None:
         """Also puts off the lane's reminders, which would fill a long-lived workflow's history."""
-        if is_full != self._is_full or time.monotonic() - self._renewed_at > _RENEW_SECONDS:
-            self._is_full, self._renewed_at = is_full, time.monotonic()
-            sql = f"UPDATE lanes SET is_full = ?, remind_at = {_LATER} WHERE id = ?"
-            await self.fenced(lambda transaction: transaction.fetch(sql, (is_full, self.lane)))
+        if full_flows != self._full_flows or time.monotonic() - self._renewed_at > _RENEW_SECONDS:
+            self._full_flows, self._renewed_at = full_flows, time.monotonic()
+            sql = f"UPDATE lanes SET full_flows = ?, remind_at = {_LATER} WHERE id = ?"
+            await self.fenced(lambda transaction: transaction.fetch(sql, (pack(full_flows), self.lane)))
 
     async def require_fresh(self) -> None:
         """Before an effect: the process may have been frozen since its last commit."""
@@ -142,7 +150,7 @@ class Lease:
                 await transaction.fetch("DELETE FROM lanes WHERE id = ?", (self.lane,))
             else:
                 await transaction.fetch(
-                    f"""UPDATE lanes SET lease = NULL, calls = 0, is_full = false,
+                    f"""UPDATE lanes SET lease = NULL, calls = 0, full_flows = NULL,
                     remind_at = {_LATER} + make_interval(secs => ?) WHERE id = ?""",
                     (wait, self.lane),
                 )

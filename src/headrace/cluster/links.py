@@ -43,7 +43,7 @@ class Links:
                 message = project.secrets.scrub(f"cluster.database in headrace.yaml cannot be used. {error}")
                 raise HeadraceError("unavailable", message) from None
             stack.push_async_callback(database.close)
-            placement, bus = Placement(await schema.prepare(database)), Bus(database)
+            placement, bus = await schema.prepare(database), Bus(database)
             await bus.open()
             stack.push_async_callback(bus.close)
             temporal = Temporal(settings, project.secrets, project.root, placement.name()[:12])
@@ -52,7 +52,7 @@ class Links:
     async def deliver(self, call: lanes.Call) -> None:
         """Follow up a call once it is committed. If this fails, `remind` makes up for it."""
         if call.is_first:
-            await self._tell(call.lane)
+            await self._tell(call.lane, call.group)
         else:
             self.bus.send(f"lane {call.lane}")
 
@@ -62,9 +62,9 @@ class Links:
             if not self._is_heard:
                 return
 
-    async def _tell(self, lane: str) -> None:
+    async def _tell(self, lane: str, group: str | None = None) -> None:
         try:
-            await self.temporal.tell(lane)
+            await self.temporal.tell(lane, group)
         except HeadraceError as error:
             if self._is_heard:
                 log.warning("New runs are stored, and wait until Temporal answers. %s", error.message)

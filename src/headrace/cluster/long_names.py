@@ -2,7 +2,8 @@
 
 import hashlib
 
-from headrace.engine.store import Deletion, Row, StateRow
+from headrace.engine.store import Deletion, StateRow
+from headrace.engine.tables import Row
 from headrace.values import pack, unpack
 
 _LONGEST = 256

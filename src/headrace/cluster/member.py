@@ -17,7 +17,8 @@ from headrace.cluster.worker import Worker
 from headrace.data_folder import DataFolder
 from headrace.engine import ids, operator
 from headrace.engine.clock import Clock
-from headrace.engine.core import OWN_SCOPE, Engine
+from headrace.engine.core import Engine
+from headrace.engine.store import OWN_SCOPE
 from headrace.errors import HeadraceError
 from headrace.project import Project
 from headrace.store import retention

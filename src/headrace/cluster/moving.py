@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack
 from functools import partial
 
+from headrace import databases
 from headrace.catalog import CATALOG
 from headrace.cluster import lanes
 from headrace.cluster.bus import Bus
@@ -11,20 +12,17 @@ from headrace.cluster.links import Links
 from headrace.cluster.long_names import shortened
 from headrace.cluster.placement import OWNER, owned_flows
 from headrace.data_folder import DataFolder
-from headrace.engine.core import OWN_SCOPE
-from headrace.engine.store import KEY_LENGTH, NEEDS_OPERATOR, Row, RunRow, StateRow
+from headrace.engine.store import NEEDS_OPERATOR, OWN_SCOPE, RunRow, StateRow
+from headrace.engine.tables import TABLES, Row
 from headrace.engine.versions import Versions
 from headrace.errors import HeadraceError
 from headrace.flow.graph import Graph
 from headrace.layout import DATA_FOLDER
 from headrace.project import Project
 from headrace.store.postgres import Transaction
-from headrace.store.rows import TABLES, SqlStore, writes
-from headrace.store.schema import migrate
+from headrace.store.rows import SqlStore, pages, writes
 from headrace.store.sqlite import Sqlite
 from headrace.values import unpack
-
-_ROWS_AT_ONCE = 128
 
 
 async def move(project: Project) -> dict[str, int]:
@@ -36,16 +34,14 @@ async def move(project: Project) -> dict[str, int]:
             raise HeadraceError("not_found", f"There is no {folder.database}, so there is nothing to move.")
         folder.lock()
         stack.callback(folder.unlock)
-        source = Sqlite(folder.database)
-        try:
-            await migrate(source)
-            async with links.database.transaction() as transaction:
-                await transaction.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
-                await _require_unused(transaction, links.bus)
-                counts = {name: await _copy(source, transaction, table) for table, name in TABLES.items()}
-                await _call_lanes(links, SqlStore(source), transaction)
-        finally:
-            await source.close()
+        async with (
+            databases.open_sqlite(folder.database) as source,
+            links.database.transaction() as transaction,
+        ):
+            await transaction.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
+            await _require_unused(transaction, links.bus)
+            counts = {table.name: await _copy(source, transaction, row) for row, table in TABLES.items()}
+            await _call_lanes(links, SqlStore(source), transaction)
         folder.database.rename(folder.database.with_suffix(".moved.db"))
     return counts
 
@@ -60,17 +56,11 @@ async def _require_unused(transaction: Transaction, bus: Bus) -> None:
 
 
 async def _copy(source: Sqlite, target: Transaction, table: type[Row]) -> int:
-    columns, length = table._fields, KEY_LENGTH[table]  # type: ignore[attr-defined]
-    key, select = ", ".join(columns[:length]), f"SELECT {', '.join(columns)} FROM {TABLES[table]}"
-    after: Row = ()
     count = 0
-    while True:
-        where = f"WHERE ({key}) > ({', '.join('?' * length)})" if after else ""
-        rows = await source.fetch(f"{select} {where} ORDER BY {key} LIMIT {_ROWS_AT_ONCE}", after)
-        if not rows:
-            return count
-        await target.run(writes(shortened(table(*row)) for row in rows))
-        after, count = rows[-1][:length], count + len(rows)
+    async for rows in pages(source, table):
+        await target.run(writes(map(shortened, rows)))
+        count += len(rows)
+    return count
 
 
 async def _call_lanes(links: Links, source: SqlStore, transaction: Transaction) -> None:
@@ -80,7 +70,7 @@ async def _call_lanes(links: Links, source: SqlStore, transaction: Transaction) 
             await lanes.call(transaction, OWNER)
     for run in await source.unfinished():
         [stored] = await source.find(RunRow, run.id)
-        lane = placement.of_conversation(await versions.graph(stored.version), run.flow, run.session)
-        await transaction.fetch(ENQUEUE, (run.id, lane, placement.name(run.flow, run.session), None))
+        lane = placement.of_conversation(await versions.graph(stored.version), run.session)
+        await transaction.fetch(ENQUEUE, (run.id, lane, placement.conversation_name(run.session), None))
         if run.wake_at or run.status not in NEEDS_OPERATOR:
             await lanes.call(transaction, lane)

@@ -14,6 +14,7 @@ from headrace.cluster.placement import OWNER
 from headrace.engine.core import Engine
 from headrace.engine.log import StoredRun
 from headrace.engine.operator import ORDERS
+from headrace.engine.store import ConversationKey
 from headrace.errors import HeadraceError
 from headrace.values import pack, unpack
 
@@ -66,12 +67,12 @@ async def carry_out(links: Links, engine: Engine, id: int, request: bytes) -> No
 
 
 async def _whereabouts(links: Links, engine: Engine, arguments: Sequence[Any]) -> tuple[str, str | None]:
-    """The usual lane, and the session. Arguments begin with a run's id, or are a conversation's key, or are none."""
-    if not arguments:
+    """The usual lane and the session, if the arguments begin with a run's id or are a conversation's key."""
+    if not arguments or isinstance(arguments[0], list):
         return OWNER, None
     if isinstance(arguments[0], str):
-        graph, (flow, _, id) = engine.graph, arguments
+        graph, key = engine.graph, ConversationKey(*arguments)
     else:
         row = (await StoredRun.load(engine.store, arguments[0])).row
-        graph, flow, id = await engine.versions.graph(row.version), row.flow, row.session
-    return links.placement.of_conversation(graph, flow, id), links.placement.name(flow, id)
+        graph, key = await engine.versions.graph(row.version), row.session_key
+    return links.placement.of_conversation(graph, key), links.placement.conversation_name(key)

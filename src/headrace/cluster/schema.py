@@ -4,10 +4,12 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from headrace.engine.core import OWN_SCOPE
+from headrace import databases
+from headrace.cluster.placement import Placement
+from headrace.engine.store import RunRow, own_value
 from headrace.store.postgres import Postgres, explained
+from headrace.store.rows import SqlStore, select
 from headrace.store.schema import migrate
-from headrace.values import pack, unpack
 
 MIGRATIONS = [
     """
@@ -33,6 +35,10 @@ MIGRATIONS = [
     );
     CREATE INDEX holds_by_lane ON holds (lane)
     """,
+    """
+    ALTER TABLE lanes DROP COLUMN is_full;
+    ALTER TABLE lanes ADD COLUMN full_flows BYTEA
+    """,
 ]
 LOCK_SPACE = 0x68656164
 """The first half of the advisory locks' keys. The second is a process's number, or one of these:"""
@@ -50,17 +56,25 @@ async def one_at_a_time(database: Postgres, doing: int) -> AsyncIterator[None]:
         connection.terminate()
 
 
-async def prepare(database: Postgres) -> bytes:
-    """Bring the tables up to date, one process at a time. Returns the random key that identifies the cluster."""
+async def prepare(database: Postgres) -> Placement:
+    """Bring the tables up to date, one process at a time."""
+    store = SqlStore(database)
     async with one_at_a_time(database, MIGRATING):
-        await migrate(database)
+        await databases.bring_up_to_date(database)
         await migrate(database, MIGRATIONS, "cluster_migrations")
         for name in ("ticketKey", "clusterKey"):
-            await database.fetch(
-                "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                (OWN_SCOPE, name, pack(os.urandom(32))),
-            )
-    [(key,)] = await database.fetch(
-        "SELECT value FROM state WHERE scope = ? AND name = 'clusterKey'", (OWN_SCOPE,)
-    )
-    return bytes(unpack(key))
+            await databases.keep_own_value(database, name, os.urandom(32))
+        placement = Placement(await own_value(store, "clusterKey"))
+        if not await own_value(store, "queueKnowsCustomers"):
+            await _name_sessions_by_customer(database, placement)
+            await databases.keep_own_value(database, "queueKnowsCustomers", True)
+    return placement
+
+
+async def _name_sessions_by_customer(database: Postgres, placement: Placement) -> None:
+    """For the runs that format 2 queued, so that their customers' next runs queue behind them."""
+    for run in await select(
+        database, RunRow, "id IN (SELECT run FROM queue) AND verified_customer IS NOT NULL"
+    ):
+        name = placement.conversation_name(run.session_key)
+        await database.fetch("UPDATE queue SET session = ? WHERE run = ?", (name, run.id))

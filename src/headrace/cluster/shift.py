@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from headrace import limits
 from headrace.cluster import orders
 from headrace.cluster.front import Front
 from headrace.cluster.lane_engine import ConversationEngine, LaneEngine
@@ -102,7 +101,7 @@ class Shift:
             await engine.serve(after_crash=False)
         for order in given:
             engine.background(orders.carry_out(self._links, engine, *order))
-        await self._lease.report(is_full=len(engine.dispatcher.live) >= limits.ACTIVE_RUNS)
+        await self._lease.report(engine.dispatcher.admission.full_flows)
 
     async def _follow_deploy(self) -> None:
         engine, front = self._engine, self._front

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
+from temporalio.common import Priority
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, TLSConfig
 
@@ -44,7 +45,7 @@ class Temporal:
             self._client = self._client or await self._connect()
         return self._client
 
-    async def tell(self, lane: str) -> None:
+    async def tell(self, lane: str, group: str | None) -> None:
         client, queue = await self.client(), self.owner_queue if lane == OWNER else self.lanes_queue
         try:
             await client.start_workflow(
@@ -53,6 +54,7 @@ class Temporal:
                 id=f"{self.lanes_queue}-{lane}",
                 task_queue=self.lanes_queue,
                 start_signal="call",
+                priority=Priority(fairness_key=group),
                 task_timeout=_WORKFLOW_TASK,
                 rpc_timeout=_ANSWER,
             )

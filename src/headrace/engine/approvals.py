@@ -61,4 +61,6 @@ def _save(run: "Run", key: str, approval: Approval) -> None:
     details = {name: approval.get(name) for name in ("summary", "arguments", "by", "note")}
     place = (approval["id"], run.id, key, run.trigger.flow.id, approval["node"])
     decided_at = None if status == "pending" else at
-    run.journal.put(ApprovalRow(*place, status, approval["expiresAt"], decided_at, pack(details)))
+    run.journal.put(
+        ApprovalRow(*place, status, approval["expiresAt"], decided_at, run.customer, pack(details))
+    )

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from headrace import limits
 from headrace.engine import loop
@@ -12,9 +12,6 @@ from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 
@@ -51,7 +48,11 @@ async def branch(step: Step, name: str, value: Any, way: str | AnyNode) -> Any:
 
     The branch has its own outputs and step limit, and once it has finished it never runs again.
     """
-    return await _branch(step, name, value, way, is_halted=False)
+    try:
+        return await _branch(step, name, value, way, is_halted=False)
+    except RecordedError:  # A model that called it may call it again.
+        step.run.note_failure(f"{step.key(name)}/", step.ready_since)
+        raise
 
 
 def last_port(step: Step, name: str) -> str | None:
@@ -131,7 +132,7 @@ def _open(step: Step, key: str, value: Any, way: str | AnyNode) -> Frame:
 
 
 async def _drive(step: Step, frame: Frame, is_halted: bool) -> None:
-    frame.parent, frame.error = step.frame, stopped() if is_halted else None
+    frame.parent, frame.caller, frame.error = step.frame, step, stopped() if is_halted else None
     frame.ended = asyncio.get_running_loop().create_future()
     step.run.frames[frame.key] = frame
     loop.advance(frame)

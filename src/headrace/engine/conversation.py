@@ -1,57 +1,61 @@
 """A session or an agent's history: turns of messages, each stored once, and a little state."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from headrace.engine.journal import Journal
-from headrace.engine.store import ConversationRow, TurnRow
+from headrace.engine.store import ConversationKey, ConversationRow, TurnRow
 from headrace.messages import Message
 from headrace.values import pack, unpack, within_limits
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
 
-Kind = Literal["session", "history"]
-
 
 class Conversation(Struct, eq=False):
     engine: "Engine"
-    flow: str
-    kind: Kind
-    id: str
+    key: ConversationKey
     is_kept: bool = False
     """A session that nobody named is only stored once there is a reason to come back to it."""
     memory: dict[str, Any] = {}
     waiting: str | None = None
-    """The id of the node that waits for the user."""
+    """The identity of the node that waits for the user."""
     waiting_trigger: str | None = None
     outputs: dict[str, Any] = {}
     """The latest output of each node, while the conversation waits."""
     first_fitting: dict[str, int] = {}
     """For a model whose context this has outgrown, the first turn that is still sent."""
+    unsettled: dict[str, str] = {}
+    """The signature of each action that a model began here and whose outcome is unknown, by its run and key."""
+    author: str | None = None
+    """The customer who is adding turns, if not the owner."""
     length: int = 0
     turns: dict[int, list[Message]] = {}
     """Those that are loaded, by number."""
     _stored_length: int = 0
     _unsaved: frozenset[int] = frozenset()
+    _removed: frozenset[int] = frozenset()
 
     @property
-    def key(self) -> tuple[str, Kind, str]:
-        return self.flow, self.kind, self.id
+    def id(self) -> str:
+        return self.key.id
 
     async def load(self) -> None:
         self.is_kept, memory = True, {}
         for row in await self.engine.store.find(ConversationRow, *self.key):
             self.length = self._stored_length = row.turns
             self.waiting = row.waiting
-            memory, self.outputs, self.waiting_trigger, self.first_fitting = unpack(row.state)
-        self.memory = self.engine.memory_schema.defaults | memory if self.kind == "session" else {}
+            memory, self.outputs, self.waiting_trigger, self.first_fitting, *newer = unpack(row.state)
+            self.unsettled = newer[0] if newer else {}
+        self.memory = self.engine.memory_schema.defaults | memory if self.key.kind == "session" else {}
 
     async def load_turns(self, last: int | None = None) -> None:
         if self._stored_length and len(self.turns) < self.length:
             rows = await self.engine.store.find(TurnRow, *self.key, last=last)
-            self.turns = {row.number: unpack(row.messages) for row in rows} | self.turns
+            self.turns = {
+                row.number: unpack(row.messages) for row in rows if row.number not in self._removed
+            } | self.turns
 
     @property
     def messages(self) -> list[Message]:
@@ -60,18 +64,31 @@ class Conversation(Struct, eq=False):
     def append(self, messages: list[Message]) -> int:
         """Add a turn, and return its number."""
         self.length += 1
-        self.replace(self.length - 1, messages)
+        self.put(self.length - 1, messages)
         return self.length - 1
 
-    def replace(self, number: int, messages: list[Message]) -> None:
+    def put(self, number: int, messages: list[Message]) -> None:
         self.turns[number] = messages
         self._unsaved |= {number}
+        self.save()
+
+    def remove(self, number: int) -> None:
+        """Later turns keep their numbers."""
+        self.turns.pop(number, None)
+        self._unsaved -= {number}
+        self._removed |= {number}
         self.save()
 
     def remember(self, values: dict[str, Any]) -> None:
         self.engine.memory_schema.check(within_limits(values))
         self.memory = self.memory | values
         self.keep()
+
+    def note_unsettled(self, action: str, signature: str | None) -> None:
+        """None says that its outcome is known."""
+        others = {name: each for name, each in self.unsettled.items() if name != action}
+        self.unsettled = others | {action: signature} if signature else others
+        self.save()
 
     def keep(self) -> None:
         self.is_kept = True
@@ -82,8 +99,10 @@ class Conversation(Struct, eq=False):
             self.engine.journal.touch(self)
 
     def checkpoint(self, journal: Journal) -> None:
-        state = pack((self.memory, self.outputs, self.waiting_trigger, self.first_fitting))
+        state = pack((self.memory, self.outputs, self.waiting_trigger, self.first_fitting, self.unsettled))
         journal.put(ConversationRow(*self.key, self.engine.clock.now(), self.length, self.waiting, state))
         for number in self._unsaved:
-            journal.put(TurnRow(*self.key, number, pack(self.turns[number])))
+            journal.put(TurnRow(*self.key, number, self.author, pack(self.turns[number])))
+        for number in self._removed:
+            journal.delete(TurnRow, *self.key, number)
         self._unsaved = frozenset()

@@ -1,7 +1,6 @@
 """The engine: where runs are admitted, and what holds the parts that they share."""
 
 import asyncio
-import hashlib
 import logging
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
@@ -11,18 +10,29 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from headrace import limits
-from headrace.engine import budget, effects, ids
+from headrace.engine import attempts, budget, ids, once, repeats
 from headrace.engine.callers import Callers, Hear, Wanted, is_stored
 from headrace.engine.clock import Clock
 from headrace.engine.conversation import Conversation
+from headrace.engine.digests import keyed_digest
 from headrace.engine.dispatch import Dispatcher
+from headrace.engine.effects import Middleware, Stage
+from headrace.engine.idempotency import claim_of
 from headrace.engine.journal import Journal
 from headrace.engine.locks import Locks
 from headrace.engine.log import Result, StoredRun
-from headrace.engine.run import Listener, Run
+from headrace.engine.run import Listener, Run, interrupt
 from headrace.engine.state import SharedState
 from headrace.engine.step import Go, Step
-from headrace.engine.store import UNFINISHED, ClaimRow, RunRow, StateRow, Store
+from headrace.engine.store import (
+    OWN_SCOPE,
+    ConversationKey,
+    IdempotencyKeyRow,
+    RunRow,
+    StateRow,
+    Store,
+    own_value,
+)
 from headrace.engine.trigger import AnyTrigger
 from headrace.engine.versions import Versions
 from headrace.errors import HeadraceError
@@ -37,8 +47,6 @@ from headrace.values import pack
 
 log = logging.getLogger("headrace")
 T = TypeVar("T")
-OWN_SCOPE = "headrace"
-"""Where the engine keeps its own shared state."""
 
 
 class Service(Protocol):
@@ -50,8 +58,8 @@ class Service(Protocol):
 ServiceT = TypeVar("ServiceT", bound=Service)
 
 
-def claim_of(trigger: AnyTrigger, idempotency_key: str) -> str:
-    return hashlib.sha256(pack((trigger.id, idempotency_key))).hexdigest()
+_new_key: Callable[[tuple[str, ...]], ConversationKey] = partial(tuple.__new__, ConversationKey)
+"""Several times as fast as the named tuple's own constructor."""
 
 
 class Engine:
@@ -81,7 +89,12 @@ class Engine:
         self.toolbox = toolbox
         self.ask_for_route = ask_for_route
         self.clock = clock
-        self.perform = effects.call_for_real
+        self.middleware: dict[Stage, Middleware] = {
+            Stage.REPEATS: repeats.no_repeats,
+            Stage.ONCE: once.one_run_at_a_time,
+            Stage.JOURNAL: attempts.journalled,
+        }
+        """The chain that every effect passes through. The run's graph may add to it."""
         self.graph = build({})
         self.memory_schema = MemorySchema(settings.memory)
         self.versions = Versions(store, build)
@@ -92,6 +105,12 @@ class Engine:
         self.observers: list[Callable[[Run, Result], None]] = []
         """Called after each commit of each run, so they must be quick."""
         self.is_serving = False
+        self.is_for_command = False
+        self.is_closing = self.is_about_to_close = False
+        """Once closing, no call waits for a slot. Once about to close, none starts."""
+        self.restored_at = 0.0
+        """When the database was last restored from a backup."""
+        self.digest_key = b""
         self.tells_handlers = True
         self.is_offline = False
         """In a scenario test, triggers keep their timers and connect to nothing."""
@@ -104,6 +123,8 @@ class Engine:
         for row in await self.store.find(RunRow, last=1):
             self.ids.skip_past(row.id)
         rows = await self.store.find(StateRow)
+        self.digest_key = await own_value(self.store, "digestKey")
+        self.restored_at = await own_value(self.store, "restoredAt", 0.0)
         await self.dispatcher.load()
         self.journal = Journal(self.store, self._on_failed_commit)
         self.state = SharedState(self.journal, rows)
@@ -123,6 +144,9 @@ class Engine:
         """Signs the addresses of late results."""
         return bytes(self.state.get(OWN_SCOPE, "ticketKey", b""))
 
+    def digest(self, value: Any) -> str:
+        return keyed_digest(self.digest_key, value)
+
     def go_live(self, graph: Graph, toolbox: Toolbox) -> None:
         """New runs use this graph from now on."""
         was_serving = self.is_serving
@@ -136,11 +160,10 @@ class Engine:
         self._switch_triggers(on=False)
         if self._reopening:
             self._reopening.cancel()
-        with suppress(TimeoutError, HeadraceError):
-            await asyncio.wait_for(self.quiet(), grace)
+        await self._drain(grace)
         for run in self.dispatcher.live.values():
-            if run.recoveries:
-                run.recoveries = 0
+            if run.recoveries or run.interruptions:  # It was not what stopped the process.
+                run.recoveries = run.interruptions = 0
                 run.touch()
         self.dispatcher.abandon()
         with suppress(HeadraceError):
@@ -150,6 +173,16 @@ class Engine:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for service in reversed(self._services.values()):
             await service.close()
+
+    async def _drain(self, grace: float) -> None:
+        """A call that starts late would be cut off, so none starts in the second half of the time."""
+        self.is_closing = True
+        for run in self.dispatcher.live.values():
+            interrupt(run.waiting_for_slots)
+        for is_second_half in (False, True):
+            self.is_about_to_close = is_second_half
+            with suppress(TimeoutError, HeadraceError):
+                await asyncio.wait_for(self.quiet(), grace / 2)
 
     async def quiet(self) -> None:
         """Wait until every run has ended or parked, and that is on disk."""
@@ -167,6 +200,9 @@ class Engine:
         input: Any,
         *,
         session_id: str | None = None,
+        customer: str | None = None,
+        is_public: bool = False,
+        due: float | None = None,
         listener: Listener | None = None,
         deadline: float | None = None,
         graph: Graph | None = None,
@@ -175,43 +211,31 @@ class Engine:
         journal, now = self.journal, self.clock.now
         journal.require_working()
         input, arrived = self.secrets.scrub(input), now()
-        session_id = session_id or trigger.session_id(input)
-        is_named = session_id is not None
-        session_id = session_id or next(self._random_ids)
-        session = Conversation(
-            self, trigger.flow.id, "session", session_id, is_named, self.memory_schema.defaults
-        )
+        named, history, customer = trigger.address(input, session_id, customer)
+        session_id = named or next(self._random_ids)
+        key = _new_key((customer or session_id, trigger.flow.identity, "session", session_id))
+        session = Conversation(self, key, named is not None, self.memory_schema.defaults)
         entries: list[Any] = [("input", trigger.id, "", 0, 0, None, (input,), arrived, arrived, None)]
         run = Run(
-            self,
-            journal,
-            now,
-            self.ids.next(),
-            graph or self.graph,
-            trigger,
-            session,
-            input,
-            arrived,
-            entries,
-            [input],
-            is_named,
-            listener,
-            deadline,
+            *(self, journal, now, self.ids.next(), graph or self.graph, trigger, session, input, arrived),
+            *(entries, [input], named is not None, customer, named or history, history),
+            *(listener, deadline, is_public, due),
         )
         run.root.add(trigger, 0)
         self.dispatcher.admit(run)
         return run
 
     async def start_once(self, key: str | None, trigger: AnyTrigger, input: Any, **options: Any) -> int:
-        """The id of the run that this idempotency key has started, now or before."""
-        if not key:
+        """The id of the run that this idempotency key or this delivery has started, now or before."""
+        claim = claim_of(key, trigger, input, options.get("customer"))
+        if claim is None:
             return self.start(trigger, input, **options).id
-        claim = claim_of(trigger, key)
-        async with self.locks("claim", claim):
-            for earlier in await self.store.find(ClaimRow, claim):
+        async with self.locks("claim", claim.name):
+            for earlier in await self.store.find(IdempotencyKeyRow, claim.name):
+                await claim.require_same_request(self, earlier.run, trigger, input)
                 return earlier.run
             run = self.start(trigger, input, **options)
-            self.journal.put(ClaimRow(claim, run.id))
+            self.journal.put(IdempotencyKeyRow(claim.name, run.id))
             await self.journal.commit()
             return run.id
 
@@ -220,7 +244,7 @@ class Engine:
         run = self.dispatcher.live.get(run_id)
         future = self.callers.expect(run_id, wanted)
         try:
-            if run and run.status not in UNFINISHED:  # Only its commit is still to come.
+            if run and run.has_ended:  # Only its commit is still to come.
                 return await future
             result = run.published if run else await self.stored_result(run_id)
             if result and wanted(result):
@@ -236,15 +260,24 @@ class Engine:
             future.cancel()
 
     def ask(
-        self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, hear: Hear
+        self,
+        key: str | None,
+        trigger: AnyTrigger,
+        input: Any,
+        wanted: Wanted,
+        hear: Hear,
+        is_public: bool = False,
     ) -> Coroutine[Any, Any, None] | None:
         """`start_once`, and then `result` for `hear`. A run that ends at once waits for its commit with no task."""
-        run = None if key or self.is_front else self.start(trigger, input)
+        is_claimed = key or trigger.delivery_id(input)
+        run = None if is_claimed or self.is_front else self.start(trigger, input, is_public=is_public)
         # While handlers hear of it, it is stored and its caller still waits. Only `result` allows for that.
-        if run and run.status not in UNFINISHED and not self.toolbox.handlers:
+        if run and run.has_ended and not self.toolbox.handlers:
             self.callers.add(run.id, wanted, hear)
             return None
-        return self._ask_and_wait(run or self.start_once(key, trigger, input), wanted, hear)
+        return self._ask_and_wait(
+            run or self.start_once(key, trigger, input, is_public=is_public), wanted, hear
+        )
 
     async def _ask_and_wait(self, started: Run | Awaitable[int], wanted: Wanted, hear: Hear) -> None:
         if isinstance(started, Run) and not started.stored:
@@ -276,7 +309,7 @@ class Engine:
         """End a run's `pause` under this key, wherever the run is. It does nothing if the run has ended."""
 
         def wake(run: Run) -> None:
-            if run.status not in UNFINISHED:
+            if run.has_ended:
                 raise HeadraceError("conflict", "The run has ended.")
             run.wake(key)
 

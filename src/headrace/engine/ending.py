@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING
 
 from headrace.engine.log import response_of, unstorable
+from headrace.engine.store import Status
+from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 from headrace.tools.events import ErrorEvent, Event, TurnEndEvent
 from headrace.values import pack
@@ -12,34 +14,55 @@ if TYPE_CHECKING:
 
 
 def conclude(run: "Run") -> None:
-    session = run.session
     if run.waits_on and not run.error:
         _require_storable_outputs(run, run.waits_on)
     if run.is_cancelled or run.error:
         _end_badly(run)
-    elif run.is_disqualified:
-        run.status = "disqualified"
-    elif run.waits_on:
-        run.status = "waiting"
-        session.waiting, session.waiting_trigger = run.waits_on.id, run.trigger.id
-        session.outputs = run.root.outputs
-        session.keep()
-    else:
-        run.status = "completed"
-        if session.waiting_trigger and session.waiting_trigger == run.trigger.id:
-            session.waiting, session.waiting_trigger, session.outputs = None, None, {}
-            session.save()
-    run.wake_at = None
-    run.touch()
+    elif not run.is_disqualified:
+        _set_wait(run)
+    run.end(final_status(run))
     if run.engine.toolbox.handlers:
-        response, memory = response_of(run.replies), dict(session.memory)
+        response, memory = response_of(run.replies), dict(run.session.memory)
         run.notify(Event.TURN_END, TurnEndEvent, status=run.status, response=response, memory=memory)
 
 
-def set_aside(run: "Run") -> None:
-    message = f"Headrace stopped {run.recoveries + 1} times on this run. Mend the cause, then retry it."
-    run.error = {"code": "crash_loop", "message": message, "node": run.root.ready[0].node.name}
+def end_turn(run: "Run") -> None:
+    """For a run that gives up its session's turn, and goes on later."""
+    if run.waits_on:
+        _require_storable_outputs(run, run.waits_on)
+    if not run.error:
+        _set_wait(run)
+    run.waits_on, run.has_ended_turn = None, True
+
+
+def final_status(run: "Run") -> Status:
+    if run.is_cancelled:
+        return "cancelled"
+    if run.has_acted and run.unsettled:
+        return "uncertain"
+    if run.error:
+        return "failed"
+    if run.is_disqualified:
+        return "disqualified"
+    return "waiting" if run.waits_on else "completed"
+
+
+def set_aside(run: "Run", error: HeadraceError) -> None:
+    """Fail a run without taking any of its steps."""
+    run.error = {"code": error.code, "message": error.message, "node": run.root.ready[0].node.name}
     conclude(run)
+
+
+def _set_wait(run: "Run") -> None:
+    """Have the conversation wait where this turn has left it, if anywhere."""
+    session = run.session
+    if run.waits_on:
+        session.waiting, session.waiting_trigger = run.waits_on.identity, run.trigger.identity
+        session.outputs = run.graph.under_stored_names(run.root.outputs)
+        session.keep()
+    elif session.waiting_trigger == run.trigger.identity and not run.has_ended_turn:
+        session.waiting, session.waiting_trigger, session.outputs = None, None, {}
+        session.save()
 
 
 def _require_storable_outputs(run: "Run", waiting: AnyNode) -> None:
@@ -56,9 +79,8 @@ def _end_badly(run: "Run") -> None:
     Then the next message starts at the trigger, because from the wait it would lead to the same action again.
     """
     session = run.session
-    run.status = "cancelled" if run.is_cancelled else "failed"
     run.turns_at_end = session.length
-    if run.has_acted and session.waiting and session.waiting_trigger == run.trigger.id:
+    if run.has_acted and session.waiting and session.waiting_trigger == run.trigger.identity:
         session.waiting = None
         session.save()
     if run.error:

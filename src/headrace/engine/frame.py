@@ -20,6 +20,8 @@ class Frame(Struct, eq=False):
     run: "Run"
     key: str
     parent: "Frame | None" = None
+    caller: Step | None = None
+    """The step that runs this frame as a branch."""
     ended: asyncio.Future[None] | None = None
     error: HeadraceError | None = None
     """Once set, nothing new starts, and what is pending stays so for a retry."""

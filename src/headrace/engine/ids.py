@@ -5,9 +5,12 @@ import re
 import time
 from collections.abc import Iterator
 
+from headrace.engine.clock import MOST_DRIFT
 from headrace.errors import HeadraceError
 
 _PROCESS_BITS = 10
+_MOST_AHEAD = MOST_DRIFT * 10**6
+"""Ids keep rising when the clock is set back by up to this many microseconds."""
 
 
 class Ids:
@@ -17,11 +20,10 @@ class Ids:
 
     def next(self) -> int:
         now = time.time_ns() // 1000
-        self._microsecond = now if now > self._microsecond else self._microsecond + 1
+        self._microsecond = self._microsecond + 1 if now <= self._microsecond < now + _MOST_AHEAD else now
         return self._microsecond << _PROCESS_BITS | self._process
 
     def skip_past(self, used: int) -> None:
-        """Keeps ids rising when the machine's clock has been set back."""
         self._microsecond = max(self._microsecond, used >> _PROCESS_BITS)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any, Protocol
 
-from headrace.engine.store import KEY_LENGTH, Deletion, Row, Store
+from headrace.engine.store import Deletion, Store
+from headrace.engine.tables import TABLES, Row
 from headrace.errors import HeadraceError
 
 log = logging.getLogger("headrace")
@@ -40,7 +41,7 @@ class Journal:
             self._start_writing()
 
     def forget(self, changed: Durable) -> None:
-        """It puts its rows by itself."""
+        """Remove it from the changed set, because the caller writes its rows."""
         del self._changed[changed]
 
     @property
@@ -52,7 +53,7 @@ class Journal:
 
     def put(self, row: Row) -> None:
         table = type(row)
-        self._rows[table][row[: KEY_LENGTH[table]]] = row
+        self._rows[table][row[: len(TABLES[table].key)]] = row
         if self._writer is None:
             self._start_writing()
 

@@ -19,6 +19,9 @@ class Locks:
             self._leave(key)
             raise
 
+    def is_held(self, key: Hashable) -> bool:
+        return key in self._locks
+
     def release(self, key: Hashable) -> None:
         self._locks[key].release()
         self._leave(key)

@@ -67,6 +67,9 @@ class Result(Struct, frozen=True, gc=False):
     error: dict[str, Any] | None
     """`code`, `message` and `node`."""
     reply: Reply | None
+    has_ended: bool
+    """It will not go on by itself, or after a decision. An unattended run that is `uncertain` has ended too."""
+    customer: str | None
 
     @property
     def id(self) -> str:
@@ -98,6 +101,7 @@ class StoredRun:
         self.flushed = sum(len(entries) for entries, _ in chunks), sum(len(records) for _, records in chunks)
         self.entries = [Entry(*entry) for entries, _ in (*chunks, tail) for entry in entries]
         self.records = [Record(*record) for _, records in (*chunks, tail) for record in records]
+        self.size = sum(len(each.entries) for each in logs)
         self.values: list[Any] = []
         for entry in self.entries:
             if isinstance(entry.output, dict):
@@ -116,6 +120,8 @@ class StoredRun:
             memory,
             error,
             reply and Reply(*reply),
+            bool(row.has_ended),
+            row.customer,
         )
 
     @classmethod

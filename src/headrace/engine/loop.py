@@ -115,7 +115,7 @@ def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
         except Exception as error:
             _handle(step, error)
         del step.frame.running[step]
-        step.run.recoveries = 0
+        step.run.note_progress()
         advance(step.frame)
 
     step.is_under_way = True
@@ -146,10 +146,12 @@ def _handle(step: Step, raised: Exception) -> None:
     step.is_under_way = False
     if raised.code == "stopped":
         step.frame.ready.insert(0, step)
-    elif "error" in step.node.routes and step.port != "error" and raised.code != "step_limit":
-        failure = _describe(step, raised)
+        return
+    output = {"error": _describe(step, raised), "input": step.input}
+    if step.port != "error" and raised.code != "step_limit" and routing.takes_error(step, output):
         step.port = None
-        _finish(step, Emit(("error", {"error": failure, "input": step.input})))
+        step.run.note_failure(step.key(""), step.ready_since)
+        _finish(step, Emit(("error", output)))
     else:
         _fail(step, raised)
 

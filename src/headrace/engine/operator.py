@@ -4,10 +4,9 @@ from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from headrace.engine import approvals, effects, ending, ids, loop
-from headrace.engine.conversation import Kind
-from headrace.engine.run import Run
-from headrace.engine.store import UNFINISHED, ApprovalRow, ConversationRow, RunRow, TurnRow
+from headrace.engine import approvals, effects, ending, ids, loop, once
+from headrace.engine.run import Run, interrupt
+from headrace.engine.store import UNFINISHED, ApprovalRow, ConversationKey, ConversationRow, RunRow, TurnRow
 from headrace.errors import HeadraceError
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode
@@ -37,10 +36,12 @@ async def cancel(engine: "Engine", run_id: int) -> None:
     def stop(run: Run) -> None:
         _require(run, run.status in UNFINISHED, "cancelled")
         run.is_cancelled = True
+        if run.has_ended:
+            run.end("cancelled")
+            return
         loop.halt(run.root, effects.stopped())
-        for timeout in run.reading.values():
-            if not timeout.expired():
-                timeout.reschedule(0)
+        interrupt(run.reading)
+        interrupt(run.waiting_for_slots)
         run.wake("")
         if not run.is_launched and len(run.entries) == 1 and not run.records:
             ending.conclude(run)
@@ -53,8 +54,10 @@ async def retry(engine: "Engine", run_id: int) -> None:
     """Go on from the step that failed. Effects that finished are not repeated."""
 
     def reopen(run: Run) -> None:
+        if run.status == "uncertain":
+            raise HeadraceError("conflict", "An action of this run may have happened. Resolve that instead.")
         _require(run, run.status == "failed" and bool(run.root.ready), "retried")
-        if engine.dispatcher.has_runs(run.trigger.flow.id, run.session.id):
+        if engine.dispatcher.queues[run.session.key]:
             raise HeadraceError(
                 "conflict", "Its session has an unfinished run. Retry it once that has ended."
             )
@@ -62,14 +65,12 @@ async def retry(engine: "Engine", run_id: int) -> None:
             raise HeadraceError(
                 "conflict", "Its conversation has gone on since, so this turn cannot be retried."
             )
-        for key in dict.fromkeys(run.failed_records):
-            run.record(key, "cleared", run.latest[key].data.get("resume"))
-        run.error, run.failed_records, run.recoveries, run.status = None, (), 0, "running"
-        run.published = None
+        engine.dispatcher.require_room(run)
+        run.reopen()
         engine.dispatcher.admit(run)
 
     rows = await engine.store.find(RunRow, run_id)
-    sessions = [await engine.store.find(ConversationRow, row.flow, "session", row.session) for row in rows]
+    sessions = [await engine.store.find(ConversationRow, *row.session_key) for row in rows]
     turns = sum(session.turns for found in sessions for session in found)
     await engine.dispatcher.change(run_id, reopen)
 
@@ -81,21 +82,32 @@ async def resolve(
     """Say whether an uncertain effect happened. If so `result` is its result, and if not it is tried again."""
 
     def settle(run: Run) -> None:
-        unknown = [
-            each for each in run.latest.values() if each.phase == "unknown" and key in (None, each.key)
-        ]
+        unknown = [record for record in run.unsettled if key in (None, record.key)]
         _require(run, bool(unknown) and run.status in UNFINISHED, "resolved")
         if len(unknown) > 1:
             keys = ", ".join(record.key for record in unknown)
             raise HeadraceError("conflict", f"Several effects are uncertain. Name one of them: {keys}")
         record = unknown[0]
+        if run.has_ended:
+            engine.dispatcher.require_room(run)
         if happened:
-            effects.conclude(run, record.key, record.data["once"], "done", engine.secrets.scrub(result))
+            once.conclude(run, record.key, record.data["once"], "done", engine.secrets.scrub(result))
         else:  # The onceKey is left as it is, because another run may have completed it meanwhile.
             run.record(record.key, "cleared", {"overrules": record.data["blames"]})
-        run.wake(record.key)
+        if not run.has_ended:
+            run.wake(record.key)
+        elif record.key in run.failed_records:
+            run.reopen()
+            engine.dispatcher.admit(run)
+        else:  # An error edge has taken the run on without it.
+            went_on_without.append((run, record.data["once"]))
+            run.end(ending.final_status(run))
 
+    went_on_without: list[tuple[Run, effects.Once | None]] = []
     await engine.dispatcher.change(run_id, settle)
+    for run, once_key in went_on_without:
+        if once_key and not happened:
+            await once.free_if_own(run, once_key)
 
 
 async def decide(
@@ -122,14 +134,23 @@ async def find_approval(engine: "Engine", approval_id: int) -> ApprovalRow:
 
 
 @order
-async def clear(engine: "Engine", flow: str, kind: Kind, id: str) -> None:
-    """Forget a session or history."""
-    async with engine.locks(flow, kind, id):
-        if kind == "session" and engine.dispatcher.has_runs(flow, id):
+async def clear(engine: "Engine", *conversation: Any) -> None:
+    """Forget the session or history with this key."""
+    key = ConversationKey(*conversation)
+    async with engine.locks(*key):
+        if engine.dispatcher.queues[key]:
             raise HeadraceError("conflict", "The session has an unfinished run. Cancel that first.")
-        engine.journal.delete(ConversationRow, flow, kind, id)
-        engine.journal.delete(TurnRow, flow, kind, id)
+        engine.journal.delete(ConversationRow, *key)
+        engine.journal.delete(TurnRow, *key)
         await engine.journal.commit()
+
+
+@order
+async def erase_state(engine: "Engine", customers: list[str]) -> None:
+    """Remove what nodes keep between runs for these customers."""
+    for customer in customers:
+        engine.state.erase(customer)
+    await engine.journal.commit()
 
 
 def _downstream(run: Run) -> set[AnyNode]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING
 
+from headrace.engine.call_slots import CallSlots, Slot
 from headrace.engine.log import Result
 from headrace.tools.calling import HANDLER_SECONDS, call
 from headrace.tools.events import Event, RunEvent
@@ -26,12 +27,16 @@ def committed(run: "Run", result: Result, notices: Notices) -> None:
 async def _announce(run: "Run", result: Result, notices: Notices, earlier: asyncio.Task[None] | None) -> None:
     if earlier:
         await earlier
+    slots = run.engine.service(CallSlots)
     for event, details in notices:
         for handler in run.engine.toolbox.handlers.get(event, ()):
+            await slots.acquire(slot := Slot(f"handler {handler.__name__}"))
             try:
                 await asyncio.wait_for(call(handler, details), HANDLER_SECONDS)
             except Exception:
                 log.exception("The handler %s failed.", handler.__name__)
+            finally:
+                slots.release(slot)
     _publish(run, result)
 
 
@@ -40,7 +45,7 @@ def _publish(run: "Run", result: Result) -> None:
     if not run.is_detached:
         engine.dispatcher.committed(run, result)
     engine.callers.tell(result)
-    if (error := result.error) and result.status == "failed":
+    if (error := result.error) and result.has_ended and result.status in ("failed", "uncertain"):
         log.warning("Run %s failed at %s/%s: %s", result.id, result.flow, error["node"], error["message"])
     for observer in engine.observers:
         observer(run, result)

@@ -1,6 +1,7 @@
 """Where an output goes: along every edge, along one that is chosen, to a merge, or to wait for the user."""
 
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from headrace.engine.frame import Frame
@@ -8,6 +9,7 @@ from headrace.engine.step import Go, Step
 from headrace.errors import HeadraceError
 from headrace.flow.node import Edge, Routes
 from headrace.flow.schema import END
+from headrace.script.scope import Names
 
 _NO_ROUTES = Routes()
 
@@ -35,8 +37,19 @@ def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
     return fall_back(step, routes)
 
 
+def takes_error(step: Step, output: dict[str, Any]) -> bool:
+    """Whether an edge from the `error` port wants this failure. One that no condition picks must not be lost."""
+    routes = step.node.routes.get("error")
+    if routes is None or not routes.chooses or routes.prompted or routes.otherwise:
+        return routes is not None
+    scope = Names(dict.fromkeys(("input", "lastNodeResult", step.node.name), output), step)
+    with suppress(HeadraceError):  # The choice among the edges reports a condition that fails.
+        return any(condition.holds(scope) for condition, _ in routes.logical)
+    return True
+
+
 def take(step: Step, edge: Edge, carried: Any = None) -> Go:
-    step.note = {"to": edge.target.name if edge.target else END}
+    step.note = (step.note or {}) | {"to": edge.target.name if edge.target else END}
     return Go((edge.target,) if edge.target else (), carried)
 
 
@@ -46,9 +59,9 @@ def fall_back(step: Step, routes: Routes, carried: Any = None) -> Go:
     if routes.edges and not routes.chooses:  # The user has answered a node whose edges all fire.
         return Go(routes.forward)
     if step.node.settings.can_stay_on_node and step.port == "main":
-        step.note = {"to": step.node.name}
+        step.note = (step.note or {}) | {"to": step.node.name}
         return Go((step.node,), carried)
-    step.note = {"end": "No condition held, so this branch ends."}
+    step.note = (step.note or {}) | {"end": "No condition held, so this branch ends."}
     return Go()
 
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from headrace.engine import ids, publishing
+from headrace.engine import ending, ids, publishing
 from headrace.engine.clock import Timer
 from headrace.engine.conversation import Conversation
 from headrace.engine.frame import Frame
 from headrace.engine.journal import Journal
 from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, unstorable
-from headrace.engine.store import UNFINISHED, LogRow, Row, RunRow, Status
+from headrace.engine.store import ASIDE, UNFINISHED, LogRow, RunRow, Status
+from headrace.engine.tables import Row
 from headrace.engine.turns import Turns
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 Listener = Callable[[dict[str, Any]], None]
 _NOTHING: Any = MappingProxyType({})
+_NONE: Any = ()
+_NO_FRAME = Frame(cast("Run", None), "")
 _new_row: Callable[[Row], RunRow] = partial(tuple.__new__, RunRow)
 """Several times as fast as the named tuple's own constructor."""
 _MAY_GO_ON = UNFINISHED | {"failed"}
@@ -39,6 +42,7 @@ class Wait(NamedTuple):
     status: Status
     until: float | None
     timer: Timer | None
+    yields_session: bool
 
 
 class Run(Struct, eq=False):
@@ -56,15 +60,26 @@ class Run(Struct, eq=False):
     values: list[Any]
     """The output of each entry."""
     has_named_session: bool = False
+    verified_customer: str | None = None
+    named_customer: str | None = None
+    """The id of its session or history, which stands for the customer if none is verified."""
+    history: str | None = None
     listener: Listener | None = None
     deadline: float | None = None
     """Past this time it starts no effect."""
+    is_public: bool = False
+    """Its caller is anonymous, and came from beyond this machine."""
+    due: float | None = None
+    """When its event happened, if that was before its arrival, as for a missed tick of a schedule."""
+    place: int = 0
     root: Frame = cast(Frame, None)
     frames: dict[str, Frame] = {}
     records: list[tuple[str, Phase, float, Any]] = []
     latest: dict[str, Record] = {}
 
     status: Status = "running"
+    """Changed only by this class's own methods."""
+    has_ended: bool = False
     replies: list[str] = []
     """Replaced, and never changed in place."""
     reply_is_provisional: bool = False
@@ -73,20 +88,33 @@ class Run(Struct, eq=False):
     error: dict[str, Any] | None = None
     failed_records: tuple[str, ...] = ()
     """The effects that failed the run, which a retry tries again."""
+    orphaned_actions: tuple[int, ...] = ()
+    """Where in `records` those actions start that were attempted by a step or branch which then failed."""
     has_acted: bool = False
     """An effect that must not be repeated has happened, or may have."""
     turns_at_end: int = 0
     """How long its conversation was when it failed."""
+    is_aside: bool = False
+    """It waits for a later message, so it gives up its session's turn, and queues again when it wakes."""
+    has_ended_turn: bool = False
+    """Later turns may have moved its conversation on since it gave up its own."""
     is_cancelled: bool = False
     is_disqualified: bool = False
     wake_at: float | None = None
     tokens: int = 0
     cost: float = 0.0
+    unpriced: int = 0
     recoveries: int = 0
-    """Restarts since it last made progress."""
+    """Restarts since its steps last made progress."""
+    interruptions: int = 0
+    """Restarts during its calls, since one last returned."""
+    was_alone: bool = False
+    """Its latest call was the only suspect one under way."""
 
     # The rest is never stored.
     is_launched: bool = False
+    was_cut_off: bool = False
+    """It was taken up after a crash."""
     is_detached: bool = False
     """It has left memory, and this object must change nothing any more."""
     busy: int = 0
@@ -98,6 +126,9 @@ class Run(Struct, eq=False):
     """Unrepeatable calls, whose outcome must survive even a failed commit."""
     reading: dict[str, asyncio.Timeout] = {}
     """Calls under way that change nothing, which cancelling the run cuts short."""
+    waiting_for_slots: dict[str, asyncio.Timeout] = {}
+    before_parking: list[Callable[[], None]] = []
+    """Called when all of the run comes to wait for an operator."""
     notices: publishing.Notices = ()
     announcing: asyncio.Task[None] | None = None
     published: Result | None = None
@@ -108,9 +139,76 @@ class Run(Struct, eq=False):
     sealed: RunRow | None = None
     flushed: tuple[int, int] = (0, 0)
     """How many entries and records are in log rows."""
+    stored_bytes: int = 0
 
     def __post_init__(self) -> None:
         self.root = Frame(self, "")
+
+    @property
+    def customer(self) -> str | None:
+        """Whom it is for. A conversation that nobody named has only its session's id to go by."""
+        session = self.session
+        return self.verified_customer or self.named_customer or (session.id if session.is_kept else None)
+
+    @property
+    def unsettled(self) -> list[Record]:
+        """Its actions whose outcome is unknown."""
+        return [record for record in self.latest.values() if record.phase == "unknown"]
+
+    def mark_queued(self) -> None:
+        """It waits behind a run that needs an operator."""
+        if self.status == "running" and not self.is_launched:
+            self.status = "queued"
+            self.touch()
+
+    def mark_launched(self) -> None:
+        self.is_launched, self.status = True, "running"
+
+    def end(self, status: Status) -> None:
+        self.status, self.has_ended, self.wake_at = status, True, None
+        self.touch()
+
+    def reopen(self) -> None:
+        """Have a failed run go on from the step that failed, and try again what failed there."""
+        for key in dict.fromkeys(self.failed_records):
+            if (record := self.latest[key]).phase != "failed":
+                continue
+            if record.data.get("code") == "outcome_unknown":  # As format 2 stored it.
+                self.record(key, "unknown", {"message": record.data["message"], "once": None, "blames": None})
+            else:
+                self.record(key, "cleared", record.data.get("resume"))
+        self.status, self.has_ended, self.published = "running", False, None
+        self.error, self.failed_records, self.recoveries, self.interruptions = None, (), 0, 0
+
+    def note_failure(self, prefix: str, since: float) -> None:
+        """The step or branch whose keys have this prefix has failed, and the run goes on without it."""
+        for position in reversed(range(len(self.records))) if self.has_acted else ():
+            key, phase, at, details = self.records[position]
+            if at < since:
+                return
+            if (
+                phase == "started"
+                and key.startswith(prefix)
+                and self.latest[key].phase in ("done", "unknown")
+            ):
+                is_action = details["kind"] != "model" and not details.keys() & {
+                    "onlyReads",
+                    "isPart",
+                    "reused",
+                }
+                if is_action and position not in self.orphaned_actions:
+                    self.orphaned_actions += (position,)
+
+    def note_partial_action(self, key: str, details: dict[str, Any]) -> None:
+        """An action that is made of several effects has failed after some of them."""
+        self.orphaned_actions += (len(self.records),)
+        self.record(key, "noted", details)
+
+    def note_progress(self) -> None:
+        """Its steps have come as far as a call or a wait, so they are not what kills the process."""
+        if self.recoveries:
+            self.recoveries = 0
+            self.touch()
 
     def touch(self) -> None:
         if not self.is_detached:
@@ -149,10 +247,13 @@ class Run(Struct, eq=False):
             self.busy += 1
             suspended.set_result(None)
 
-    async def wait(self, key: str, status: Status, until: float | None) -> None:
+    async def wait(
+        self, key: str, status: Status, until: float | None, *, yields_session: bool = False
+    ) -> None:
         woken = asyncio.get_running_loop().create_future()
         timer = self.engine.clock.call_at(until, lambda: self.wake(key)) if until else None
-        self.waits[key] = Wait(woken, status, until, timer)
+        self.waits[key] = Wait(woken, status, until, timer, yields_session)
+        self.note_progress()
         await self.suspend(woken)
 
     def wake(self, key: str) -> None:
@@ -160,6 +261,7 @@ class Run(Struct, eq=False):
         if self.status != "running":
             self.published = None  # A caller who asks now wants to know what comes of this.
         self.status, self.wake_at = "running", None
+        self.is_aside &= not self.is_launched  # If it is still in memory, it has not given up its turn yet.
         self.touch()
         if wait := self.waits.pop(key, None):
             if wait.timer:
@@ -175,8 +277,8 @@ class Run(Struct, eq=False):
             task.cancel()
 
     def release(self) -> None:
-        """Break its cycles, so that an ended run is freed at once and not by the collector."""
-        del self.root.run, self.holders
+        """Drop what points back at an ended run, so that it is freed at once and not by the collector."""
+        self.root, self.holders = _NO_FRAME, _NOTHING
 
     def seal(self) -> None:
         """For a run that has ended without ever waiting: put its row now, and hold little else until the commit.
@@ -186,20 +288,15 @@ class Run(Struct, eq=False):
         self.journal.forget(self)
         self.sealed = self.checkpoint(self.journal)
         self.release()
-        del self.root, self.frames, self.reading
-        del self.input, self.entries, self.values, self.records, self.latest
-        self.tasks = self.waits = self.attempts = _NOTHING
+        self.entries = self.values = self.records = self.before_parking = _NONE
+        self.frames = self.latest = self.tasks = self.waits = self.attempts = _NOTHING
+        self.reading = self.waiting_for_slots = _NOTHING
 
     def with_log(self) -> "Run":
-        """An observer calls this before it reads `input`, `entries`, `values` or `records`."""
-        if self.sealed and not hasattr(self, "entries"):
+        """An observer calls this before it reads `entries`, `values` or `records`."""
+        if self.sealed and not self.entries:
             log = StoredRun(self.sealed, [])
-            self.input, self.entries, self.values, self.records = (
-                log.values[0],
-                [*log.entries],
-                log.values,
-                [*log.records],
-            )
+            self.entries, self.values, self.records = [*log.entries], log.values, [*log.records]
         return self
 
     def _strand_ended(self, task: asyncio.Task[Any]) -> None:
@@ -212,6 +309,11 @@ class Run(Struct, eq=False):
             statuses = {wait.status for wait in self.waits.values()}
             self.status = next(status for status in _MOST_PRESSING_FIRST if status in statuses)
             self.wake_at = min((wait.until for wait in self.waits.values() if wait.until), default=None)
+            self.is_aside = self.session.is_kept and all(wait.yields_session for wait in self.waits.values())
+            if self.is_aside:
+                ending.end_turn(self)
+            for callback in self.before_parking if self.status != "running" else ():
+                callback()
             self.touch()
 
     def checkpoint(self, journal: Journal) -> RunRow:
@@ -221,15 +323,21 @@ class Run(Struct, eq=False):
             self._give_up_values(error)
             state = self._pack(journal)
         id, flow, name, status = self.id, self.trigger.flow.id, self.trigger.name, self.status
-        session, last, version = self.session, self.root.last, self.graph.version
-        kept, now, tokens, cost = int(session.is_kept), self.now(), self.tokens, self.cost
+        session, last, customer, has_ended = self.session, self.root.last, self.customer, self.has_ended
+        _, flow_identity, _, session_id = session.key
         row = _new_row(
-            (id, flow, name, session.id, kept, status, version, now, self.wake_at, tokens, cost, state)
+            (
+                *(id, flow, name, session_id, int(session.is_kept), status, self.graph.version, self.now()),
+                *(self.wake_at, self.tokens, self.cost, self.unpriced, int(has_ended)),
+                *(ASIDE if self.is_aside else None if self.place == id else self.place, flow_identity),
+                *(customer, self.verified_customer, self.history, state),
+            )
         )
         journal.put(row)
         output = self.values[last] if last else None
         result = self.checkpointed = Result(
-            id, flow, name, session.id, status, self.replies, output, session.memory, self.error, self.reply
+            *(id, flow, name, session_id, status, self.replies, output, session.memory),
+            *(self.error, self.reply, has_ended, customer),
         )
         journal.after_commit(partial(publishing.committed, self, result, self.notices))
         self.notices = ()
@@ -240,8 +348,9 @@ class Run(Struct, eq=False):
         entries, records, progress = self.entries, self.records, None
         if any(self.flushed):
             entries, records = entries[self.flushed[0] :], records[self.flushed[1] :]
-        if self.status in UNFINISHED and (entries or records):
-            journal.put(LogRow(self.id, sum(self.flushed), pack((entries, records))))
+        if not self.has_ended and (entries or records):
+            journal.put(row := LogRow(self.id, sum(self.flushed), pack((entries, records))))
+            self.engine.dispatcher.admission.grow(self.id, len(row.entries))
             self.flushed, entries, records = (len(self.entries), len(self.records)), [], []
         if self.status in _MAY_GO_ON:
             progress = self._progress()
@@ -257,7 +366,7 @@ class Run(Struct, eq=False):
         del self.records[self.flushed[1] :]
         node = self.entries[-1][1].partition("/")[2]
         self.error = unstorable(error, node)
-        self.status, self.waits = "failed", {}
+        self.status, self.has_ended, self.waits = "failed", True, {}
 
     def _progress(self) -> dict[str, Any]:
         return {
@@ -271,7 +380,7 @@ class Run(Struct, eq=False):
     def restore(cls, engine: "Engine", stored: StoredRun, graph: Graph) -> "Run":
         row, result, progress = stored.row, stored.result, stored.progress
         trigger = engine.trigger(f"{row.flow}/{row.trigger}", graph)
-        session = Conversation(engine, row.flow, "session", row.session)
+        session = Conversation(engine, row.session_key)
         if row.kept:
             session.is_kept = True
         else:
@@ -292,18 +401,31 @@ class Run(Struct, eq=False):
             entries,
             stored.values,
         )
-        run.flushed = stored.flushed
+        run.flushed, run.stored_bytes, run.place = stored.flushed, stored.size, row.place or row.id
+        run.verified_customer, run.named_customer, run.history = (
+            row.verified_customer,
+            row.customer,
+            row.history,
+        )
+        run.has_ended, run.unpriced, run.is_aside = result.has_ended, row.unpriced, row.place == ASIDE
         run.records = [(*record,) for record in stored.records]
         run.latest = {record.key: record for record in stored.records}
         run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost
         run.replies, run.error, run.reply = result.replies, result.error, result.reply
         run.published = run.stored = result
         run.waits_on = graph.nodes.get(progress["waitsOn"])
-        for name in _PLAIN_PROGRESS:
+        for name in progress.keys() & _PLAIN_PROGRESS:  # An earlier format has fewer.
             setattr(run, name, progress[name])
+        run.orphaned_actions = tuple(run.orphaned_actions)
         run.frames = Frame.restore(run, progress["frames"])
         run.root = run.frames.pop("")
         return run
+
+
+def interrupt(timeouts: dict[str, asyncio.Timeout]) -> None:
+    for timeout in timeouts.values():
+        if not timeout.expired():
+            timeout.reschedule(0)
 
 
 _PLAIN_PROGRESS = (
@@ -314,5 +436,11 @@ _PLAIN_PROGRESS = (
     "deadline",
     "reply_is_provisional",
     "failed_records",
+    "orphaned_actions",
     "recoveries",
+    "interruptions",
+    "was_alone",
+    "is_public",
+    "due",
+    "has_ended_turn",
 )

@@ -1,12 +1,17 @@
 """Values that outlive runs, such as flow variables and budgets. They commit with the runs that changed them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 from weakref import WeakSet
 
 from headrace.engine.journal import Journal
 from headrace.engine.store import StateRow
 from headrace.values import pack, unpack
+
+
+def customer_mark(customer: str) -> str:
+    """A value whose name holds this belongs to that customer, and is erased with them."""
+    return f"\x1e{customer}\x1f"
 
 
 class Watcher(Protocol):
@@ -43,6 +48,18 @@ class SharedState:
         values = self._scopes.setdefault(scope, {})
         values.clear()
         values.update({row.name: unpack(row.value) for row in rows})
+
+    def erase(self, customer: str) -> None:
+        mark = customer_mark(customer)
+        for scope, values in self._scopes.items():
+            for name in [name for name in values if mark in name]:
+                self.delete(scope, name)
+
+    def unload(self, scope: str, is_gone: Callable[[Any], bool]) -> None:
+        """Drop from memory the values that someone else has removed from the store."""
+        values = self._scopes.get(scope, {})
+        for name in [name for name in values if is_gone(values[name]) and (scope, name) not in self._changed]:
+            del values[name]
 
     def watch(self, scope: str, watcher: Watcher) -> None:
         """Tell `watcher`, for as long as it exists, the name of each value that is set or deleted."""

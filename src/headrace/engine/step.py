@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import Struct
 
 from headrace.engine import budget, effects, ids, slow_scripts
-from headrace.engine.clock import iso
+from headrace.engine.clock import is_misdated, iso
 from headrace.engine.conversation import Conversation
 from headrace.engine.log import Entry
-from headrace.engine.store import Status
+from headrace.engine.store import ConversationKey, Status
 from headrace.engine.turns import Turns
 from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 from headrace.script.javascript import Outcome, Script
-from headrace.script.scope import BUILT_IN_NAMES, WithBody
+from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, MISSING, WithBody
 from headrace.tools.events import Event, MessageEvent
 
 if TYPE_CHECKING:
@@ -72,6 +72,8 @@ class Step(Struct, eq=False):
     """Shown in the trace."""
     prepared: dict[tuple[Script, str], Outcome] | None = None
     """Its slow scripts' outcomes, by their arguments."""
+    conversation: Conversation | None = None
+    """Set if a model chooses this step's actions: the conversation in which it does so."""
 
     @property
     def engine(self) -> "Engine":
@@ -81,13 +83,49 @@ class Step(Struct, eq=False):
     def session(self) -> Conversation:
         return self.run.session
 
+    @property
+    def ready_since(self) -> float:
+        """Unlike `started`, this stays the same after a restart."""
+        return Entry._make(self.run.entries[self.source]).started
+
     def key(self, name: str) -> str:
         """Names something that this visit does, the same way after a restart."""
         return f"{self.frame.key}{self.node.id}#{self.visit}:{name}"
 
     async def effect(self, name: str, effect: effects.Effect) -> Any:
         """The only way to reach the world. `name` tells it from this visit's other effects."""
-        return await (self.node.supervisor or effects.perform)(self, self.key(name), effect)
+        chain = self.engine.middleware | self.run.graph.middleware
+        return await effects.perform(effects.EffectCall(self, self.key(name), effect), chain)
+
+    @property
+    def is_chosen_by_model(self) -> bool:
+        return any(step.conversation for step in self._with_callers())
+
+    @property
+    def model_conversation(self) -> Conversation | None:
+        """The stored conversation whose model has chosen this step's actions, if there is one."""
+        found = (step.conversation for step in self._with_callers())
+        return next((conversation for conversation in found if conversation and conversation.is_kept), None)
+
+    def _with_callers(self) -> list["Step"]:
+        return [self, *(frame.caller for frame in self.frame.lineage() if frame.caller)]
+
+    @asynccontextmanager
+    async def history(self, memory: AnyNode) -> AsyncIterator[Conversation]:
+        """Hold and load the history that a memory node names for this run."""
+        run = self.run
+        session = self.session.id if run.has_named_session else None
+        id = memory.history_id(self, run.trigger.default_history(session, run.verified_customer))
+        if memory is run.trigger.memory or run.history is None:  # It may not have been known at the start.
+            run.history = id
+            run.named_customer = run.named_customer if run.has_named_session else id
+        key = ConversationKey(run.verified_customer or id, self.node.flow.identity, "history", id)
+        history = Conversation(
+            self.engine, key, author=None if run.customer == key.customer else run.customer
+        )
+        async with self.hold(*key):
+            await history.load()
+            yield history
 
     def recall(self, name: str, compute: Callable[[], T]) -> T:
         """Call `compute` once. After a restart, its value comes back without another call."""
@@ -102,14 +140,18 @@ class Step(Struct, eq=False):
 
     async def sleep(self, name: str, seconds: float) -> None:
         """Wait, across restarts too. A long wait takes the run out of memory."""
-        until = self.recall(f"{name}.until", lambda: self.engine.clock.now() + seconds)
-        while self.engine.clock.now() < until:
+        now, key = self.engine.clock.now, self.key(f"{name}.until")
+        if key not in self.run.latest or is_misdated(self.run.latest[key].at, now()):
+            self.run.record(key, "noted", now() + seconds)
+        while now() < (until := self.run.latest[key].data):
             await self.pause(self.key(name), "running", until)
 
-    async def pause(self, key: str, status: Status, until: float | None = None) -> None:
-        """Wait until `run.wake(key)` or the time given."""
+    async def pause(
+        self, key: str, status: Status, until: float | None = None, *, yields_session: bool = False
+    ) -> None:
+        """Wait until `run.wake(key)` or the time given. To wait for a later message, yield the session to it."""
         self.proceed()
-        await self.run.wait(key, status, until)
+        await self.run.wait(key, status, until, yields_session=yields_session)
 
     @asynccontextmanager
     async def hold(self, *key: Hashable) -> AsyncIterator[None]:
@@ -122,6 +164,8 @@ class Step(Struct, eq=False):
             raise HeadraceError("conflict", message)
         async with turns:
             turns.holder = self.key("")
+            if locks.is_held(key):
+                run.note_progress()
             await locks.acquire(key)
             try:
                 yield
@@ -144,15 +188,25 @@ class Step(Struct, eq=False):
     def spend(self, tokens: int, cost: float | None) -> None:
         self.run.tokens += tokens
         self.run.cost += cost or 0
+        self.run.unpriced += cost is None
         budget.charge(self, tokens=tokens, usd=cost)
 
     def lookup(self, name: str) -> Any:
         if name != "input":
-            return self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)
+            value = self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)
+            is_customer = name == CUSTOMER and value is MISSING and name not in self.node.flow.nodes
+            return self.customer if is_customer else value
         input = self.input
         if input is self.run.input and self.run.trigger.emits_request:
             return WithBody.of(input)
         return WithBody.of(input) if self.frame.parent and self._follows_a_webhook() else input
+
+    @property
+    def customer(self) -> dict[str, Any]:
+        """Whom the run is for, as templates and tools see it. It has no `id` if that is nobody in particular."""
+        run = self.run
+        known = {"id": run.customer} if run.customer else {}
+        return known | {"name": None, "channel": None, "memory": {}} | run.trigger.about_customer(run.input)
 
     def _built_in(self, name: str) -> Any:
         session = self.session

@@ -6,7 +6,8 @@ from typing import Any
 from headrace.engine import ids
 from headrace.engine.clock import iso
 from headrace.engine.log import Record, Result, StoredRun
-from headrace.engine.store import ApprovalRow, RunRow
+from headrace.engine.store import ApprovalRow, ConversationRow, RunRow
+from headrace.flow.graph import Graph
 from headrace.values import to_text, unpack
 
 _STEP_OF_EFFECT = re.compile(r"(.*/([^/]*)#\d+):[^#]*", re.DOTALL)
@@ -26,6 +27,7 @@ def outcome(result: Result) -> dict[str, Any]:
         "flow": result.flow,
         "trigger": result.trigger,
         "sessionId": result.session_id,
+        "customer": result.customer,
         "status": result.status,
         "response": result.response,
         "output": result.output,
@@ -46,13 +48,18 @@ def summary(row: RunRow) -> dict[str, Any]:
         "flow": row.flow,
         "trigger": row.trigger,
         "sessionId": row.session,
+        "customer": row.customer,
         "status": row.status,
         "version": ids.show(row.version),
         "startedAt": iso(ids.time_of(row.id)),
         "seconds": round(max(row.updated - ids.time_of(row.id), 0), 6),
-        "tokens": row.tokens,
-        "cost": row.cost,
+        **spending(row.tokens, row.cost, row.unpriced),
     }
+
+
+def spending(tokens: int, cost: float, unpriced: int) -> dict[str, Any]:
+    """`cost` leaves out the calls whose price is not known, and is None if that is all of them."""
+    return {"tokens": tokens, "cost": None if unpriced and not cost else cost, "unpricedCalls": unpriced}
 
 
 def trace(stored: StoredRun) -> dict[str, Any]:
@@ -105,12 +112,25 @@ def _error(phase: str, data: dict[str, Any]) -> dict[str, Any]:
     return {"code": "outcome_unknown", "message": data["message"]} if phase == "unknown" else data
 
 
+def conversation(row: ConversationRow, graph: Graph) -> dict[str, Any]:
+    waiting = graph.by_identity.get(row.waiting or "")
+    return {
+        "id": row.id,
+        "flow": graph.flow_id(row.flow),
+        "kind": row.kind,
+        "customer": row.customer,
+        "waitingOn": waiting.id if waiting else row.waiting,
+        "updatedAt": iso(row.updated),
+    }
+
+
 def approval(row: ApprovalRow) -> dict[str, Any]:
     return {
         "id": ids.show(row.id),
         "runId": ids.show(row.run),
         "flow": row.flow,
         "node": row.node,
+        "customer": row.customer,
         "status": row.status,
         "askedAt": iso(ids.time_of(row.id)),
         "expiresAt": row.expires_at and iso(row.expires_at),

@@ -1,18 +1,21 @@
 """The base of every trigger: it names the session, brings in the user's message, and resumes a wait."""
 
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
-from typing import Any, ClassVar, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from headrace.engine import ids
 from headrace.engine.effects import Effect
 from headrace.engine.incoming import as_message, messages_in
 from headrace.engine.step import Emit, Go, Step
 from headrace.errors import HeadraceError
-from headrace.flow.node import Node
+from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import EffectPolicy, NodeSettings
 from headrace.messages import Message
-from headrace.script.scope import Names, WithBody
+from headrace.script.scope import CUSTOMER, Names, WithBody
 from headrace.script.templates import Identifier, as_identifier
 from headrace.tools.calling import HANDLER_SECONDS, call
 from headrace.tools.events import Event, TriggerEvent, TriggerResult
@@ -22,33 +25,110 @@ from headrace.values import from_python
 class TriggerSettings(NodeSettings):
     session_id: Identifier | None = None
     """Runs with the same id share memory and messages, and take turns. Defaults to the input's `sessionId`."""
+    customer: Identifier | None = None
+    """Whom the run is for. Only they can reach their sessions and histories. Defaults to a JWT's `sub`."""
+
+
+class Address(NamedTuple):
+    """Whom and what a run belongs to, as far as its input tells."""
+
+    session: str | None
+    history: str | None
+    verified_customer: str | None
+
+    @property
+    def customer(self) -> str | None:
+        return self.verified_customer or self.session or self.history
 
 
 S = TypeVar("S", bound=TriggerSettings, covariant=True)
+_NOBODY = Address(None, None, None)
 
 
 class Trigger(Node[S]):
     category = "Triggers"
     is_trigger = True
+    is_manual: ClassVar[bool] = False
+    """It starts a run only when it is asked to, so it is where a call to its flow begins."""
     is_unattended: ClassVar[bool] = False
-    """Nobody waits for its runs, so an effect of unknown outcome fails them instead of blocking."""
+    """Nobody waits for its runs, so an effect of unknown outcome ends them instead of blocking their session."""
 
     def body(self, input: Any) -> Any:
         return input["body"] if self.emits_request else input
+
+    def request(self, input: Any) -> Any:
+        """The part of the input that must be the same when an idempotency key is used again."""
+        return (input["body"], input["query"]) if self.emits_request else input
 
     def as_input(self, body: Any) -> Any:
         """What it would emit for this body, when it is started by hand."""
         return body
 
+    def delivery_id(self, input: Any) -> str | None:
+        """What its sender calls this event. The same event, delivered again, is the same run."""
+        return None
+
+    def sender(self, input: Any) -> str | None:
+        """Who takes turns with others in a queue, if the run has no customer."""
+        return None
+
+    def about_customer(self, input: Any) -> dict[str, Any]:
+        """What the input tells of the customer besides their id: their `name` and `channel`."""
+        return {"name": input["auth"].get("name")} if self.emits_request and input["auth"] else {}
+
+    def address(self, input: Any, session: str | None = None, customer: str | None = None) -> Address:
+        """A session or customer that is given by hand goes before what the input says."""
+        session = session or self.session_id(input)
+        customer = customer or self.verified_customer(input)
+        if not (session or customer or self.memory):
+            return _NOBODY
+        history = None
+        with suppress(HeadraceError):  # Its id may depend on a later node.
+            if self.memory:
+                history = self.memory.history_id(
+                    self.names(input, customer), self.default_history(session, customer)
+                )
+        return Address(session, history, customer)
+
+    @property
+    def tells_callers_apart(self) -> bool:
+        return bool(self.settings.session_id or self.settings.customer)
+
+    def default_history(self, session: str | None, customer: str | None) -> str | None:
+        """For a memory node that names none. Callers from outside must never share one by accident."""
+        return session or customer or (None if self.emits_request else "default")
+
     def session_id(self, input: Any) -> str | None:
-        if self.settings.session_id:
-            seen = WithBody(input) if self.emits_request else input
-            return self.settings.session_id.render(
-                Names({self.name: seen, "nodes": {self.name: seen}, "input": seen})
-            )
+        if template := self.settings.session_id:
+            return template.render(self.names(input, self.verified_customer(input)))
         body = self.body(input)
         if isinstance(body, dict) and body.get("sessionId") is not None:
             return as_identifier(body["sessionId"], "sessionId")
+        return None
+
+    def verified_customer(self, input: Any) -> str | None:
+        if self.settings.customer:
+            return self.settings.customer.render(self.names(input, None))
+        if self.emits_request and input["auth"] and input["auth"].get("sub") is not None:
+            return as_identifier(input["auth"]["sub"], "sub")
+        return None
+
+    def names(self, input: Any, customer: str | None = None) -> Names:
+        """What a template sees before there is a run."""
+        seen = WithBody(input) if self.emits_request else input
+        known = {CUSTOMER: {"id": customer}} if customer else {}
+        return Names({**known, self.name: seen, "nodes": {self.name: seen}, "input": seen})
+
+    @cached_property
+    def memory(self) -> AnyNode | None:
+        """The memory node of the nearest agent that its runs can come to."""
+        seen, frontier = {self.id}, deque[AnyNode]([self])
+        while frontier:
+            node = frontier.popleft()
+            if memories := node.attached.get("memory"):
+                return memories[0]
+            frontier += [target for target in node.targets if target.id not in seen]
+            seen.update(target.id for target in node.targets)
         return None
 
     def run(self, step: Step) -> Any:
@@ -63,8 +143,8 @@ class Trigger(Node[S]):
         session = step.run.session
         if messages := messages_in(self.body(step.input)) if messages is None else messages:
             session.append(messages)
-        if session.waiting_trigger == self.id and (
-            waiting := step.run.graph.nodes.get(session.waiting or "")
+        if session.waiting_trigger == self.identity and (
+            waiting := step.run.graph.by_identity.get(session.waiting or "")
         ):
             return Go((waiting,), port="main")
         return step.input
@@ -85,6 +165,7 @@ class Trigger(Node[S]):
             EffectPolicy(),
             only_reads=True,
             default_timeout=HANDLER_SECONDS,
+            runs_project_code=True,
         )
         verdict = await step.effect("qualify", effect)
         if not verdict["qualified"]:

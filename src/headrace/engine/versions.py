@@ -22,7 +22,7 @@ class Versions:
         digests = {file: hashlib.sha256(text.encode()).hexdigest() for file, text in graph.sources.items()}
         for file, digest in digests.items():
             journal.put(SourceRow(digest, graph.sources[file]))
-        journal.put(VersionRow(graph.version, int(deployed), pack(digests)))
+        journal.put(VersionRow(graph.version, int(deployed), pack(digests), pack(graph.identities)))
         self.keep_compiled(graph)
 
     def keep_compiled(self, graph: Graph) -> None:
@@ -31,15 +31,22 @@ class Versions:
             del self._compiled[next(iter(self._compiled))]
 
     async def sources(self, version: int) -> Sources:
-        rows = await self._store.find(VersionRow, version)
-        if not rows:
-            raise ids.not_found(ids.show(version), "version")
-        digests = unpack(rows[0].files).items()
+        digests = unpack((await self._row(version)).files).items()
         return {file: (await self._store.find(SourceRow, digest))[0].text for file, digest in digests}
 
     async def graph(self, version: int) -> Graph:
         if version not in self._compiled:
             graph = self.build(await self.sources(version))
             graph.version = version
+            graph.assign_identities(await self.identities(version))
             self.keep_compiled(graph)
         return self._compiled[version]
+
+    async def identities(self, version: int) -> dict[str, str]:
+        stored = (await self._row(version)).identities
+        return dict(unpack(stored)) if stored else {}
+
+    async def _row(self, version: int) -> VersionRow:
+        for row in await self._store.find(VersionRow, version):
+            return row
+        raise ids.not_found(ids.show(version), "version")

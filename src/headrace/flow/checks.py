@@ -12,7 +12,7 @@ from headrace.flow.node import AnyNode
 from headrace.flow.problems import Problem
 from headrace.flow.project import ProjectSettings
 from headrace.flow.shapes import MemorySchema
-from headrace.script.scope import BUILT_IN_NAMES, Keys
+from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, Keys
 from headrace.script.templates import Compiled, Template
 from headrace.secrets import REFERENCE, Secrets
 
@@ -20,7 +20,11 @@ if TYPE_CHECKING:
     from headrace.tools.definition import Tool
     from headrace.tools.toolbox import Toolbox
 
-_FIELDS_OF = {"system": ("currentTime", "sessionId", "runId"), "state": ("memory", "messages", "sessionId")}
+_FIELDS_OF = {
+    "system": ("currentTime", "sessionId", "runId"),
+    "state": ("memory", "messages", "sessionId"),
+    CUSTOMER: ("id", "name", "channel", "memory"),
+}
 Finding = tuple[Literal["error", "warning"], str]
 
 
@@ -122,6 +126,8 @@ class Check:
             if name == "memory" and self.settings.memory:
                 return _unknown_field("warning", name, rest, self.settings.memory)
             return _unknown_field("error", name, rest, _FIELDS_OF.get(name))
+        if name == CUSTOMER and name not in declared:
+            return _unknown_field("error", name, rest, _FIELDS_OF[name])
         if name not in declared:
             hint = did_you_mean(name, [*declared, *BUILT_IN_NAMES, *extra])
             return "error", f'"{name}" is neither a node nor a built-in name.{hint}'

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from headrace import limits
 from headrace.errors import HeadraceError, did_you_mean
@@ -16,6 +16,9 @@ from headrace.flow.schema import END, EdgeSettings, FlowSettings, Handle
 from headrace.script.javascript import Script
 from headrace.script.templates import Compiled
 
+if TYPE_CHECKING:
+    from headrace.engine.effects import Middleware, Stage
+
 TRIAL_SUFFIX = "~test"
 """Ends the id of a draft that is being tried, so that its sessions stay apart from real ones."""
 Catalog = Mapping[str, type[AnyNode]]
@@ -25,10 +28,13 @@ Sources = Mapping[str, str]
 
 class Flow:
     step_limit: int
+    graph: "Graph"
 
     def __init__(self, file: str, text: str, catalog: Catalog) -> None:
         self.file = file
         self.id = unicodedata.normalize("NFC", PurePosixPath(file).stem)
+        self.identity = self.id
+        """What its conversations and variables are stored under. A rename does not change it."""
         self.real_id = self.id.removesuffix(TRIAL_SUFFIX)
         self.document = document = Document(file, text)
         self.problems = document.problems
@@ -139,10 +145,17 @@ class Graph:
             if (first := self.flows.setdefault(flow.id, flow)) is not flow:
                 flow.document.error((), f"{first.file} has the same stem. Rename one of them.")
         self.nodes = {node.id: node for flow in self.flows.values() for node in flow.nodes.values()}
-        for flow in self.flows.values():
+        for flow in self.files:
+            flow.graph = self
             flow.step_limit = flow.settings.max_steps or limits.STEPS + len(self.nodes)
         self.slow_scripts: dict[tuple[AnyNode, str | None], set[Script]] = {}
         """Those that have proved slow, by their node, and their port if they are conditions."""
+        self.middleware: dict[Stage, Middleware] = {}
+        """What its nodes add to the chain that every effect passes through."""
+        self.identities: dict[str, str] = {}
+        """Those that differ from what their flow's or node's id would give, by that id."""
+        self.by_identity = {node.identity: node for node in self.nodes.values()}
+        self._stored_names: dict[str, str] = {}
         self._upstream: dict[AnyNode, set[AnyNode]] = {}
         for node in self.nodes.values():
             node.link(self)
@@ -162,11 +175,46 @@ class Graph:
         return named
 
     @cached_property
-    def mentions_messages(self) -> bool:
+    def reads_messages(self) -> bool:
         """Whether a session's messages must be loaded before its run starts."""
-        return any("messages" in str(field.source) for _, _, field in self.compiled_fields()) or any(
-            "messages" in playbook.prompt.source for playbook in self.playbooks
+        fields = [
+            *(field for _, _, field in self.compiled_fields()),
+            *(book.prompt for book in self.playbooks),
+        ]
+        expressions = (each for field in fields for each in field.expressions)
+        return any(
+            each.may_read(("messages",)) or each.may_read(("state", "messages")) for each in expressions
         )
+
+    def assign_identities(self, identities: Mapping[str, str]) -> None:
+        """A node that is not listed is known by its name in its flow."""
+        self.identities = {}
+        for flow in self.flows.values():
+            flow.identity = identities.get(flow.id, flow.id)
+            for node in flow.nodes.values():
+                usual = f"{flow.real_id if node.shares_state_with_drafts else flow.identity}/{node.name}"
+                node.identity = identities.get(node.id, usual)
+                self.identities |= {node.id: node.identity} if node.identity != usual else {}
+            self.identities |= {flow.id: flow.identity} if flow.identity != flow.id else {}
+        self.by_identity = {node.identity: node for node in self.nodes.values()}
+        stored = {node.name: node.identity.partition("/")[2] for node in self.nodes.values()}
+        self._stored_names = {name: first for name, first in stored.items() if name != first}
+
+    def under_stored_names(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """Outputs by node name, in the form in which a waiting conversation keeps them through renames."""
+        return {self._stored_names.get(name, name): value for name, value in outputs.items()}
+
+    def under_present_names(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        present = {first: name for name, first in self._stored_names.items()}
+        return {present.get(name, name): value for name, value in outputs.items()}
+
+    def flow_identity(self, id: str) -> str:
+        """A flow that is no longer live goes by its identity."""
+        return self.flows[id].identity if id in self.flows else id
+
+    def flow_id(self, identity: str) -> str:
+        """What the flow with this identity is called now."""
+        return next((flow.id for flow in self.flows.values() if flow.identity == identity), identity)
 
     def compiled_fields(self) -> Iterable[tuple[Flow, Location, Compiled]]:
         for flow in self.flows.values():

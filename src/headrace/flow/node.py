@@ -1,6 +1,7 @@
 """The base class of every node type, and the edges that leave a node."""
 
-from collections.abc import Awaitable, Callable, Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args
 
@@ -9,11 +10,13 @@ from pydantic import BaseModel
 from headrace.flow.document import Location
 from headrace.flow.schema import EdgeSettings, EffectSettings, Handle, NodeSettings
 from headrace.script.conditions import Condition
+from headrace.script.scope import Scope
 from headrace.script.templates import Compiled, Prompt
+from headrace.values import to_text
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
-    from headrace.engine.effects import Effect
+    from headrace.engine.effects import EffectCall
     from headrace.engine.step import Step
     from headrace.flow.checks import Check
     from headrace.flow.graph import Flow, Graph
@@ -80,8 +83,14 @@ class Node(Generic[S]):
     """What it emits joins the conversation, so that prompts need not repeat it."""
     ports: tuple[str, ...] = ("main",)
     """Its outputs, besides `error`."""
-    supervisor: "Callable[[Step, str, Effect], Awaitable[Any]] | None" = None
-    """Another node may set this in `link`, to stand between this one and the door for effects."""
+    passes_input_on: ClassVar[bool] = False
+    """What leaves by `main` is its input, unchanged."""
+    calls_model: ClassVar[bool] = False
+    """A model decides what it emits."""
+    converses: ClassVar[bool] = False
+    """It reads or adds to the session's messages."""
+    needs_singleton = True
+    """On a cluster, one process must run it: it keeps state between runs, or starts runs by itself."""
 
     def __init_subclass__(cls) -> None:
         for base in cls.__dict__.get("__orig_bases__", ()):
@@ -95,6 +104,8 @@ class Node(Generic[S]):
         self.location = location
         self.name = settings.name
         self.id = f"{flow.id}/{settings.name}"
+        self.identity = f"{flow.real_id if self.shares_state_with_drafts else flow.id}/{settings.name}"
+        """What its state is stored under. A rename does not change it. Read it only once the node is live."""
         self.waits_for_user = settings.human_in_the_loop
         self.into = settings.into if isinstance(settings, EffectSettings) else None
         self.routes: dict[str, Routes] = {}
@@ -105,6 +116,58 @@ class Node(Generic[S]):
     def run(self, step: "Step") -> Any:
         """Return the output, or an `Emit`. Make it `async` only if it waits: a plain method costs no task."""
         return step.input
+
+    @property
+    def acts(self) -> bool:
+        """Its effect may change something in the world."""
+        return isinstance(self.settings, EffectSettings) and not self.calls_model
+
+    @property
+    def shares_state_with_drafts(self) -> bool:
+        """A test run of a draft acts for real, so what this node stores about the world must count there too."""
+        return self.acts
+
+    @property
+    def forwards_input(self) -> bool:
+        """Its action sends what it is given, although no setting says so."""
+        return False
+
+    @property
+    def written_arguments(self) -> Any:
+        """The templates of its effect's `arguments`, in the same shape. A guard finds its value among them."""
+        return None
+
+    def has_target_of(self, call: "EffectCall") -> bool:
+        """Whether an effect goes where this node's own action goes, so that its guards apply to that too."""
+        return False
+
+    def leaves_a_number_to_a_model(self, check: "Check") -> bool:
+        """Whether a model fills in a numeric argument of its action."""
+        return False
+
+    @property
+    def colocated(self) -> Iterable["AnyNode"]:
+        """Other nodes that use its state, and so need the singleton too."""
+        return ()
+
+    def history_id(self, scope: Scope, default: str | None) -> str:
+        """For a memory node: which history a run uses. A cluster keeps the runs of one history together."""
+        raise NotImplementedError
+
+    @property
+    def written(self) -> str:
+        """Its settings as they stand in the file, without its own name."""
+        return self.written_without(self.name)
+
+    def written_without(self, name: str) -> str:
+        """The same, also without the mentions that its templates make of the node with this name."""
+        settings = self.flow.document.data[self.location[0]][self.location[1]]
+        rest = {field: settings[field] for field in sorted(settings) if field not in ("name", "displayName")}
+        return re.sub(rf"(?<![\w./\"]){re.escape(name)}(?=[.\['}}])", "", to_text(rest))
+
+    def fingerprints(self) -> list[object]:
+        """What tells that a node with another name is this one, the surest sign first."""
+        return [(self.flow.identity, self.written)]
 
     @classmethod
     def respell(cls, written: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,13 @@ class NetworkSettings(Settings):
     """Private hosts, addresses or ranges, each with or without a port, that a computed URL may reach."""
 
 
+class LimitSettings(Settings):
+    calls_per_destination: int = Field(default=128, ge=1)
+    """How many calls may be under way to one host, tool or broker. The rest wait their turn."""
+    waiting_megabytes: int = Field(default=256, ge=1)
+    """How much data the runs in memory may hold. Past it, new runs are refused."""
+
+
 class ProjectSettings(Settings):
     model: str | None = None
     """`provider:model`, for nodes that name none."""
@@ -38,6 +45,7 @@ class ProjectSettings(Settings):
     """Variables that scripts may read with `env.get`."""
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     server: ServerSettings = Field(default_factory=ServerSettings)
+    limits: LimitSettings = Field(default_factory=LimitSettings)
     cluster: ClusterSettings | None = None
     """Only to share the work among several processes or machines."""
     retention: Duration | Literal["forever"] = 30 * 86400

@@ -120,6 +120,12 @@ class Budget(Settings):
     usd: float | None = Field(default=None, ge=0)
     per: Annotated[Duration, Field(gt=0)] = 86400
     """The length of the sliding window."""
+    each: Literal["flow", "customer"] = "flow"
+    """Whether the flow has this budget in all, or each of its customers has one."""
+
+
+def _as_list(written: Any) -> Any:
+    return [written] if isinstance(written, dict) else written
 
 
 class FlowSettings(Settings):
@@ -132,7 +138,7 @@ class FlowSettings(Settings):
     edges: list[Any] | None = None
     layout: dict[str, tuple[float, float]] | None = None
     """Where the editor draws each node."""
-    budget: Budget | None = None
-    """The most that this flow may spend on models."""
+    budget: Annotated[list[Budget] | None, BeforeValidator(_as_list, Budget | list[Budget])] = None
+    """The most that this flow may spend on models. In a list, every budget must hold."""
     max_steps: int | None = Field(default=None, ge=1)
     """Steps that one run may take. The default is 1,000 more than the project has nodes."""

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from headrace.engine.core import Engine
 
-_SCOPE = "guards"
+SCOPE = "guards"
 _STEPS = 100
+_MOST_AHEAD = 86400
 
 
 class Sent(NamedTuple):
@@ -51,13 +52,16 @@ class History:
         self._write([*reversed(earlier), Sent(sent[at].value), *sent[at + 1 :]])
 
     def _read(self) -> list[Sent]:
-        return [Sent(*each) for each in self._engine.state.get(_SCOPE, self.name) or self._start]
+        """A value that ends in the future was replaced under a wrong clock, and so has ended."""
+        stored = map(Sent._make, self._engine.state.get(SCOPE, self.name) or self._start)
+        latest = self._engine.clock.now() + _MOST_AHEAD
+        return [each for each in stored if (each.until or 0) < latest]
 
     def _write(self, sent: list[Sent]) -> None:
         if sent == self._start:  # Nothing was sent, so `initial` may still be changed.
-            self._engine.state.delete(_SCOPE, self.name)
+            self._engine.state.delete(SCOPE, self.name)
         else:
-            self._engine.state.set(_SCOPE, self.name, [[*each] for each in sent])
+            self._engine.state.set(SCOPE, self.name, [[*each] for each in sent])
 
 
 def _coarser(sent: list[Sent], step: float) -> list[Sent]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -9,11 +10,12 @@ from pydantic import Field, model_validator
 from headrace.flow.schema import AttachableSettings
 from headrace.flow.settings import Duration
 from headrace.guarding.history import History
+from headrace.script.expressions import Expression
 from headrace.script.scope import Keys
-from headrace.script.templates import Identifier, Template
+from headrace.script.templates import Identifier, Template, parse
 
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_PLAIN_PATH = re.compile(r"\{\{[\w\s$.'\"\[\]]+\}\}")
+_PLAIN_PATH = re.compile(r"[\w\s$.'\"\[\]]+")
 
 
 class Span(NamedTuple):
@@ -66,12 +68,13 @@ class GuardSettings(AttachableSettings):
     def has_history(self) -> bool:
         return self.max_change is not None or self.key is not None
 
-    @property
+    @cached_property
     def path(self) -> Keys | None:
         """Where the value is read, if `value` does nothing but name that."""
-        is_plain = self.value and _PLAIN_PATH.fullmatch(str(self.value.source))
-        paths = self.value.expressions[0].paths if self.value and is_plain else []
-        return paths[0] if len(paths) == 1 else None
+        match parse(self.value.source) if self.value and isinstance(self.value.source, str) else None:
+            case [Expression() as expression]:
+                return plain_path(expression)
+        return None
 
     def allowed(self, history: History) -> Span:
         return self._near(history.in_force(self.per or 0))
@@ -84,6 +87,12 @@ class GuardSettings(AttachableSettings):
             float(f"{x:.15g}") for x in (max(values) - self.max_change, min(values) + self.max_change)
         )
         return Span(max(low, self.range.low), min(high, self.range.high))
+
+
+def plain_path(expression: Expression) -> Keys | None:
+    """What an expression reads, if it does nothing else."""
+    paths = expression.paths if _PLAIN_PATH.fullmatch(expression.source) else []
+    return paths[0] if len(paths) == 1 else None
 
 
 def as_number(given: Any) -> float | None:

@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
-from headrace.engine import effects
-from headrace.engine.effects import Effect
+from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
-from headrace.guarding import wiring
+from headrace.guarding import side_doors, wiring
 from headrace.guarding.history import History
 from headrace.guarding.limits import GuardSettings
 from headrace.guarding.wiring import AnyGuard
@@ -32,8 +31,7 @@ class Supervisor:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        for node in filter(wiring.acts, graph.nodes.values()):
-            node.supervisor = self
+        graph.middleware[Stage.GUARDS] = self
 
     @cached_property
     def protected(self) -> dict[AnyGuard, list[AnyNode]]:
@@ -59,20 +57,49 @@ class Supervisor:
         )
         return max(each.settings.per or 0 for each in (guard, *sharing))
 
-    async def __call__(self, step: Step, key: str, effect: Effect) -> Any:
-        counted = {} if effect.kind == "model" else dict(_histories(step, effect))
+    async def __call__(self, call_next: Handler, call: EffectCall) -> Any:
+        if call.effect.kind in ("model", "listing", "handler"):
+            return await call_next(call)
+        passed = self.passes(call.step) if call.step.node in self.guards else []
+        counted = dict(_histories(call, passed or self._passes_at_the_door(call)))
         if not counted:
-            return await effects.perform(step, key, effect)
+            return await call_next(call)
         async with AsyncExitStack() as locks:
             for name in sorted({history.name for history in counted}):
-                await locks.enter_async_context(step.hold("sending", name))
-            return await self._send(step, key, effect, counted)
+                await locks.enter_async_context(call.step.hold("sending", name))
+            return await self._send(call_next, call, counted)
 
-    async def _send(self, step: Step, key: str, effect: Effect, counted: dict[History, Pass]) -> Any:
+    def passes(self, step: Step) -> list[Pass]:
+        """What the step's guards let through on the way to it, the nearest first."""
+        run, waiting, found = step.run, {guard.id: guard for guard in self.guards.get(step.node, ())}, []
+        position, has_merged = step.source, False
+        while waiting and position:
+            entry = Entry._make(run.entries[position])
+            if entry.kind == "step" and entry.node in waiting and step.frame.key.startswith(entry.frame):
+                guard = waiting.pop(entry.node)
+                found += [Pass(guard, run.values[position], entry.note)] if entry.port == "main" else []
+            has_merged |= run.graph.nodes[entry.node].gathers  # The log names only one of a merge's sources.
+            position = position - 1 if has_merged else entry.source
+        return found
+
+    def _passes_at_the_door(self, call: EffectCall) -> list[Pass]:
+        """For an action that has come past no guard, although it goes where a guarded one does."""
+        found = []
+        for guard, value in side_doors.values_to_judge(call, self.guards).items():
+            if call.record is None and not guard.settings.range.holds(value):
+                raise HeadraceError(
+                    "rejected", f"Nothing was sent. {value} is out of range: {guard.settings.range}."
+                )
+            note = {"history": history_name(guard)} if guard.settings.has_history else {}
+            found.append(Pass(guard, {"value": value}, note))
+        return found
+
+    async def _send(self, call_next: Handler, call: EffectCall, counted: dict[History, Pass]) -> Any:
+        step, key, effect = call.step, call.key, call.effect
         attempt, record = f"{step.run.id}:{key}", step.run.latest.get(key)
         phase = record.phase if record else "cleared"
         if phase == "failed":  # It has been accounted for.
-            return await effects.perform(step, key, effect)
+            return await call_next(call)
         if phase == "cleared" and not effect.is_repeatable:
             for history in counted:
                 history.withdraw(attempt)
@@ -83,7 +110,7 @@ class Supervisor:
         # The engine reports no doubt about an effect that it may repeat, so that is noted here.
         was_cut_off = record is not None and effect.is_repeatable
 
-        async def call(idempotency_key: str) -> Any:
+        async def send(idempotency_key: str) -> Any:
             nonlocal was_cut_off
             before, was_cut_off = was_cut_off, True
             try:
@@ -93,7 +120,7 @@ class Supervisor:
                 raise
 
         try:
-            result = await effects.perform(step, key, replace(effect, call=call))
+            result = await call_next(EffectCall(step, key, replace(effect, call=send)))
         except HeadraceError as error:
             record = step.run.latest.get(key)
             is_open = record is not None and record.phase in ("started", "unknown")
@@ -109,37 +136,38 @@ class Supervisor:
         return result
 
 
-def real_id(guard: AnyGuard) -> str:
-    """A test run of a draft acts for real, so it shares the history of the deployed guard."""
-    return f"{guard.flow.real_id}/{guard.name}"
+def supervisor_of(node: AnyNode) -> Supervisor | None:
+    found = node.flow.graph.middleware.get(Stage.GUARDS)
+    return found if isinstance(found, Supervisor) else None
 
 
 def guards_of(node: AnyNode) -> list[AnyGuard]:
-    return node.supervisor.guards.get(node, []) if isinstance(node.supervisor, Supervisor) else []
+    supervisor = supervisor_of(node)
+    return supervisor.guards.get(node, []) if supervisor else []
 
 
 def passes(step: Step) -> list[Pass]:
-    """What the step's guards let through on the way to it, the nearest first."""
-    run, waiting, found = step.run, {guard.id: guard for guard in guards_of(step.node)}, []
-    position, has_merged = step.source, False
-    while waiting and position:
-        entry = Entry._make(run.entries[position])
-        if entry.kind == "step" and entry.node in waiting and step.frame.key.startswith(entry.frame):
-            guard = waiting.pop(entry.node)
-            found += [Pass(guard, run.values[position], entry.note)] if entry.port == "main" else []
-        has_merged |= run.graph.nodes[entry.node].gathers  # The log names only one of a merge's sources.
-        position = position - 1 if has_merged else entry.source
-    return found
+    supervisor = supervisor_of(step.node)
+    return supervisor.passes(step) if supervisor else []
 
 
-def _histories(step: Step, effect: Effect) -> Iterator[tuple[History, Pass]]:
-    for passed in passes(step):
+def history_name(guard: AnyGuard, machine: str | None = None) -> str:
+    """`machine` is what its `key` gives, if that is a template."""
+    key = guard.settings.key
+    if key is None:
+        return guard.identity
+    return f"{guard.identity} for {machine}" if key.expressions else f"shared {key.source}"
+
+
+def _histories(call: EffectCall, passes: list[Pass]) -> Iterator[tuple[History, Pass]]:
+    step, effect = call.step, call.effect
+    for passed in passes:
         if name := passed.note.get("history"):
             initial = passed.guard.settings.initial
             yield History(step.engine, name, initial), passed
             # Whoever chooses the topic must not be able to carry one topic's value over to another.
             if effect.kind == "publish" and getattr(step.node, "has_computed_topic", False):
-                name = f"{real_id(passed.guard)} on {effect.arguments['topic']}"
+                name = f"{passed.guard.identity} on {effect.arguments['topic']}"
                 yield History(step.engine, name, initial), passed
 
 

@@ -5,13 +5,11 @@ from enum import Enum
 
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode, Node, compiled_fields
-from headrace.flow.schema import EffectSettings
 from headrace.guarding.limits import GuardSettings
 from headrace.script.scope import Keys
+from headrace.script.templates import Prompt
 
 AnyGuard = Node[GuardSettings]
-_MODEL_CATEGORIES = ("Agents", "Models", "Conversation")
-_PASS_THEIR_INPUT_ON = ("junction", "delay", "approval", "debug", "jumpToNode", "guard")
 
 
 class Sees(Enum):
@@ -22,22 +20,15 @@ class Sees(Enum):
     NOTHING = 3
 
 
-def asks_a_model(node: AnyNode) -> bool:
-    return isinstance(node.settings, EffectSettings) and node.category in _MODEL_CATEGORIES
-
-
-def acts(node: AnyNode) -> bool:
-    return isinstance(node.settings, EffectSettings) and not asks_a_model(node)
-
-
 def mentions(node: AnyNode) -> list[Keys]:
-    fields = compiled_fields(node.settings)
+    """What its templates read. A prompt is left out, because a model need not do what it says."""
+    fields = (each for each in compiled_fields(node.settings) if not isinstance(each[1], Prompt))
     paths = (keys for _, field in fields for expression in field.expressions for keys in expression.paths)
     return [keys[1:] if keys[0] == "nodes" and keys[1:] else keys for keys in paths]
 
 
 def is_constant(node: AnyNode) -> bool:
-    return not forwards_input(node) and not any(
+    return not node.forwards_input and not any(
         field.expressions for _, field in compiled_fields(node.settings)
     )
 
@@ -53,18 +44,18 @@ def onward(guard: AnyGuard) -> Iterator[tuple[AnyNode, Sees]]:
         yield node, sees
         if sends_value(node, sees, guard):
             continue
-        if isinstance(node.settings, EffectSettings):
-            sees = sees if node.settings.into else Sees.NOTHING
-        elif sees is Sees.ALL and node.type_name not in _PASS_THEIR_INPUT_ON:
+        if node.acts or node.calls_model:
+            sees = sees if node.into else Sees.NOTHING
+        elif sees is Sees.ALL and not (node.passes_input_on or isinstance(node.settings, GuardSettings)):
             sees = Sees.CHANGED
         frontier += [(target, sees) for target in node.targets if (target, sees) not in seen]
         seen.update(frontier)
 
 
 def sends_value(node: AnyNode, sees: Sees, guard: AnyGuard) -> bool:
-    if not acts(node):
+    if not node.acts:
         return False
-    if sees is not Sees.NOTHING and forwards_input(node):
+    if sees is not Sees.NOTHING and node.forwards_input:
         return True
     path = guard.settings.path or (() if guard.settings.value else ("input", "payload"))
     checked = [("value",), *([path[1:]] if path[:1] == ("input",) else [])]
@@ -86,7 +77,7 @@ def sends_value(node: AnyNode, sees: Sees, guard: AnyGuard) -> bool:
 def protected_by(guard: AnyGuard) -> list[AnyNode]:
     """The actions that send its value. If none does, it is a gate for those that come first."""
     senders = [node for node, sees in onward(guard) if sends_value(node, sees, guard)]
-    first = [node for node, sees in onward(guard) if acts(node) and sees is not Sees.NOTHING]
+    first = [node for node, sees in onward(guard) if node.acts and sees is not Sees.NOTHING]
     return list(dict.fromkeys(senders or first))
 
 
@@ -97,7 +88,9 @@ def model_before(node: AnyNode, guards: list[AnyGuard]) -> AnyNode | None:
         sources = [source for source in each.sources if source not in guards or each in diverted_to(source)]
         return sources if each is node and guards else [*sources, *each.attached_to]
 
-    return min(filter(asks_a_model, reach([node], before)), key=lambda each: each.id, default=None)
+    return min(
+        (each for each in reach([node], before) if each.calls_model), key=lambda each: each.id, default=None
+    )
 
 
 def passed_to(node: AnyNode) -> list[AnyNode]:
@@ -109,11 +102,6 @@ def diverted_to(node: AnyNode) -> list[AnyNode]:
     """Where it leads when it does not."""
     edges = (edge for port, routes in node.routes.items() if port != "main" for edge in routes.edges)
     return [edge.target for edge in edges if edge.target]
-
-
-def forwards_input(node: AnyNode) -> bool:
-    """It sends what it is given, although no setting says so."""
-    return getattr(node, "forwards_input", False)
 
 
 def _leads_to(keys: Keys, path: Keys) -> bool:

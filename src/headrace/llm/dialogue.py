@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from headrace.engine.branches import gather
 from headrace.engine.conversation import Conversation
 from headrace.engine.core import Engine
 from headrace.engine.effects import ENDS_THE_STEP, Effect, RecordedError
+from headrace.engine.repeats import orphaned_actions
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.schema import EffectPolicy
@@ -60,10 +61,14 @@ class Dialogue:
     """Tells it from other dialogues of the same step."""
     abridge: Callable[[list[Message]], list[Message]] = list
     """Leaves out of a request what this turn's earlier messages no longer need to say."""
+    after_calls: Callable[[], None] = lambda: None
+    """Called when all the tool calls of one reply have been answered."""
     is_inside_action: bool = False
     replies: list[Reply] = field(default_factory=list)
     data: Any = None
     """The answer parsed, if JSON was asked for."""
+    _results: dict[int, Message] = field(default_factory=dict)
+    """Of the latest reply's tool calls, by their place in it."""
     _traced: int = 0
     _oldest_turn: int = 0
     """The first turn of the past that the author asked to send."""
@@ -118,7 +123,7 @@ class Dialogue:
             self.choice,
             (),
             scrub(self.instructions),
-            scrub(self.context),
+            scrub("\n\n".join(filter(None, (self.context, self._earlier_actions)))),
             tools,
             must_call_tool,
             schema,
@@ -134,19 +139,32 @@ class Dialogue:
             EffectPolicy.model_construct(retry=retry) if retry else retries.DEFAULT_POLICY,
             only_reads=True,
             is_inside_action=self.is_inside_action,
+            destination=f"provider {self._model.partition(':')[0]}",
         )
         return self._receive(await self.step.effect(f"{self.name}.{len(self.replies) + 1}", effect))
 
-    def closed(self, error: HeadraceError) -> list[Message]:
+    def closed(self, error: HeadraceError | None) -> list[Message]:
         """The turn so far, with an outcome for each tool call that has none. Empty if no tool was called."""
         asking = [place for place, message in enumerate(self.messages) if message.get("toolCalls")]
         if not asking:
             return []
         last, *later = self.messages[asking[-1] :]
-        answered = {message.get("toolCallId") for message in later}
-        cause = "Cancelled." if error.code == "stopped" else f"Failed: {error.message}"
-        unanswered = [call for call in last["toolCalls"] if call["id"] not in answered]
-        return [*self.messages, *(tool_message(call, cause, is_error=True) for call in unanswered)]
+        messages, answered = list(self.messages), {message.get("toolCallId") for message in later}
+        for index, call in enumerate(last["toolCalls"]):
+            if call["id"] not in answered:
+                messages.append(
+                    self._results.get(index)
+                    or tool_message(call, self._state_of(index, error), is_error=True)
+                )
+        return messages
+
+    def _state_of(self, index: int, error: HeadraceError | None) -> str:
+        key = self.step.key(self._name_of_call(index))
+        if any(record.key == key or record.key.startswith(f"{key}/") for record in self.step.run.unsettled):
+            return "It is not known whether this happened. Staff will find out. Do not try it again."
+        if error is None:
+            return "This waits for staff to approve it, and goes on by itself if they do. Do not ask for it again."
+        return "Cancelled." if error.code == "stopped" else f"Failed: {error.message}"
 
     def unusable(self, code: str, message: str) -> HeadraceError:
         """An error that blames the latest reply, so that retrying the run asks the model again."""
@@ -167,6 +185,20 @@ class Dialogue:
     def reasoning(self) -> list[str]:
         """What the model thought or did at each iteration."""
         return [" ".join(filter(None, _thoughts(reply))) for reply in self.replies]
+
+    @cached_property
+    def _earlier_actions(self) -> str:
+        """A step that failed has left no messages, and a model that takes over must know what it did."""
+        lines = [
+            f"{action['name']}({to_text(action['arguments']):.2000}): "
+            + (
+                f"done, with the result {to_text(outcome.data):.2000}"
+                if outcome.phase == "done"
+                else "may have happened"
+            )
+            for action, outcome in orphaned_actions(self.step.run)
+        ]
+        return "\n".join(["Actions taken earlier in this run. Do not repeat them:", *lines]) if lines else ""
 
     def _receive(self, reply: Reply) -> Reply:
         self.replies.append(reply)
@@ -251,17 +283,19 @@ class Dialogue:
             self.step.tell("reset")
 
     async def _call_tools(self, calls: list[ToolCall]) -> None:
-        results: dict[int, Message] = {}
+        results = self._results = {}
 
         async def answer(index: int) -> None:
-            results[index] = await self._call_tool(
-                f"{self.name}.{len(self.replies)}.tool.{index + 1}", calls[index]
-            )
+            results[index] = await self._call_tool(self._name_of_call(index), calls[index])
 
         try:
             await gather(self.step, [partial(answer, index) for index in range(len(calls))])
         finally:
             self.messages += [results[index] for index in sorted(results)]
+        self.after_calls()
+
+    def _name_of_call(self, index: int) -> str:
+        return f"{self.name}.{len(self.replies)}.tool.{index + 1}"
 
     async def _call_tool(self, name: str, call: ToolCall) -> Message:
         offers = {offer.spec.name: offer for offer in self.offers}

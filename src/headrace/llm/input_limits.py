@@ -68,7 +68,7 @@ def admit_question(step: Step) -> None:
         return
     if (length := max(map(text_length, session.turns[number]))) > limit:
         step.run.record(step.key("refused"), "noted", [number, session.turns[number]])
-        session.replace(number, [])
+        session.put(number, [])
         raise _too_long(step, length, limit)
 
 
@@ -76,7 +76,7 @@ def restore_question(step: Step) -> None:
     """When a run is retried, its refused message is judged again."""
     refused = step.run.latest.get(step.key("refused"))
     if refused and refused.data[0] < step.session.length:  # The session may have been cleared.
-        step.session.replace(*refused.data)
+        step.session.put(*refused.data)
 
 
 def _stated(flow: Flow) -> _Stated:

@@ -1,13 +1,10 @@
 """What the nodes that call a model have in common: choosing it, and keeping the turn."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import Field
 
-from headrace.engine.conversation import Conversation
 from headrace.engine.core import Engine
 from headrace.engine.incoming import attachments_in, other_attachments
 from headrace.engine.step import Step
@@ -51,6 +48,8 @@ class ModelNode(Node[S]):
     provider: ClassVar[str | None] = None
     """The provider that a bare model name means here."""
     takes_once_key: ClassVar[bool] = False
+    calls_model = True
+    needs_singleton = False
 
     @cached_property
     def attached_model(self) -> "ModelNode[ModelSettings] | None":
@@ -154,21 +153,6 @@ def check_model(check: Check, node: AnyNode, model: str | None) -> None:
         node.warn(error.message, "model")
     else:
         check.attempt(node, "model", lambda: known.resolve(expanded))
-
-
-@contextmanager
-def keeping_calls(dialogue: Dialogue, conversation: Conversation) -> Iterator[None]:
-    """If the turn fails after a tool was called, keep it, so that the model knows next time what was done."""
-    step = dialogue.step
-    key = step.key("partial")
-    if key in step.run.latest:  # The run is being retried, and will add the whole turn.
-        conversation.replace(step.run.latest[key].data, [])
-    try:
-        yield
-    except HeadraceError as error:
-        if closed := dialogue.closed(error):
-            step.run.record(key, "noted", conversation.append(closed))
-        raise
 
 
 def _attachments_for(step: Step) -> list[Attachment]:

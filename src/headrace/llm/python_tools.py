@@ -12,12 +12,14 @@ from headrace.engine.effects import Effect, RecordedError
 from headrace.engine.incoming import as_message
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
+from headrace.flow.node import AnyNode
 from headrace.flow.schema import Gate, ToolPolicy
 from headrace.flow.shapes import Shape
 from headrace.llm.dialogue import Dialogue, Offer
 from headrace.messages import ModelChoice, ToolSpec
 from headrace.script.scope import Names
-from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Tool, ToolResult
+from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Customer, Tool, ToolResult
+from headrace.tools.outcomes import has_lost_answer, may_have_acted, watching_traffic
 from headrace.values import from_python, pack, to_text
 
 log = logging.getLogger("headrace")
@@ -38,7 +40,14 @@ def spec(tool: Tool, hidden: Sequence[str] = ()) -> ToolSpec:
     return ToolSpec(tool.name, tool.description, schema)
 
 
-async def call(step: Step, name: str, tool: Tool, arguments: Mapping[str, Any], policy: ToolPolicy) -> Any:
+async def call(
+    step: Step,
+    name: str,
+    tool: Tool,
+    arguments: Mapping[str, Any],
+    policy: ToolPolicy,
+    node: AnyNode | None = None,
+) -> Any:
     """Raises HeadraceError `rejected` or `expired` if the call needed an approval and did not get it."""
     try:
         bound = tool.bind(arguments)
@@ -58,21 +67,35 @@ async def call(step: Step, name: str, tool: Tool, arguments: Mapping[str, Any], 
             )
         context = await _context(step, name, idempotency_key) if tool.context_parameter else None
         try:
-            return recorded(await tool.call(exact, context))
-        except HeadraceError:
+            with watching_traffic() as traffic:
+                returned = await tool.call(exact, context)
+            return recorded(returned)
+        except HeadraceError as error:
+            error.cut_off |= has_lost_answer(error)
             raise
         except Exception as error:
             log.warning(
                 "The tool %s raised an error in run %s.", tool.name, ids.show(step.run.id), exc_info=True
             )
             raise HeadraceError(
-                "tool_error", f"{tool.name} raised {type(error).__name__}: {error}", transient=True
+                "tool_error",
+                f"{tool.name} raised {type(error).__name__}: {error}",
+                transient=True,
+                cut_off=may_have_acted(error, traffic),
             ) from None
 
     step.tell("tool", name=tool.name, arguments=arguments)
     scope = argument_scope(step, arguments)
     effect = Effect(
-        "tool", tool.name, arguments, invoke, policy, default_timeout=_DEFAULT_TIMEOUT, scope=scope
+        "tool",
+        tool.name,
+        arguments,
+        invoke,
+        policy,
+        default_timeout=_DEFAULT_TIMEOUT,
+        scope=scope,
+        node=node,
+        runs_project_code=True,
     )
     result = await step.effect(name, effect)
     if isinstance(result, dict) and "$memory" in result:
@@ -138,6 +161,7 @@ async def _context(step: Step, name: str, idempotency_key: str) -> Context:
         idempotency_key,
         llm,
         step.engine.secrets.get,
+        Customer(**customer) if "id" in (customer := step.customer) else None,
     )
 
 
@@ -157,7 +181,8 @@ def _ask_model(step: Step, name: str) -> AskModel:
         dialogue.name = f"{name}.llm.{digest}.{asked.count(digest)}"
         dialogue.is_inside_action = True
         try:
-            reply = await dialogue.run(_JSON_TRIES)
+            with watching_traffic():  # A call to a model is none of the tool's own.
+                reply = await dialogue.run(_JSON_TRIES)
         except RecordedError as error:
             for key in error.records:  # The tool's own outcome is what counts, so its next try asks again.
                 step.run.record(key, "cleared")
@@ -173,10 +198,14 @@ def _ask_model(step: Step, name: str) -> AskModel:
         output_schema: dict[str, Any] | None = None,
     ) -> Any:
         answer = ask(prompt, images, system, model, output_schema)
+        try:
+            callers_loop = asyncio.get_running_loop()
+        except RuntimeError:  # The tool is sync.
+            return asyncio.run_coroutine_threadsafe(answer, loop).result()
         return (
             answer
-            if asyncio._get_running_loop() is loop
-            else asyncio.run_coroutine_threadsafe(answer, loop).result()
+            if callers_loop is loop
+            else asyncio.wrap_future(asyncio.run_coroutine_threadsafe(answer, loop))
         )
 
     return llm

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import count
 from typing import Any, NamedTuple, cast
 
-from headrace.engine.trigger import AnyTrigger
+from headrace.engine.trigger import AnyTrigger, Trigger
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.graph import Graph, reach
 from headrace.flow.node import AnyNode, compiled_fields
@@ -14,7 +14,6 @@ from headrace.script.scope import Keys
 from headrace.script.templates import Compiled, Prompt, Template
 
 _REQUEST_FIELDS = ("body", "query", "headers", "method", "path", "auth")
-_PASS_THEIR_INPUT_ON = ("approval", "junction", "delay", "debug")
 _MESSAGE = {"type": "string", "description": "The request, in words."}
 
 
@@ -41,14 +40,14 @@ def entry_of(graph: Graph, name: str) -> AnyTrigger:
     flow = graph.flows.get(re.sub(r"\.ya?ml$", "", name))
     if flow is None:
         raise HeadraceError("not_found", f'There is no flow "{name}".{did_you_mean(name, graph.flows)}')
-    triggers = [node for node in flow.nodes.values() if node.is_trigger]
-    triggers = [node for node in triggers if node.type_name == "trigger"] or triggers
+    triggers = [node for node in flow.nodes.values() if isinstance(node, Trigger)]
+    triggers = [node for node in triggers if node.is_manual] or triggers
     if not triggers:
         raise HeadraceError("not_found", f'The flow "{name}" has no trigger. Add one of type "trigger".')
     if len(triggers) > 1:
         choices = " or ".join(node.id for node in triggers)
         raise HeadraceError("ambiguous", f'The flow "{name}" has several triggers. Write {choices}.')
-    return cast(AnyTrigger, triggers[0])
+    return triggers[0]
 
 
 def arguments_of_node(node: AnyNode) -> dict[str, Any]:
@@ -79,7 +78,7 @@ def of_flow(trigger: AnyTrigger) -> ToolSpec:
     properties: dict[str, Any] = {keys[0]: {} for keys, _ in mentions}
     roots = [("input",), ("input", *body), (trigger.name, *body)]
     is_prompted = not properties and any(isinstance(field, Prompt) for field in _whole_readers(first, roots))
-    if is_prompted or any(node.category == "Conversation" for node in nodes):
+    if is_prompted or any(node.converses for node in nodes):
         properties.setdefault("message", _MESSAGE)
     if any(node.settings.human_in_the_loop for node in nodes):
         properties.setdefault("sessionId", {"type": "string", "description": "To go on with a conversation."})
@@ -96,7 +95,7 @@ def _input_mentions(settings: list[Any], body: Keys) -> list[Mention]:
 
 def _passed_on(node: AnyNode, trigger: AnyTrigger) -> list[AnyNode]:
     """Those that get from it the very input of the trigger."""
-    routes = node.routes.get("main") if node is trigger or node.type_name in _PASS_THEIR_INPUT_ON else None
+    routes = node.routes.get("main") if node is trigger or node.passes_input_on else None
     return [edge.target for edge in routes.edges if edge.target] if routes else []
 
 

@@ -192,7 +192,7 @@ class Broker:
     async def _client_id(self) -> str:
         """A shadow server has state of its own, and so never takes over the real one's session."""
         engine = self._engine
-        if self.settings.client_id and engine.perform is effects.call_for_real:
+        if self.settings.client_id and effects.Stage.STUB not in engine.middleware:
             return engine.secrets.expand(self.settings.client_id)
         if not engine.state.get(_SCOPE, "identity"):
             engine.state.set(_SCOPE, "identity", os.urandom(16).hex())

@@ -12,7 +12,6 @@ from headrace.engine.clock import Timer, iso
 from headrace.engine.core import Engine
 from headrace.engine.log import Entry, Result
 from headrace.engine.run import Run
-from headrace.engine.store import UNFINISHED
 from headrace.errors import HeadraceError
 from headrace.mqtt.readings import Readings
 
@@ -78,7 +77,7 @@ class Cycle:
     def start(self) -> None:
         self._is_live = True
         self._engine.observers.append(self._on_commit)
-        if self.progress.run and not self._engine.dispatcher.has_runs(self._flow, self.progress.session):
+        if self.progress.run and self.progress.run not in self._engine.dispatcher.queues:
             self._engine.background(self._look_into(self.progress.run))
         self._wake_at(self._engine.clock.now())
 
@@ -91,7 +90,7 @@ class Cycle:
     def status(self) -> dict[str, Any]:
         readings, progress = self.readings, self.progress
         return {
-            "node": self._node,
+            "node": self._engine.graph.by_identity[self._node].id,
             "topics": len(readings.stored.keys() | readings.arrived.keys()),
             "dropped": readings.dropped,
             "lastSnapshot": progress.last_snapshot and iso(progress.last_snapshot),
@@ -107,7 +106,7 @@ class Cycle:
             self._wake_at(min(now + _GATHER_SECONDS, self._due or float("inf")))
 
     def _on_commit(self, run: Run, result: Result) -> None:
-        if run.id == self.progress.run and result.status not in UNFINISHED:
+        if run.id == self.progress.run and result.has_ended:
             entries = map(Entry._make, run.with_log().entries)
             took_detour = any(entry.port in _DETOURS and not entry.frame for entry in entries)
             self._ended(went_well=result.status == "completed" and not took_detour)
@@ -181,10 +180,11 @@ class Cycle:
 
     async def _look_into(self, run_id: int) -> None:
         """Find out how a cycle ended unseen, or cancel one that is stuck and too old to act."""
-        engine, status = self._engine, "failed"
+        engine, status, has_ended = self._engine, "failed", True
         with suppress(HeadraceError):
-            status = (await engine.result(run_id, is_stored)).status
-        if status in UNFINISHED:
+            result = await engine.result(run_id, is_stored)
+            status, has_ended = result.status, result.has_ended
+        if not has_ended:
             run = engine.dispatcher.live.get(run_id)
             if status != "running" or (run and run.busy):  # A delay is the author's own way to set the pace.
                 with suppress(HeadraceError):

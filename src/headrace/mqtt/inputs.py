@@ -39,7 +39,7 @@ class Input(Protocol):
     def device_of(self, message: Message) -> str:
         """Who sent it: its session, or else its topic."""
 
-    def admit(self, engine: "Engine", message: Message) -> "Run": ...
+    def admit(self, engine: "Engine", message: Message, arrived: float | None = None) -> "Run": ...
 
 
 def deliver(engine: "Engine", topic: str, payload: Any, retain: bool = False) -> int:

@@ -114,7 +114,7 @@ class Intake:
         message, size, arrived = waiting
         is_late = abs(self._engine.clock.now() - arrived) > LATE_SECONDS
         try:
-            run = node.admit(self._engine, message | {"queued": True} if is_late else message)
+            run = node.admit(self._engine, message | {"queued": True} if is_late else message, arrived)
         except HeadraceError as error:
             if error.transient:
                 self._retry_later(device)

@@ -68,7 +68,11 @@ class AgentStates(Trigger[StatesSettings]):
     def cycle(self, engine: Engine) -> Cycle:
         if self._cycle is None or self._cycle.readings.state is not engine.state:
             self._cycle = Cycle(
-                engine, self.id, self.flow.id, self._pace, lambda *given: self._begin(engine, *given)
+                engine,
+                self.identity,
+                self.flow.identity,
+                self._pace,
+                lambda *given: self._begin(engine, *given),
             )
         return self._cycle
 
@@ -93,7 +97,9 @@ class AgentStates(Trigger[StatesSettings]):
     def _cache(self, step: Step) -> None:
         message, origin = step.lookup("input"), step.run.input if isinstance(step.run.trigger, Input) else {}
         topic, payload = child(message, "topic"), child(message, "payload")
-        live = step.engine.graph.nodes.get(self.id)  # The run may be on an older version of the flow.
+        live = step.engine.graph.by_identity.get(
+            self.identity
+        )  # The run may be on an older version of the flow.
         if payload is MISSING:
             step.note = {"note": "The message has no payload, so it is not cached."}
         elif isinstance(live, AgentStates):

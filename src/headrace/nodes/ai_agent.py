@@ -1,11 +1,10 @@
 from functools import cached_property
 from typing import Any
 
-from headrace.engine.conversation import Conversation
 from headrace.engine.step import Step
 from headrace.llm.dialogue import Dialogue
-from headrace.llm.model_node import keeping_calls
 from headrace.llm.offers import offers_for
+from headrace.llm.open_turn import keeping_calls
 from headrace.llm.tool_user import AgentSettings, ToolUser
 from headrace.nodes.simple_memory import SimpleMemory
 
@@ -29,10 +28,9 @@ class AiAgent(ToolUser[AgentSettings]):
         dialogue = self.dialogue(step)
         dialogue.offers = await offers_for(step, self.settings.tools)
         if self.memory is None:
+            step.conversation = step.session
             return await self._answer(step, dialogue)
-        history = Conversation(step.engine, self.flow.id, "history", self.memory.history_id(step))
-        async with step.hold(*history.key):
-            await history.load()
+        async with step.history(self.memory) as history:
             await dialogue.load_past(history, self.memory.settings.max_history_length, self.memory.window)
             with keeping_calls(dialogue, history):
                 output = await self._answer(step, dialogue)

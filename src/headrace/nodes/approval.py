@@ -9,7 +9,7 @@ from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import NodeSettings
 from headrace.flow.settings import Duration
-from headrace.guarding.wiring import acts, diverted_to, passed_to
+from headrace.guarding.wiring import diverted_to, passed_to
 from headrace.script.templates import Text
 
 
@@ -26,7 +26,8 @@ class Approval(Node[ApprovalSettings]):
     type_name = "approval"
     category = "Control"
     ports = ("main", "rejected", "expired")
-    pauses = True
+    pauses = passes_input_on = True
+    needs_singleton = False
 
     def check(self, check: Check) -> None:
         triggers = [node for node in check.graph.nodes.values() if node.is_trigger]
@@ -49,5 +50,5 @@ def _past_anything_but_a_yes(node: AnyNode) -> list[AnyNode]:
 def _first_actions(approval: AnyNode) -> list[AnyNode]:
     """What the approval guards: the first node with an effect on each way onward."""
     starts = passed_to(approval)
-    onward = reach(starts, lambda node: () if acts(node) or isinstance(node, Approval) else node.targets)
-    return list(filter(acts, {*starts, *onward}))
+    onward = reach(starts, lambda node: () if node.acts or isinstance(node, Approval) else node.targets)
+    return [node for node in {*starts, *onward} if node.acts]

@@ -8,15 +8,17 @@ from pydantic import BeforeValidator, Field
 
 from headrace.browser import actions, files
 from headrace.browser.hosts import Hosts, web_address
-from headrace.browser.once import once
+from headrace.browser.once import whole_task
 from headrace.browser.pool import require_playwright
 from headrace.browser.task import Task, is_report
 from headrace.browser.uploads import Uploads
 from headrace.browser.visit import Visit
 from headrace.engine.core import Engine
+from headrace.engine.effects import Effect, Stage
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
+from headrace.flow.graph import Graph
 from headrace.flow.schema import Gate, as_gate
 from headrace.flow.settings import JsonSchema, Settings
 from headrace.llm.dialogue import models
@@ -93,6 +95,13 @@ class BrowserTask(ModelNode[BrowserSettings]):
     ports = ("main", *NOT_APPROVED)
     output_fields = ("result", "url", "title", "screenshot", "downloads", "steps", "usage")
 
+    @property
+    def acts(self) -> bool:
+        return True
+
+    def link(self, graph: Graph) -> None:
+        graph.middleware[Stage.COMPOSITE] = whole_task
+
     def check(self, check: Check) -> None:
         settings = self.settings
         check_model(check, self, self.choice.model or check.settings.model or DEFAULT_MODEL)
@@ -122,8 +131,14 @@ class BrowserTask(ModelNode[BrowserSettings]):
         await engine.service(models).prepare(self._model(engine))
 
     async def run(self, step: Step) -> Any:
+        settings = self.settings
+        arguments = {
+            "task": settings.prompt and settings.prompt.render(step),
+            "url": settings.start_url and settings.start_url.render(step),
+        }
+        task = Effect("browser", self.id, arguments, lambda _: self._visit(step), settings, is_composite=True)
         try:
-            return await once(step, self.settings, lambda: self._visit(step))
+            return await step.effect("task", task)
         except HeadraceError as error:
             if error.code in NOT_APPROVED:
                 return Emit((error.code, step.input))

@@ -26,6 +26,7 @@ class Catch(Node[CatchSettings]):
 
     type_name = "catch"
     category = "Control"
+    needs_singleton = False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

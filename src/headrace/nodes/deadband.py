@@ -41,7 +41,7 @@ class Deadband(Node[DeadbandSettings]):
     category = "Streams"
 
     def run(self, step: Step) -> Any:
-        settings, state, scope = self.settings, step.engine.state, f"deadband:{self.id}"
+        settings, state, scope = self.settings, step.engine.state, f"deadband:{self.identity}"
         group = Group.of(step, settings.key, across_sessions=settings.across_sessions)
         value = settings.property.read(step.input)
         if settings.reset and settings.reset.holds(step):

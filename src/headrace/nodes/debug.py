@@ -21,6 +21,8 @@ class Debug(Node[DebugSettings]):
     """Shows a value in the log and the trace, and passes its input on."""
 
     type_name = "debug"
+    passes_input_on = True
+    needs_singleton = False
 
     def run(self, step: Step) -> Any:
         if not self.settings.enabled:

@@ -30,6 +30,8 @@ class Delay(Node[DelaySettings]):
     """Passes its input on after a while. The wait survives restarts."""
 
     type_name = "delay"
+    needs_singleton = False
+    passes_input_on = True
     pauses = True
 
     @classmethod

@@ -30,6 +30,7 @@ class ForEach(Node[ForEachSettings]):
 
     type_name = "forEach"
     category = "Control"
+    needs_singleton = False
     ports = ("item", "done")
 
     def check(self, check: Check) -> None:

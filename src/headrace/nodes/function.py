@@ -17,6 +17,7 @@ from headrace.script.sandbox.host import Host, log
 from headrace.script.sandbox.machine import Fault, Part, Turn, compile_script
 from headrace.script.sandbox.program import History, Program, Request
 from headrace.script.sandbox.usage import TIMERS, VARIABLES, Usage
+from headrace.script.scope import CUSTOMER
 from headrace.streams.fields import Outputs, numbered_ports
 
 START_UP_SECONDS = 60
@@ -68,7 +69,8 @@ class Function(Trigger[FunctionSettings]):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        code, start_up = self._usages = Usage(self.settings.code), Usage(self.settings.initialize)
+        code, start_up = Usage(self.settings.code), Usage(self.settings.initialize)
+        self._reads_customer = code.uses(CUSTOMER)
         self.ports = numbered_ports(self.settings.outputs)
         # What an interval or the start-up code sends belongs to no message, so it starts a run here.
         self.is_trigger = (  # type: ignore[misc]
@@ -77,14 +79,8 @@ class Function(Trigger[FunctionSettings]):
             or start_up.sends
         )
         self.pauses = code.uses("setTimeout")  # type: ignore[misc]
-
-    @cached_property
-    def needs_singleton(self) -> bool:
-        """Whether it uses variables or timers, which in a cluster only one worker has.
-
-        If not, its script is given none, so that a use which was overlooked fails instead of reading nothing.
-        """
-        return self.is_trigger or any(usage.keeps_state for usage in self._usages)
+        # Otherwise its script is given no variables or timers, so a use that was overlooked fails visibly.
+        self.needs_singleton = self.is_trigger or code.keeps_state or start_up.keeps_state
 
     def link(self, graph: Graph) -> None:
         self._graph = graph
@@ -122,7 +118,11 @@ class Function(Trigger[FunctionSettings]):
     def program(self, engine: Engine) -> Program:
         settings = self.settings
         known = {"id": self.id, "name": settings.display_name or self.name, "outputs": settings.outputs}
-        scopes = {"context": f"node:{self.id}", "flow": f"flow:{self.flow.id}", "global": "global"}
+        scopes = {
+            "context": f"node:{self.identity}",
+            "flow": f"flow:{self.flow.identity}",
+            "global": "global",
+        }
         facts = known | {
             "env": engine.settings.env,
             "withheld": () if self.needs_singleton else VARIABLES + TIMERS,
@@ -147,7 +147,7 @@ class Function(Trigger[FunctionSettings]):
         hosts.add(host)
         if is_first and not engine.is_serving:
             self._start_others(engine)
-        is_superseded = engine.graph.nodes.get(self.id, self) is not self
+        is_superseded = engine.graph.by_identity.get(self.identity, self) is not self
         host.start_up(again=is_superseded)
         return host
 
@@ -165,7 +165,7 @@ class Function(Trigger[FunctionSettings]):
         message = step.input
         if self._wants_id and isinstance(message, dict):
             message = {"_msgid": ids.show(step.run.id)} | message
-        return encode_message(message)
+        return encode_message([message, step.customer] if self._reads_customer else [message])
 
     async def _take(self, step: Step, host: Host, call: Call, request: Request) -> Emit:
         clock, key = step.engine.clock, step.key("start-up")

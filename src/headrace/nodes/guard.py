@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
@@ -11,7 +12,7 @@ from headrace.flow.node import AnyNode, Node
 from headrace.guarding import wiring
 from headrace.guarding.history import History
 from headrace.guarding.limits import GuardSettings, as_number, plain
-from headrace.guarding.supervisor import Supervisor, guards_of, real_id
+from headrace.guarding.supervisor import Supervisor, guards_of, history_name, supervisor_of
 from headrace.guarding.wiring import Sees
 from headrace.llm.dialogue import Offer
 from headrace.llm.offers import offer_node
@@ -30,16 +31,39 @@ class Guard(Node[GuardSettings]):
     attaches_as = "tool"
     _supervisor: Supervisor
 
+    @property
+    def shares_state_with_drafts(self) -> bool:
+        return True
+
     def link(self, graph: Graph) -> None:
-        first = next(node for node in graph.nodes.values() if isinstance(node, Guard))
-        self._supervisor = Supervisor(graph) if first is self else first._supervisor
+        self._supervisor = supervisor_of(self) or Supervisor(graph)
+
+    def fingerprints(self) -> list[object]:
+        """What it protects tells more than its limits do, which another machine's guard may have too."""
+        protected = self._supervisor.protected[self]
+        if not protected:
+            return super().fingerprints()
+        # Their templates may name this guard, so its name is left out.
+        actions = sorted(node.written_without(self.name) for node in protected)
+        names = sorted(node.identity for node in protected)
+        return [(actions, self.written), actions, names]
+
+    @property
+    def colocated(self) -> Iterable[AnyNode]:
+        """Those that may come to one of its actions by another way."""
+        protected = self._supervisor.protected[self] if self.settings.has_history else []
+        types = {type(node) for node in protected if node.written_arguments}
+        nodes = self._supervisor.graph.nodes.values()
+        return [node for node in nodes if types and (type(node) in types or "tool" in node.handles)]
 
     def check(self, check: Check) -> None:
         protected, settings = self._supervisor.protected[self], self.settings
         is_sent = any(wiring.sends_value(node, sees, self) for node, sees in wiring.onward(self))
         for node in protected:
             is_risky = settings.on_violation == "clamp" or wiring.model_before(self, [])
-            if is_risky and not is_sent and not wiring.is_constant(node):
+            if not is_sent and (
+                (is_risky and not wiring.is_constant(node)) or node.leaves_a_number_to_a_model(check)
+            ):
                 node.error(
                     f'it does not send the value that "{self.name}" checks. Use {{{{{self.name}.value}}}}.'
                 )
@@ -54,7 +78,7 @@ class Guard(Node[GuardSettings]):
         chosen = {keys for each in self.settings.key.expressions for keys in each.paths if keys[0] == "input"}
         for node, sees in wiring.onward(self):
             if node in protected and sees is Sees.ALL:
-                sent = wiring.mentions(node) + [("input", "payload")] * wiring.forwards_input(node)
+                sent = wiring.mentions(node) + [("input", "payload")] * node.forwards_input
                 if any(not any(keys[: len(each)] == each for each in sent) for keys in chosen):
                     self.error(
                         f'a model chooses the key, but "{node.name}" does not send it. Fix the key.', "key"
@@ -68,7 +92,8 @@ class Guard(Node[GuardSettings]):
                 "There is no value" if given is MISSING else f"{to_text(given)!r:.80} is not a finite number"
             )
             return self._reject(step, None, f"{fault}.")
-        history = History(step.engine, self._history_name(step), self.settings.initial)
+        machine = self.settings.key.render(step) if self.settings.key else None
+        history = History(step.engine, history_name(self, machine), self.settings.initial)
         if self.settings.max_change is None:
             return self._decide(step, number, path, history)
         return self._decide_in_turn(step, number, path, history)
@@ -129,12 +154,6 @@ class Guard(Node[GuardSettings]):
             return input, None
         name = "payload" if child(input, "value") is MISSING else "value"
         return child(input, name), (name,)
-
-    def _history_name(self, step: Step) -> str:
-        key = self.settings.key
-        if key is None:
-            return real_id(self)
-        return f"{real_id(self)} for {key.render(step)}" if key.expressions else f"shared {key.source}"
 
     @cached_property
     def _argument(self) -> str | None:

@@ -1,15 +1,17 @@
+import posixpath
 import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field
 
 from headrace.bodies import form_fields, parse_body, read_content_type, write_body
 from headrace.browser.hosts import Hosts
 from headrace.engine.core import Engine
-from headrace.engine.effects import Effect
+from headrace.engine.effects import Effect, EffectCall
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError, status_leaves_doubt
 from headrace.flow.checks import Check
@@ -21,7 +23,7 @@ from headrace.network.policy import Policy
 from headrace.network.retry_after import retry_after
 from headrace.network.urls import origin_of, parse_url, with_query
 from headrace.network.written_hosts import written_origins
-from headrace.script.templates import Headers, Query, RequestBody, Template, Text, Url
+from headrace.script.templates import Headers, Query, RequestBody, Template, Text, Url, as_structure, parse
 from headrace.secrets import SHORTEST, is_sensitive, spellings
 from headrace.tokens.delivery import Delivery
 from headrace.tokens.stand_ins import REDACTED, change_text, conceal
@@ -42,6 +44,11 @@ def _method(text: str) -> str:
 
 def _as_written(given: Any) -> Any:
     return given if "{" in str(given) else _method(str(given))
+
+
+def _place(url: str) -> str:
+    """A URL without its scheme and query, in one spelling."""
+    return posixpath.normpath(unquote(re.split("[?#]", url.strip())[0].rpartition("://")[2])).casefold()
 
 
 def http(engine: Engine) -> "Http":
@@ -74,6 +81,29 @@ class HttpRequest(Node[RequestSettings]):
     category = "Actions"
     attaches_as = "tool"
     output_fields = ("status", "headers", "body", "cookies")
+    needs_singleton = False
+
+    @property
+    def written_arguments(self) -> Any:
+        fields = {"query": self.settings.query, "body": self._body}
+        return {name: as_structure(field.source) for name, field in fields.items() if field}
+
+    def has_target_of(self, call: EffectCall) -> bool:
+        """The same path, whatever fills its templates. A GET that only looks at a POST's target is left alone."""
+        if call.effect.kind != "request" or (call.effect.only_reads and self.settings.method != "GET"):
+            return False
+        secrets = call.step.engine.secrets
+        parts = (
+            secrets.expand(part) if isinstance(part, str) else "\0"
+            for part in parse(self.settings.url.source)
+        )
+        own = _place("".join(parts))
+        if own == "\0":  # It could go anywhere.
+            return False
+        return (
+            re.fullmatch(".*".join(map(re.escape, own.split("\0"))), _place(call.effect.arguments["url"]))
+            is not None
+        )
 
     @cached_property
     def _body(self) -> Template | None:
@@ -118,9 +148,11 @@ class HttpRequest(Node[RequestSettings]):
         arguments = self._without_short_secrets(
             step, {"method": method, "url": url, "query": query, "body": body}
         )
-        return await step.effect(
-            "request", Effect("request", self.id, arguments, send, settings, only_reads, _DEFAULT_TIMEOUT)
+        origin = origin_of(parse_url(url))
+        effect = Effect(
+            "request", self.id, arguments, send, settings, only_reads, _DEFAULT_TIMEOUT, destination=origin
         )
+        return await step.effect("request", effect)
 
     def _delivery(self, engine: Engine, url: str) -> Delivery:
         origin = origin_of(parse_url(url))

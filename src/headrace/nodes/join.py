@@ -6,14 +6,13 @@ from headrace.engine import ids
 from headrace.engine.core import Engine
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
-from headrace.flow.checks import Check
 from headrace.flow.node import Node
 from headrace.flow.settings import Duration
 from headrace.script.scope import MISSING
 from headrace.streams.alarms import Alarms, wake_those_set_in_the_future
 from headrace.streams.fields import Separator, as_bytes, path_to
 from headrace.streams.gathering import Gathering, Recipe
-from headrace.streams.groups import Group, GroupedSettings, key_in, warn_of_sessions
+from headrace.streams.groups import Group, GroupedSettings, key_in
 from headrace.streams.paths import Path
 
 _TOPIC = Path("topic")
@@ -46,12 +45,8 @@ class Join(Node[JoinSettings]):
     category = "Streams"
     pauses = True
 
-    def check(self, check: Check) -> None:
-        if self.settings.timeout and self.settings.build != "auto":
-            warn_of_sessions(self)
-
     def start(self, engine: Engine) -> None:
-        wake_those_set_in_the_future(engine, self.id)
+        wake_those_set_in_the_future(engine, self.identity)
 
     def run(self, step: Step) -> Any:
         settings, alarms = self.settings, Alarms(step)
@@ -65,12 +60,14 @@ class Join(Node[JoinSettings]):
         sequence = str(parts.get("id", "")) if is_auto or settings.count is None else ""
         own = self._group(step, sequence, parts)
         group = own.name
-        gathering = Gathering(step.engine.state, self.id, group)
+        gathering = Gathering(step.engine.state, self.identity, group)
         if "reset" in message:
             is_for_all = is_auto or (settings.key and settings.build != "object")
-            for each in own.to_reset(Gathering.groups(step.engine.state, self.id)) if is_for_all else [group]:
+            for each in (
+                own.to_reset(Gathering.groups(step.engine.state, self.identity)) if is_for_all else [group]
+            ):
                 alarms.clear(each)
-                Gathering(step.engine.state, self.id, each).clear()
+                Gathering(step.engine.state, self.identity, each).clear()
             return Emit()
         if is_auto and not sequence:
             step.note = {"note": 'The message has no "parts", so it does not come from a split.'}
@@ -122,7 +119,7 @@ class Join(Node[JoinSettings]):
             gathering.add(recipe, message, entries)
 
     def _send(self, step: Step, group: str) -> Any:
-        gathering = Gathering(step.engine.state, self.id, group)
+        gathering = Gathering(step.engine.state, self.identity, group)
         if not gathering.recipe:
             return Emit()
         message = gathering.joined()

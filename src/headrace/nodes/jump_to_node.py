@@ -14,6 +14,8 @@ class JumpToNode(Node[JumpSettings]):
 
     type_name = "jumpToNode"
     category = "Conversation"
+    passes_input_on = True
+    needs_singleton = False
     ports = ()
 
     def link(self, graph: Graph) -> None:

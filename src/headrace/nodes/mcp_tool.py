@@ -2,7 +2,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from headrace.engine.core import Engine
-from headrace.engine.effects import Effect
+from headrace.engine.effects import Effect, EffectCall
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.checks import Check
@@ -40,9 +40,25 @@ class McpTool(Node[McpToolSettings]):
 
     type_name = "mcpTool"
     category = "Actions"
+    needs_singleton = False
     attaches_as = "tool"
     ports = ("main", *NOT_APPROVED)
     output_fields = ("text", "data", "files")
+
+    @property
+    def acts(self) -> bool:
+        return True
+
+    @property
+    def forwards_input(self) -> bool:
+        return self.settings.parameters is None
+
+    @property
+    def written_arguments(self) -> Any:
+        return self.settings.parameters.source if self.settings.parameters else None
+
+    def has_target_of(self, call: EffectCall) -> bool:
+        return call.effect.name == f"{self.settings.server}/{self.settings.tool_name}"
 
     def check(self, check: Check) -> None:
         settings = self.settings
@@ -163,6 +179,8 @@ class McpTool(Node[McpToolSettings]):
             False,
             _DEFAULT_TIMEOUT,
             scope,
+            destination=f"mcp {settings.server}",
+            node=self,
         )
         return await step.effect(name, effect)
 

@@ -9,6 +9,7 @@ class Merge(Node[NodeSettings]):
     """Waits until no other branch can still arrive, and emits what came, by the name of its source."""
 
     type_name = "merge"
+    needs_singleton = False
     gathers = True
 
     def run(self, step: Step) -> Any:

@@ -83,8 +83,8 @@ class MqttIn(Trigger[InSettings]):
         session = self.session_id(message)
         return f"{TOPIC}{message['topic']}" if session is None else f"{SESSION}{session}"
 
-    def admit(self, engine: Engine, message: Message) -> Run:
-        return engine.start(self, message)
+    def admit(self, engine: Engine, message: Message, arrived: float | None = None) -> Run:
+        return engine.start(self, message, due=arrived)
 
     def session_id(self, input: Any) -> str | None:
         """A message that names no session gets a run of its own to fail in, which holds up no other."""
@@ -93,6 +93,16 @@ class MqttIn(Trigger[InSettings]):
         except HeadraceError:
             return None
 
+    def verified_customer(self, input: Any) -> str | None:
+        """The same holds for one that names no customer."""
+        try:
+            return super().verified_customer(input)
+        except HeadraceError:
+            return None
+
+    def sender(self, input: Any) -> str:
+        return str(input["topic"])
+
     def as_input(self, body: Any) -> Any:
         given = body if isinstance(body, dict) and "payload" in body else {"payload": body}
         return {"topic": self.settings.topic, "qos": self.settings.qos, "retain": False} | given
@@ -100,6 +110,8 @@ class MqttIn(Trigger[InSettings]):
     def run(self, step: Step) -> Any:
         if not step.source and "fault" in step.input:
             raise HeadraceError("bad_payload", step.input["fault"])
+        if not step.source and not step.run.verified_customer:
+            super().verified_customer(step.input)
         if not step.source and not step.run.has_named_session:
             super().session_id(step.input)
         return super().run(step)

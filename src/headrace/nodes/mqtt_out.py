@@ -15,7 +15,7 @@ from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import EffectSettings
 from headrace.flow.settings import Duration
 from headrace.guarding import wiring
-from headrace.guarding.supervisor import Pass, Supervisor, guards_of, passes
+from headrace.guarding.supervisor import Pass, guards_of, passes, supervisor_of
 from headrace.llm.dialogue import Offer
 from headrace.llm.offers import offer_node
 from headrace.llm.signatures import arguments_of_node, tool_name
@@ -135,7 +135,10 @@ class MqttOut(Node[OutSettings]):
             )
             await publish(broker(step.engine, settings.broker), message)
 
-        await step.effect("publish", Effect("publish", self.id, output, send, settings))
+        await step.effect(
+            "publish",
+            Effect("publish", self.id, output, send, settings, destination=f"broker {settings.broker}"),
+        )
         return output
 
     def _expiry(self, step: Step, passed: Pass | None) -> float:
@@ -162,17 +165,13 @@ class MqttOut(Node[OutSettings]):
     @cached_property
     def _guarded_elsewhere(self) -> dict[str, AnyNode]:
         """Topics on which this node would be a model's way round the guard of another."""
-        own = guards_of(self)
+        own, supervisor = guards_of(self), supervisor_of(self)
         is_harmless = wiring.is_constant(self) or not wiring.model_before(self, [])
-        if (
-            not isinstance(self.supervisor, Supervisor)
-            or is_harmless
-            or (own and not self.has_computed_topic)
-        ):
+        if supervisor is None or is_harmless or (own and not self.has_computed_topic):
             return {}
         return {
             filter: guards[0]
-            for other, guards in self.supervisor.guards.items()
+            for other, guards in supervisor.guards.items()
             if isinstance(other, MqttOut) and other.settings.broker == self.settings.broker
             if not set(own) & set(guards) and not (own and other.has_computed_topic)
             for filter in (

@@ -25,6 +25,7 @@ class Placeholder(Node[PlaceholderSettings]):
     """Marks a gap in a flow. The check warns of it, and a run that reaches it fails with its reason."""
 
     type_name = "placeholder"
+    needs_singleton = False
     attaches_as = "tool"
 
     def __init__(self, *arguments: Any) -> None:

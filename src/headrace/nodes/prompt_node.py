@@ -9,8 +9,8 @@ from headrace.flow.settings import Settings
 from headrace.llm.briefing import converse
 from headrace.llm.dialogue import Dialogue
 from headrace.llm.input_limits import HistoryLimit
-from headrace.llm.model_node import keeping_calls
 from headrace.llm.offers import offers_for
+from headrace.llm.open_turn import keeping_calls
 from headrace.llm.tool_user import AgentSettings, ToolUser
 from headrace.messages import ModelChoice
 from headrace.script.templates import Prompt
@@ -45,6 +45,7 @@ class PromptNode(ToolUser[PromptSettings]):
 
     type_name = "promptNode"
     category = "Conversation"
+    converses = True
     handles = ("model", "tool")
     output_fields = ("response", "usage", "model", "stop_reason", "data")
 

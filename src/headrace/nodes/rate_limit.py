@@ -7,12 +7,11 @@ from pydantic import Field
 from headrace.engine.core import Engine
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError
-from headrace.flow.checks import Check
 from headrace.flow.node import Node
 from headrace.flow.settings import Duration
 from headrace.script.conditions import Condition
 from headrace.script.templates import Template
-from headrace.streams.groups import Group, GroupedSettings, key_in, warn_of_sessions
+from headrace.streams.groups import Group, GroupedSettings, key_in
 from headrace.streams.line import Line, Lines
 from headrace.streams.paths import Path
 from headrace.streams.waiters import Waiter
@@ -57,17 +56,13 @@ class RateLimit(Node[RateSettings]):
     def _holds_latest(self) -> bool:
         return self.settings.mode in ("latest", "sample")
 
-    def check(self, check: Check) -> None:
-        if self._holds_latest:
-            warn_of_sessions(self)
-
     def start(self, engine: Engine) -> None:
         """A message that began to wait while the clock was ahead would sleep until that date."""
         self._started = engine.clock.now()
         lines = engine.service(Lines)
-        lines.of(self.id).waiting.wake_head()
+        lines.of(self.identity).waiting.wake_head()
         for name in engine.state.scope(_SCOPE):
-            if name.partition("\t")[0] == self.id and _follow_clock(engine, name):
+            if name.partition("\t")[0] == self.identity and _follow_clock(engine, name):
                 lines.of(name).waiting.wake_head()
 
     def run(self, step: Step) -> Any:
@@ -95,7 +90,7 @@ class RateLimit(Node[RateSettings]):
     def _limit(self, step: Step) -> str:
         """The name of the limit that the message counts against. A key may be too long to be part of one."""
         key = "" if self._holds_latest else key_in(step.input, self.settings.key)
-        return f"{self.id}\t{hashlib.sha256(key.encode()).hexdigest()[:32]}" if key else self.id
+        return f"{self.identity}\t{hashlib.sha256(key.encode()).hexdigest()[:32]}" if key else self.identity
 
     def _obeys(self, step: Step, line: Line) -> bool:
         """Act on what the message asks of the node. Returns whether that is all it is for."""
@@ -128,7 +123,7 @@ class RateLimit(Node[RateSettings]):
                     self._store(step, sent=[due if now - due < self._interval(step) / 2 else now])
                     line.dismiss(len(line) if self.settings.mode == "sample" else 1, "main")
                 else:
-                    await step.pause(waiter.key, "running", due)
+                    await step.pause(waiter.key, "running", due, yields_session=self._holds_latest)
             return Emit((leaving.label, step.input)) if leaving.label else Emit()
         finally:
             if not step.run.is_detached:  # A run that has only left memory keeps its place.

@@ -27,6 +27,7 @@ class RunFlow(Node[RunFlowSettings]):
 
     type_name = "runFlow"
     category = "Control"
+    needs_singleton = False
     attaches_as = "tool"
     ports = ("main", *NOT_APPROVED)
     trigger: AnyTrigger

@@ -16,6 +16,8 @@ class Say(Node[SaySettings]):
 
     type_name = "say"
     category = "Conversation"
+    converses = True
+    needs_singleton = False
     output_fields = ("response",)
     is_in_messages = True
 

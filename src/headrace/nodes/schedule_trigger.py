@@ -11,6 +11,7 @@ from headrace.engine.clock import Timer, iso
 from headrace.engine.core import Engine
 from headrace.engine.log import Result
 from headrace.engine.run import Run
+from headrace.engine.store import ConversationKey
 from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.checks import Check
@@ -119,10 +120,10 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
         moment = str(settings.once) if isinstance(settings.once, datetime) else None
         rule = [settings.cron_expression, settings.timezone, settings.every, moment]
         started, text = engine.service(_Started), engine.graph.sources[self.flow.file]
-        is_changed = self.id not in started or started[self.id][0] != text
+        is_changed = self.identity not in started or started[self.identity][0] != text
         begin = now + (settings.initial_delay if settings.once is True else 0)
-        begin = begin if is_changed else min(begin, max(started[self.id][1], now))
-        started[self.id] = text, begin
+        begin = begin if is_changed else min(begin, max(started[self.identity][1], now))
+        started[self.identity] = text, begin
         if self._stored(engine).get("rule") != rule:
             self._store(engine, rule=rule, due=self._first(begin), at=now, ticks=[])
         if settings.once is True and is_changed:
@@ -184,26 +185,30 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
         self._store(engine, due=due, at=now, ticks=[min(tick, now) for tick in stored["ticks"]], session="")
 
     def _on_commit(self, engine: Engine, run: Run, _: Result) -> None:
-        if run.trigger.id == self.id and self._has_begun:
+        if run.trigger.identity == self.identity and self._has_begun:
             self._start_next(engine)
 
     def _start_next(self, engine: Engine) -> None:
         ticks = self._stored(engine)["ticks"]
         if ticks and not self._is_busy(engine):
             try:
-                run = engine.start(self, {"input": self.settings.input, "timestamp": iso(ticks[0])})
+                run = engine.start(
+                    self, {"input": self.settings.input, "timestamp": iso(ticks[0])}, due=ticks[0]
+                )
             except HeadraceError as error:
                 log.warning("%s has to wait. %s", self.id, error.message)
             else:
-                self._store(engine, ticks=ticks[1:], session=run.session.id)
+                self._store(engine, ticks=ticks[1:], session=run.session.id, customer=run.verified_customer)
 
     def _is_busy(self, engine: Engine) -> bool:
-        session = self._stored(engine).get("session", "")
-        return self.settings.overlap != "allow" and engine.dispatcher.has_runs(self.flow.id, session)
+        stored = self._stored(engine)
+        session = stored.get("session", "")
+        key = ConversationKey(stored.get("customer") or session, self.flow.identity, "session", session)
+        return self.settings.overlap != "allow" and bool(engine.dispatcher.queues[key])
 
     def _stored(self, engine: Engine) -> dict[str, Any]:
-        stored: dict[str, Any] = engine.state.get(_SCOPE, self.id, {})
+        stored: dict[str, Any] = engine.state.get(_SCOPE, self.identity, {})
         return stored
 
     def _store(self, engine: Engine, **changes: Any) -> None:
-        engine.state.set(_SCOPE, self.id, self._stored(engine) | changes)
+        engine.state.set(_SCOPE, self.identity, self._stored(engine) | changes)

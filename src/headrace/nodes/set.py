@@ -20,6 +20,7 @@ class Set(Node[SetSettings]):
     """Adds fields to its input, or stores values in session memory."""
 
     type_name = "set"
+    needs_singleton = False
 
     def __init__(self, settings: SetSettings, flow: Flow, location: Location) -> None:
         super().__init__(settings, flow, location)

@@ -2,7 +2,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from headrace.engine.step import Step
 from headrace.engine.trigger import Trigger
 from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
@@ -10,6 +9,7 @@ from headrace.flow.graph import reach
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
 from headrace.llm.window import HISTORY_LENGTH
+from headrace.script.scope import Scope
 from headrace.script.templates import Identifier
 
 
@@ -31,30 +31,28 @@ class SimpleMemory(Node[MemorySettings]):
     category = "Agents"
     attaches_as = "memory"
     handles = ("model",)
-    takes_input = False
+    takes_input = needs_singleton = False
     ports = ()
 
     def check(self, check: Check) -> None:
         if self.settings.session_id:
             return
         for node in reach([self], lambda each: [*each.sources, *each.attached_to]):
-            if isinstance(node, Trigger) and node.emits_request and not node.settings.session_id:
+            if isinstance(node, Trigger) and node.emits_request and not node.tells_callers_apart:
                 example = f'sessionId: "{{{{{node.name}.body.user_id}}}}"'
                 self.error(
                     f'all callers of "{node.name}" would share one history. Set {example}.', "sessionId"
                 )
                 return
 
-    def history_id(self, step: Step) -> str:
+    def history_id(self, scope: Scope, default: str | None) -> str:
         if self.settings.session_id:
-            return self.settings.session_id.render(step)
-        if step.run.has_named_session:
-            return step.session.id
-        if step.run.trigger.emits_request:  # Reached through a flow that the check could not follow.
+            return self.settings.session_id.render(scope)
+        if default is None:  # Reached in a way that the check could not follow.
             raise HeadraceError(
                 "bad_settings", f'All callers would share one history. Give "{self.name}" a sessionId.'
             )
-        return "default"
+        return default
 
     @property
     def window(self) -> int | None:

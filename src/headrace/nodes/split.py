@@ -94,11 +94,11 @@ class Split(Node[SplitSettings]):
 
     def _continue(self, step: Step, value: Any) -> tuple[list[Any], int]:
         """The finished pieces of a stream, and the index of the first."""
-        settings, state, scope = self.settings, step.engine.state, f"{_SCOPE}:{self.id}"
+        settings, state, scope = self.settings, step.engine.state, f"{_SCOPE}:{self.identity}"
         group = Group.of(step, settings.key, across_sessions=settings.across_sessions).name
         # Version 0.1 stored one unfinished piece for the whole node.
-        rest, start = state.get(scope, group) or state.get(_SCOPE, self.id, (None, 0))
-        state.delete(_SCOPE, self.id)
+        rest, start = state.get(scope, group) or state.get(_SCOPE, self.identity, (None, 0))
+        state.delete(_SCOPE, self.identity)
         value = rest + value if type(rest) is type(value) else value
         pieces, length = self._cut(value), settings.length
         if length:

@@ -2,6 +2,7 @@ import hashlib
 from functools import cached_property
 from typing import Any
 
+from headrace.engine.effects import EffectCall
 from headrace.engine.step import Emit, Step
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.checks import Check
@@ -39,6 +40,7 @@ class ToolNode(Node[ToolSettings]):
 
     type_name = "tool"
     category = "Actions"
+    needs_singleton = False
     attaches_as = "tool"
     ports = ("main", "rejected", "expired")
     is_in_messages = True
@@ -60,6 +62,19 @@ class ToolNode(Node[ToolSettings]):
                 )
         if self.sources and python_tools.spec(tool, self._pinned_names).parameters["properties"]:
             check_model(check, self, settings.model)
+
+    @property
+    def written_arguments(self) -> Any:
+        return self.settings.parameters.source if self.settings.parameters else None
+
+    def has_target_of(self, call: EffectCall) -> bool:
+        return call.effect.runs_project_code and call.effect.name == self.settings.tool_name
+
+    def leaves_a_number_to_a_model(self, check: Check) -> bool:
+        tool = check.toolbox.tools.get(self.settings.tool_name)
+        fields = python_tools.spec(tool, self._pinned_names).parameters["properties"].values() if tool else ()
+        types = {form.get("type") for field in fields for form in field.get("anyOf", [field])}
+        return not types.isdisjoint(("number", "integer", None))
 
     def open_arguments(self, step: Step) -> ToolSpec:
         return python_tools.spec(self._tool(step), self._pinned_names)
@@ -116,7 +131,7 @@ class ToolNode(Node[ToolSettings]):
             for field in self.settings.model_fields_set & {*ToolPolicy.model_fields}
         }
         return await python_tools.call(
-            step, name, tool, arguments | pinned, tool.policy.model_copy(update=own)
+            step, name, tool, arguments | pinned, tool.policy.model_copy(update=own), self
         )
 
     async def _fill(self, step: Step) -> dict[str, Any]:
@@ -124,6 +139,7 @@ class ToolNode(Node[ToolSettings]):
         tool, spec = self._tool(step), self.open_arguments(step)
         if not spec.parameters["properties"]:
             return {}
+        step.conversation = step.session
         pinned = self._pinned(step)
         carried = (step.carried or {}).get("arguments")
         if isinstance(carried, dict) and not _fault(tool, carried | pinned):

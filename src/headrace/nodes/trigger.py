@@ -12,6 +12,8 @@ class ManualTrigger(Trigger[ManualSettings]):
     """Starts a run from Python, the command line or the API. It emits its input."""
 
     type_name = "trigger"
+    is_manual = True
+    needs_singleton = False
 
     @classmethod
     def respell(cls, written: dict[str, Any]) -> dict[str, Any]:

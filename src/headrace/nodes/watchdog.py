@@ -11,7 +11,7 @@ from headrace.flow.settings import to_seconds
 from headrace.script.conditions import Condition
 from headrace.script.templates import Template
 from headrace.streams.alarms import Alarms, wake_those_set_in_the_future
-from headrace.streams.groups import Group, GroupedSettings, warn_of_sessions
+from headrace.streams.groups import Group, GroupedSettings
 from headrace.streams.paths import Path
 
 
@@ -37,15 +37,19 @@ class Watchdog(Node[WatchdogSettings]):
     pauses = True
 
     def check(self, check: Check) -> None:
-        warn_of_sessions(self)
         if not self.settings.after.expressions:
             check.attempt(self, "after", lambda: _seconds(self.settings.after.source))
 
     def start(self, engine: Engine) -> None:
-        wake_those_set_in_the_future(engine, self.id)
+        wake_those_set_in_the_future(engine, self.identity)
 
     def run(self, step: Step) -> Any:
-        settings, state, alarms, scope = self.settings, step.engine.state, Alarms(step), f"watched:{self.id}"
+        settings, state, alarms, scope = (
+            self.settings,
+            step.engine.state,
+            Alarms(step),
+            f"watched:{self.identity}",
+        )
 
         def expire(group: str) -> Emit:
             message, _ = state.get(scope, group)

@@ -32,6 +32,7 @@ class WebhookResponse(Node[ResponseSettings]):
 
     type_name = "webhookResponse"
     category = "Triggers"
+    needs_singleton = False
 
     def __init__(self, settings: ResponseSettings, flow: Flow, location: Location) -> None:
         super().__init__(settings, flow, location)

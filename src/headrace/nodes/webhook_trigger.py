@@ -30,6 +30,7 @@ class WebhookTrigger(Trigger[WebhookSettings]):
     """Starts a run for each HTTP request to its path."""
 
     type_name = "webhookTrigger"
+    needs_singleton = False
     emits_request = True
     output_fields = ("body", "query", "headers", "method", "path", "params", "auth")
 

@@ -27,6 +27,12 @@ class Expression:
             return self._script.paths
         return [self._keys, *(self._fallback.paths if self._fallback else ())]
 
+    def may_read(self, keys: Keys) -> bool:
+        if self._script:
+            return self._script.may_read(keys)
+        is_on_path = all(own == key for own, key in zip(self._keys, keys, strict=False))
+        return is_on_path or (self._fallback is not None and self._fallback.may_read(keys))
+
     @property
     def reads_memory(self) -> bool:
         return self._keys[:1] == ("memory",) or self._keys[:2] == ("state", "memory")

@@ -157,6 +157,15 @@ class Script:
             return []
         return [keys for keys, ending in _chains(code) if ending != ":"]
 
+    def may_read(self, keys: Keys) -> bool:
+        """Unlike `paths`, this misses nothing."""
+        wanted: Selection | None = self._selection
+        for key in keys:
+            if wanted is None or key not in wanted:
+                return wanted is None
+            wanted = wanted[key]
+        return True
+
     def evaluate(self, scope: Scope) -> Any:
         """Its value, or MISSING for `undefined`."""
         arguments = self.arguments(scope)

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
 
 MISSING: Final[Any] = object()
 BUILT_IN_NAMES = frozenset({"input", "memory", "messages", "state", "system", "lastNodeResult", "nodes"})
+CUSTOMER = "customer"
+"""Built in as well, except in a flow that has a node of this name."""
 
 Keys = tuple[str, ...]
 

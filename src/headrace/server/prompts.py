@@ -23,7 +23,10 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]
         if call["key"] == key:
             break
         messages.append(call["result"]["message"])
-    *conversation, first, end = opening.get("past") or (0, 0)
+    past: list[Any] = opening.get("past") or [0, 0]
+    *conversation, first, end = past
+    if len(conversation) == 3:  # Format 2 named no owner.
+        conversation.insert(0, stored.row.verified_customer or conversation[2])
     rows = await store.find(TurnRow, *conversation) if conversation else ()
     turns = {row.number: unpack(row.messages) for row in rows if first <= row.number < end}
     notes = [entry.note or {} for entry in stored.entries if entry.key == step]

@@ -25,6 +25,7 @@ STATUS_OF = {
     "method_not_allowed": 405,
     "conflict": 409,
     "too_large": 413,
+    "key_reused": 422,
     "overloaded": 429,
     "headers_too_large": 431,
     "unavailable": 503,

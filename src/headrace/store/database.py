@@ -18,4 +18,7 @@ class Database(Protocol):
     async def transact(self, statements: Sequence[Statement]) -> None:
         """All or nothing, and on disk when this returns. Raises HeadraceError `unavailable` if not."""
 
+    async def purge(self) -> None:
+        """Remove what the database's own files still hold of deleted rows, where that is in our power."""
+
     async def close(self) -> None: ...

@@ -10,18 +10,20 @@ async def runs(
     database: Database,
     limit: int,
     *,
-    before: int | None,
-    status: str | None,
-    flow: str | None,
-    session: str | None,
+    before: int | None = None,
+    status: str | None = None,
+    flow: str | None = None,
+    session: str | None = None,
+    customer: str | None = None,
 ) -> list[RunRow]:
     """Without their state, which may be large."""
     conditions = {
         "id < ?": before,
         "status = ?" + (" AND status <> 'completed'" if status != "completed" else ""): status,
         # Any other filter leaves fewer rows than the flow's does, so keep the planner off that index.
-        ("flow || '' = ?" if session or status not in (None, "completed") else "flow = ?"): flow,
+        ("flow || '' = ?" if session or customer or status not in (None, "completed") else "flow = ?"): flow,
         "session = ? AND kept = 1": session,
+        "customer = ?": customer,
     }
     rows = await _page(
         database, f"SELECT {', '.join(RunRow._fields[:-1])}, NULL FROM runs", conditions, limit
@@ -35,14 +37,25 @@ async def conversations(
     *,
     until: float | None = None,
     skip: int = 0,
-    flow: str | None,
-    kind: str | None,
-    id: str | None,
+    flow: str | None = None,
+    kind: str | None = None,
+    id: str | None = None,
+    customer: str | None = None,
 ) -> list[ConversationRow]:
     """Several can change at one instant, so a page goes on from `until` and skips those of it that were shown."""
-    conditions = {"updated <= ?": until, "flow || '' = ?": flow, "kind = ?": kind, "id = ?": id}
+    conditions = {
+        "updated <= ?": until,
+        "flow || '' = ?": flow,
+        "kind = ?": kind,
+        "id = ?": id,
+        "customer = ?": customer,
+    }
     rows = await _page(
-        database, "SELECT * FROM conversations", conditions, skip + limit, "updated DESC, flow, kind, id"
+        database,
+        "SELECT * FROM conversations",
+        conditions,
+        skip + limit,
+        "updated DESC, flow, kind, id, customer",
     )
     return [ConversationRow(*row) for row in rows[skip:]]
 
@@ -50,7 +63,8 @@ async def conversations(
 async def approvals(
     database: Database, limit: int, *, before: int | None, status: str | None
 ) -> list[ApprovalRow]:
-    rows = await _page(database, "SELECT * FROM approvals", {"id < ?": before, "status = ?": status}, limit)
+    select = f"SELECT {', '.join(ApprovalRow._fields)} FROM approvals"
+    rows = await _page(database, select, {"id < ?": before, "status = ?": status}, limit)
     return [ApprovalRow(*row) for row in rows]
 
 

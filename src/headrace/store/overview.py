@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from headrace.engine import ids
+from headrace.engine import ids, trace
 from headrace.engine.clock import iso
 from headrace.engine.core import Engine
 from headrace.engine.store import UNFINISHED
@@ -20,7 +20,7 @@ _ALL_TIME = 2**32
 _IN_SPAN = "FROM runs WHERE id >= ? AND id < ?"
 # The expression keeps the planner off the index by flow, which would have it visit every run.
 _SUMS = f"""
-    SELECT flow, COUNT(*), COUNT(CASE WHEN status = 'failed' THEN 1 END), SUM(tokens), SUM(cost)
+    SELECT flow, COUNT(*), COUNT(CASE WHEN status = 'failed' THEN 1 END), SUM(tokens), SUM(cost), SUM(unpriced)
     {_IN_SPAN} GROUP BY flow || '', flow
 """
 _MAY_CHANGE = f"""
@@ -35,6 +35,11 @@ class Total(NamedTuple):
     failed: int
     tokens: int
     cost: float
+    unpriced: int
+
+    @property
+    def spending(self) -> dict[str, Any]:
+        return trace.spending(self.tokens, self.cost, self.unpriced)
 
 
 class Totals:
@@ -75,7 +80,9 @@ class Totals:
         times = sorted(max(updated - ids.time_of(id), 0) for id, updated in ended)
         return {
             "start": iso(start),
-            **total._asdict(),
+            "runs": total.runs,
+            "failed": total.failed,
+            **total.spending,
             "median": times[len(times) // 2] if times else None,
             "p95": times[int(len(times) * 0.95)] if times else None,
         }
@@ -108,5 +115,5 @@ def _spans(start: float, end: float) -> Iterator[tuple[int, int]]:
 
 
 def _added(parts: Iterable[Iterable[Any]]) -> Total:
-    runs, failed, tokens, cost = map(sum, zip((0, 0, 0, 0), *parts, strict=True))
-    return Total(runs, failed, int(tokens), cost)
+    runs, failed, tokens, cost, unpriced = map(sum, zip((0, 0, 0, 0, 0), *parts, strict=True))
+    return Total(runs, failed, int(tokens), cost, int(unpriced))

@@ -95,6 +95,9 @@ class Postgres:
         for connection in list(self._pooled):
             connection.terminate()
 
+    async def purge(self) -> None:
+        """What becomes of dead rows is up to the server's vacuum and its archive."""
+
     async def close(self) -> None:
         self._pool.terminate()
 

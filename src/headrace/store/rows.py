@@ -1,29 +1,20 @@
 """The engine's store, in SQL that every supported database understands."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, groupby, islice
 from typing import Any
 
-from headrace.engine import store as rows
-from headrace.engine.store import KEY_LENGTH, UNFINISHED, Deletion, R, Row, Unfinished
+from headrace.engine.store import UNFINISHED, ConversationKey, Deletion, LogRow, Status, Unfinished
+from headrace.engine.tables import TABLES, R, Row
 from headrace.store.database import Database, Statement
 
-TABLES: dict[type[Row], str] = {
-    rows.RunRow: "runs",
-    rows.LogRow: "logs",
-    rows.ConversationRow: "conversations",
-    rows.TurnRow: "turns",
-    rows.StateRow: "state",
-    rows.OnceRow: "once",
-    rows.ClaimRow: "claims",
-    rows.ApprovalRow: "approvals",
-    rows.FileRow: "files",
-    rows.VersionRow: "versions",
-    rows.SourceRow: "sources",
-}
-IS_UNFINISHED = f"status <> 'completed' AND status IN ({', '.join(map(repr, sorted(UNFINISHED)))})"
+HAS_OPEN_STATUS = f"status <> 'completed' AND status IN ({', '.join(map(repr, sorted(UNFINISHED)))})"
 """The first half lets the partial index apply."""
+UNFINISHED_COLUMNS = (
+    "COALESCE(runs.place, id), id, flow_identity, runs.session, verified_customer, status, wake_at, updated"
+)
 _ROWS_PER_STATEMENT = 128
 
 
@@ -35,19 +26,50 @@ class SqlStore:
         await self.database.transact(writes(rows, deletions))
 
     async def find(self, table: type[R], *key: Any, last: int | None = None) -> Sequence[R]:
-        is_unbounded = last is None and len(key) < KEY_LENGTH[table] and table is not rows.LogRow
+        is_unbounded = last is None and len(key) < len(TABLES[table].key) and table is not LogRow
         sql = _select(table, len(key), last is not None)
         found = await self.database.fetch(sql, key if last is None else (*key, last), slow=is_unbounded)
         return [table(*row) for row in (found if last is None else reversed(found))]
 
     async def unfinished(self) -> Sequence[Unfinished]:
-        sql = f"SELECT {', '.join(Unfinished._fields)} FROM runs WHERE {IS_UNFINISHED}"
-        return sorted(Unfinished(*row) for row in await self.database.fetch(sql, slow=True))
+        sql = f"SELECT {UNFINISHED_COLUMNS} FROM runs WHERE {HAS_OPEN_STATUS} AND has_ended = 0"
+        return sorted(map(as_unfinished, await self.database.fetch(sql, slow=True)))
+
+    async def count_unfinished(self) -> Counter[tuple[str, Status]]:
+        sql = f"SELECT flow, status, COUNT(*) FROM runs WHERE {HAS_OPEN_STATUS} GROUP BY status, flow"
+        return Counter(
+            {(flow, status): count for flow, status, count in await self.database.fetch(sql, slow=True)}
+        )
+
+
+def as_unfinished(columns: Sequence[Any]) -> Unfinished:
+    place, id, flow, session, customer, *rest = columns
+    return Unfinished(place, id, ConversationKey(customer or session, flow, "session", session), *rest)
+
+
+async def select(database: Database, table: type[R], where: str, parameters: Sequence[Any] = ()) -> list[R]:
+    """`where` is the rest of the query, which may also order and limit."""
+    declared = TABLES[table]
+    sql = f"SELECT {', '.join(declared.columns)} FROM {declared.name} WHERE {where}"
+    return [table(*row) for row in await database.fetch(sql, parameters, slow=True)]
+
+
+async def pages(database: Database, table: type[R]) -> AsyncIterator[list[R]]:
+    """All of a table, in key order."""
+    key = TABLES[table].key
+    columns, after = ", ".join(key), Row()
+    while True:
+        where = f"({columns}) > ({', '.join('?' * len(key))})" if after else "TRUE"
+        rows = await select(database, table, f"{where} ORDER BY {columns} LIMIT {_ROWS_PER_STATEMENT}", after)
+        if not rows:
+            return
+        yield rows
+        after = rows[-1][: len(key)]
 
 
 def writes(rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> list[Statement]:
     removals = [
-        (f"DELETE FROM {TABLES[table]} {_where_key(table, len(key))}", key) for table, key in deletions
+        (f"DELETE FROM {TABLES[table].name} {_where_key(table, len(key))}", key) for table, key in deletions
     ]
     return [*removals, *_upserts(rows)]
 
@@ -58,30 +80,25 @@ def _upserts(all_rows: Iterable[Row]) -> Iterator[Statement]:
             yield _upsert(table, len(batch)), list(chain.from_iterable(batch))
 
 
-def _columns(table: Any) -> tuple[str, ...]:
-    return tuple(table._fields)
-
-
 @lru_cache(maxsize=2048)
 def _upsert(table: type[Row], count: int) -> str:
-    columns, key_length = _columns(table), KEY_LENGTH[table]
+    name, columns, key = TABLES[table].name, TABLES[table].columns, TABLES[table].key
     values = ", ".join([f"({', '.join('?' * len(columns))})"] * count)
-    updates = ", ".join(f"{column} = excluded.{column}" for column in columns[key_length:])
+    updates = ", ".join(f"{column} = excluded.{column}" for column in columns[len(key) :])
     return (
-        f"INSERT INTO {TABLES[table]} ({', '.join(columns)}) VALUES {values} "
-        f"ON CONFLICT ({', '.join(columns[:key_length])}) DO UPDATE SET {updates}"
+        f"INSERT INTO {name} ({', '.join(columns)}) VALUES {values} "
+        f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
     )
 
 
 @lru_cache
 def _select(table: type[Row], given: int, newest_first: bool) -> str:
-    columns = _columns(table)
-    order = ", ".join(column + " DESC" * newest_first for column in columns[: KEY_LENGTH[table]])
+    declared = TABLES[table]
+    order = ", ".join(column + " DESC" * newest_first for column in declared.key)
     limit = " LIMIT ?" * newest_first
-    return (
-        f"SELECT {', '.join(columns)} FROM {TABLES[table]} {_where_key(table, given)} ORDER BY {order}{limit}"
-    )
+    columns = ", ".join(declared.columns)
+    return f"SELECT {columns} FROM {declared.name} {_where_key(table, given)} ORDER BY {order}{limit}"
 
 
 def _where_key(table: type[Row], given: int) -> str:
-    return "WHERE " + " AND ".join(f"{column} = ?" for column in _columns(table)[:given]) if given else ""
+    return "WHERE " + " AND ".join(f"{column} = ?" for column in TABLES[table].key[:given]) if given else ""

@@ -48,6 +48,50 @@ MIGRATIONS = [
     DROP INDEX runs_by_status;
     CREATE INDEX runs_by_status ON runs (status, id, flow, tokens, cost) WHERE status <> 'completed'
     """,
+    # The columns that SQL alone cannot fill are left to `headrace.upgrade`.
+    """
+    ALTER TABLE runs ADD COLUMN unpriced {integer} NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN has_ended {integer} NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN place {integer};
+    ALTER TABLE runs ADD COLUMN flow_identity TEXT NOT NULL DEFAULT '';
+    ALTER TABLE runs ADD COLUMN customer TEXT;
+    ALTER TABLE runs ADD COLUMN verified_customer TEXT;
+    ALTER TABLE runs ADD COLUMN history TEXT;
+    CREATE INDEX runs_by_customer ON runs (customer, id) WHERE customer IS NOT NULL;
+    CREATE INDEX runs_by_history ON runs (history) WHERE history <> customer;
+
+    CREATE TABLE owned_conversations (
+        customer TEXT NOT NULL, flow TEXT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL, updated {real} NOT NULL,
+        turns {integer} NOT NULL, waiting TEXT, state {blob} NOT NULL, PRIMARY KEY (customer, flow, kind, id)
+    );
+    INSERT INTO owned_conversations SELECT id, flow, kind, id, updated, turns, waiting, state FROM conversations;
+    DROP TABLE conversations;
+    ALTER TABLE owned_conversations RENAME TO conversations;
+    CREATE INDEX conversations_by_id ON conversations (id);
+    CREATE INDEX conversations_by_time ON conversations (updated);
+
+    CREATE TABLE owned_turns (
+        customer TEXT NOT NULL, flow TEXT NOT NULL, kind TEXT NOT NULL, id TEXT NOT NULL,
+        number {integer} NOT NULL, author TEXT, messages {blob} NOT NULL,
+        PRIMARY KEY (customer, flow, kind, id, number)
+    );
+    INSERT INTO owned_turns SELECT id, flow, kind, id, number, NULL, messages FROM turns;
+    DROP TABLE turns;
+    ALTER TABLE owned_turns RENAME TO turns;
+    CREATE INDEX turns_by_author ON turns (author) WHERE author IS NOT NULL;
+
+    ALTER TABLE once RENAME COLUMN name TO digest;
+    UPDATE once SET digest = 'plain:' || digest;
+    ALTER TABLE once ADD COLUMN customer TEXT;
+    CREATE INDEX once_by_run ON once (run);
+    CREATE INDEX once_by_customer ON once (customer) WHERE customer IS NOT NULL;
+    ALTER TABLE approvals ADD COLUMN customer TEXT;
+    CREATE INDEX approvals_by_run ON approvals (run);
+    CREATE INDEX approvals_by_customer ON approvals (customer) WHERE customer IS NOT NULL;
+    ALTER TABLE files ADD COLUMN customer TEXT;
+    CREATE INDEX files_by_customer ON files (customer) WHERE customer IS NOT NULL;
+    ALTER TABLE versions ADD COLUMN identities {blob}
+    """,
 ]
 
 

@@ -1,6 +1,7 @@
 """SQLite in write-ahead mode, with every commit synced to disk by one writer thread."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +14,35 @@ from headrace.store.thread import JobThread
 
 T = TypeVar("T")
 _LOCK_WAIT_MS = 2000
+_PURGE_TRIES = 5
 _LOG_BYTES = 64 * 1024 * 1024
+
+
+def create_file(path: Path) -> None:
+    """Unless there is one. It appears whole, so that an empty file always means lost data."""
+    if not path.exists():
+        draft = path.with_suffix(".new")
+        with closing(apsw.Connection(str(draft))) as connection:
+            connection.pragma("journal_mode", "WAL")
+        draft.replace(path)
+
+
+def require_intact(path: Path) -> None:
+    if not path.is_file():
+        raise HeadraceError("not_found", f"There is no file {path}.")
+    if not path.stat().st_size:  # Opening it would remove its log.
+        raise HeadraceError("bad_data", f"{path} is empty.")
+    try:
+        # A file with no log beside it is whole, and opening it as immutable leaves none behind.
+        mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+        flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+        with closing(apsw.Connection(f"{path.resolve().as_uri()}?{mode}", flags)) as connection:
+            connection.execute("SELECT 1 FROM migrations, versions LIMIT 1").fetchall()
+            [(verdict,)] = connection.execute("PRAGMA quick_check(1)").fetchall()
+    except apsw.Error as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise HeadraceError("bad_data", f"{path} is not a whole Headrace database: {verdict}.")
 
 
 class Sqlite:
@@ -46,6 +75,25 @@ class Sqlite:
         """Write a consistent copy, while commits go on."""
         await self._in(self._scanning, lambda: self._scanner.execute("VACUUM INTO ?", (str(target),)))
 
+    async def compact(self) -> None:
+        await self._in(self._writing, lambda: self._writer.execute("VACUUM"))
+        await self.purge()
+
+    async def purge(self) -> None:
+        """Deleted content is overwritten in the database, but stays in the write-ahead log until that is emptied."""
+        for _ in range(_PURGE_TRIES):
+            # A long read keeps the log from being emptied, so wait for those of this process first.
+            await self._in(self._scanning, lambda: None)
+            [(is_busy, *_)] = await self._in(
+                self._writing, lambda: self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            )
+            if not is_busy:
+                return
+        message = (
+            f"Another program is reading {self._path.name}, so its log still holds old content. Try again."
+        )
+        raise HeadraceError("unavailable", message, transient=True)
+
     async def close(self) -> None:
         await self._in(self._scanning, self._scanner.close)
         self._reader.close()
@@ -61,6 +109,7 @@ class Sqlite:
             "journal_mode": "WAL",
             "synchronous": "FULL",
             "fullfsync": 1,
+            "secure_delete": 1,
             "journal_size_limit": _LOG_BYTES,
         }
         for name, value in pragmas.items():

@@ -28,7 +28,7 @@ class Alarms:
     def __init__(self, step: Step) -> None:
         self._step = step
         self._engine = step.engine
-        self._scope = _scope_of(step.node.id)
+        self._scope = _scope_of(step.node.identity)
 
     def is_set(self, group: str) -> bool:
         alarm = self._get(group)
@@ -59,7 +59,7 @@ class Alarms:
                 state.delete(self._scope, group)
                 return ring(group)
             try:
-                await self._step.pause(waiter.key, "running", due)
+                await self._step.pause(waiter.key, "running", due, yields_session=True)
             except HeadraceError:
                 if (alarm := self._get(group)) and alarm.waiter == waiter:
                     state.delete(self._scope, group)

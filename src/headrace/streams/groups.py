@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from headrace.engine.state import customer_mark
 from headrace.engine.step import Step
-from headrace.flow.graph import reach
-from headrace.flow.node import AnyNode
 from headrace.flow.schema import NodeSettings
 from headrace.script.scope import MISSING
 from headrace.streams.paths import Path
@@ -19,14 +18,18 @@ class GroupedSettings(NodeSettings):
 
 class Group(NamedTuple):
     session: str
+    """It begins with its customer's mark, by which an erasure finds what is stored under the group's name."""
     key: str
 
     @classmethod
     def of(cls, step: Step, key: Path | None, *, across_sessions: bool) -> "Group":
         """An unattended trigger's session only orders its messages, so it does not set them apart."""
         run = step.run
-        is_apart = run.has_named_session and not run.trigger.is_unattended and not across_sessions
-        return cls(run.session.id if is_apart else "", key_in(step.input, key))
+        is_named = run.has_named_session and not run.trigger.is_unattended
+        if across_sessions or not (is_named or run.verified_customer):
+            return cls("", key_in(step.input, key))
+        owner = customer_mark(run.session.key.customer)
+        return cls(f"{owner}{run.session.id if is_named else ''}", key_in(step.input, key))
 
     @property
     def name(self) -> str:
@@ -42,14 +45,3 @@ def key_in(message: Any, key: Path | None) -> str:
     """Messages without a key share the empty one."""
     value = key.read(message) if key else None
     return "" if value is MISSING or value is None else to_text(value)
-
-
-def warn_of_sessions(node: AnyNode) -> None:
-    """For a node at which one message waits for the next."""
-    for source in reach([node], lambda each: each.sources):
-        if source.is_trigger and getattr(source.settings, "session_id", None):
-            node.warn(
-                f"the runs of a session take turns, so no later message gets here while one waits. Remove "
-                f'"sessionId" from "{source.name}", and tell senders apart with "key".'
-            )
-            return

@@ -21,4 +21,4 @@ class Waiter(NamedTuple):
 
     def is_gone(self, engine: Engine) -> bool:
         """Its run has ended without tidying up, which a failure elsewhere in that run can cause."""
-        return not engine.dispatcher.has_runs(self.flow, self.session)
+        return self.run not in engine.dispatcher.queues

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from headrace.engine.core import Engine
 from headrace.engine.log import Result
 from headrace.engine.run import Run
-from headrace.engine.store import UNFINISHED
+from headrace.engine.store import Status as RunStatus
 from headrace.mqtt.status import Status, brokers_in_use
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ class Metrics:
         self._engine = engine
         self._now = engine.clock.now
         self._totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)
-        self._unfinished: Counter[tuple[str, str]] = Counter()
+        self._unfinished: Counter[tuple[str, RunStatus]] = Counter()
         self._brokers: list[Status] = []
         engine.observers.append(self._observe)
 
     async def exposition(self) -> bytes:
         from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-        self._unfinished = Counter((run.flow, run.status) for run in await self._engine.store.unfinished())
+        self._unfinished = await self._engine.store.count_unfinished()
         self._brokers = await brokers_in_use(self._engine)
         registry = CollectorRegistry()
         registry.register(self)
@@ -93,7 +93,7 @@ class Metrics:
                 yield family
 
     def _observe(self, run: Run, result: Result) -> None:
-        if result.status not in UNFINISHED:
+        if result.has_ended:
             totals, seconds = self._totals[result.flow, result.status], self._now() - run.arrived
             totals.buckets[bisect_left(_BOUNDS, seconds)] += 1
             totals.seconds += seconds

@@ -13,7 +13,6 @@ from headrace.engine import trace
 from headrace.engine.core import Engine
 from headrace.engine.log import Entry, Record, Result
 from headrace.engine.run import Run
-from headrace.engine.store import UNFINISHED
 from headrace.errors import HeadraceError
 from headrace.extras import require_extra
 from headrace.llm.dialogue import models
@@ -58,7 +57,7 @@ class _Spans:
         self._tracer = tracer
 
     def observe(self, run: Run, result: Result) -> None:
-        if result.status in UNFINISHED:
+        if not result.has_ended:
             return
         run = run.with_log()
         attributes = {

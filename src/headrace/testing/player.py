@@ -11,6 +11,7 @@ from typing import Any
 
 from headrace.agent import Agent
 from headrace.engine import ids, trace
+from headrace.engine.effects import Stage
 from headrace.engine.log import Entry, Result
 from headrace.engine.run import Run
 from headrace.engine.store import UNFINISHED
@@ -76,7 +77,7 @@ class Player:
         self._results: dict[int, Result] = {}
         self._failures: list[str] = []
         """Of the runs that failed in this step."""
-        agent.engine.perform = self._stand_ins.perform
+        agent.engine.middleware[Stage.STUB] = self._stand_ins.perform
         agent.engine.observers.append(self._observe)
 
     async def play(self) -> AsyncGenerator[Difference, None]:
@@ -96,9 +97,11 @@ class Player:
         match move.action:
             case "send":
                 name = move.trigger or self._scenario.trigger or self._only_trigger()
-                admission = agent.admission(name, move.send, move.session or self._scenario.session)
+                admission = agent.admission(
+                    name, move.send, move.session or self._scenario.session, customer=move.customer
+                )
                 if move.request:
-                    admission["input"] |= move.request
+                    admission |= {"input": admission["input"] | move.request, "customer": move.customer}
                 if admission["trigger"].is_unattended or (
                     not move.session and admission["trigger"].session_id(admission["input"])
                 ):
@@ -138,7 +141,7 @@ class Player:
             for location, message in differences(move.expect, actual, is_live=self._is_live):
                 found.append(Difference(("expect", *location), message + cause))
             self._path, script.calls, script.model_calls = [], [], 0
-        expects_failure = move.expect and (move.expect.status == "failed" or move.expect.error)
+        expects_failure = move.expect and (move.expect.status in ("failed", "uncertain") or move.expect.error)
         found += [Difference((), each) for each in script.gaps or ([] if expects_failure else self._failures)]
         script.gaps, self._failures = [], []
         if is_last and script.answers:
@@ -156,7 +159,7 @@ class Player:
             if entry.kind == "step" and entry.port:
                 self._outputs[name] = run.values[position]
         self._seen[run.id] = len(run.entries)
-        if result.status == "failed" and result.error:
+        if result.has_ended and result.status in ("failed", "uncertain") and result.error:
             self._failures.append(f"{result.error['node']} failed: {result.error['message']}")
         self._latest = self._results[run.id] = result
 

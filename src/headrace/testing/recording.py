@@ -56,20 +56,21 @@ async def _runs(agent: Agent, name: str) -> list[StoredRun]:
     try:
         last = await StoredRun.load(store, ids.read(name))
     except HeadraceError:
-        latest = await listings.runs(agent.database, 1, before=None, status=None, flow=None, session=name)
+        latest = await listings.runs(agent.database, 1, session=name)
         if not latest:
             raise ids.not_found(name, "run or session") from None
         last = await StoredRun.load(store, latest[0].id)
     row = last.row
-    earlier = await listings.runs(
-        agent.database, _MOST_TURNS, before=row.id, status=None, flow=row.flow, session=row.session
-    )
+    earlier = await listings.runs(agent.database, _MOST_TURNS, before=row.id, session=row.session)
+    earlier = [each for each in earlier if each.session_key == row.session_key]
     return [*[await StoredRun.load(store, each.id) for each in reversed(earlier)], last]
 
 
 def _moves(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
     input, effects = run.values[0], trace.effects(run.records)
     send: dict[str, Any] = {"send": trigger.body(input), "trigger": f"{trigger.flow.real_id}/{trigger.name}"}
+    if run.row.verified_customer:
+        send["customer"] = run.row.verified_customer
     if trigger.emits_request:
         send["request"] = {
             name: input[name] for name in ("method", "query", "headers", "auth") if input[name]

@@ -93,6 +93,8 @@ class Move(Settings):
     """A trigger's input. For a webhook, the body."""
     trigger: str | None = None
     session: str | None = None
+    customer: str | None = None
+    """Whom the run is for, in place of what the trigger would work out."""
     request: dict[str, Any] = Field(default_factory=dict)
     """A webhook's `query`, `headers` and `auth`."""
     mqtt: Annotated[list[Reading], BeforeValidator(lambda one: one if isinstance(one, list) else [one])] = (

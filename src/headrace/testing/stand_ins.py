@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from headrace.engine.effects import Effect
+from headrace.engine.effects import EffectCall, Handler
 from headrace.engine.step import Step
 from headrace.errors import HeadraceError
 from headrace.llm.python_tools import recorded
@@ -34,11 +34,12 @@ class StandIns:
         self.answers += [] if self._is_live else answers
         self.stubs |= {name: [*stub] if isinstance(stub, list) else stub for name, stub in stubs.items()}
 
-    async def perform(self, step: Step, effect: Effect, idempotency_key: str) -> Any:
+    async def perform(self, call_next: Handler, call: EffectCall) -> Any:
+        step, effect = call.step, call.effect
         if effect.kind == "model":
             self.model_calls += 1
             if self._is_live:
-                return await effect.call(idempotency_key)
+                return await call_next(call)
             return self._reply(
                 self._take(
                     self.answers, step, f'"{step.node.name}" asks the model, and "model" has no answer left.'
@@ -49,7 +50,7 @@ class StandIns:
             self.calls.append({"call": name, "arguments": effect.arguments})
         stub = self.stubs.get(name, _BY_DEFAULT.get(effect.kind, []))
         if isinstance(stub, str):
-            return await effect.call(idempotency_key)
+            return await call_next(call)
         gap = f'"{name}" is called, and has no stub left. Give it one, or write "{name}: real" under stubs.'
         taken = self._take([stub] if isinstance(stub, Stub) else stub, step, gap)
         if effect.kind == "request" and isinstance(taken.result, dict | None):

@@ -1,22 +1,41 @@
-"""Calls the project's functions, sync or async, without blocking other runs."""
+"""Calls the project's functions, sync or async, so that one which blocks does not hold up the server."""
 
 import asyncio
 import contextvars
+import dis
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import cache, lru_cache, partial
+from types import CodeType
 from typing import Any
+from weakref import WeakKeyDictionary
+
+from headrace.errors import HeadraceError
 
 HANDLER_SECONDS = 30
+_MOST_ABANDONED = 128
+"""A thread cannot be stopped, so one that outlives its timeout stays until its function returns."""
+_abandoned: WeakKeyDictionary[Callable[..., Any], list[Future[Any]]] = WeakKeyDictionary()
+_has_own_loop = False
+
+
+def use_own_loop() -> None:
+    """For Headrace's own process. Inside an application, async functions share its loop, and so its clients."""
+    global _has_own_loop
+    _has_own_loop = True
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    work = partial(function, *args, **kwargs)
     try:
-        if inspect.iscoroutinefunction(function):
-            return await function(*args, **kwargs)
-        result = await asyncio.wrap_future(_in_own_thread(lambda: function(*args, **kwargs)))
-        return await result if inspect.isawaitable(result) else result
+        if not inspect.iscoroutinefunction(function):
+            result = await _in_thread(function, work)
+            return await _on_loop(lambda: result) if inspect.isawaitable(result) else result
+        if _never_awaits(function):  # So all that it does is sync, and may block.
+            return await _in_thread(function, lambda: _result_of(work()))
+        return await _on_loop(work)
     except (SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if task and task.cancelling():
@@ -24,7 +43,59 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         raise RuntimeError(f"it raised {type(error).__name__}") from error
 
 
-def _in_own_thread(work: Callable[[], Any]) -> Future[Any]:
+async def _on_loop(work: Callable[[], Awaitable[Any]]) -> Any:
+    async def without_exiting() -> Any:
+        try:
+            return await work()
+        except SystemExit as error:  # It would stop the loop.
+            raise RuntimeError("it raised SystemExit") from error
+
+    if not _has_own_loop:
+        return await work()
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(without_exiting(), _own_loop()))
+
+
+@cache
+def _own_loop() -> asyncio.AbstractEventLoop:
+    """One for all functions, because they may share a client that is bound to a loop."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="headrace-tools", daemon=True).start()
+    return loop
+
+
+async def _in_thread(function: Callable[..., Any], work: Callable[[], Any]) -> Any:
+    hanging = _abandoned[function] = [each for each in _abandoned.get(function, ()) if not each.done()]
+    if len(hanging) >= _MOST_ABANDONED:
+        message = (
+            f"{function.__name__} was not called, because {len(hanging)} earlier calls have not returned."
+        )
+        raise HeadraceError("overloaded", message, transient=True)
+    future = in_own_thread(work)
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        _abandoned[function].append(future)
+        raise
+
+
+def _never_awaits(function: Callable[..., Any]) -> bool:
+    return inspect.isfunction(function) and _needs_no_loop(function.__code__)
+
+
+@lru_cache(maxsize=1024)
+def _needs_no_loop(code: CodeType) -> bool:
+    starts_tasks = not {"asyncio", "create_task"}.isdisjoint(code.co_names)
+    return not starts_tasks and all(each.opname != "YIELD_VALUE" for each in dis.get_instructions(code))
+
+
+def _result_of(coroutine: Any) -> Any:
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+
+
+def in_own_thread(work: Callable[[], Any]) -> Future[Any]:
     """A pool would let slow tools starve the others, and a hung one keep the process from exiting."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.schema import ToolPolicy
 from headrace.messages import Message
-from headrace.script.scope import BUILT_IN_NAMES
+from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER
 from headrace.tools.calling import call
 from headrace.values import from_python
 
@@ -35,6 +35,16 @@ class AskModel(Protocol):
 
 
 @dataclass(frozen=True)
+class Customer:
+    """Whom a run is for."""
+
+    id: str
+    name: str | None
+    channel: str | None
+    memory: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Context:
     """What a tool may ask for by taking a parameter of this type."""
 
@@ -46,6 +56,7 @@ class Context:
     """The same on every attempt at this call. Pass it to services that take one."""
     llm: AskModel
     secret: Callable[[str], str]
+    customer: Customer | None = None
 
 
 @dataclass(frozen=True)
@@ -95,7 +106,7 @@ class Tool:
 
     def check_names(self, policy: ToolPolicy, also: Iterable[str] = ()) -> None:
         """A misspelt name in `when` would be undefined, and every call would pass without approval."""
-        known = {*self.names_in_scope, *BUILT_IN_NAMES, *also}
+        known = {*self.names_in_scope, *BUILT_IN_NAMES, CUSTOMER, *also}
         for compiled in policy.over_arguments:
             for name, *rest in (keys for expression in compiled.expressions for keys in expression.paths):
                 wrong = rest[0] if name in ARGUMENT_NAMES and rest else name

@@ -19,6 +19,7 @@ from headrace.tools.events import Event
 if TYPE_CHECKING:
     from headrace.tools.definition import Tool
 
+PACKAGE_PREFIX = "headrace_project_"
 _imports = count()
 
 
@@ -49,12 +50,12 @@ class Toolbox:
 
     def _import_all(self, folder: Path, earlier: dict[Path, ModuleType]) -> None:
         # In a package of its own, a file may be named email.py, and each deploy imports it afresh.
-        package = module_from_spec(ModuleSpec(f"headrace_project_{next(_imports)}", None, is_package=True))
+        package = module_from_spec(ModuleSpec(f"{PACKAGE_PREFIX}{next(_imports)}", None, is_package=True))
         package.__path__.append(str(folder))
         sys.modules[package.__name__] = package
         for name, module in list(sys.modules.items()):
             if (
-                not name.startswith("headrace_project_")
+                not name.startswith(PACKAGE_PREFIX)
                 and Path(getattr(module, "__dict__", {}).get("__file__") or "") in self._texts
             ):
                 del sys.modules[name]

@@ -88,6 +88,8 @@ class Talk:
                 )
             case {"type": "token", "text": text}:
                 self._write(text)
+            case {"type": "reset"}:
+                self._aside("The model starts its answer again.")
             case {"type": "message", "text": text}:
                 if not self.is_mid_line:
                     self._write(text)

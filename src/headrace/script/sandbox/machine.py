@@ -66,7 +66,8 @@ class OutOfTime(HeadraceError):
 
 def compile_script(source: str, part: Part) -> bytes:
     """Raises ValueError if it is not JavaScript. It runs nothing."""
-    wrapped = f"(async function ({'msg' if part == 'code' else ''}) {{ {source}\n}})"
+    # `customer` is outside the function, so that a script may still declare a variable of that name.
+    wrapped = f"((customer) => async function ({'msg' if part == 'code' else ''}) {{ {source}\n}})"
     try:
         bytecode: bytes = quickjs.Context().compile(wrapped, part)
     except quickjs.JSException as error:

@@ -106,8 +106,10 @@ const __turns = (() => {
       for (const list of ["sends", "faults", "logs", "cleared", "draws", "questions"]) turn[list] = [];
       forgotten.forEach((id) => callbacks.delete(id));
       __variables.begin(replayed?.reads);
-      if (start === "code") scripts.code.call(globalThis, decode(message)).then(send).catch(thrown);
-      else if (start === "initialize") scripts.initialize().catch(thrown).then(() => (turn.isReady = true));
+      if (start === "code") {
+        const [msg, customer] = decode(message);
+        scripts.code(customer).call(globalThis, msg).then(send).catch(thrown);
+      } else if (start === "initialize") scripts.initialize()().catch(thrown).then(() => (turn.isReady = true));
       else (async () => callbacks.get(start)())().catch(thrown);
     },
 

@@ -14,10 +14,7 @@ async def get_usage(
 ) -> Json:
     """Runs, tokens and cost for each flow, over the last so many seconds."""
     by_flow = await totals.between(agent.engine.clock.now() - seconds)
-    items = [
-        {"flow": flow, "runs": t.runs, "tokens": t.tokens, "cost": t.cost}
-        for flow, t in sorted(by_flow.items())
-    ]
+    items = [{"flow": flow, "runs": t.runs, **t.spending} for flow, t in sorted(by_flow.items())]
     return Json({"items": items})
 
 

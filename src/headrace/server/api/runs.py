@@ -23,6 +23,8 @@ class NewRun(Body):
     input: Any = None
     """For a webhook, the body."""
     session_id: str | int | None = None
+    customer: str | int | None = None
+    """Whom the run is for, in place of what the trigger would work out."""
 
 
 class Resolution(Body):
@@ -39,13 +41,14 @@ async def list_runs(
     status: Status | None = None,
     flow: str | None = None,
     session: str | None = None,
+    customer: str | None = None,
     cursor: str | None = None,
     limit: Limit = 50,
 ) -> Json:
     """Newest first. Pass `next` as `cursor` for the following page."""
     before = ids.read(cursor) if cursor else None
     rows = await listings.runs(
-        agent.database, limit + 1, before=before, status=status, flow=flow, session=session
+        agent.database, limit + 1, before=before, status=status, flow=flow, session=session, customer=customer
     )
     return page(rows, limit, trace.summary, lambda row: ids.show(row.id))
 
@@ -59,7 +62,7 @@ async def start_run(
     idempotency_key: Annotated[str | None, Header()] = None,
 ) -> Response:
     """With `Accept: text/event-stream`, the run's events are streamed."""
-    admission = agent.admission(new.trigger, new.input, new.session_id)
+    admission = agent.admission(new.trigger, new.input, new.session_id, customer=new.customer)
     if "text/event-stream" in accept:
         return Events(shown(agent.engine.stream(idempotency_key, wanted=is_settled, **admission)))
     run_id = await agent.engine.start_once(idempotency_key, **admission)

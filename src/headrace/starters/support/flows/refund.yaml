@@ -19,8 +19,13 @@ nodes:
     name: decline
     text: I am sorry, our staff could not approve this refund.
 
+  - type: say
+    name: refunded-already
+    text: Order {memory.orderId} has been refunded already.
+
 edges:
   - {source: refund-request, target: pay}
   - {source: pay, target: confirm}
   - {source: pay, target: decline, port: rejected}
   - {source: pay, target: decline, port: expired}
+  - {source: pay, target: refunded-already, port: error, condition: "input.error.code === 'already_done'"}

@@ -1,0 +1,88 @@
+"""Bounds the runs in memory by number and by size, and keeps one flow or customer from taking all the room."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from headrace import limits
+from headrace.errors import HeadraceError
+
+_FLOW_SHARE = 4
+"""A flow may use this many times the room that is still free, so alone it gets four fifths."""
+_REMEDY = "Try again shortly, or raise limits.waitingMegabytes in headrace.yaml."
+
+
+def overloaded(whose: str) -> HeadraceError:
+    return HeadraceError(
+        "overloaded", f"Too many runs{whose} are waiting. Try again shortly.", transient=True
+    )
+
+
+class Admission:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._held: dict[int, tuple[tuple[Hashable, ...], int]] = {}
+        """For each run, the groups that it counts in, and its size."""
+        self._runs: Counter[Hashable] = Counter()
+        self._bytes: Counter[Hashable] = Counter()
+        self._total_bytes = 0
+
+    def require_room(self, flow: str, customer: str) -> None:
+        if 2 * len(self._held) < limits.ACTIVE_RUNS and 2 * self._total_bytes < self._most_bytes:
+            return  # No share can be used up while half of the room is free.
+        if refusal := self._refusal(flow, _FLOW_SHARE, "flow") or self._refusal(
+            (flow, customer), 1, "customer"
+        ):
+            raise refusal
+
+    def has_room(self, flow: str) -> bool:
+        return self._refusal(flow, _FLOW_SHARE, "flow") is None
+
+    @property
+    def full_flows(self) -> list[str]:
+        return sorted(group for group in self._runs if isinstance(group, str) and not self.has_room(group))
+
+    def _refusal(self, group: Hashable, share: int, whose: str) -> HeadraceError | None:
+        if self._runs.get(group, 0) >= (limits.ACTIVE_RUNS - len(self._held)) * share:
+            return overloaded(f" of this {whose}")
+        if self._bytes.get(group, 0) >= (self._most_bytes - self._total_bytes) * share:
+            message = f"The waiting runs of this {whose} hold too much data. {_REMEDY}"
+            return HeadraceError("overloaded", message, transient=True)
+        return None
+
+    def add(self, run_id: int, flow: str, customer: str, size: int) -> None:
+        self._held[run_id] = (flow, (flow, customer)), 0
+        self._runs.update(self._held[run_id][0])
+        self.grow(run_id, size)
+
+    def grow(self, run_id: int, more: int) -> None:
+        if run_id in self._held:
+            groups, size = self._held[run_id]
+            self._held[run_id] = groups, size + more
+            self._total_bytes += more
+            for group in groups:
+                self._bytes[group] += more
+
+    def remove(self, run_id: int) -> None:
+        groups, size = self._held.pop(run_id, ((), 0))
+        self._total_bytes -= size
+        for group in groups:
+            self._runs[group] -= 1
+            self._bytes[group] -= size
+            if not self._runs[group]:
+                del self._runs[group], self._bytes[group]
+
+
+def footprint(value: object) -> int:
+    """Roughly how many bytes of memory a value takes. Many small values take far more than their text does."""
+    size, pending = 0, [value]
+    while pending:
+        value = pending.pop()
+        size += 64
+        if isinstance(value, str | bytes):
+            size += len(value)
+        elif isinstance(value, dict):
+            size += 128 + sum(map(len, value))
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+    return size

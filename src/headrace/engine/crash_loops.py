@@ -1,0 +1,106 @@
+"""Finds the run that keeps killing the process, and fails it, without failing or slowing the others.
+
+A run can do so in two places: in its own steps, which it takes the moment that it is restarted, or in a call.
+Each has a count of the restarts that it has not outlived.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from headrace import limits
+from headrace.engine import ending
+from headrace.engine.fair_queue import FairSemaphore
+from headrace.errors import HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.engine.core import Engine
+    from headrace.engine.run import Run
+
+log = logging.getLogger("headrace")
+_SUSPECT_STEPS_AFTER = 2
+_HEAD_START_SECONDS = 0.1
+_SUSPECT_CALLS_AFTER = 3
+_MORE_FOR_OUR_OWN_CALLS = 10
+"""A request or model call is far less likely to be the cause than a project's own Python."""
+_WIDENING = 7
+
+
+async def restart(engine: "Engine", runs: list["Run"]) -> None:
+    """Launch stored runs in order. One whose steps are suspect gets a moment to itself first."""
+    cut_off = [run for run in runs if run.was_cut_off]
+    suspects = {run for run in cut_off if run.recoveries >= _SUSPECT_STEPS_AFTER}
+    for run in cut_off:
+        run.recoveries += run not in suspects
+        run.wake("")
+    if cut_off:
+        await engine.journal.commit()
+    for run in runs:
+        if run not in suspects:
+            engine.dispatcher.launch(run)
+        elif run.is_launched or run.has_ended:
+            continue
+        elif run.recoveries >= limits.RECOVERIES:
+            ending.set_aside(run, _crash_loop(run.recoveries + 1))
+        else:
+            await _try_steps(engine, run)
+
+
+async def _try_steps(engine: "Engine", run: "Run") -> None:
+    run.recoveries += 1
+    run.touch()
+    await engine.journal.commit()
+    engine.dispatcher.launch(run)
+    for _ in range(int(_HEAD_START_SECONDS * 1000)):
+        if not run.recoveries or run.has_ended:
+            break
+        await asyncio.sleep(0.001)
+
+
+class SuspectCalls:
+    """Calls that many restarts have cut off go one at a time, and then in ever larger groups as they prove harmless."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self._turns = FairSemaphore(1)
+        self._under_way: list[Run] = []
+
+    async def close(self) -> None:
+        """It holds nothing that must be closed."""
+
+    @asynccontextmanager
+    async def repeating(self, run: "Run", *, is_project_code: bool) -> AsyncIterator[None]:
+        """Around a call that a crash has cut off. Commit before making it, so that the count outlives the next."""
+        restarts = run.interruptions - (0 if is_project_code else _MORE_FOR_OUR_OWN_CALLS)
+        if restarts < _SUSPECT_CALLS_AFTER:
+            run.interruptions += 1
+            yield
+            return
+        if restarts >= limits.RECOVERIES and run.was_alone:
+            raise _crash_loop(run.interruptions + 1)
+        if self._turns.capacity == 1 and not self._under_way:
+            log.warning(
+                "Restarts keep cutting off the same calls. They are tried a few at a time, to find the cause."
+            )
+        await self._turns.acquire()
+        run.interruptions += 1
+        self._note([*self._under_way, run])
+        try:
+            yield
+        finally:
+            self._note([each for each in self._under_way if each is not run])
+            self._turns.capacity += _WIDENING
+            self._turns.release()
+
+    def _note(self, under_way: list["Run"]) -> None:
+        self._under_way = under_way
+        for run in under_way[:1] + under_way[-1:]:
+            run.was_alone = len(under_way) == 1
+            run.touch()
+
+
+def _crash_loop(times: int) -> HeadraceError:
+    return HeadraceError(
+        "crash_loop", f"Headrace stopped {times} times on this run. Fix the cause, then retry it."
+    )

@@ -1,0 +1,53 @@
+"""A semaphore whose waiters take turns by group, so that one group's backlog does not hold up the others."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+_Groups = OrderedDict[Hashable, Any]
+"""Each value is a further level of groups, or at the last level a waiter."""
+
+
+class FairSemaphore:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.in_use = 0
+        self._waiting: _Groups = OrderedDict()
+
+    @property
+    def is_full(self) -> bool:
+        return self.in_use >= self.capacity
+
+    async def acquire(self, *groups: Hashable) -> None:
+        """`groups` go from the widest to the narrowest. Within the narrowest, the first to come is served first."""
+        if not self.is_full:
+            self.in_use += 1
+            return
+        waiter, level = asyncio.get_running_loop().create_future(), self._waiting
+        for group in groups:
+            level = level.setdefault(group, OrderedDict())
+        level[waiter] = waiter
+        try:
+            await waiter
+        except asyncio.CancelledError:
+            if not waiter.cancelled():  # It was served in the same moment.
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self.in_use -= 1
+        while self._waiting and not self.is_full:
+            if not (waiter := _pop_next(self._waiting)).cancelled():
+                self.in_use += 1
+                waiter.set_result(None)
+
+
+def _pop_next(level: _Groups) -> asyncio.Future[None]:
+    group, inner = level.popitem(last=False)
+    if isinstance(inner, asyncio.Future):
+        return inner
+    waiter = _pop_next(inner)
+    if inner:
+        level[group] = inner
+    return waiter

@@ -1,0 +1,53 @@
+"""`onceKey`: an effect happens once for each key, across runs and customers. Its result is one customer's."""
+
+from typing import TYPE_CHECKING, Any
+
+from headrace.engine.effects import EffectCall, Handler, Once
+from headrace.engine.log import Phase
+from headrace.engine.store import OnceRow
+from headrace.values import pack
+
+if TYPE_CHECKING:
+    from headrace.engine.run import Run
+
+
+async def one_run_at_a_time(call_next: Handler, call: EffectCall) -> Any:
+    call.once = None if call.is_concluded else call.render_once()
+    if call.once is None:
+        return await call_next(call)
+    async with call.step.hold("once", *call.once):
+        return await call_next(call)
+
+
+async def find(run: "Run", once: Once) -> OnceRow | None:
+    return next(iter(await run.engine.store.find(OnceRow, *_key(run, once))), None)
+
+
+def take(run: "Run", once: Once, result: bytes | None = None) -> None:
+    run.journal.put(OnceRow(*_key(run, once), run.id, run.customer, result))
+
+
+def free(run: "Run", once: Once) -> None:
+    run.journal.delete(OnceRow, *_key(run, once))
+
+
+async def free_if_own(run: "Run", once: Once) -> None:
+    """Free a key that this run took and did not use, unless another has used it since."""
+    async with run.engine.locks("once", *once):
+        row = await find(run, once)
+        if row and row.run == run.id and row.result is None:
+            free(run, once)
+            await run.journal.commit()
+
+
+def conclude(run: "Run", key: str, once: Once | None, phase: Phase, data: Any = None) -> None:
+    """Record how an attempt ended, for this run and for later ones with the same `onceKey`."""
+    run.record(key, phase, data)
+    if once and phase == "done":
+        take(run, once, pack(data))
+    elif once:
+        free(run, once)
+
+
+def _key(run: "Run", once: Once) -> tuple[str, str]:
+    return once[0], run.engine.digest(once[1])

@@ -1,0 +1,48 @@
+"""The unfinished runs of each session, in the order of their arrival. Only the first one moves."""
+
+from collections.abc import Sequence
+
+from headrace.engine.store import ConversationKey
+
+
+class SessionQueues:
+    def __init__(self) -> None:
+        self._queues: dict[ConversationKey, list[int]] = {}
+        self._runs: dict[int, tuple[ConversationKey, int]] = {}
+        """The session and place of each."""
+        self.blocked: set[ConversationKey] = set()
+        """The sessions whose first run needs an operator."""
+
+    def __getitem__(self, session: ConversationKey) -> Sequence[int]:
+        return self._queues.get(session, ())
+
+    def __contains__(self, run_id: int) -> bool:
+        return run_id in self._runs
+
+    def session_of(self, run_id: int) -> ConversationKey:
+        return self._runs[run_id][0]
+
+    def add(self, session: ConversationKey, run_id: int, place: int) -> int:
+        """Returns its place, which is after all others even if it was retried or the clock was set back."""
+        queue = self._queues.setdefault(session, [])
+        place = max(place, self._runs[queue[-1]][1] + 1) if queue else place
+        self._runs[run_id] = session, place
+        queue.append(run_id)
+        return place
+
+    def set_aside(self, session: ConversationKey, run_id: int) -> None:
+        """Keep a run in a queue of its own, where it holds up nothing."""
+        self.add(session._replace(id=f"\t{run_id}"), run_id, run_id)
+
+    def remove(self, run_id: int) -> int | None:
+        """Returns the run whose turn it has become, if any."""
+        session = self.session_of(run_id)
+        queue = self._queues[session]
+        was_first = queue[0] == run_id
+        queue.remove(run_id)
+        del self._runs[run_id]
+        if was_first:
+            self.blocked.discard(session)
+        if not queue:
+            del self._queues[session]
+        return queue[0] if was_first and queue else None

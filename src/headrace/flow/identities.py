@@ -1,0 +1,103 @@
+"""Recognises flows and nodes that a deploy has renamed, so that they keep what is stored about them.
+
+Conversations, guards' histories and `onceKey`s are stored under an *identity*: the id at the first deploy.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from headrace.flow.graph import Flow, Graph
+from headrace.flow.node import AnyNode
+from headrace.values import pack
+
+_MOST_REMOVED = 2000
+_ALIKE = 0.5
+"""Two flows are the same one if they share this part of their nodes' names and settings."""
+_ALIKE_IF_REMOVED_EARLIER = 0.8
+
+
+class Known(NamedTuple):
+    """A flow or node that has been live."""
+
+    identity: str
+    name: str
+    flow: str | None
+    """For a node, the identity of its flow."""
+    fingerprints: list[str]
+
+
+def carry_over(graph: Graph, live: Graph, removed_earlier: Iterable[Known]) -> list[Known]:
+    """Give the graph its identities. Returns the removed flows and nodes, which a later deploy may bring back."""
+    known = [*map(_known_flow, live.flows.values()), *map(_known_node, live.nodes.values())]
+    matcher = _Matcher([*known, *(Known(*each) for each in removed_earlier)], graph.version)
+    flows = matcher.flows(graph, live)
+    graph.assign_identities(flows)
+    graph.assign_identities(flows | matcher.nodes(graph))
+    return list(matcher.free.values())[:_MOST_REMOVED]
+
+
+class _Matcher:
+    """A name that is still there keeps its identity. The rest are matched by what they are like."""
+
+    def __init__(self, newest_first: list[Known], version: int) -> None:
+        self.free = {each.identity: each for each in newest_first}
+        self._ever_used = set(self.free)
+        self._version = version
+
+    def flows(self, graph: Graph, live: Graph) -> dict[str, str]:
+        found = {id: self._take(live.flows[id].identity) for id in graph.flows.keys() & live.flows.keys()}
+        just_removed = {flow.identity for flow in live.flows.values()}
+        added = [_known_flow(flow) for flow in graph.flows.values() if flow.id not in found]
+        removed = [each for each in self.free.values() if each.flow is None]
+        pairs = [(_likeness(new, old), new, old) for new in added for old in removed]
+        for likeness, new, old in sorted(pairs, key=lambda pair: -pair[0]):
+            is_alike = likeness >= (_ALIKE if old.identity in just_removed else _ALIKE_IF_REMOVED_EARLIER)
+            if (is_alike or new.name == old.name) and new.name not in found and old.identity in self.free:
+                found[new.name] = self._take(old.identity)
+        return {id: found.get(id) or self._unused(id) for id in graph.flows}
+
+    def nodes(self, graph: Graph) -> dict[str, str]:
+        by_name = {(each.flow, each.name): each.identity for each in reversed(self.free.values())}
+        found = {
+            node.id: self._take(identity)
+            for node in graph.nodes.values()
+            if (identity := by_name.get((node.flow.identity, node.name)))
+        }
+        by_fingerprint: dict[str, list[str]] = {}
+        for each in self.free.values():
+            for fingerprint in each.fingerprints if each.flow else ():
+                by_fingerprint.setdefault(fingerprint, []).append(each.identity)
+        for node in graph.nodes.values():
+            if node.id not in found:
+                alike = (
+                    each for key in _known_node(node).fingerprints for each in by_fingerprint.get(key, ())
+                )
+                identity = next((each for each in alike if each in self.free), None)
+                found[node.id] = self._take(identity) if identity else self._unused(node.identity)
+        return found
+
+    def _take(self, identity: str) -> str:
+        return self.free.pop(identity).identity
+
+    def _unused(self, wanted: str) -> str:
+        return f"{wanted}@{self._version:x}" if wanted in self._ever_used else wanted
+
+
+def _known_flow(flow: Flow) -> Known:
+    nodes = flow.nodes.values()
+    features = [*((node.type_name, node.name) for node in nodes), *(node.written for node in nodes)]
+    return Known(flow.identity, flow.id, None, list(map(_digest, features)))
+
+
+def _known_node(node: AnyNode) -> Known:
+    return Known(node.identity, node.name, node.flow.identity, list(map(_digest, node.fingerprints())))
+
+
+def _likeness(one: Known, other: Known) -> float:
+    first, second = set(one.fingerprints), set(other.fingerprints)
+    return len(first & second) / max(len(first), len(second), 1)
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(pack(value), digest_size=8).hexdigest()

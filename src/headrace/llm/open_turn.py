@@ -1,0 +1,36 @@
+"""A turn that has called tools and has not ended. Its conversation keeps it, so that later turns know what was done."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from headrace.engine.conversation import Conversation
+from headrace.errors import HeadraceError
+from headrace.llm.dialogue import Dialogue
+
+
+@contextmanager
+def keeping_calls(dialogue: Dialogue, conversation: Conversation) -> Iterator[None]:
+    """Keep the turn while it waits for an operator, and for good if it fails. When it goes on, it is taken out."""
+    step = dialogue.step
+    run, key = step.run, step.key("partial")
+
+    def withdraw() -> None:
+        if (kept := run.latest.get(key)) and kept.data is not None:
+            conversation.remove(kept.data)
+            run.record(key, "noted", None)
+
+    def keep(error: HeadraceError | None = None) -> None:
+        withdraw()
+        if messages := dialogue.closed(error):
+            run.record(key, "noted", conversation.append(messages))
+
+    withdraw()
+    step.conversation, dialogue.after_calls = conversation, withdraw
+    run.before_parking.append(keep)
+    try:
+        yield
+    except HeadraceError as error:
+        keep(error)
+        raise
+    finally:
+        run.before_parking.remove(keep)

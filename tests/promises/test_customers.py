@@ -1,0 +1,188 @@
+"""One customer never gets another's data, and can be exported and erased."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.mock_models import Call
+from tests.promises.shop import (
+    CHAT,
+    SIGNING_KEY,
+    bearer,
+    insisting,
+    lose_the_answer,
+    paid,
+    runs,
+    say,
+    stored_bytes,
+    with_refund_tool,
+)
+
+SIGNED_IN = CHAT.replace("name: chat}", 'name: chat, authentication: {type: jwt, secret: "${env.JWT_KEY}"}}')
+
+
+@pytest.fixture
+def shop(project, mock, site, monkeypatch):
+    monkeypatch.setenv("JWT_KEY", SIGNING_KEY)
+    with_refund_tool(project, site, 'once_key="{{order}}"')
+    mock.answer, site.answer = insisting, lambda request: web.json_response({"iban": "DE02-of-the-first"})
+    return project
+
+
+async def test_a_once_key_acts_once_and_shows_its_result_only_to_its_customer(shop, site):
+    await shop.open(CHAT)
+    answers = [(await say(shop, user, "refund A1")).json()["response"] for user in ("ann", "bob", "ann")]
+    assert ["DE02" in answer for answer in answers] == [True, False, True]
+    assert paid(site) == ["A1"]
+
+
+async def test_naming_anothers_session_or_history_gives_nothing_of_theirs(shop, mock):
+    await shop.open(
+        SIGNED_IN.replace("aiAgent, name: agent,", 'aiAgent, name: agent, systemPrompt: "{{messages}}",')
+    )
+    await say(shop, "ann", "My PIN is 4711", bearer("ann"), sessionId="s1")
+    await say(shop, "ann", "What is my PIN?", bearer("bob"), sessionId="s1")
+    assert "4711" not in json.dumps(mock.requests[-1].body)
+    await say(shop, "ann", "What is my PIN?", bearer("ann"), sessionId="s1")
+    assert "4711" in mock.requests[-1].system and mock.requests[-1].messages[0] == ("user", "My PIN is 4711")
+
+    assert (await shop.api("DELETE", "/sessions/s1")).status_code == 409
+    await shop.api("DELETE", "/sessions/s1", customer="bob")
+    assert [each["customer"] for each in (await shop.api("GET", "/sessions/s1")).json()["items"]] == ["ann"]
+
+
+async def test_an_idempotency_key_that_comes_with_another_request_is_refused(shop, mock):
+    await shop.open(CHAT)
+    key = {"idempotency-key": "1"}
+    first = await say(shop, "ann", "My PIN is 4711", key)
+    other = await say(shop, "bob", "Hello", key)
+    assert (other.status_code, other.json()["code"]) == (422, "key_reused")
+    assert (await say(shop, "ann", "My PIN is 4711", key)).json() == first.json()
+    assert len(mock.requests) == 1
+
+
+async def test_templates_scripts_and_tools_see_the_customer(project, monkeypatch):
+    monkeypatch.setenv("JWT_KEY", SIGNING_KEY)
+    project.tools("@tool\ndef who(ctx: Context): return ctx.customer and ctx.customer.id")
+    project.flow(
+        """
+        nodes:
+          - {type: trigger, name: own, customer: "{{input}}"}
+          - {type: set, name: customer, values: {id: a node}}
+          - {type: set, name: read, values: {id: "{{customer.id}}"}}
+        edges: [{source: own, target: customer}, {source: customer, target: read}]
+        """,
+        "other",
+    )
+    agent = await project.open("""
+        nodes:
+          - {type: webhookTrigger, name: chat, authentication: {type: jwt, secret: "${env.JWT_KEY}"}}
+          - {type: tool, name: who, toolName: who}
+          - {type: function, name: script, code: "return {id: customer.id};"}
+          - type: webhookResponse
+            name: reply
+            body: ["{{customer.name}}", "{{customer.id + '!'}}", "{{who}}", "{{script.id}}"]
+        edges: [{source: chat, target: who}, {source: who, target: script}, {source: script, target: reply}]
+    """)
+    assert (await say(project, "x", "Hi", bearer("7", name="Ann"))).json() == ["Ann", "7!", "7", "7"]
+    own = await agent.invoke("own", "ann")
+    assert (own.customer, own.output["id"]) == ("ann", "a node")
+
+
+async def test_each_customer_has_a_budget_within_the_flows(shop, mock):
+    await shop.open("    budget: [{modelCalls: 2, each: customer}, {modelCalls: 3}]" + CHAT)
+    users = ("ann", "ann", "ann", "bob", "bob")
+    assert [(await say(shop, user, "Hi")).is_success for user in users] == [True, True, False, True, False]
+    assert len(mock.requests) == 3
+    usage = (await shop.api("GET", "/usage/customers")).json()["items"]
+    assert [(each["id"], each["tokens"], each["cost"]) for each in usage] == [
+        ("ann", 30, None),
+        ("bob", 15, None),
+    ]
+
+
+async def busy_customer(project, user, secret):
+    """A paid refund, a pending one, and a late answer to fetch."""
+    late = (await say(project, user, f"refund {secret}-1 {secret}", {"idempotency-key": user})).json()
+    [approval] = [
+        each for each in (await project.api("GET", "/approvals")).json()["items"] if each["customer"] == user
+    ]
+    await project.agent.decide(approval["id"], True, by="Staff", note=secret)
+    await project.agent.result(late["runId"])
+    await say(project, user, secret * 2000)
+    return late["resultUrl"]
+
+
+async def test_erasing_leaves_no_byte_and_still_prevents_a_repeat(shop, site):
+    with_refund_tool(shop, site, 'once_key="{{order}}", approval=True')
+    await shop.open(CHAT)
+    result_url = await busy_customer(shop, "ann@example.org", "zebra")
+    await busy_customer(shop, "bob@example.org", "otter")
+    await say(shop, "ann@example.org", "refund zebra-2")
+    listed = (await shop.api("GET", "/customers", limit=1)).json()
+    assert (listed["items"][0]["runs"], listed["next"]) == (3, "ann@example.org")
+    export = (await shop.api("GET", "/customers/ann@example.org/export")).json()
+    assert [len(export[part]) for part in ("runs", "conversations", "approvals", "once")] == [3, 1, 2, 1]
+    assert "otter" not in json.dumps(export)
+
+    erased = await shop.api("DELETE", "/customers/ann@example.org")
+    assert erased.json() == {"id": "ann@example.org", "runs": 3, "conversations": 1, "cancelled": 1}
+    stored = await stored_bytes(shop)
+    assert [word in stored for word in (b"zebra", b"ann@example", b"otter")] == [False, False, True]
+    assert (await shop.http.get(result_url)).status_code == 404
+    assert (await shop.api("GET", "/customers/ann@example.org")).status_code == 404
+    decided = (await shop.api("GET", "/approvals", status="approved")).json()["items"]
+    assert [each["by"] for each in decided] == ["Staff", "Staff"]
+
+    replayed = await say(
+        shop, "ann@example.org", "refund zebra-1 zebra", {"idempotency-key": "ann@example.org"}
+    )
+    assert replayed.status_code == 409
+    await busy_customer(shop, "ann", "zebra")
+    assert paid(site) == ["zebra-1", "otter-1"]
+
+
+async def test_clearing_a_conversation_erases_the_runs_that_hold_its_words(shop, site):
+    with_refund_tool(shop, site, 'once_key="{{order}}", approval=True')
+    await shop.open(CHAT)
+    await busy_customer(shop, "ann", "zebra")
+    await busy_customer(shop, "bob", "otter")
+    assert (await shop.api("DELETE", "/sessions/ann")).is_success
+    assert b"zebra" not in await stored_bytes(shop)
+    assert {run["customer"] for run in await runs(shop)} == {"bob"}
+
+
+async def test_erasing_takes_a_customers_turns_out_of_a_shared_history(shop):
+    await shop.open(
+        CHAT.replace("{{chat.body.user}}", "room").replace(
+            "name: chat}", 'name: chat, sessionId: "{{input.user}}"}'
+        )
+    )
+    await say(shop, "ann", "zebra")
+    await say(shop, "bob", "otter")
+    await shop.api("DELETE", "/customers/ann")
+    stored = await stored_bytes(shop)
+    assert (b"zebra" in stored, b"otter" in stored) == (False, True)
+
+
+async def test_a_customer_with_an_uncertain_action_is_not_erased(shop, site):
+    site.answer = lose_the_answer
+    await shop.open(CHAT)
+    await say(shop, "ann", "refund A1")
+    refused = await shop.api("DELETE", "/customers/ann")
+    assert (refused.status_code, len(await runs(shop, status="uncertain"))) == (409, 1)
+
+
+async def test_the_commands_show_export_and_erase(shop, mock):
+    await shop.open(CHAT)
+    mock.script(Call("refund", {"order": "A1"}), "Done.")
+    await say(shop, "a/b c/export", "zebra")
+    await shop.close()
+    assert "a/b c/export" in (await shop.command("customers")).out
+    assert (await shop.command("customers", "show", "a/b c/export")).json["runs"] == 1
+    assert (await shop.command("customers", "usage", "--json")).json["items"][0]["tokens"] == 30
+    assert "zebra" in (await shop.command("customers", "export", "a/b c/export")).out
+    if not hasattr(shop, "cluster"):  # There, a worker must be running.
+        assert (await shop.command("customers", "erase", "a/b c/export")).code == 0
+        assert b"zebra" not in await stored_bytes(shop)

@@ -1,0 +1,110 @@
+"""What is stored about a flow or node follows it when it is renamed."""
+
+import json
+
+import pytest
+
+from tests.promises.shop import CHAT, insisting, paid, say, with_refund_tool
+
+
+def rename_file(project, old, new):
+    (project.root / f"flows/{old}.yaml").rename(project.root / f"flows/{new}.yaml")
+
+
+def oven(site, guard="limits", action="send", most=250, path="oven"):
+    return f"""
+        nodes:
+          - {{type: trigger, name: go}}
+          - {{type: guard, name: {guard}, value: "{{{{input}}}}", min: 150, max: {most}, maxChange: 10}}
+          - {{type: httpRequest, name: {action}, method: POST, url: "{site.url}/{path}", body: "{{{{{guard}.value}}}}"}}
+        edges: [{{source: go, target: {guard}}}, {{source: {guard}, target: {action}}}]
+    """
+
+
+@pytest.mark.parametrize(
+    ("file", "changes"),
+    [
+        ("main", {"guard": "range"}),
+        ("main", {"guard": "range", "most": 260}),
+        ("main", {"guard": "range", "action": "post"}),
+        ("kiln", {}),
+        ("kiln", {"guard": "range"}),
+    ],
+)
+async def test_a_renamed_guard_keeps_its_history(project, site, file, changes):
+    agent = await project.open(oven(site))
+    await agent.invoke("go", 160)
+    project.flow(oven(site, **changes))
+    rename_file(project, "main", file)
+    await agent.deploy()
+    await agent.invoke("go", 245)
+    agent = await project.open()
+    for value in (245, 170):
+        await agent.invoke("go", value)
+    assert [json.loads(arrival.body) for arrival in site.received] == [160, 170]
+
+
+async def test_another_machines_guard_does_not_inherit_a_history(project, site):
+    agent = await project.open(oven(site))
+    await agent.invoke("go", 160)
+    project.flow(oven(site, guard="second", action="post", path="other"))
+    await agent.deploy()
+    await agent.invoke("go", 245)
+    assert [arrival.path for arrival in site.received] == ["/oven", "/other"]
+
+
+async def test_a_renamed_flow_keeps_its_histories_even_if_it_was_gone_for_a_deploy(project, mock, site):
+    with_refund_tool(project, site)
+    mock.answer = insisting
+    agent = await project.open(CHAT)
+    await say(project, "ann", "My name is Ann")
+    (project.root / "flows/main.yaml").unlink()
+    await agent.deploy()
+    project.flow(CHAT, "support")
+    await agent.deploy()
+    project.flow(CHAT.replace("name: chat}", "name: chat, path: other}"), "main")
+    await agent.deploy()
+
+    await say(project, "ann", "Who am I?")
+    assert mock.requests[-1].messages[0] == ("user", "My name is Ann")
+    await project.http.post("/webhook/other", json={"user": "ann", "message": "Who am I?"})
+    assert len(mock.requests[-1].messages) == 1
+    [history] = (await project.api("GET", "/sessions/ann", flow="support")).json()["items"]
+    assert (history["flow"], len(history["messages"])) == ("support", 4)
+
+
+async def test_a_waiting_conversation_its_variables_and_its_once_keys_survive_renames(project, site):
+    def flow(start, ask, pay):
+        return f"""
+            nodes:
+              - {{type: trigger, name: {start}}}
+              - type: function
+                name: count
+                code: "flow.set('n', (flow.get('n') ?? 0) + 1); return {{n: flow.get('n')}};"
+              - {{type: say, name: {ask}, text: Which order, humanInTheLoop: true}}
+              - type: httpRequest
+                name: {pay}
+                method: POST
+                url: "{site.url}"
+                onceKey: "{{{{input}}}}"
+                body: {{order: "{{{{input}}}}"}}
+              - {{type: set, name: done, values: {{asked: "{{{{{ask}.response}}}}", n: "{{{{count.n}}}}"}}}}
+            edges:
+              - {{source: {start}, target: count}}
+              - {{source: count, target: {ask}}}
+              - {{source: {ask}, target: {pay}}}
+              - {{source: {pay}, target: done}}
+        """
+
+    agent = await project.open(flow("go", "ask", "pay"))
+    for input in ("Hi", "A1", "Hi"):
+        await agent.invoke("go", input, session_id="ann")
+    project.flow(flow("start", "ask", "pay"))
+    rename_file(project, "main", "refunds")
+    await agent.deploy()
+    project.flow(flow("start", "question", "refund"), "refunds")
+    await agent.deploy()
+    resumed = await agent.invoke("start", "A1", session_id="ann")
+    assert (resumed.output["asked"], paid(site)) == ("Which order", ["A1"])
+    await agent.invoke("start", "Hi", session_id="ann")
+    assert (await agent.invoke("start", "B2", session_id="ann")).output["n"] == 3
