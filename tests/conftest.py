@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import shutil
+import ssl
 import textwrap
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from hypothesis import settings
 
 from headrace import Agent
 from headrace.project import Project
+from headrace.server import serving
 from tests.mock_models import MockModels
 from tests.processes import Server, command
 
@@ -81,8 +83,24 @@ async def site():
         yield server
 
 
+class ToPort(httpx2.AsyncHTTPTransport):
+    """Sends every request to one loopback port, so that an address stays valid when the project reopens."""
+
+    def __init__(self, port):
+        no_certificates = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Loading them is slow.
+        super().__init__(verify=no_certificates, limits=httpx2.Limits(max_connections=None))
+        self._port = port
+
+    async def handle_async_request(self, request):
+        request.url = request.url.copy_with(scheme="http", host="127.0.0.1", port=self._port)
+        return await super().handle_async_request(request)
+
+
 class Workspace:
     """A project in a temporary folder, whose model is the mock."""
+
+    is_mounted = False
+    """Whether `http` calls `agent.asgi`, as a host application does, and not Headrace's own server."""
 
     def __init__(self, root, mock):
         self.root = root
@@ -121,9 +139,14 @@ class Workspace:
         await self.close()
         self.agent = await self._open.enter_async_context(Agent.open(self.root))
         assert expect_problems or self.agent.deployment.ok, self.agent.deployment.problems
-        client = httpx2.AsyncClient(
-            transport=httpx2.ASGITransport(self.agent.asgi), base_url="http://localhost"
-        )
+        if self.is_mounted:
+            transport = httpx2.ASGITransport(self.agent.asgi)
+        else:
+            listener = self._open.enter_context(serving.listen("127.0.0.1", 0))
+            await self._open.enter_async_context(serving.accepting(self.agent.asgi.handle, listener, grace=0))
+            self.port = listener.getsockname()[1]
+            transport = ToPort(self.port)
+        client = httpx2.AsyncClient(transport=transport, base_url="http://localhost", timeout=None)
         self.http = await self._open.enter_async_context(client)
         return self.agent
 

@@ -14,6 +14,7 @@ SCRIPT_SECONDS = 1
 QUICK_SCRIPT_SECONDS = 0.02
 """For this long, a script may hold up all other runs."""
 SCRIPT_BYTES = 128 * MIB
-REPLY_SECONDS = 60
+REPLY_SECONDS = 50
+"""Proxies and load balancers commonly give up after 60."""
 RECOVERIES = 5
 BRANCH_DEPTH = 20

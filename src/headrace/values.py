@@ -10,6 +10,10 @@ import ormsgpack
 from headrace import limits
 from headrace.errors import HeadraceError
 
+MOST_JSON_VALUES = 1_000_000
+"""Three bytes of JSON can take seventy once parsed, so a limit on bytes alone does not bound memory."""
+_BYTES_PER_VALUE = 100
+_SLICE_BYTES = 64 * 1024
 _BIG_INTEGER = 1
 _SEQUENCES = (list, tuple)
 _SURROGATES = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
@@ -19,22 +23,33 @@ _PACKING = ormsgpack.OPT_PASSTHROUGH_BIG_INT | ormsgpack.OPT_REPLACE_SURROGATES
 
 to_json = msgspec.json.Encoder().encode
 _from_json = msgspec.json.Decoder().decode
+_validate_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def from_json(text: bytes | str) -> Any:
-    """Parse JSON that came from outside. Raises ValueError if it is not JSON."""
+def from_json(text: bytes | str, *, any_size: bool = False) -> Any:
+    """Parse JSON that came from outside. Raises ValueError if it is not JSON.
+
+    `any_size` lifts the limit on the number of values, for JSON that Headrace has made itself.
+    """
     data = text.encode() if isinstance(text, str) else text.removeprefix(b"\xef\xbb\xbf")
+    decode = _from_json if any_size or len(data) < 2 * MOST_JSON_VALUES else _from_large_json
     try:
-        value = _from_json(data)
+        value = decode(data)
     except RecursionError:
         raise _too_deep() from None
     except ValueError:
         if rb"\u" not in data:
             raise
         # JavaScript clients send half an emoji when they cut text short, and JSON's grammar allows it.
-        value = _from_json(_SURROGATES.sub(lambda escape: escape[1] or b"\\ufffd", data))
-    _check_nesting(data)
+        value = decode(_SURROGATES.sub(lambda escape: escape[1] or b"\\ufffd", data))
+    if len(data) > 2 * limits.NESTING:
+        _check_nesting(data)
     return value
+
+
+def parsed_size(data: bytes) -> int:
+    """Roughly the memory that `data` takes once it is parsed, found without parsing it."""
+    return len(data) + _BYTES_PER_VALUE * min(_most_values_in(data), MOST_JSON_VALUES)
 
 
 def to_text(value: Any) -> str:
@@ -64,7 +79,8 @@ def from_python(value: Any) -> Any:
 def within_limits(value: Any) -> Any:
     """The value, unless it is nested too deeply to be kept."""
     try:
-        _check_nesting(to_json(value))
+        if len(json := to_json(value)) > 2 * limits.NESTING:
+            _check_nesting(json)
     except RecursionError:
         raise _too_deep() from None
     return value
@@ -94,15 +110,46 @@ def _pack_big_integer(value: object) -> ormsgpack.Ext:
     return ormsgpack.Ext(_BIG_INTEGER, str(value).encode())
 
 
+def _from_large_json(json: bytes) -> Any:
+    if _most_values_in(json) > MOST_JSON_VALUES:
+        _validate_json(json)  # This builds no value. Text that only looks like JSON must raise ValueError.
+        outline = _without_strings(_without_escapes(json).translate(_AS_SQUARE, b" \t\r\n"))
+        if _most_values_in(outline) - outline.count(b"[]") > MOST_JSON_VALUES:
+            message = f"The JSON holds more than {MOST_JSON_VALUES:,} values. Send it in several parts."
+            raise HeadraceError("too_large", message)
+    return _from_json(json)
+
+
+def _most_values_in(json: bytes) -> int:
+    """Each value but the outermost follows a comma or an opening bracket."""
+    return 1 + json.count(b",") + json.count(b"[") + json.count(b"{")
+
+
+def _without_escapes(json: bytes) -> bytes:
+    return json.replace(b"\\\\", b"").replace(b'\\"', b"")
+
+
+def _without_strings(json: bytes) -> bytes:
+    """A single quote is left in place of each. It works in slices, so that the pieces are never all in memory."""
+    kept, is_in_string = [], False
+    for start in range(0, len(json), _SLICE_BYTES):
+        pieces = json[start : start + _SLICE_BYTES].split(b'"')
+        kept.append(b'"'.join(pieces[is_in_string::2]))
+        is_in_string ^= len(pieces) % 2 == 0
+        kept.append(b'"' * (is_in_string and len(pieces) > 1))
+    return b"".join(kept)
+
+
 def _check_nesting(json: bytes) -> None:
     """On the text, where it takes a few passes in C, and not a visit to every value."""
-    if len(json) > 2 * limits.NESTING:
-        marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_STRUCTURE)
-        brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-        for _ in range(limits.NESTING):
-            if not (brackets := brackets.replace(b"[]", b"")):
-                return
-        raise _too_deep()
+    marks = _without_escapes(json).translate(_AS_SQUARE, _NOT_STRUCTURE)
+    brackets = marks.replace(b'""', b"")
+    if b'"' in brackets:
+        brackets = _without_strings(brackets).replace(b'"', b"")
+    for _ in range(limits.NESTING):
+        if not (brackets := brackets.replace(b"[]", b"")):
+            return
+    raise _too_deep()
 
 
 def _too_deep() -> HeadraceError:

@@ -18,7 +18,7 @@ SAYING = """
     nodes: [{type: webhookTrigger, name: start}, {type: say, name: say, text: Hi}]
     edges: [{source: start, target: say}]
 """
-PUBLIC = {"webhook", "results", "healthz", "metrics"}
+PUBLIC = {"", "assets", "results", "healthz"}
 
 
 async def test_every_route_needs_the_token_except_the_public_ones(project):
@@ -27,9 +27,10 @@ async def test_every_route_needs_the_token_except_the_public_ones(project):
     routes = [
         (method, re.sub(r"{.*?}", "1", path)) for path, methods in described.items() for method in methods
     ]
-    routes += [("GET", f"/{first}") for first in agent.asgi._routes.keys() - PUBLIC]
+    routes += [("GET", f"/{first}") for first in agent.asgi.own_routes.keys() - PUBLIC]
     routes += [("GET", "/api/openapi.json"), ("POST", "/api/mcp"), ("GET", "/api/absent")]
     assert len(routes) > 25
+    project.http.headers["x-forwarded-for"] = "203.0.113.7"
     for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer"}):
         answers = {(await project.http.request(*route, headers=headers)).status_code for route in routes}
         assert answers == {401}
@@ -215,3 +216,15 @@ async def test_schemathesis_finds_no_server_error(project):
     )
     report = (await process.communicate())[0].decode()
     assert (process.returncode, "Tested" in report) == (0, True), report + server.log.read_text()[-3000:]
+
+
+async def test_a_function_is_listed_as_a_trigger_only_if_it_starts_runs(project):
+    await project.open("""
+        nodes:
+          - {type: trigger, name: start}
+          - {type: function, name: plain, code: return msg}
+          - {type: function, name: ticking, code: return msg, initialize: "setTimeout(() => node.send({}), 1e9)"}
+        edges: [{source: start, target: plain}]
+    """)
+    listed = (await project.api("GET", "/deploy")).json()["triggers"]
+    assert [each["id"] for each in listed] == ["main/start", "main/ticking"]

@@ -2,21 +2,37 @@
 
 import asyncio
 import re
+from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace import limits
+from headrace.errors import HeadraceError
 from headrace.server import protocol
 from headrace.server.protocol import Connection, Connections
+from headrace.server.reader import HEAD_BYTES
 from tests.processes import until
 
 HEAD = b"POST /echo HTTP/1.1\r\nHost: localhost\r\n"
 CLOSING = b"GET /last HTTP/1.1\r\nConnection: close\r\n\r\n"
 
 
+async def read_then_answer(request, arrival, parts):
+    try:
+        await arrival
+    except HeadraceError as error:
+        request.refuse(error)
+        return
+    request.body, request.is_read = b"".join(parts), True
+    if work := application(request):
+        await work
+
+
 def application(request):
+    if not request.is_read and request.path != "/refuse":
+        parts = []
+        return read_then_answer(request, request.exchange.receive_body(parts.append), parts)
     body = request.path.encode() + b"=" + request.body
 
     async def slowly():
@@ -25,9 +41,9 @@ def application(request):
 
     async def in_parts():
         request.begin(200, {})
-        await request.responder.write(body)
-        await request.responder.write(b"more")
-        request.responder.end()
+        await request.exchange.write(body)
+        await request.exchange.write(b"more")
+        request.exchange.end()
 
     async def failing():
         raise ValueError("on purpose")
@@ -131,7 +147,12 @@ async def test_a_client_that_asks_first_is_told_to_go_on():
         (HEAD + b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400),
         (HEAD + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
         (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400),
-        (HEAD + b"Expect: 100-continue\r\nContent-Length: %d\r\n\r\n" % (limits.BODY_BYTES + 1), 413),
+        (HEAD + b"Transfer-Encoding: gzip\r\n\r\nabcdefgh", 400),
+        (b"GET /a HTTP/1.1\n\nGET /b HTTP/1.1\r\n\r\n", 400),
+        (b"GET /a HTTP/1.1\r\nA: b\r\n\nGET /b HTTP/1.1\r\n\r\n", 400),
+        (b"GET /a HTTP/1.1\nHost: localhost\n\n", 400),
+        (b"\x16\x03\x01\x02\x00\x01", 400),
+        (HEAD + b"".join(b"X-%d: 1\r\n" % number for number in range(200)) + b"\r\n", 431),
         (HEAD + b"X-Long: " + b"x" * 66_000, 431),
         (b"GET /fail HTTP/1.1\r\n\r\n", 500),
         (b"GET /fail-later HTTP/1.1\r\n\r\n", 500),
@@ -144,27 +165,114 @@ async def test_what_cannot_be_answered_gets_a_status_and_the_connection_closes(r
     assert (answer.startswith(b"HTTP/1.1 %d " % status), b"set-cookie" in answer) == (True, False)
 
 
-async def test_an_idle_connection_is_closed(monkeypatch):
-    monkeypatch.setattr(protocol, "_TICK_SECONDS", 0.001)
-    connections = Connections(application)
-    server = await asyncio.get_running_loop().create_server(lambda: Connection(connections), "127.0.0.1", 0)
-    reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
-    writer.write(HEAD)
+def head_of(size):
+    start, end = HEAD + b"X-Long: ", b"\r\n\r\n"
+    return start + b"x" * (size - len(start + end)) + end
+
+
+@pytest.mark.parametrize("cut", [0, 30, 40_000, HEAD_BYTES - 2])
+@pytest.mark.parametrize(("size", "status"), [(HEAD_BYTES, b"200"), (HEAD_BYTES + 1, b"431")])
+async def test_the_limit_on_headers_is_exact_wherever_the_packets_end(cut, size, status):
+    head = head_of(size)
+    answer = await exchange(HEAD + b"Content-Length: 2\r\n\r\nhi" + head[:cut], head[cut:] + CLOSING)
+    assert re.findall(rb"HTTP/1.1 (\d+)", answer)[:2] == [b"200", status]
+
+
+@given(
+    st.lists(st.sampled_from([b"\r\n", b"\r", b"0\r\n\r\n", b"a" * 9000]), min_size=1, max_size=6), st.data()
+)
+@settings(max_examples=40)
+def test_a_chunked_body_may_hold_what_looks_like_its_end(parts, data):
+    chunks = b"".join(b"%x\r\n%b\r\n" % (len(part), part) for part in parts)
+    sent = HEAD + b"Transfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\n\r\n" + CLOSING
+    cut = data.draw(st.integers(0, len(sent)))
+    answer = asyncio.run(exchange(sent[:cut], sent[cut:]))
+    assert b"\r\n\r\n/echo=" + b"".join(parts) + b"HTTP/1.1 200" in answer
+    assert answer.endswith(b"/last=")
+
+
+async def test_an_answer_that_comes_before_the_body_reaches_a_client_that_sends_it_all():
+    answer = await exchange(b"POST /refuse HTTP/1.1\r\nContent-Length: 9000000\r\n\r\n", CLOSING * 200_000)
+    assert (bodies(answer), b"connection: close" in answer) == ([b"/refuse="], True)
+
+
+@pytest.fixture
+async def server(monkeypatch):
+    """Its clock stands still, and `tick` moves it."""
+    monkeypatch.setattr(protocol, "_TICK_SECONDS", 3600)
+    connections, writers = Connections(application), []
+    listening = await asyncio.get_running_loop().create_server(
+        lambda: Connection(connections), "127.0.0.1", 0
+    )
+
+    async def connect(sent=b""):
+        reader, writer = await asyncio.open_connection(*listening.sockets[0].getsockname())
+        writers.append(writer)
+        writer.write(sent)
+        await asyncio.sleep(0.02)
+        return reader
+
+    def tick(seconds):
+        for _ in range(seconds):
+            connections._next_tick.cancel()
+            connections._tick()
+
+    yield SimpleNamespace(connections=connections, connect=connect, tick=tick)
+    for writer in writers:
+        writer.transport.abort()
+    listening.close()
+    await connections.close(0)
+    await until(lambda: not connections.open)
+    assert connections.buffered_bytes == 0
+
+
+async def test_an_idle_connection_is_closed(server):
+    reader = await server.connect()
+    await until(lambda: server.connections.open)
+    server.tick(76)
     assert await reader.read() == b""
-    writer.close()
-    server.close()
-    await connections.close(5)
-    assert connections.open == set()
 
 
-async def test_a_client_that_never_reads_its_answers_is_dropped(monkeypatch):
-    monkeypatch.setattr(protocol, "_TICK_SECONDS", 0.0001)
-    connections = Connections(application)
-    server = await asyncio.get_running_loop().create_server(lambda: Connection(connections), "127.0.0.1", 0)
-    _, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
-    writer.write(b"GET /large HTTP/1.1\r\n\r\n" * 20)
-    await until(lambda: connections.open)
-    await until(lambda: not connections.open, 5)
-    writer.close()
-    server.close()
-    await connections.close(5)
+@pytest.mark.parametrize("sent", [HEAD, HEAD + b"Content-Length: 5\r\n\r\nhi"])
+async def test_a_request_that_is_never_finished_gets_408(server, sent):
+    reader = await server.connect(sent)
+    await until(lambda: any(each.reader.buffer for each in server.connections.open))
+    server.tick(21)
+    assert (await reader.read()).startswith(b"HTTP/1.1 408 ")
+    server.tick(31)
+    await until(lambda: not server.connections.open)
+
+
+async def test_a_client_that_never_reads_its_answers_is_dropped(server):
+    await server.connect(b"GET /large HTTP/1.1\r\n\r\n" * 20)
+    await until(lambda: server.connections._unread)
+    server.tick(601)
+    await until(lambda: not server.connections.open)
+
+
+async def test_answers_that_are_not_read_are_bounded_together(server, monkeypatch):
+    monkeypatch.setattr(protocol, "UNREAD_BYTES", 1)
+    for _ in range(3):
+        await server.connect(b"GET /large HTTP/1.1\r\n\r\n" * 20)
+    await until(lambda: len(server.connections.open) == 1)
+
+
+async def test_unfinished_heads_are_bounded_together_and_small_requests_still_pass(server, monkeypatch):
+    monkeypatch.setattr(protocol, "BUFFERED_BYTES", 50_000)
+    await server.connect(head_of(60_000)[:-2])
+    await until(lambda: server.connections.buffered_bytes > 40_000)
+    second, small = await server.connect(head_of(60_000)[:-2]), await server.connect(CLOSING)
+    assert [(await each.read())[:12] for each in (second, small)] == [b"HTTP/1.1 429", b"HTTP/1.1 200"]
+
+
+async def test_at_capacity_a_caller_is_refused_unless_a_slow_connection_can_make_room(server):
+    server.connections.capacity = 4
+    for sent in (b"", HEAD, *[HEAD + b"Content-Length: 99999\r\n\r\n"] * 2):
+        await server.connect(sent)
+    await until(lambda: sum(bool(each.request) for each in server.connections.open) == 2)
+    refused = await (await server.connect(CLOSING)).read()
+    assert (refused[:12], b"retry-after: 1" in refused) == (b"HTTP/1.1 503", True)
+    server.tick(2)
+    waiting = [await server.connect(b"GET /a HTTP/1.1\r\n\r\n") for _ in range(4)]
+    assert [await each.readline() for each in waiting] == [b"HTTP/1.1 200 OK\r\n"] * 4
+    assert len(server.connections.open) == 4

@@ -1,19 +1,27 @@
 import asyncio
 import base64
+import gzip
 import hmac
 import json
 import time
+import zlib
 
 import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from headrace import limits
+from headrace import limits, values
 from tests.processes import until
 
 SECRET = "correct-horse-battery-staple-and-more"
 BODY = b'{"a":  1}'
+
+
+@pytest.fixture(params=["served", "mounted"])
+def project(project, request):
+    project.is_mounted = request.param == "mounted"
+    return project
 
 
 def echo(trigger="", body='"{{hook}}"'):
@@ -69,6 +77,8 @@ async def test_multipart_gives_fields_and_files(project):
             "cut short",
         ),
         ("application/json", b"[" * 200 + b"]" * 200, 400, "nested"),
+        ("application/x-www-form-urlencoded", b"a=" + b"%41" * 1_000_001, 413, "escaped bytes"),
+        ("multipart/form-data; boundary=x", b"--x\r\n\r\n\r\n" * 10_001 + b"--x--", 413, "10,000 fields"),
         ("text/plain", b"x" * (limits.BODY_BYTES + 1), 413, "larger than 16 MiB"),
     ],
     ids=lambda value: str(value)[:20],
@@ -258,6 +268,7 @@ async def test_a_failure_shows_no_internals(project):
     response = await project.http.post("/webhook/in")
     assert (response.status_code, set(response.json())) == (500, {"error", "runId"})
     assert "password" not in response.text
+    assert "headrace" not in response.text.lower()
 
 
 async def test_a_full_queue_gives_429(project, monkeypatch):
@@ -310,3 +321,120 @@ async def test_tokens_stream_and_hanging_up_cancels_nothing(project, mock):
     assert (await server.api("GET", f"/runs/{newest['id']}", wait=True)).json()[
         "response"
     ] == "Nobody hears this."
+
+
+async def test_a_path_is_found_in_any_letter_case_unless_another_fits_as_written(project):
+    paths = {"a": "Form", "b": "form/:Id", "c": "FORM/new", "d": "Café", "e": "twin", "f": "Twin"}
+    nodes, edges = [], []
+    for name, path in paths.items():
+        nodes.append({"type": "webhookTrigger", "name": name, "path": path})
+        nodes.append(
+            {"type": "webhookResponse", "name": f"{name}2", "body": name + "{{input.params.Id ?? ''}}"}
+        )
+        edges.append({"source": name, "target": f"{name}2"})
+    await project.open(json.dumps({"nodes": nodes, "edges": edges}))
+    asked = ["form", "FORM/", "form/new", "Form/NEW", "Form/Ab", "CAFE\u0301", "twin", "Twin"]
+    answers = [(await project.http.post(f"/webhook/{path}")).text for path in asked]
+    assert answers == ["a", "a", "bnew", "c", "bAb", "d", "e", "f"]
+    assert (await project.http.get("/webhook/form")).status_code == 405
+
+
+@pytest.mark.parametrize(
+    ("coding", "sent"),
+    [
+        ("gzip", gzip.compress(BODY)),
+        ("GZIP", gzip.compress(BODY[:3]) + gzip.compress(BODY[3:])),
+        ("deflate", zlib.compress(BODY)),
+        ("deflate, gzip", gzip.compress(zlib.compress(BODY))),
+    ],
+    ids=["gzip", "two members", "deflate", "both"],
+)
+async def test_a_compressed_body_is_decompressed_and_signed_as_it_was_sent(
+    project, monkeypatch, coding, sent
+):
+    monkeypatch.setenv("HOOK", SECRET)
+    await project.open(echo('authentication: {type: hmac, secret: "${env.HOOK}"}'))
+    headers = {"content-encoding": coding, "x-signature": hmac.digest(SECRET.encode(), sent, "sha256").hex()}
+    request = (await project.http.post("/webhook/in", content=sent, headers=headers)).json()
+    assert (request["body"], "content-encoding" in request["headers"]) == ({"a": 1}, False)
+
+
+@pytest.mark.parametrize(
+    ("coding", "sent", "status", "told"),
+    [
+        ("gzip", gzip.compress(bytes(limits.BODY_BYTES + 1)), 413, "larger than 16 MiB"),
+        ("deflate", zlib.compress(bytes(limits.BODY_BYTES + 1)), 413, "larger than 16 MiB"),
+        ("gzip", gzip.compress(BODY)[:-9], 400, "not valid gzip"),
+        ("deflate", zlib.compress(BODY)[:-5], 400, "cut short"),
+        ("gzip", BODY, 400, "not valid gzip"),
+        ("br", BODY, 415, "Use gzip, deflate or none"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+async def test_a_body_that_cannot_be_decompressed_starts_no_run(project, coding, sent, status, told):
+    await project.open(echo())
+    response = await project.http.post("/webhook/in", content=sent, headers={"content-encoding": coding})
+    assert (response.status_code, told in response.json()["error"]) == (status, True)
+    assert (await project.api("GET", "/runs")).json()["items"] == []
+
+
+async def test_json_of_too_many_values_is_refused_and_text_with_as_many_commas_is_not(project):
+    await project.open(echo(body='"{{hook.body.length}}"'))
+    too_many = b"[" + b"[]," * values.MOST_JSON_VALUES + b"0]"
+    refused = await project.http.post("/webhook/in", content=too_many)
+    assert (refused.status_code, "1,000,000 values" in refused.json()["error"]) == (413, True)
+    text = await project.http.post(
+        "/webhook/in", content=too_many + b"!", headers={"content-type": "text/csv"}
+    )
+    assert text.json() == len(too_many) + 1
+
+
+async def test_each_cookie_has_its_own_line_also_in_a_stored_reply(project):
+    cookies = '["a=1; Expires=Wed, 21 Oct 2099 07:28:00 GMT", "b={{input.name}}"]'
+    await project.open(echo(body=f"ok, headers: {{Set-Cookie: {cookies}, set-cookie: c=3}}"))
+    for _ in range(2):
+        response = await project.http.post(
+            "/webhook/in", json={"name": "x\r\ny"}, headers={"idempotency-key": "k"}
+        )
+        lines = response.headers.get_list("set-cookie")
+        assert lines == ["a=1; Expires=Wed, 21 Oct 2099 07:28:00 GMT", "b=x%0D%0Ay", "c=3"]
+        await project.open()
+
+
+@pytest.mark.parametrize(
+    ("settings", "headers", "base"),
+    [
+        (
+            "",
+            {"x-forwarded-prefix": "/agents/", "x-forwarded-proto": "https, http"},
+            "https://localhost/agents",
+        ),
+        ("", {"x-forwarded-host": "shop.example:8443"}, "http://shop.example:8443"),
+        ("", {"x-forwarded-prefix": '/a"b', "x-forwarded-host": "a/b"}, "http://localhost"),
+        ("publicUrl: 'https://shop.example/a/'", {"host": "shop.example"}, "https://shop.example/a"),
+        ("publicUrl: '${env.SITE}/a'", {"origin": "https://env.example"}, "https://env.example/a"),
+    ],
+)
+async def test_a_result_url_is_where_the_caller_reaches_the_server(
+    project, monkeypatch, settings, headers, base
+):
+    monkeypatch.setenv("SITE", "https://env.example")
+    project.settings(f"server: {{{settings}}}")
+    await project.open(echo("responseMode: immediate"))
+    url = (await project.http.post("/webhook/in", headers=headers)).json()["resultUrl"]
+    assert url.startswith(f"{base}/results/")
+
+
+@pytest.mark.parametrize(
+    ("claims", "key", "told"),
+    [
+        ({"aud": "shop"}, SECRET, "authentication.audience"),
+        ({"exp": 1}, SECRET, "expired"),
+        ({"aud": "shop"}, SECRET[::-1], "missing or wrong"),
+    ],
+)
+async def test_only_a_genuine_jwt_is_told_why_it_is_refused(project, monkeypatch, claims, key, told):
+    monkeypatch.setenv("HOOK", SECRET)
+    await project.open(echo('authentication: {type: jwt, secret: "${env.HOOK}"}'))
+    response = await project.http.post("/webhook/in", headers=bearer(jwt.encode(claims, key)))
+    assert (response.status_code, told in response.json()["error"]) == (401, True)

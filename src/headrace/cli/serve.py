@@ -35,11 +35,13 @@ async def serve_project(
     from headrace import shadow
     from headrace.agent import Agent
     from headrace.project import Project
-    from headrace.server import serving
+    from headrace.server import capacity, serving
     from headrace.telemetry import logs
+    from headrace.web.addresses import is_loopback
 
     logs.configure()
-    project = Project(folder, is_public=serving.is_public(host))
+    capacity.raise_open_files_limit()
+    project = Project(folder, is_public=not is_loopback(host))
     data = shadow.data_folder(project) if is_shadow else None
     async with (
         AsyncExitStack() as after_draining,
@@ -67,14 +69,20 @@ def export_spans_if_asked(agent: "Agent", stack: AsyncExitStack) -> None:
 
 
 def _greet(agent: "Agent", url: str, is_shadow: bool) -> None:
-    from headrace.nodes.webhook_trigger import WebhookTrigger
+    from headrace.web.routes import live_routes
 
     lines = [
         f"Headrace is serving {agent.project.root}" + (" in shadow mode: no action is performed." * is_shadow)
     ]
-    webhooks = [node for node in agent.engine.graph.nodes.values() if isinstance(node, WebhookTrigger)]
-    lines += [f"  {node.settings.method:<6} {url}/webhook/{node.path}" for node in webhooks[:10]]
-    lines.append(
-        f"  Editor {url}/" + ("" if os.environ.get("HEADRACE_TOKEN") else f"?token={agent.asgi.token}")
-    )
+    base = agent.asgi.public_url or url
+    for route in live_routes(agent.engine)[:10]:
+        lines.append(
+            f"  {'ANY' if len(route.methods) > 2 else ','.join(route.methods):<6} {base}{route.path}"
+        )
+    # A token from the environment is kept out of the log, and so is all that derives from it.
+    shows_tokens = not os.environ.get("HEADRACE_TOKEN")
+    if agent.project.settings.mcp.flows:
+        token = agent.asgi.tokens.scoped["mcp"] if shows_tokens else "from /api/scoped-tokens"
+        lines.append(f"  MCP    {base}/api/mcp with the token {token}")
+    lines.append(f"  Editor {url}/" + (f"?token={agent.asgi.token}" if shows_tokens else ""))
     print("\n".join(lines), flush=True)

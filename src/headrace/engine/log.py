@@ -47,7 +47,8 @@ class Reply(Struct, frozen=True, gc=False):
     """What a flow answers to its webhook's caller."""
 
     status: int
-    headers: dict[str, str]
+    headers: dict[str, str | list[str]]
+    """A list is a header that is sent several times."""
     body: bytes
 
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.shapes import Shape
 from headrace.llm import signatures
 from headrace.values import from_json, from_python, to_json, to_text
+from headrace.web.asgi import Message, Send
 
 log = logging.getLogger("headrace")
 _VERSION = version("headrace")
@@ -62,10 +64,39 @@ async def handle(engine: Engine, scope: Any, receive: Any, send: Any) -> None:
         max_request_body_size=limits.BODY_BYTES,
     )
     async with sessions.run():
-        await sessions.handle_request(scope, receive, send)
+        if sessions.json_response:
+            await _keeping_alive(partial(sessions.handle_request, scope, receive), send)
+        else:
+            await sessions.handle_request(scope, receive, send)
         for starting in abandoned:  # A server that is stopping never gets here, so its runs go on later.
             with suppress(HeadraceError):  # It has ended meanwhile.
                 await operator.cancel(engine, await starting)
+
+
+async def _keeping_alive(answer: Callable[[Send], Awaitable[None]], send: Send) -> None:
+    """A JSON answer has no pings. But JSON may start with spaces, so those keep a proxy from hanging up."""
+    has_begun = False
+
+    async def pad() -> None:
+        nonlocal has_begun
+        await asyncio.sleep(limits.REPLY_SECONDS)
+        has_begun = True
+        headers = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        while True:
+            await send({"type": "http.response.body", "body": b" ", "more_body": True})
+            await asyncio.sleep(limits.REPLY_SECONDS)
+
+    async def send_answer(message: Message) -> None:
+        padding.cancel()
+        if not (has_begun and message["type"] == "http.response.start"):
+            await send(message)
+
+    padding = asyncio.create_task(pad())
+    try:
+        await answer(send_answer)
+    finally:
+        padding.cancel()
 
 
 def _served(engine: Engine) -> dict[str, Served]:
@@ -124,7 +155,7 @@ def _answer(run: Result) -> types.CallToolResult:
 
 def _body(reply: Reply) -> Any:
     try:
-        return parse_body(reply.body, reply.headers["content-type"])
+        return parse_body(reply.body, to_text(reply.headers["content-type"]))
     except HeadraceError:  # The flow has run, so its answer must not become a failure.
         return reply.body
 

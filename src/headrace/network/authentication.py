@@ -11,6 +11,7 @@ from pydantic import model_validator
 from headrace.errors import HeadraceError
 from headrace.flow.settings import Settings
 from headrace.secrets import Secrets
+from headrace.web.request import Principal, Request
 
 log = logging.getLogger("headrace")
 _SIGNATURE_HEADERS = ("x-hub-signature-256", "x-signature-256", "x-signature")
@@ -40,7 +41,13 @@ class Authentication(Settings):
             )
         return self
 
-    def verify(self, secrets: Secrets, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
+    def identify(self, request: Request, secrets: Secrets) -> Principal | None:
+        """None if the request is signed, and its body has yet to be read."""
+        if self.type == "hmac" and not request.is_read and self._signature(request.headers):
+            return None
+        return Principal("caller", self._verify(secrets, request.headers, request.body))
+
+    def _verify(self, secrets: Secrets, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
         """What is known of the caller: for `jwt`, the token's claims."""
         secret = self._secret(secrets)
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
@@ -68,16 +75,17 @@ class Authentication(Settings):
             log.error("A webhook refuses every caller. %s", error.message)
         raise self._refused()
 
-    def _refused(self) -> HeadraceError:
+    def _refused(self, message: str = "The request's credentials are missing or wrong.") -> HeadraceError:
         scheme = {"basic": 'Basic realm="webhook"', "bearer": "Bearer", "jwt": "Bearer"}.get(self.type)
         challenge: dict[str, Any] = {"www_authenticate": scheme} if scheme else {}
-        return HeadraceError("unauthorized", "The request's credentials are missing or wrong.", **challenge)
+        return HeadraceError("unauthorized", message, **challenge)
+
+    def _signature(self, headers: Mapping[str, str]) -> str:
+        names = (self.header.lower(),) if self.header else _SIGNATURE_HEADERS
+        return next((headers[name] for name in names if name in headers), "")
 
     def _is_signed(self, secret: str, headers: Mapping[str, str], body: bytes) -> bool:
-        names = (self.header.lower(),) if self.header else _SIGNATURE_HEADERS
-        given = next((headers[name] for name in names if name in headers), "").removeprefix(
-            f"{self.algorithm}="
-        )
+        given = self._signature(headers).removeprefix(f"{self.algorithm}=")
         digest = hmac.digest(secret.encode(), body, self.algorithm)
         return _same(given.lower(), digest.hex()) or _same(given, base64.b64encode(digest).decode())
 
@@ -94,6 +102,17 @@ class Authentication(Settings):
             return jwt.decode(
                 token, key, algorithms, audience=self.audience, issuer=self.issuer, leeway=_CLOCK_SKEW
             )
+        # Claims are checked after the signature, so only the holder of a genuine token is told why.
+        except jwt.ExpiredSignatureError:
+            raise self._refused("The token has expired.") from None
+        except jwt.InvalidAudienceError:
+            raise self._refused(
+                "The token's aud claim must match the webhook's authentication.audience."
+            ) from None
+        except jwt.InvalidIssuerError:
+            raise self._refused(
+                "The token's iss claim must match the webhook's authentication.issuer."
+            ) from None
         except (jwt.PyJWTError, TypeError, ValueError):
             raise self._refused() from None
 

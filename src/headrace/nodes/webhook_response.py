@@ -12,9 +12,13 @@ from headrace.flow.document import Location
 from headrace.flow.graph import Flow
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
-from headrace.script.templates import Body, PublicHeaders, Template
+from headrace.script.expressions import Expression
+from headrace.script.scope import Names
+from headrace.script.templates import Body, Fields, PublicHeaders, Template
+from headrace.values import to_text
 
 _SET_BY_THE_SERVER = ("content-length", "transfer-encoding", "connection")
+_AS_HEADERS = PublicHeaders("{{headers}}")
 
 
 class ResponseSettings(NodeSettings):
@@ -23,6 +27,7 @@ class ResponseSettings(NodeSettings):
     status_code: Template | None = None
     """Defaults to 200."""
     headers: PublicHeaders | None = None
+    """To set several cookies, give `Set-Cookie` a list."""
     content_type: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[ -~]+$")] | None = None
     """Defaults to JSON, or to plain text or bytes if the body is that."""
 
@@ -51,6 +56,11 @@ class WebhookResponse(Node[ResponseSettings]):
         if (status := self._status_code) and not status.expressions:
             check.attempt(self, "statusCode", lambda: _status(status.source))
 
+    def body_expressions(self) -> list[Expression]:
+        status = self._status_code
+        has_body = not status or (not status.expressions and _status(status.source) not in WITHOUT_BODY)
+        return self._body.expressions if has_body else []
+
     def run(self, step: Step) -> Any:
         run = step.run
         if step.frame.parent:  # Its caller is a node, which takes the body as the result.
@@ -60,9 +70,8 @@ class WebhookResponse(Node[ResponseSettings]):
             return step.input
         content_type, headers = self._content_type, {}
         if self._headers:
-            given = self._headers.fields(step).items()
-            headers = {name: value for name, value in given if name not in _SET_BY_THE_SERVER}
-            content_type = content_type or headers.get("content-type")
+            headers = _header_values(Fields.fields(self._headers, step))
+            content_type = content_type or to_text(headers.get("content-type", "")) or None
         body, headers["content-type"] = write_body(self._body.render(step), content_type)
         if content_type and "ml" in content_type.lower():
             # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
@@ -70,6 +79,22 @@ class WebhookResponse(Node[ResponseSettings]):
         status = _status(self._status_code.render(step)) if self._status_code else 200
         run.reply = Reply(status, headers, b"" if status in WITHOUT_BODY else body)
         return step.input
+
+
+def _header_values(given: dict[str, Any]) -> dict[str, str | list[str]]:
+    """The items of a list are joined with commas, except cookies, which each need a line of their own."""
+    headers: dict[str, str | list[str]] = {
+        name: value for name, value in _encode(given).items() if name not in _SET_BY_THE_SERVER
+    }
+    if "set-cookie" in headers:
+        values = (value for name, value in given.items() if name.lower() == "set-cookie")
+        cookies = (each for value in values for each in (value if isinstance(value, list) else [value]))
+        headers["set-cookie"] = [line for each in cookies for line in _encode({"set-cookie": each}).values()]
+    return headers
+
+
+def _encode(headers: dict[str, Any]) -> dict[str, str]:
+    return _AS_HEADERS.fields(Names({"headers": headers}))
 
 
 def _status(given: Any) -> int:

@@ -1,14 +1,25 @@
 import re
-from itertools import zip_longest
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from headrace.engine.trigger import Trigger, TriggerSettings
+from headrace.bodies import parse_body, parse_query
+from headrace.engine.callers import Wanted, is_answered, is_stored
+from headrace.engine.core import Engine
+from headrace.engine.log import Result
+from headrace.engine.trigger import TriggerSettings
 from headrace.flow.checks import Check
 from headrace.flow.document import Location
 from headrace.flow.graph import Flow
 from headrace.network.authentication import Authentication
+from headrace.secrets import is_sensitive
+from headrace.values import to_text
+from headrace.web.events import MEDIA_TYPE, send_events
+from headrace.web.replies import Replies
+from headrace.web.request import Request, Work
+from headrace.web.routes import HttpTrigger, Route
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
@@ -26,7 +37,7 @@ class WebhookSettings(TriggerSettings):
     """With `immediate`, the caller gets 202 and a `resultUrl` as soon as the run is stored."""
 
 
-class WebhookTrigger(Trigger[WebhookSettings]):
+class WebhookTrigger(HttpTrigger[WebhookSettings]):
     """Starts a run for each HTTP request to its path."""
 
     type_name = "webhookTrigger"
@@ -37,18 +48,49 @@ class WebhookTrigger(Trigger[WebhookSettings]):
     def __init__(self, settings: WebhookSettings, flow: Flow, location: Location) -> None:
         super().__init__(settings, flow, location)
         self.path = (settings.path or self.name).strip().strip("/")
-        self.has_params = "/:" in f"/{self.path}"
         self.methods = METHODS if settings.method == "ANY" else (settings.method,)
         self.answers_at_once = settings.response_mode == "immediate"
         stated = settings.authentication
         self.authentication = stated if stated and stated.type != "none" else None
 
-    def match(self, parts: list[str]) -> dict[str, str] | None:
-        """The values of its `:name` parts, if a request's path fits."""
-        pairs = list(zip_longest(self.path.split("/"), parts, fillvalue=""))
-        if all(given and (own == given or own.startswith(":")) for own, given in pairs):
-            return {own[1:]: given for own, given in pairs if own.startswith(":")}
-        return None
+    def http_routes(self, engine: Engine) -> Iterator[Route]:
+        handler = partial(self._call, engine, Replies(engine))
+        yield Route(f"/webhook/{self.path}", self.methods, handler, self.authentication)
+
+    def _call(self, engine: Engine, replies: Replies, request: Request) -> Work:
+        trigger, headers = self, request.headers
+        input = self._input(request)
+        key = headers.get("idempotency-key")
+        if key:  # One caller's key must not fetch another's result.
+            caller = (input["auth"] or {}).get("sub")
+            key = to_text([key, request.method, request.path, caller, trigger.session_id(input)])
+        wanted: Wanted = is_stored if self.answers_at_once else is_answered
+        if request.release:
+            wanted = partial(_release_then_test, request.release, wanted)
+        if MEDIA_TYPE in headers.get("accept", ""):
+            events = engine.stream(key, trigger, input, wanted)
+            return send_events(request, replies.stream(request, engine.graph, self.visibility, events))
+        return engine.ask(key, trigger, input, wanted, partial(replies.send, request, self.answers_at_once))
+
+    def _input(self, request: Request) -> dict[str, Any]:
+        given = request.headers
+        headers = given.copy()
+        for name in _named_like_credentials(*given):
+            del headers[name]
+        if self.authentication:
+            headers.pop((self.authentication.header or "").lower(), None)
+        input = {
+            "body": parse_body(request.body, given.get("content-type", "")),
+            "query": parse_query(request.query.decode(errors="replace")) if request.query else {},
+            "headers": headers,
+            "method": request.method,
+            "path": request.path,
+            "auth": request.principal and request.principal.claims,
+        }
+        request.body = b""  # The request stays in memory for as long as its caller waits.
+        if request.params:
+            input["params"] = request.params
+        return input
 
     def as_input(self, body: Any) -> Any:
         method = "POST" if "POST" in self.methods else self.methods[0]
@@ -75,3 +117,14 @@ class WebhookTrigger(Trigger[WebhookSettings]):
             )
         if authentication and authentication.secret:
             check.secret(self, "authentication.secret", authentication.secret)
+
+
+@lru_cache(maxsize=64)
+def _named_like_credentials(*names: str) -> list[str]:
+    return [name for name in names if is_sensitive(name)]
+
+
+def _release_then_test(release: Callable[[], None], wanted: Wanted, result: Result) -> bool:
+    """A run that has a result has been admitted, so its input no longer counts as a body being read."""
+    release()
+    return wanted(result)

@@ -1,73 +1,138 @@
-"""The application: it vets each request, and hands it to the webhooks, the API or the editor."""
+"""The application: it checks each request, reads its body, and hands it to its route."""
 
 import asyncio
-import hmac
-import os
-import secrets
-from collections.abc import Awaitable
-from functools import cached_property
+from collections.abc import Awaitable, Collection
 from typing import TYPE_CHECKING
 
 from headrace import limits
 from headrace.errors import HeadraceError
-from headrace.keys import kept_token
-from headrace.server import asgi
+from headrace.flow.server import as_base_url
 from headrace.server.origins import Origins, answer_preflight
-from headrace.server.request import Handler, Request, Work, too_large
-from headrace.server.webhooks import Webhooks
+from headrace.server.proxies import Proxies
+from headrace.server.rate_limits import PublicRateLimits
+from headrace.server.router import Router
+from headrace.server.tokens import Tokens
+from headrace.server.uploads import Budget, Upload
 from headrace.telemetry import metrics
+from headrace.web import asgi
+from headrace.web.replies import Replies
+from headrace.web.request import SMALL_BYTES, Handler, Request, Work
+from headrace.web.routes import Route
 
 if TYPE_CHECKING:
     from headrace.agent import Agent
     from headrace.server.api.app import Api
 
+_NEGLIGIBLE_BYTES = 1024
+"""A body up to this size takes too little memory to be counted, even once it is parsed."""
+_RAISE_PUBLIC_LIMIT = (
+    " To allow more, raise server.publicCallers.maxBodyMiB in headrace.yaml, or require authentication."
+)
+
 
 class App:
     def __init__(self, agent: "Agent") -> None:
-        self._agent = agent
-        self._origins = Origins(agent.project.settings.server)
-        self.command_token = secrets.token_urlsafe(32)
-        """For the command line on this machine, so that HEADRACE_TOKEN is never written to disk."""
+        self._agent, self._engine = agent, agent.engine
+        settings = agent.project.settings.server
+        self.tokens = Tokens(agent.data.path / "token")
+        self.command_token = self.tokens.command
+        self.public_url = _public_url(agent)
+        self.budget = Budget()
+        self._origins = Origins(settings, self.public_url, self._origins_of_route)
+        self._proxies = Proxies(settings.trusted_proxies)
+        self._rate_limits = PublicRateLimits(settings.public_callers)
+        self._public_body_limit = settings.public_callers.max_body_mib * limits.MIB
         self._api: Api | None = None
         self._metrics = metrics.Metrics(agent.engine)
-        webhooks = Webhooks(agent.engine)
-        self._routes: dict[str, Handler] = {
-            "webhook": webhooks.call,
-            "results": webhooks.poll,
-            "healthz": self._health,
-            "metrics": self._show_metrics,
-            "api": self._call_api,
+        self.own_routes = {
+            "": _open_to_all(_page),
+            "assets": _open_to_all(_page),
+            "results": _open_to_all(Replies(agent.engine).poll),
+            "healthz": _open_to_all(self._health),
+            "metrics": Route("", (), self._show_metrics, self.tokens, body_limit=SMALL_BYTES),
+            "api": Route("", (), self._call_api, self.tokens),
         }
         """By the first part of the path."""
+        self._router = Router(agent.engine, self.own_routes)
 
-    @cached_property
+    @property
     def token(self) -> str:
-        return os.environ.get("HEADRACE_TOKEN") or kept_token(self._agent.data.path / "token")
+        return self.tokens.admin
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        if scope["type"] == "http" and (body := await asgi.read_body(receive)) is not None:
-            await asgi.answer(self.handle, scope, receive, send, body)
+        if scope["type"] == "http":
+            await asgi.answer(self.handle, scope, receive, send)
 
     def handle(self, request: Request) -> Work:
+        headers, upload, work = request.headers, None, None
+        request.public_url = self.public_url
         try:
-            if self._origins.admit(request) and "access-control-request-method" in request.headers:
+            if not request.is_local:
+                request.client = self._proxies.client(request.client, headers.get("x-forwarded-for", ""))
+            if self._origins.admit(request) and "access-control-request-method" in headers:
                 answer_preflight(request)
-            elif len(request.body) > limits.BODY_BYTES:
-                request.refuse(too_large())
-            elif work := self._routes.get(request.path.split("/", 2)[1], _page)(request):
-                return _refusing_on_error(request, work)
+                return None
+            route = self._admit(request)
+            if (
+                request.is_read
+                and len(request.body) <= _NEGLIGIBLE_BYTES
+                and "content-encoding" not in headers
+            ):
+                work = route.handler(request)
+            else:
+                upload = self._upload(request, route)
+                work = self._read_and_dispatch(request, route, upload)
         except HeadraceError as error:
             request.refuse(error)
-        return None
+        finally:
+            if upload and not work:
+                upload.release()
+        return work and _see_through(request, work, upload)
 
-    def require_token(self, request: Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        tokens = (self.command_token, self.token)
-        if scheme.lower() != "bearer" or not any(
-            hmac.compare_digest(given.encode(), t.encode()) for t in tokens
-        ):
-            message = "Send the token that the server printed, or HEADRACE_TOKEN, as Authorization: Bearer."
-            raise HeadraceError("unauthorized", message, www_authenticate="Bearer")
+    def _origins_of_route(self, request: Request) -> Collection[str]:
+        is_preflight = request.method == "OPTIONS"
+        method = request.headers.get("access-control-request-method", "") if is_preflight else request.method
+        try:
+            return self._router.find(request, method).origins
+        except HeadraceError:
+            return ()
+
+    def _admit(self, request: Request) -> Route:
+        """Check all that can be checked without the body."""
+        route = self._router.find(request, request.method)
+        if route.authentication:
+            request.principal = route.authentication.identify(request, self._engine.secrets)
+        elif not request.is_local and route.is_rate_limited:
+            self._rate_limits.count(request)
+        return route
+
+    def _upload(self, request: Request, route: Route) -> Upload:
+        if request.is_public and not route.authentication and self._public_body_limit < route.body_limit:
+            return Upload(request, self.budget, self._public_body_limit, _RAISE_PUBLIC_LIMIT)
+        return Upload(request, self.budget, route.body_limit)
+
+    def _read_and_dispatch(self, request: Request, route: Route, upload: Upload) -> Work:
+        graph = self._engine.graph
+        arrival = None if request.is_read else upload.start()
+
+        def dispatch() -> Work:
+            if arrival:
+                upload.finish(arrival)
+            live = route
+            if graph is not self._engine.graph:  # A deploy came while the body was arriving.
+                request.principal = request.params = None
+                live = self._admit(request)
+            elif route.authentication and not request.principal:
+                request.principal = route.authentication.identify(request, self._engine.secrets)
+            upload.prepare_for_parsing()
+            return live.handler(request)
+
+        async def wait_and_dispatch(arrival: asyncio.Future[None]) -> None:
+            await upload.wait(arrival)
+            if work := dispatch():
+                await work
+
+        return wait_and_dispatch(arrival) if arrival and not arrival.done() else dispatch()
 
     def _health(self, request: Request) -> None:
         self._agent.engine.journal.require_working()
@@ -78,7 +143,6 @@ class App:
         request.respond(200, {"content-type": metrics.CONTENT_TYPE}, await self._metrics.exposition())
 
     async def _call_api(self, request: Request) -> None:
-        self.require_token(request)
         if self._api is None:
             self._api = await asyncio.to_thread(self._build_api)
         await self._api.handle(request)
@@ -90,14 +154,30 @@ class App:
         return Api(self._agent)
 
 
+def _public_url(agent: "Agent") -> str | None:
+    written = agent.project.settings.server.public_url
+    try:
+        return written and as_base_url(agent.engine.secrets.expand(written))
+    except ValueError as error:
+        raise HeadraceError("bad_settings", f"server.publicUrl in headrace.yaml: {error}.") from None
+
+
+def _open_to_all(handler: Handler) -> Route:
+    """For a route that takes no body and starts no run."""
+    return Route("", (), handler, body_limit=SMALL_BYTES, is_rate_limited=False)
+
+
 async def _page(request: Request) -> None:
     from headrace.server.editor import serve_page
 
     await serve_page(request)
 
 
-async def _refusing_on_error(request: Request, work: Awaitable[None]) -> None:
+async def _see_through(request: Request, work: Awaitable[None], upload: Upload | None) -> None:
     try:
         await work
     except HeadraceError as error:
         request.refuse(error)
+    finally:
+        if upload:
+            upload.release()

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from headrace.errors import HeadraceError
-from headrace.server.request import Request
+from headrace.web.request import Request
 
 _STATIC = Path(__file__).parent / "static"
 _TYPES = {

@@ -1,19 +1,28 @@
 """Keeps other sites' pages from calling the server through a visitor's browser."""
 
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from functools import lru_cache
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from headrace.errors import HeadraceError
 from headrace.flow.server import ServerSettings
-from headrace.server.request import Request
+from headrace.web.addresses import host_name, parse_address
+from headrace.web.request import Request
 
 
 class Origins:
-    def __init__(self, settings: ServerSettings) -> None:
-        self._origins = {origin.lower().rstrip("/") for origin in settings.origins}
-        self._hosts = {"localhost", *("*" if host == "*" else _name_of(host) for host in settings.hosts)}
+    def __init__(
+        self,
+        settings: ServerSettings,
+        public_url: str | None,
+        origins_of_route: Callable[[Request], Collection[str]],
+    ) -> None:
+        self._origins, self._origins_of_route = list(settings.origins), origins_of_route
+        self._hosts = {"localhost", *("*" if host == "*" else host_name(host) for host in settings.hosts)}
+        if public_url:
+            parts = urlsplit(public_url)
+            self._hosts.add(host_name(public_url))
+            self._origins.append(f"{parts.scheme}://{parts.netloc}")
         self._is_own_host = lru_cache(maxsize=64)(self._look_at_host)
 
     def admit(self, request: Request) -> bool:
@@ -24,18 +33,15 @@ class Origins:
         origin = request.headers.get("origin")
         if origin is None or origin.partition("://")[2].lower() == host.lower():
             return False
-        if self._origins.isdisjoint((origin.lower(), "*")):
+        if not (_is_among(origin, self._origins) or _is_among(origin, self._origins_of_route(request))):
             raise _foreign(f'the origin "{origin:.100}"', "origins")
-        request.permissions = {"access-control-allow-origin": origin, "vary": "origin"}
+        request.cors_headers = {"access-control-allow-origin": origin, "vary": "origin"}
         return True
 
     def _look_at_host(self, host: str, listening_on: str) -> bool:
         """A page can point a name of its own at this machine. It cannot do that with an address."""
-        name = _name_of(host)
-        with suppress(ValueError):
-            ip_address(name)
-            return True
-        return name == listening_on or not self._hosts.isdisjoint((name, "*"))
+        name = host_name(host)
+        return bool(parse_address(name)) or name == listening_on or not self._hosts.isdisjoint((name, "*"))
 
 
 def answer_preflight(request: Request) -> None:
@@ -47,10 +53,8 @@ def answer_preflight(request: Request) -> None:
     request.respond(204, allowed)
 
 
-def _name_of(host: str) -> str:
-    with suppress(ValueError):
-        return urlsplit(f"//{host.rpartition('://')[2]}").hostname or ""
-    return ""
+def _is_among(origin: str, allowed: Collection[str]) -> bool:
+    return any(each.lower().rstrip("/") in (origin.lower(), "*") for each in allowed)
 
 
 def _foreign(what: str, setting: str) -> HeadraceError:

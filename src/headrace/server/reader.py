@@ -1,98 +1,159 @@
-"""Reads the requests of one connection, each with its whole body. llhttp does the parsing."""
+"""Reads the requests of one connection, one at a time. llhttp does the parsing.
 
-from collections import deque
-from collections.abc import Callable
+The parser is never fed past the end of a head or a body. So a head's size is known exactly, and what a client
+sends ahead stays as plain bytes until its turn comes.
+"""
+
+import re
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from urllib.parse import unquote
 
 import httptools
 
-from headrace import limits
 from headrace.errors import HeadraceError
-from headrace.server.request import Headers, Request, Responder, add_header, header_lines, too_large
+from headrace.web.addresses import is_straight_from_loopback
+from headrace.web.request import SMALL_BYTES, Exchange, Headers, Request, add_header
 
-_HEAD_BYTES = 64 * 1024
-_READ_BYTES = 2 * limits.BODY_BYTES
-"""A body that is too large is read up to here, so that its sender gets to hear the refusal."""
+HEAD_BYTES = 64 * 1024
+"""The request line and the headers, with the blank line that ends them."""
+MOST_HEADERS = 200
+_UPGRADE_HEADER = re.compile(rb"\r\nupgrade:[^\r]*", re.IGNORECASE)
+_BLANK_LINE = b"\r\n\r\n"
+"""It ends every head, and every chunked body."""
 
 
 class Reader:
-    def __init__(self, responder: Responder, listening_on: str, ask_for_body: Callable[[], None]) -> None:
-        self._responder, self._listening_on, self._ask_for_body = responder, listening_on, ask_for_body
-        self.requests: deque[tuple[Request, bool]] = deque()
-        """Those that are whole, and whether more may follow each."""
-        self._size = 0
-        """Of the head or the body that is arriving."""
+    def __init__(self, exchange: Exchange, listening_on: str, peer: str | None) -> None:
+        self._exchange, self._listening_on, self._peer = exchange, listening_on, peer
+        self.buffer = b""
+        """What has arrived and has not been handed out. Append to it."""
+        self.keeps_alive = True
+        """Whether another request may follow the latest one."""
+        self.is_complete = True
+        """Whether the latest request has been read to its end."""
+        self._request: Request | None = None
+        """Its head has been parsed, and it waits for its small body."""
+        self._head_size = self._length = self._framing_size = 0
+        self._is_chunked = False
         self._fields: Headers = {}
-        self._headers: Headers | None = None
-        """A copy of the fields once the head has ended, which keeps trailers out."""
         self._target: list[bytes] = []
-        self._body: list[bytes] = []
-        self.on_url, self.on_body = self._target.append, self._body.append
+        self._parts: list[bytes] = []
+        # The parser calls these, and `on_headers_complete`.
+        self.on_message_complete = partial(setattr, self, "is_complete", True)
+        self.on_url, self.on_body = self._target.append, self._parts.append
         self.on_header = partial(add_header, self._fields)
         self._parser = httptools.HttpRequestParser(self)
 
-    def feed(self, data: bytes) -> bool:
-        """Returns whether a body is still arriving. After an error, nothing more can be read."""
-        self._size += len(data)
+    def next_request(self) -> Request | None:
+        """None until enough has arrived. A small body comes with it, and any other from `body_parts`."""
+        buffer = self.buffer
         try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            return self.feed(self._decline_upgrade() + data[upgrade.args[0] :])
+            if self._request is None:
+                buffer = self.buffer = buffer.lstrip(b"\r\n")
+                self._head_size = buffer.find(_BLANK_LINE) + 4
+                if not 4 < self._head_size <= HEAD_BYTES:
+                    _check_unfinished_head(buffer)
+                    return None
+                self._parser.feed_data(buffer[: self._head_size])
+            request, end = self._request, self._head_size
+            if request is None:
+                raise _not_http()
+            if 0 < self._length <= SMALL_BYTES and "expect" not in request.headers:
+                end += self._length
+                if len(buffer) < end:
+                    return None
+                self._parser.feed_data(buffer[self._head_size : end])
+                request.body = self._parts.pop()
+        except httptools.HttpParserUpgrade:
+            self._decline_upgrade()
+            return self.next_request()
         except httptools.HttpParserError as error:
-            if isinstance(error.__context__, HeadraceError):
-                raise error.__context__ from None
-            raise HeadraceError("bad_request", "The request is not valid HTTP/1.1.") from None
-        is_in_body = self._headers is not None
-        if not (is_in_body or self._size):
-            return False
-        if (len(header_lines(self._fields)) if is_in_body else self._size) > _HEAD_BYTES:
-            raise HeadraceError(
-                "headers_too_large", f"The headers are larger than {_HEAD_BYTES // 1024} KiB."
-            )
-        if self._size > _READ_BYTES:
-            raise too_large()
-        return is_in_body
+            raise error.__context__ if isinstance(error.__context__, HeadraceError) else _not_http() from None
+        request.is_read = self.is_complete
+        self.buffer, self._request = buffer[end:], None
+        return request
+
+    def body_parts(self) -> Iterator[bytes]:
+        """As much of the body as has arrived."""
+        buffer, start = self.buffer, 0
+        while not self.is_complete and (end := self._end_of_piece(buffer, start)) > start:
+            try:
+                self._parser.feed_data(buffer[start:end])
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                raise _not_http() from None
+            part = b"".join(self._parts)
+            self._parts.clear()
+            self._fields.clear()  # Trailers are not headers.
+            self._length -= len(part)
+            self._framing_size = 0 if part else self._framing_size + end - start
+            if self._framing_size > SMALL_BYTES:
+                raise HeadraceError(
+                    "headers_too_large", f"The trailers are larger than {SMALL_BYTES // 1024} KiB."
+                )
+            start = end
+            yield part
+        self.buffer = buffer[start:]
+
+    def _end_of_piece(self, buffer: bytes, start: int) -> int:
+        """How far the parser can be fed without reaching into the next request."""
+        if not self._is_chunked:
+            return min(len(buffer), start + self._length)
+        stop = min(len(buffer), start + SMALL_BYTES)
+        found = buffer.find(_BLANK_LINE, start, stop)
+        # The last three bytes may be the start of the blank line, so they wait for what follows them.
+        return found + 4 if found >= 0 else stop - 3
+
+    def _decline_upgrade(self) -> None:
+        """The parser stops before the body of such a request, so a new one reads the head without the offer."""
+        if self._parser.get_method() == b"CONNECT":
+            raise HeadraceError("bad_request", "This server is not a proxy.")
+        head, rest = self.buffer[: self._head_size], self.buffer[self._head_size :]
+        offerless = _UPGRADE_HEADER.sub(b"", head)
+        if offerless == head:
+            raise _not_http()
+        self.buffer, self._request = offerless + rest, None
+        self._parser = httptools.HttpRequestParser(self)
 
     def on_headers_complete(self) -> None:
-        headers = self._headers = self._fields.copy()
-        self._size = 0
-        if "expect" in headers and headers["expect"].lower() == "100-continue":
-            if int(headers.get("content-length", 0)) > limits.BODY_BYTES:
-                raise too_large()
-            self._ask_for_body()
-
-    def on_message_complete(self) -> None:
-        parser, headers = self._parser, self._headers or {}
-        if parser.should_upgrade():
-            return
+        parser, headers = self._parser, self._fields.copy()
         target, _, query = b"".join(self._target).partition(b"?")
-        path, raw_path = _path_of(target)
-        method, body = parser.get_method().decode(), b"".join(self._body)
-        request = Request(self._responder, method, path, raw_path, query, headers, body, self._listening_on)
-        is_old = "connection" in headers and parser.get_http_version() != "1.1"
-        self.requests.append((request, parser.should_keep_alive() and not is_old))
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._size, self._headers = 0, None
-        self._target.clear()
         self._fields.clear()
-        self._body.clear()
+        self._target.clear()
+        if len(headers) > MOST_HEADERS:
+            raise HeadraceError("headers_too_large", f"There are more than {MOST_HEADERS} headers.")
+        path, raw_path = _path_of(target)
+        is_old = "connection" in headers and parser.get_http_version() != "1.1"
+        self.keeps_alive, self.is_complete = parser.should_keep_alive() and not is_old, False
+        self._is_chunked = "content-length" not in headers  # Or it has no body, and is complete already.
+        self._length = 0 if self._is_chunked else int(headers["content-length"])
+        self._request = Request(
+            self._exchange,
+            parser.get_method().decode(),
+            path,
+            raw_path,
+            query,
+            headers,
+            self._listening_on,
+            self._peer,
+            is_straight_from_loopback(self._peer, headers, is_old),
+        )
 
-    def _decline_upgrade(self) -> bytes:
-        """The parser stops before the body of such a request. This is its head without the offer, to read again."""
-        method = self._parser.get_method()
-        if method == b"CONNECT":
-            raise HeadraceError("bad_request", "This server is not a proxy.")
-        del self._fields["upgrade"]
-        head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, b"".join(self._target), header_lines(self._fields))
-        self._parser = httptools.HttpRequestParser(self)
-        self._start_afresh()
-        return head
+
+def _check_unfinished_head(buffer: bytes) -> None:
+    if len(buffer) >= HEAD_BYTES:
+        raise HeadraceError("headers_too_large", f"The headers are larger than {HEAD_BYTES // 1024} KiB.")
+    try:  # Another protocol, such as TLS, never sends a blank line. It is refused now, not at the deadline.
+        httptools.HttpRequestParser(None).feed_data(buffer[:256])
+    except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        raise _not_http() from None
 
 
-@lru_cache(maxsize=256)
+def _not_http() -> HeadraceError:
+    return HeadraceError("bad_request", "The request is not valid HTTP/1.1.")
+
+
+@lru_cache(maxsize=128)
 def _path_of(target: bytes) -> tuple[str, bytes]:
     """Decoded, and as it was sent. A proxy may send the whole URL."""
     raw = target if target.startswith(b"/") else httptools.parse_url(target).path or b"/"

@@ -6,11 +6,11 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from ipaddress import ip_address
 
 from headrace.agent import DRAIN_SECONDS, Agent
 from headrace.errors import HeadraceError
 from headrace.server.protocol import Connection, Connections
+from headrace.web.request import Handler
 
 _BACKLOG = 8192
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -24,13 +24,6 @@ def listen(host: str, port: int) -> socket.socket:
         raise HeadraceError(
             "in_use", f"Cannot listen on {host}:{port} ({error}). Choose another --port."
         ) from None
-
-
-def is_public(host: str) -> bool:
-    try:
-        return not ip_address(host).is_loopback
-    except ValueError:
-        return host != "localhost"
 
 
 def url_of(listener: socket.socket) -> str:
@@ -66,12 +59,19 @@ async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str
 @asynccontextmanager
 async def answering(agent: Agent, listener: socket.socket) -> AsyncIterator[None]:
     """Take requests, and tell commands where to send theirs."""
-    connections = Connections(agent.asgi.handle)
+    async with accepting(agent.asgi.handle, listener, DRAIN_SECONDS):
+        agent.data.announce(url_of(listener), agent.asgi.command_token)
+        yield
+
+
+@asynccontextmanager
+async def accepting(handle: Handler, listener: socket.socket, grace: float) -> AsyncIterator[None]:
+    """Take connections. At the end, callers have `grace` seconds to get their answers."""
+    connections = Connections(handle)
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)
-    agent.data.announce(url_of(listener), agent.asgi.command_token)
     try:
         yield
     finally:
         server.close()
-        await connections.close(DRAIN_SECONDS)
+        await connections.close(grace)

@@ -7,18 +7,18 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
-from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
 from headrace.agent import Agent
 from headrace.authoring.workbench import Workbench
 from headrace.bodies import parse_body
 from headrace.errors import HeadraceError
-from headrace.server import api, asgi
+from headrace.server import api
 from headrace.server.api.common import Json
-from headrace.server.request import JSON, Request, describe
 from headrace.store.overview import Totals
 from headrace.values import to_json
+from headrace.web import asgi
+from headrace.web.request import JSON, Request, describe
 
 
 class Api:
@@ -44,8 +44,9 @@ class Api:
 
     async def handle(self, request: Request) -> None:
         """Bodies are read by the same rules and limits as a webhook's, so `curl -d` needs no header."""
-        body = request.body and to_json(parse_body(request.body, "application/json"))
-        await asgi.call(self.fastapi, replace(request, headers=request.headers | JSON, body=body))
+        request.body = request.body and to_json(parse_body(request.body, "application/json"))
+        request.headers |= JSON
+        await asgi.call(self.fastapi, request)
 
 
 async def _explain(_: object, error: Exception) -> Json:

@@ -9,10 +9,11 @@ from pydantic.alias_generators import to_camel
 
 from headrace.agent import Agent
 from headrace.authoring.workbench import Workbench
-from headrace.server import asgi
-from headrace.server.events import MEDIA_TYPE, EventStream, send_events
 from headrace.store.overview import Totals
 from headrace.values import to_json
+from headrace.web import asgi
+from headrace.web import request as web
+from headrace.web.events import MEDIA_TYPE, EventStream, send_events
 
 T = TypeVar("T")
 
@@ -51,7 +52,11 @@ class Events(Response):
         self._events = events
 
     async def __call__(self, scope: asgi.Scope, receive: asgi.Receive, send: asgi.Send) -> None:
-        await asgi.answer(lambda request: send_events(request, self._events), scope, receive, send)
+        def stream(request: web.Request) -> web.Work:
+            request.principal = scope["user"]
+            return send_events(request, self._events)
+
+        await asgi.answer(stream, scope, receive, send)
 
 
 def page(rows: Sequence[T], limit: int, show: Callable[[T], Any], cursor: Callable[[T], str]) -> Json:

@@ -15,7 +15,8 @@ router = APIRouter(tags=["deploys"])
 @router.get("/deploy")
 async def get_deployment(agent: TheAgent) -> Json:
     """What is live, with its triggers, and what the last deploy found."""
-    triggers = [node for node in agent.engine.graph.nodes.values() if isinstance(node, Trigger)]
+    nodes = agent.engine.graph.nodes.values()
+    triggers = [node for node in nodes if isinstance(node, Trigger) and node.is_trigger]
     described = await asyncio.to_thread(lambda: list(map(_trigger, triggers)))
     return Json(shown(agent.deployment) | {"triggers": described})
 

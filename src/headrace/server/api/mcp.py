@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 
 from headrace.engine.core import Engine
 from headrace.server.api.common import TheAgent
-from headrace.server.asgi import Receive, Scope, Send
+from headrace.web.asgi import Receive, Scope, Send
 
 router = APIRouter(tags=["mcp"])
 

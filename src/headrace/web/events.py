@@ -6,8 +6,8 @@ from contextlib import aclosing
 from typing import Any
 
 from headrace.errors import HeadraceError
-from headrace.server.request import Request, Responder, describe
 from headrace.values import to_json
+from headrace.web.request import Request, describe
 
 MEDIA_TYPE = "text/event-stream"
 _HEADERS = {"content-type": MEDIA_TYPE, "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -18,30 +18,30 @@ EventStream = AsyncGenerator[dict[str, Any], None]
 
 async def send_events(request: Request, events: EventStream) -> None:
     """Until they end or the caller hangs up. An error before the first is raised."""
-    responder = request.responder
+    exchange = request.exchange
     async with aclosing(events):
         first = await anext(events)
         request.begin(200, _HEADERS)
-        await responder.write(_encode(first))
-        tasks = [asyncio.create_task(work) for work in (_relay(events, responder), responder.until_over())]
+        await exchange.write(_encode(first))
+        tasks = [asyncio.create_task(work) for work in (_relay(events, request), exchange.until_over())]
         try:
             while not (await asyncio.wait(tasks, timeout=_KEEP_ALIVE_SECONDS, return_when="FIRST_COMPLETED"))[
                 0
             ]:
-                await responder.write(b": waiting\n\n")
+                await exchange.write(b": waiting\n\n")
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-    responder.end()
+    exchange.end()
 
 
-async def _relay(events: EventStream, responder: Responder) -> None:
+async def _relay(events: EventStream, request: Request) -> None:
     try:
         async for event in events:
-            await responder.write(_encode(event))
+            await request.exchange.write(_encode(event))
     except HeadraceError as error:
-        await responder.write(_encode({"type": "error", **describe(error)[1]}))
+        await request.exchange.write(_encode({"type": "error", **describe(request.disclosable(error))[1]}))
 
 
 def _encode(event: dict[str, Any]) -> bytes:

@@ -1,0 +1,1 @@
+"""What a trigger needs to answer HTTP: routes, requests and replies. `server` does the listening."""

@@ -1,0 +1,51 @@
+"""Where a request comes from."""
+
+from contextlib import suppress
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from urllib.parse import urlsplit
+
+_ADDED_BY_PROXIES = frozenset(
+    {
+        *("forwarded", "via", "x-real-ip", "cf-connecting-ip"),
+        *("x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-prefix"),
+    }
+)
+
+
+def is_straight_from_loopback(peer: str | None, headers: dict[str, str], is_http_1_0: bool) -> bool:
+    """Whether the caller is on this machine. A proxy on this machine is too, but its callers are not."""
+    # With no settings, nginx adds no header. It can be told by its HTTP/1.0 with "Connection: close".
+    if is_http_1_0 and headers.get("connection") == "close":
+        return False
+    return _ADDED_BY_PROXIES.isdisjoint(headers) and _are_loopback(peer, headers.get("host", "localhost"))
+
+
+@lru_cache(maxsize=64)
+def _are_loopback(peer: str | None, host: str) -> bool:
+    if not peer or not is_loopback(peer):
+        return False
+    name = host_name(host)
+    return is_loopback(name) or name in ("0.0.0.0", "::")
+
+
+def is_loopback(host: str) -> bool:
+    address = parse_address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def parse_address(text: str) -> IPv4Address | IPv6Address | None:
+    """It may have a port, as some proxies write it. An IPv4 address inside an IPv6 one is given as IPv4."""
+    has_port_or_brackets = text.startswith("[") or text.count(":") == 1
+    try:
+        address = ip_address(host_name(text) if has_port_or_brackets else text)
+    except ValueError:
+        return None
+    return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
+
+
+def host_name(host: str) -> str:
+    """Of a URL or a Host header, in lower case. Empty if it has none."""
+    with suppress(ValueError):
+        return urlsplit(f"//{host.rpartition('://')[2]}").hostname or ""
+    return ""

@@ -1,0 +1,137 @@
+"""Answers a caller with the result of its run: at once, as a stream, or later at `/results/{ticket}`."""
+
+import hmac
+import logging
+from collections import Counter
+from collections.abc import Collection
+from contextlib import aclosing
+from typing import Any
+
+from headrace.engine import ids
+from headrace.engine.callers import is_stored
+from headrace.engine.core import Engine
+from headrace.engine.log import Result, StoredRun, response_of
+from headrace.engine.store import UNFINISHED
+from headrace.errors import HeadraceError
+from headrace.flow.graph import Graph
+from headrace.values import to_text
+from headrace.web.events import EventStream
+from headrace.web.request import Request
+from headrace.web.routes import HttpTrigger
+from headrace.web.visibility import Visibility
+
+log = logging.getLogger("headrace")
+_FAILED = "The request could not be completed. If you report this, please quote the runId."
+
+
+class Replies:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def send(self, request: Request, is_early: bool, outcome: Result | HeadraceError) -> None:
+        """`is_early` asks for a 202, however far the run has got."""
+        if isinstance(outcome, HeadraceError):
+            request.refuse(outcome)
+        elif (reply := outcome.reply) and not is_early:
+            request.respond(reply.status, reply.headers, reply.body)
+        elif outcome.replies and outcome.status != "failed" and not _is_all_shown(outcome):
+            self._engine.background(self._send_what_is_visible(request, is_early, outcome))
+        else:
+            self._send_summary(request, is_early, outcome, ())
+
+    async def poll(self, request: Request) -> None:
+        ticket = request.path.rpartition("/")[2]
+        run_id = ticket.partition("-")[0]
+        if not hmac.compare_digest(ticket.encode(), self._ticket(run_id).encode()):
+            raise HeadraceError("not_found", "There is no such result.")
+        self.send(request, False, await self._engine.result(ids.read(run_id), is_stored))
+
+    async def stream(
+        self, request: Request, graph: Graph, visibility: Visibility, events: EventStream
+    ) -> EventStream:
+        """The engine's events as a caller may see them: no more than the reply will show."""
+        is_visible: dict[str, bool] = {}
+        said: Counter[str] = Counter()
+        has_tokens = False
+        async with aclosing(events):
+            async for event in events:
+                kind, name = event["type"], event.get("node", "")
+                if kind == "accepted":
+                    yield {"type": kind, "runId": event["runId"], "sessionId": event["sessionId"]}
+                elif kind == "node":  # Other events give only the name, which nodes of two flows may share.
+                    node = graph.nodes.get(f"{event['flow']}/{name}")
+                    is_visible[name] = is_visible.get(name, True) and bool(node and visibility.shows(node))
+                elif kind == "done":
+                    for last in self._last_events(request, event["run"], said):
+                        yield last
+                elif not is_visible.get(name):
+                    continue
+                elif kind in ("token", "message"):
+                    has_tokens = kind == "token"
+                    said.update([] if has_tokens else [event["text"]])
+                    yield {"type": kind, "text": event["text"]}
+                elif kind in ("reset", "tool") and has_tokens:  # Words before a tool call are not the answer.
+                    has_tokens = False
+                    yield {"type": "reset"}
+
+    def _last_events(self, request: Request, result: Result, said: Counter[str]) -> list[dict[str, Any]]:
+        status, summary = self._summary(request, result, False, said)
+        if result.reply:
+            return [{"type": "done", **summary, "reply": to_text(result.reply.body)}]
+        if status >= 400:
+            return [{"type": "error", **summary}]
+        held_back = (Counter(result.replies) - said).elements() if _is_all_shown(result) else ()
+        return [*({"type": "message", "text": text} for text in held_back), {"type": "done", **summary}]
+
+    async def _send_what_is_visible(self, request: Request, is_early: bool, result: Result) -> None:
+        """A result does not say who spoke, so this reads the run's log."""
+        visible: list[Any] = []
+        try:
+            stored = await StoredRun.load(self._engine.store, result.number)
+            nodes = (await self._engine.versions.graph(stored.row.version)).nodes
+            if isinstance(trigger := nodes.get(stored.entries[0].node), HttpTrigger):
+                for entry, output in zip(stored.entries, stored.values, strict=True):
+                    text = output.get("response") if isinstance(output, dict) else None
+                    if text in result.replies and trigger.visibility.shows(nodes[entry.node]):
+                        visible.append(text)
+        except HeadraceError:
+            pass  # Storage is down. The run was accepted, so its caller must still get the 202.
+        finally:
+            self._send_summary(request, is_early, result, visible)
+
+    def _send_summary(
+        self, request: Request, is_early: bool, result: Result, visible: Collection[str]
+    ) -> None:
+        try:
+            request.respond_json(*self._summary(request, result, is_early, visible))
+        except ValueError as error:  # Or it would reach the commit, and leave the caller waiting.
+            log.error("The answer of run %s could not be sent. %s", result.id, error)
+            request.respond_json(500, {"error": "The answer is not valid text.", "runId": result.id})
+
+    def _summary(
+        self, request: Request, result: Result, is_early: bool, visible: Collection[str]
+    ) -> tuple[int, dict[str, Any]]:
+        said = (
+            result.replies if _is_all_shown(result) else [text for text in result.replies if text in visible]
+        )
+        summary = {
+            "runId": result.id,
+            "sessionId": result.session_id,
+            "status": result.status,
+            "response": response_of(said),
+        }
+        if is_early or result.status in UNFINISHED:
+            return 202, summary | {"resultUrl": f"{request.base_url}/results/{self._ticket(result.id)}"}
+        if result.status != "failed" or result.error is None or result.reply:
+            return 200, summary
+        if result.error["code"] == "bad_request":
+            return 400, {"error": result.error["message"], "runId": result.id}
+        return 500, {"error": _FAILED, "runId": result.id}
+
+    def _ticket(self, run_id: str) -> str:
+        return f"{run_id}-{hmac.digest(self._engine.ticket_key, run_id.encode(), 'sha256').hex()[:32]}"
+
+
+def _is_all_shown(result: Result) -> bool:
+    """Whether what the run has said is its reply. That is so once it has ended well, with no reply of its own."""
+    return result.reply is None and result.status in ("completed", "waiting")

@@ -1,0 +1,58 @@
+"""How a trigger tells the server which requests it answers."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+from headrace import limits
+from headrace.engine.core import Engine
+from headrace.engine.trigger import Trigger, TriggerSettings
+from headrace.secrets import Secrets
+from headrace.web.request import Handler, Principal, Request
+from headrace.web.visibility import Visibility
+
+S = TypeVar("S", bound=TriggerSettings, covariant=True)
+
+
+class Authenticator(Protocol):
+    def identify(self, request: Request, secrets: Secrets) -> Principal | None:
+        """Raise to refuse the caller. This comes before a large body is read.
+
+        To check a signature of the body, return None while `request.is_read` is false. It is then called again.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Before the handler is called, the server has checked the caller and its limits, and has read the body."""
+
+    path: str
+    """Such as `/channels/site`. A part such as `:id` matches anything."""
+    methods: tuple[str, ...]
+    handler: Handler
+    """Write an ASGI application, and pass `asgi.handler(application)`."""
+    authentication: Authenticator | None = None
+    """Without one, callers beyond loopback are public, and get the ceilings of `server.publicCallers`."""
+    origins: Collection[str] = ()
+    """Sites whose pages may call it, besides those in `server.origins`."""
+    body_limit: int = limits.BODY_BYTES
+    is_rate_limited: bool = True
+    """Whether public callers' requests count towards their ceilings."""
+
+
+class HttpTrigger(Trigger[S]):
+    """The base of a trigger that answers HTTP."""
+
+    def http_routes(self, engine: Engine) -> Iterable[Route]:
+        """Called once for each version of the flows that goes live."""
+        raise NotImplementedError
+
+    @cached_property
+    def visibility(self) -> Visibility:
+        return Visibility(self)
+
+
+def live_routes(engine: Engine) -> list[Route]:
+    triggers = (node for node in engine.graph.nodes.values() if isinstance(node, HttpTrigger))
+    return [route for trigger in triggers for route in trigger.http_routes(engine)]
