@@ -26,13 +26,14 @@ _from_json = msgspec.json.Decoder().decode
 _validate_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def from_json(text: bytes | str, *, any_size: bool = False) -> Any:
+def from_json(text: bytes | str, any_size: bool = False) -> Any:
     """Parse JSON that came from outside. Raises ValueError if it is not JSON.
 
     `any_size` lifts the limit on the number of values, for JSON that Headrace has made itself.
     """
     data = text.encode() if isinstance(text, str) else text.removeprefix(b"\xef\xbb\xbf")
-    decode = _from_json if any_size or len(data) < 2 * MOST_JSON_VALUES else _from_large_json
+    size = len(data)
+    decode = _from_json if size < 2 * MOST_JSON_VALUES or any_size else _from_large_json
     try:
         value = decode(data)
     except RecursionError:
@@ -42,7 +43,7 @@ def from_json(text: bytes | str, *, any_size: bool = False) -> Any:
             raise
         # JavaScript clients send half an emoji when they cut text short, and JSON's grammar allows it.
         value = decode(_SURROGATES.sub(lambda escape: escape[1] or b"\\ufffd", data))
-    if len(data) > 2 * limits.NESTING:
+    if size > 2 * limits.NESTING:
         _check_nesting(data)
     return value
 

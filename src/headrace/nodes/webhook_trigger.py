@@ -75,7 +75,7 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
     def _input(self, request: Request) -> dict[str, Any]:
         given = request.headers
         headers = given.copy()
-        for name in _named_like_credentials(*given):
+        for name in _named_like_credentials(tuple(given)):
             del headers[name]
         if self.authentication:
             headers.pop((self.authentication.header or "").lower(), None)
@@ -120,7 +120,7 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
 
 
 @lru_cache(maxsize=64)
-def _named_like_credentials(*names: str) -> list[str]:
+def _named_like_credentials(names: tuple[str, ...]) -> list[str]:
     return [name for name in names if is_sensitive(name)]
 
 

@@ -65,11 +65,15 @@ class App:
 
     def handle(self, request: Request) -> Work:
         headers, upload, work = request.headers, None, None
-        request.public_url = self.public_url
+        if self.public_url:
+            request.public_url = self.public_url
         try:
             if not request.is_local:
                 request.client = self._proxies.client(request.client, headers.get("x-forwarded-for", ""))
-            if self._origins.admit(request) and "access-control-request-method" in headers:
+            may_be_foreign = (
+                not request.is_local or "origin" in headers
+            )  # A local request names a loopback host.
+            if may_be_foreign and self._origins.admit(request) and "access-control-request-method" in headers:
                 answer_preflight(request)
                 return None
             route = self._admit(request)

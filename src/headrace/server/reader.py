@@ -1,4 +1,4 @@
-"""Reads the requests of one connection, one at a time. llhttp does the parsing.
+"""Reads the requests of one connection, one at a time. llhttp validates them, and decodes chunks.
 
 The parser is never fed past the end of a head or a body. So a head's size is known exactly, and what a client
 sends ahead stays as plain bytes until its turn comes.
@@ -13,7 +13,7 @@ import httptools
 
 from headrace.errors import HeadraceError
 from headrace.web.addresses import is_straight_from_loopback
-from headrace.web.request import SMALL_BYTES, Exchange, Headers, Request, add_header
+from headrace.web.request import SMALL_BYTES, Exchange, Request, join_repeated
 
 HEAD_BYTES = 64 * 1024
 """The request line and the headers, with the blank line that ends them."""
@@ -36,29 +36,25 @@ class Reader:
         """Its head has been parsed, and it waits for its small body."""
         self._head_size = self._length = self._framing_size = 0
         self._is_chunked = False
-        self._fields: Headers = {}
-        self._target: list[bytes] = []
         self._parts: list[bytes] = []
-        # The parser calls these, and `on_headers_complete`.
+        # The parser calls these.
         self.on_message_complete = partial(setattr, self, "is_complete", True)
-        self.on_url, self.on_body = self._target.append, self._parts.append
-        self.on_header = partial(add_header, self._fields)
+        self.on_body = self._parts.append
         self._parser = httptools.HttpRequestParser(self)
 
     def next_request(self) -> Request | None:
         """None until enough has arrived. A small body comes with it, and any other from `body_parts`."""
-        buffer = self.buffer
+        buffer, request, end = self.buffer, self._request, self._head_size
         try:
-            if self._request is None:
+            if request is None:
                 buffer = self.buffer = buffer.lstrip(b"\r\n")
-                self._head_size = buffer.find(_BLANK_LINE) + 4
-                if not 4 < self._head_size <= HEAD_BYTES:
+                end = self._head_size = buffer.find(_BLANK_LINE) + 4
+                if not 4 < end <= HEAD_BYTES:
                     _check_unfinished_head(buffer)
                     return None
-                self._parser.feed_data(buffer[: self._head_size])
-            request, end = self._request, self._head_size
-            if request is None:
-                raise _not_http()
+                head, self.is_complete = buffer[:end], False
+                self._parser.feed_data(head)
+                request = self._request = self._read_head(head)
             if 0 < self._length <= SMALL_BYTES and "expect" not in request.headers:
                 end += self._length
                 if len(buffer) < end:
@@ -68,8 +64,8 @@ class Reader:
         except httptools.HttpParserUpgrade:
             self._decline_upgrade()
             return self.next_request()
-        except httptools.HttpParserError as error:
-            raise error.__context__ if isinstance(error.__context__, HeadraceError) else _not_http() from None
+        except (httptools.HttpParserError, ValueError):
+            raise _not_http() from None
         request.is_read = self.is_complete
         self.buffer, self._request = buffer[end:], None
         return request
@@ -84,7 +80,6 @@ class Reader:
                 raise _not_http() from None
             part = b"".join(self._parts)
             self._parts.clear()
-            self._fields.clear()  # Trailers are not headers.
             self._length -= len(part)
             self._framing_size = 0 if part else self._framing_size + end - start
             if self._framing_size > SMALL_BYTES:
@@ -115,29 +110,48 @@ class Reader:
         self.buffer, self._request = offerless + rest, None
         self._parser = httptools.HttpRequestParser(self)
 
-    def on_headers_complete(self) -> None:
-        parser, headers = self._parser, self._fields.copy()
-        target, _, query = b"".join(self._target).partition(b"?")
-        self._fields.clear()
-        self._target.clear()
-        if len(headers) > MOST_HEADERS:
+    def _read_head(self, head: bytes) -> Request:
+        """The parser has found it valid. Splitting it here costs far less than a callback for each header."""
+        lines = head[:-4].split(b"\r\n")
+        method, target, version = lines.pop(0).split()
+        is_old = version != b"HTTP/1.1"
+        if is_old and version != b"HTTP/1.0":  # The parser also takes HTTP/0.9, whose lines end differently.
+            raise _not_http()
+        if len(lines) > MOST_HEADERS:
             raise HeadraceError("headers_too_large", f"There are more than {MOST_HEADERS} headers.")
+        headers = dict(map(_decode_header, lines))
+        if len(headers) < len(lines):
+            headers = join_repeated(map(_decode_header, lines))
+        target, _, query = target.partition(b"?")
         path, raw_path = _path_of(target)
-        is_old = "connection" in headers and parser.get_http_version() != "1.1"
-        self.keeps_alive, self.is_complete = parser.should_keep_alive() and not is_old, False
+        self.keeps_alive = not (
+            is_old or ("connection" in headers and "close" in headers["connection"].lower())
+        )
         self._is_chunked = "content-length" not in headers  # Or it has no body, and is complete already.
         self._length = 0 if self._is_chunked else int(headers["content-length"])
-        self._request = Request(
+        is_local = is_straight_from_loopback(self._peer, headers, is_old)
+        return Request(
             self._exchange,
-            parser.get_method().decode(),
+            method.decode(),
             path,
             raw_path,
             query,
             headers,
             self._listening_on,
             self._peer,
-            is_straight_from_loopback(self._peer, headers, is_old),
+            is_local,
         )
+
+
+@lru_cache(maxsize=128)
+def _decode_header(line: bytes) -> tuple[str, str]:
+    """Most lines are the same from one request to the next."""
+    if line.startswith(
+        (b" ", b"\t")
+    ):  # An obsolete way to continue a header, which servers read differently.
+        raise _not_http()
+    name, _, value = line.decode(errors="replace").partition(":")
+    return name.lower(), value.strip(" \t")
 
 
 def _check_unfinished_head(buffer: bytes) -> None:

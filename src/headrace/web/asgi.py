@@ -1,7 +1,7 @@
 """Between requests and ASGI, in both directions: to serve an ASGI application, and to be mounted in one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,11 @@ from headrace.web.addresses import is_straight_from_loopback
 from headrace.web.request import (
     ON_EVERY_ANSWER,
     Handler,
-    Headers,
     Request,
     ResponseHeaders,
     Sink,
-    add_header,
     header_pairs,
+    join_repeated,
 )
 
 Scope = MutableMapping[str, Any]
@@ -54,8 +53,8 @@ async def call(application: Application, request: Request) -> None:
         nonlocal is_over
         if message["type"] == "http.response.start":
             headers: dict[str, list[str]] = {}
-            for name, value in message.get("headers", ()):
-                headers.setdefault(name.decode().lower(), []).append(value.decode(errors="replace"))
+            for name, value in _decoded(message.get("headers", ())):
+                headers.setdefault(name, []).append(value)
             headers.pop("content-length", None)
             head.append((message["status"], headers))
             return
@@ -97,9 +96,7 @@ def _scope_of(request: Request) -> Scope:
 async def answer(handle: Handler, scope: Scope, receive: Receive, send: Send) -> None:
     """Have a handler answer an ASGI server's request."""
     exchange, root = _AsgiExchange(receive, send), scope.get("root_path", "")
-    headers: Headers = {}
-    for name, value in scope["headers"]:
-        add_header(headers, name, value)
+    headers = join_repeated(_decoded(scope["headers"]))
     client = (scope.get("client") or (None,))[0]
     request = Request(
         exchange,
@@ -166,3 +163,7 @@ class _AsgiExchange:
     async def finish(self) -> None:
         await self._has_ended.wait()
         await self.write(self._last_part, is_last=True)
+
+
+def _decoded(headers: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[str, str]]:
+    return ((name.decode().lower(), value.decode(errors="replace").strip()) for name, value in headers)

@@ -3,8 +3,7 @@
 import asyncio
 import math
 import re
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
@@ -145,15 +144,12 @@ class Request(Struct):
         return HeadraceError(error.code, _UNAVAILABLE)
 
 
-def add_header(headers: Headers, name: bytes, value: bytes) -> None:
-    key, text = _decode_header(name, value)
-    headers[key] = f"{headers[key]}{';' if key == 'cookie' else ','} {text}" if key in headers else text
-
-
-@lru_cache(maxsize=128)
-def _decode_header(name: bytes, value: bytes) -> tuple[str, str]:
-    """Most lines are the same from one request to the next."""
-    return name.decode().lower(), value.decode("utf-8", "replace").rstrip()
+def join_repeated(lines: Iterable[tuple[str, str]]) -> Headers:
+    headers: Headers = {}
+    for name, value in lines:
+        separator = "; " if name == "cookie" else ", "
+        headers[name] = f"{headers[name]}{separator}{value}" if name in headers else value
+    return headers
 
 
 def header_pairs(headers: ResponseHeaders) -> Iterator[tuple[bytes, bytes]]:
