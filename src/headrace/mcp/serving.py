@@ -148,7 +148,7 @@ def _answer(run: Result) -> types.CallToolResult:
     )
     return types.CallToolResult(
         content=[types.TextContent(text=text), types.TextContent(text=structure.decode())],
-        structured_content=from_json(structure),
+        structured_content=from_json(structure, any_size=True),
         is_error=is_error,
     )
 
