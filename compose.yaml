@@ -27,7 +27,7 @@ services:
     <<: *headrace
     ports: ["127.0.0.1:3010:3010"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:3010/healthz')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:3010/healthz/serving')"]
       interval: 10s
 
   worker:

@@ -9,7 +9,13 @@ from importlib import import_module
 from tests.engine.test_operators import ledger  # noqa: F401
 from tests.nodes.test_conversations import collecting  # noqa: F401
 
-USUAL = ["engine.test_deploys", "engine.test_operators", "nodes.test_conversations", "server.test_webhooks"]
+USUAL = [
+    "engine.test_deploys",
+    "engine.test_operators",
+    "nodes.test_conversations",
+    "server.test_streams",
+    "server.test_webhooks",
+]
 MORE = [
     "llm.test_input_limits",
     "llm.test_retries",

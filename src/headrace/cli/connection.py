@@ -44,7 +44,7 @@ class Connection:
                 await response.aread()
                 _read(response)
             async for sent in httpx2.EventSource(response):
-                yield from_json(sent.data)
+                yield from_json(sent.data, any_size=True)
 
 
 @asynccontextmanager
@@ -83,7 +83,7 @@ async def connect(project: Path, *, runs_flows: bool) -> AsyncIterator[Connectio
 def _read(response: httpx2.Response) -> Any:
     if response.status_code == 500:
         raise HeadraceError("internal", "The server failed. Its log says why.")
-    body = from_json(response.content)
+    body = from_json(response.content, any_size=True)
     if response.is_error:
         raise HeadraceError("usage" if response.status_code == 422 else body["code"], body["error"])
     return body

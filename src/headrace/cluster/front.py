@@ -13,11 +13,12 @@ from headrace.cluster.lane_store import ENQUEUE
 from headrace.cluster.links import Links
 from headrace.cluster.patience import patiently
 from headrace.cluster.placement import OWNER, owned_waits
+from headrace.engine import idempotency
 from headrace.engine.admission import overloaded
 from headrace.engine.callers import Wanted
 from headrace.engine.core import Engine
 from headrace.engine.dispatch import Dispatcher
-from headrace.engine.idempotency import claim_of
+from headrace.engine.idempotency import Key
 from headrace.engine.journal import Journal
 from headrace.engine.log import Result, StoredRun
 from headrace.engine.run import Run
@@ -103,26 +104,27 @@ class Front(Engine):
     def start(self, *arguments: Any, **options: Any) -> Run:
         raise HeadraceError("internal", "In a cluster, start a run with start_once.")
 
-    async def start_once(self, key: str | None, trigger: AnyTrigger, input: Any, **options: Any) -> int:
+    async def start_once(self, key: Key, trigger: AnyTrigger, input: Any, **options: Any) -> int:
         subscriptions: ExitStack | None = options.pop("subscriptions", None)
         run, rows, bus = super().start(trigger, input, **options), _Rows(), self.links.bus
         run.checkpoint(cast(Journal, rows))
         run.release()
         if subscriptions and run.listener:
             subscriptions.enter_context(bus.listen(f"events {run.id}", run.listener))
-        lane, claim = self.links.placement.of_run(run), claim_of(key, trigger, input, options.get("customer"))
+        lane = self.links.placement.of_run(run)
+        digest = idempotency.digest_of(key, trigger, input, options.get("customer")) if key else None
         call, first = None, run.id
         try:
             # Requests that overlap in one process keep their order, and do not each wait on a connection.
             async with self.locks("admit", lane), self.links.database.transaction() as transaction:
-                if claim is None or (first := await _claim(transaction, claim.name, run.id)) == run.id:
+                if not digest or (first := await _claim(transaction, digest, run.id)) == run.id:
                     await transaction.run(writes(rows))
                     call = await self._enqueue(transaction, run, lane)
         except HeadraceError:
             if not (call and await self._was_stored_after_all(run.id, call.lane)):
                 raise
-        if claim and first != run.id:
-            await claim.require_same_request(self, first, trigger, input)
+        if first != run.id:
+            await idempotency.require_same_request(self, key, first, trigger, input)
             return first
         assert call
         self.background(self.links.deliver(call))
@@ -139,7 +141,7 @@ class Front(Engine):
             raise
 
     async def stream(
-        self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
+        self, key: Key, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
     ) -> AsyncGenerator[dict[str, Any], None]:
         with ExitStack() as subscriptions:
             events = super().stream(key, trigger, input, wanted, subscriptions=subscriptions, **options)

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from headrace import limits
-from headrace.engine import attempts, budget, ids, once, repeats
+from headrace.engine import attempts, budget, idempotency, ids, once, repeats
 from headrace.engine.callers import Callers, Hear, Wanted, is_stored
 from headrace.engine.clock import Clock
 from headrace.engine.conversation import Conversation
 from headrace.engine.digests import keyed_digest
 from headrace.engine.dispatch import Dispatcher
 from headrace.engine.effects import Middleware, Stage
-from headrace.engine.idempotency import claim_of
+from headrace.engine.idempotency import Key
 from headrace.engine.journal import Journal
 from headrace.engine.locks import Locks
 from headrace.engine.log import Result, StoredRun
@@ -210,7 +210,7 @@ class Engine:
         """Admit a run and take its first steps. Acknowledge it only after the next commit."""
         journal, now = self.journal, self.clock.now
         journal.require_working()
-        input, arrived = self.secrets.scrub(input), now()
+        input, arrived = trigger.scrub(self.secrets, input), now()
         named, history, customer = trigger.address(input, session_id, customer)
         session_id = named or next(self._random_ids)
         key = _new_key((customer or session_id, trigger.flow.identity, "session", session_id))
@@ -225,17 +225,17 @@ class Engine:
         self.dispatcher.admit(run)
         return run
 
-    async def start_once(self, key: str | None, trigger: AnyTrigger, input: Any, **options: Any) -> int:
+    async def start_once(self, key: Key, trigger: AnyTrigger, input: Any, **options: Any) -> int:
         """The id of the run that this idempotency key or this delivery has started, now or before."""
-        claim = claim_of(key, trigger, input, options.get("customer"))
-        if claim is None:
+        if not key:
             return self.start(trigger, input, **options).id
-        async with self.locks("claim", claim.name):
-            for earlier in await self.store.find(IdempotencyKeyRow, claim.name):
-                await claim.require_same_request(self, earlier.run, trigger, input)
+        digest = idempotency.digest_of(key, trigger, input, options.get("customer"))
+        async with self.locks("idempotency key", digest):
+            for earlier in await self.store.find(IdempotencyKeyRow, digest):
+                await idempotency.require_same_request(self, key, earlier.run, trigger, input)
                 return earlier.run
             run = self.start(trigger, input, **options)
-            self.journal.put(IdempotencyKeyRow(claim.name, run.id))
+            self.journal.put(IdempotencyKeyRow(digest, run.id))
             await self.journal.commit()
             return run.id
 
@@ -261,7 +261,7 @@ class Engine:
 
     def ask(
         self,
-        key: str | None,
+        key: Key,
         trigger: AnyTrigger,
         input: Any,
         wanted: Wanted,
@@ -269,8 +269,7 @@ class Engine:
         is_public: bool = False,
     ) -> Coroutine[Any, Any, None] | None:
         """`start_once`, and then `result` for `hear`. A run that ends at once waits for its commit with no task."""
-        is_claimed = key or trigger.delivery_id(input)
-        run = None if is_claimed or self.is_front else self.start(trigger, input, is_public=is_public)
+        run = None if key or self.is_front else self.start(trigger, input, is_public=is_public)
         # While handlers hear of it, it is stored and its caller still waits. Only `result` allows for that.
         if run and run.has_ended and not self.toolbox.handlers:
             self.callers.add(run.id, wanted, hear)
@@ -289,7 +288,7 @@ class Engine:
         return (await StoredRun.load(self.store, run_id)).result
 
     async def stream(
-        self, key: str | None, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
+        self, key: Key, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
     ) -> AsyncGenerator[dict[str, Any], None]:
         """Start a run. The first event is `accepted`, once it is stored, and the last is `done`, with its result."""
         events: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()

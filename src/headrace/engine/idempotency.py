@@ -4,6 +4,7 @@ import hashlib
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.engine.log import StoredRun
+from headrace.engine.store import RunRow
 from headrace.engine.trigger import AnyTrigger
 from headrace.errors import HeadraceError
 from headrace.values import pack
@@ -12,38 +13,37 @@ if TYPE_CHECKING:
     from headrace.engine.core import Engine
 
 
-class Claim(NamedTuple):
-    name: str
-    is_exact: bool
-    """A caller must repeat its request exactly. A sender may change some fields when it delivers again."""
+class DeliveryId(NamedTuple):
+    """What a sender calls an event."""
 
-    async def require_same_request(
-        self, engine: "Engine", run_id: int, trigger: AnyTrigger, input: Any
-    ) -> None:
-        """Otherwise whoever guesses a key would get the reply to someone else's request."""
-        try:
-            first = (await StoredRun.load(engine.store, run_id)).values[0]
-        except HeadraceError as error:
-            if error.code == "not_found":
-                raise HeadraceError(
-                    "conflict", "This request has been handled already. Its run is no longer kept."
-                ) from None
-            raise
-        if self.is_exact and trigger.request(first) != trigger.request(engine.secrets.scrub(input)):
-            message = "This idempotency key was used for another request. Use a new key for each."
-            raise HeadraceError("key_reused", message)
+    value: str
 
 
-def claim_of(key: str | None, trigger: AnyTrigger, input: Any, customer: str | None = None) -> Claim | None:
-    """`customer` is one that was given by hand."""
-    if delivery := trigger.delivery_id(input):
-        scope = trigger.address(input, None, customer)
-        return Claim(_digest(trigger.identity, "delivery", delivery, scope.session, scope.customer), False)
-    if not key:
-        return None
-    stated = customer or (trigger.settings.customer and trigger.verified_customer(input))
-    return Claim(_digest(trigger.identity, key, stated) if stated else _digest(trigger.identity, key), True)
+Key = str | DeliveryId | None
 
 
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(pack(parts)).hexdigest()
+def digest_of(key: str | DeliveryId, trigger: AnyTrigger, input: Any, customer: str | None) -> str:
+    """The key within its scope. `customer` is one that was given by hand."""
+    if isinstance(key, DeliveryId):
+        address = trigger.address(input)
+        scope: list[Any] = ["delivery", key.value, address.session, address.customer]
+    else:
+        stated = customer or (trigger.settings.customer and trigger.verified_customer(input))
+        scope = [key, stated] if stated else [key]
+    return hashlib.sha256(pack((trigger.identity, *scope))).hexdigest()
+
+
+async def require_same_request(
+    engine: "Engine", key: Key, run_id: int, trigger: AnyTrigger, input: Any
+) -> None:
+    """Otherwise whoever guesses a key would get the reply to someone else's request."""
+    rows = await engine.store.find(RunRow, run_id)
+    if rows:
+        first = (await StoredRun.load(engine.store, run_id)).values[0]
+        if trigger.request(first) == trigger.request(trigger.scrub(engine.secrets, input)):
+            return
+    if isinstance(key, DeliveryId):  # A sender may change some fields when it delivers again.
+        raise HeadraceError("already_delivered", "This event has been received before.")
+    if rows:
+        raise HeadraceError("key_reused", "This idempotency key was used for another request. Use a new one.")
+    raise HeadraceError("conflict", "This request has been handled already. Its run is no longer kept.")

@@ -242,6 +242,9 @@ class Step(Struct, eq=False):
     def reference(self, source: str, name: str) -> str:
         return self.engine.secrets.look_up(source, name)
 
+    def stand_in(self, source: str, name: str) -> str:
+        return self.engine.secrets.stand_in(source, name)
+
     def outcome(self, script: Script, arguments: str) -> Outcome:
         return slow_scripts.outcome(self, script, arguments)
 

@@ -17,6 +17,7 @@ from headrace.flow.schema import EffectPolicy, NodeSettings
 from headrace.messages import Message
 from headrace.script.scope import CUSTOMER, Names, WithBody
 from headrace.script.templates import Identifier, as_identifier
+from headrace.secrets import Secrets
 from headrace.tools.calling import HANDLER_SECONDS, call
 from headrace.tools.events import Event, TriggerEvent, TriggerResult
 from headrace.values import from_python
@@ -52,6 +53,11 @@ class Trigger(Node[S]):
     """It starts a run only when it is asked to, so it is where a call to its flow begins."""
     is_unattended: ClassVar[bool] = False
     """Nobody waits for its runs, so an effect of unknown outcome ends them instead of blocking their session."""
+    has_own_input: ClassVar[bool] = False
+    """The flow itself makes its input, which may therefore hold sealed tokens."""
+
+    def scrub(self, secrets: Secrets, input: Any) -> Any:
+        return secrets.scrub(input) if self.has_own_input else secrets.scrub_input(input)
 
     def body(self, input: Any) -> Any:
         return input["body"] if self.emits_request else input
@@ -63,10 +69,6 @@ class Trigger(Node[S]):
     def as_input(self, body: Any) -> Any:
         """What it would emit for this body, when it is started by hand."""
         return body
-
-    def delivery_id(self, input: Any) -> str | None:
-        """What its sender calls this event. The same event, delivered again, is the same run."""
-        return None
 
     def sender(self, input: Any) -> str | None:
         """Who takes turns with others in a queue, if the run has no customer."""

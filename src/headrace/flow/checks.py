@@ -11,6 +11,7 @@ from headrace.flow.graph import Graph, reach
 from headrace.flow.node import AnyNode
 from headrace.flow.problems import Problem
 from headrace.flow.project import ProjectSettings
+from headrace.flow.references import check_references
 from headrace.flow.shapes import MemorySchema
 from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, Keys
 from headrace.script.templates import Compiled, Template
@@ -83,6 +84,8 @@ class Check:
         for node in nodes:
             node.check(self)
             _check_wait(node, self.graph)
+        for node in nodes:
+            check_references(node, self.secrets)
         self._check_expressions()
         _check_reachable(nodes)
         _check_loops(nodes)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 from headrace.engine.branches import gather
 from headrace.engine.conversation import Conversation
@@ -19,6 +19,7 @@ from headrace.llm import retries, window
 from headrace.llm.input_limits import message_limit
 from headrace.llm.models import Models
 from headrace.messages import Message, ModelChoice, Reply, Request, ToolCall, ToolSpec, Usage
+from headrace.tokens.stand_ins import conceal
 from headrace.values import from_json, to_text
 
 _NO_POLICY = EffectPolicy()
@@ -258,7 +259,10 @@ class Dialogue:
             messages = window.request_messages(turns, first, self.abridge(self.messages))
             if not self.sends_attachments:
                 messages = [{**message, "attachments": []} for message in messages]
-            request = replace(request, choice=replace(self.choice, model=model), messages=messages)
+            context, messages = step.engine.secrets.sealer.for_model([request.context, messages])
+            request = replace(
+                request, choice=replace(self.choice, model=model), context=context, messages=messages
+            )
             try:
                 reply = await step.engine.service(models).complete(request, on_token, step.spend, self._reset)
                 break
@@ -270,7 +274,7 @@ class Dialogue:
         if past and first > self._first_turn:
             past.first_fitting[model] = first
             self._start_at(first, _DO_NOT_FIT)
-        return reply
+        return cast(Reply, conceal(reply))
 
     def _tell_token(self, text: str) -> None:
         self._has_streamed = True

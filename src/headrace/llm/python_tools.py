@@ -18,6 +18,7 @@ from headrace.flow.shapes import Shape
 from headrace.llm.dialogue import Dialogue, Offer
 from headrace.messages import ModelChoice, ToolSpec
 from headrace.script.scope import Names
+from headrace.tokens.delivery import PYTHON_TOOLS, Delivery
 from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Customer, Tool, ToolResult
 from headrace.tools.outcomes import has_lost_answer, may_have_acted, watching_traffic
 from headrace.values import from_python, pack, to_text
@@ -59,13 +60,19 @@ async def call(
     gates = [gate for gate in (policy.approval, tool.policy.approval) if gate]
     arguments = await approved(step, name, tool.name, bound.shown if bound else dict(arguments), gates)
 
-    async def invoke(idempotency_key: str) -> Any:
+    async def deliver(idempotency_key: str) -> Any:
+        with Delivery(step.engine.secrets, PYTHON_TOOLS) as delivery:
+            return delivery.seal_result(await invoke(idempotency_key, delivery))
+
+    async def invoke(idempotency_key: str, delivery: Delivery) -> Any:
         exact = bound if bound and bound.shown == arguments else tool.bind(arguments)
         if exact.shown != arguments:
             raise HeadraceError(
                 "bad_arguments", f"{tool.name} no longer takes the arguments that were approved."
             )
-        context = await _context(step, name, idempotency_key) if tool.context_parameter else None
+        if (opened := delivery.open_fields(arguments)) is not arguments:
+            exact = tool.bind(opened)
+        context = await _context(step, name, idempotency_key, delivery) if tool.context_parameter else None
         try:
             with watching_traffic() as traffic:
                 returned = await tool.call(exact, context)
@@ -90,7 +97,7 @@ async def call(
         "tool",
         tool.name,
         arguments,
-        invoke,
+        deliver,
         policy,
         default_timeout=_DEFAULT_TIMEOUT,
         scope=scope,
@@ -150,12 +157,12 @@ async def approved(
     return dict(decision["arguments"])
 
 
-async def _context(step: Step, name: str, idempotency_key: str) -> Context:
+async def _context(step: Step, name: str, idempotency_key: str, delivery: Delivery) -> Context:
     session = step.session
     await session.load_turns()
     llm = _ask_model(step, name)
     return Context(
-        deepcopy(session.memory),
+        delivery.open_memory(deepcopy(session.memory)),
         from_python(session.messages),
         session.id,
         idempotency_key,
@@ -172,7 +179,8 @@ def _ask_model(step: Step, name: str) -> AskModel:
     async def ask(
         prompt: str, images: Sequence[Any], system: str, model: str | None, schema: dict[str, Any] | None
     ) -> Any:
-        message = step.engine.secrets.scrub(as_message({"content": prompt, "attachments": images}))
+        message = step.engine.secrets.scrub_for_log(as_message({"content": prompt, "attachments": images}))
+        system = step.engine.secrets.scrub_for_log(system)
         # Named by what is asked, because a repeated tool need not ask the same things in the same order.
         asked.append(digest := hashlib.sha256(pack((message, system, model, schema))).hexdigest()[:12])
         dialogue = Dialogue(

@@ -23,6 +23,7 @@ from headrace.engine.trigger import AnyTrigger
 from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.shapes import Shape
 from headrace.llm import signatures
+from headrace.tokens.stand_ins import conceal
 from headrace.values import from_json, from_python, to_json, to_text
 from headrace.web.asgi import Message, Send
 
@@ -139,12 +140,16 @@ async def _run(
 
 def _answer(run: Result) -> types.CallToolResult:
     """Some clients show a model only the text and others only the structure, so each holds all."""
-    text, is_error = _outcome(run)
+    text, is_error = conceal(_outcome(run))
     # Until a run has ended, its last output may be the request that started it.
     output = _body(run.reply) if run.reply else run.output if run.status in ("completed", "waiting") else None
     details = {"runId": run.id, "sessionId": run.session_id, "status": run.status, "response": run.response}
     structure = to_json(
-        details | {"output": output, "note": None if text in (run.response, to_text(output)) else text}
+        details
+        | {
+            "output": conceal(output),
+            "note": None if text in (run.response, conceal(to_text(output))) else text,
+        }
     )
     return types.CallToolResult(
         content=[types.TextContent(text=text), types.TextContent(text=structure.decode())],

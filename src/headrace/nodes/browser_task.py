@@ -26,6 +26,7 @@ from headrace.llm.model_node import ModelNode, ModelSettings, check_model
 from headrace.llm.offers import NOT_APPROVED
 from headrace.network.policy import Policy
 from headrace.script.templates import Identifier, Prompt, Text, Url
+from headrace.tokens.stand_ins import holds_stand_in
 
 if TYPE_CHECKING:
     from headrace.browser.window import Rules
@@ -147,6 +148,10 @@ class BrowserTask(ModelNode[BrowserSettings]):
     async def _visit(self, step: Step) -> dict[str, Any]:
         settings = self.settings
         url = str(web_address(settings.start_url.render(step))) if settings.start_url else None
+        if url and holds_stand_in(url):
+            raise HeadraceError(
+                "token_refused", "A fetched token cannot go in startUrl, where the model reads it."
+            )
         profile = settings.profile.render(step) if settings.profile else None
         visit = Visit(step, lambda: self._rules(step, url), settings, profile)
         try:

@@ -65,6 +65,7 @@ class Function(Trigger[FunctionSettings]):
     category = "Logic"
     is_trigger = False
     is_unattended = True
+    has_own_input = True
     _host: Host | None = None
 
     def __init__(self, *arguments: Any) -> None:

@@ -16,7 +16,8 @@ from headrace.llm.signatures import tool_name
 from headrace.mcp.servers import Servers, declared
 from headrace.messages import ToolSpec
 from headrace.script.scope import WithBody
-from headrace.script.templates import Fields
+from headrace.script.templates import Arguments
+from headrace.tokens.delivery import Delivery
 from headrace.values import from_json, to_json, to_text
 
 _DEFAULT_TIMEOUT = 300
@@ -29,7 +30,7 @@ class McpToolSettings(ToolPolicy, NodeSettings):
     """The tool to call. A node that is attached to an agent can leave it out, and offer several."""
     tools: list[str] | None = None
     """The tools to offer. Defaults to all that the server has."""
-    parameters: Fields | None = None
+    parameters: Arguments | None = None
     """Arguments that the flow fixes, and a model neither sees nor changes. On an edge, defaults to the input."""
     description: str | None = None
     """What the model is told about `toolName`, in place of the server's words."""
@@ -165,7 +166,9 @@ class McpTool(Node[McpToolSettings]):
         async def call(key: str) -> Any:
             if failed_start:
                 raise failed_start.pop()
-            return await servers.call(settings.server, spec.name, arguments, key)
+            with Delivery(step.engine.secrets, f'the MCP server "{settings.server}"') as delivery:
+                result = await servers.call(settings.server, spec.name, delivery.open_fields(arguments), key)
+                return delivery.seal_result(result)
 
         step.tell("tool", name=spec.name, arguments=arguments)
         scope = python_tools.argument_scope(step, arguments)

@@ -29,6 +29,7 @@ from headrace.nodes.guard import entrances
 from headrace.script.expressions import Expression
 from headrace.script.scope import MISSING, Scope, child
 from headrace.script.templates import Body, Text
+from headrace.tokens.delivery import Delivery
 
 EXPIRY = 30
 
@@ -127,7 +128,7 @@ class MqttOut(Node[OutSettings]):
         async def send(_: str) -> None:
             message = Outgoing(
                 topic,
-                as_published(payload),
+                as_published(Delivery(step.engine.secrets, f'the broker "{settings.broker}"').open(payload)),
                 settings.qos,
                 settings.retain,
                 seconds_left=lambda: expires - clock.now(),

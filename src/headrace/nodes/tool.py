@@ -14,7 +14,7 @@ from headrace.llm.dialogue import Offer, arguments_of, tool_message
 from headrace.llm.model_node import check_model
 from headrace.llm.signatures import tool_name
 from headrace.messages import Message, ModelChoice, ToolCall, ToolSpec
-from headrace.script.templates import Fields, Prompt
+from headrace.script.templates import Arguments, Prompt
 from headrace.tools.definition import Tool
 
 _TRIES_TO_FILL = 3
@@ -27,7 +27,7 @@ _FILL = (
 class ToolSettings(ToolPolicy, EffectSettings):
     tool_name: str
     """A `@tool` in the project's tools folder."""
-    parameters: Fields | None = None
+    parameters: Arguments | None = None
     """Arguments that the flow fixes. The model neither sees nor changes them, and fills in the rest."""
     prompt: Prompt | None = None
     """Tells the model how to fill in the arguments."""

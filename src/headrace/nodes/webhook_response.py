@@ -15,6 +15,7 @@ from headrace.flow.schema import NodeSettings
 from headrace.script.expressions import Expression
 from headrace.script.scope import Names
 from headrace.script.templates import Body, Fields, PublicHeaders, Template
+from headrace.tokens.stand_ins import holds_stand_in
 from headrace.values import to_text
 
 _SET_BY_THE_SERVER = ("content-length", "transfer-encoding", "connection")
@@ -77,6 +78,10 @@ class WebhookResponse(Node[ResponseSettings]):
             # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
             headers.setdefault("content-security-policy", "script-src 'none'")
         status = _status(self._status_code.render(step)) if self._status_code else 200
+        if holds_stand_in(body) or (self._headers and holds_stand_in(headers)):
+            named = [template.texts_inserted(step) for template in (self._body, self._headers) if template]
+            headers, body = step.engine.secrets.sealer.for_caller([headers, body], named)
+            step.note = {"note": "The caller gets the tokens that a template names. Others are [redacted]."}
         run.reply = Reply(status, headers, b"" if status in WITHOUT_BODY else body)
         return step.input
 

@@ -3,23 +3,26 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from headrace.bodies import parse_body, parse_query
 from headrace.engine.callers import Wanted, is_answered, is_stored
 from headrace.engine.core import Engine
+from headrace.engine.idempotency import DeliveryId, Key
 from headrace.engine.log import Result
 from headrace.engine.trigger import TriggerSettings
 from headrace.flow.checks import Check
 from headrace.flow.document import Location
 from headrace.flow.graph import Flow
 from headrace.network.authentication import Authentication
+from headrace.script.templates import Identifier
 from headrace.secrets import is_sensitive
 from headrace.values import to_text
 from headrace.web.events import MEDIA_TYPE, send_events
 from headrace.web.replies import Replies
 from headrace.web.request import Request, Work
 from headrace.web.routes import HttpTrigger, Route
+from headrace.web.senders import delivery_id
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
@@ -35,6 +38,8 @@ class WebhookSettings(TriggerSettings):
     """`none`, or how callers prove who they are. It must be stated if the server listens beyond loopback."""
     response_mode: Literal["wait", "immediate"] = "wait"
     """With `immediate`, the caller gets 202 and a `resultUrl` as soon as the run is stored."""
+    deduplicate: Annotated[bool | Identifier, Field(union_mode="left_to_right")] = True
+    """An event that is delivered again is the same run. Known senders are recognised; for others, give its id."""
 
 
 class WebhookTrigger(HttpTrigger[WebhookSettings]):
@@ -58,19 +63,30 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
         yield Route(f"/webhook/{self.path}", self.methods, handler, self.authentication)
 
     def _call(self, engine: Engine, replies: Replies, request: Request) -> Work:
-        trigger, headers = self, request.headers
-        input = self._input(request)
-        key = headers.get("idempotency-key")
-        if key:  # One caller's key must not fetch another's result.
-            caller = (input["auth"] or {}).get("sub")
-            key = to_text([key, request.method, request.path, caller, trigger.session_id(input)])
+        headers, input = request.headers, self._input(request)
+        key = self._key(request, input)
+        is_anonymous = self.authentication is None and request.is_public
         wanted: Wanted = is_stored if self.answers_at_once else is_answered
         if request.release:
             wanted = partial(_release_then_test, request.release, wanted)
         if MEDIA_TYPE in headers.get("accept", ""):
-            events = engine.stream(key, trigger, input, wanted)
+            events = engine.stream(key, self, input, wanted, is_public=is_anonymous)
             return send_events(request, replies.stream(request, engine.graph, self.visibility, events))
-        return engine.ask(key, trigger, input, wanted, partial(replies.send, request, self.answers_at_once))
+        return engine.ask(
+            key, self, input, wanted, partial(replies.send, request, self.answers_at_once), is_anonymous
+        )
+
+    def _key(self, request: Request, input: dict[str, Any]) -> Key:
+        """What makes this request the same as an earlier one. One caller's key must not fetch another's result."""
+        deduplicate = self.settings.deduplicate
+        if isinstance(deduplicate, Identifier):
+            return DeliveryId(deduplicate.render(self.names(input)))
+        if deduplicate and (delivery := delivery_id(request.headers, input["body"])):
+            return DeliveryId(to_text([delivery, input.get("params")]))
+        if key := request.headers.get("idempotency-key"):
+            caller = (input["auth"] or {}).get("sub")
+            return to_text([key, request.method, request.path, caller, self.session_id(input)])
+        return None
 
     def _input(self, request: Request) -> dict[str, Any]:
         given = request.headers

@@ -98,7 +98,7 @@ def encode_message(value: Any) -> str:
 
 def decode(json: str) -> Any:
     """What `__encode` wrote."""
-    value = from_json(json)
+    value = from_json(json, any_size=True)
     return _untag(value) if _TAG in json else value
 
 

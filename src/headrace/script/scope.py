@@ -24,6 +24,9 @@ class Scope(Protocol):
     def reference(self, source: str, name: str) -> str:
         """The value of `${source.name}`."""
 
+    def stand_in(self, source: str, name: str) -> str:
+        """Text that becomes that value when a tool is called."""
+
     def outcome(self, script: "Script", arguments: str) -> "Outcome":
         """Call a script that may take long."""
 
@@ -47,6 +50,9 @@ class Names:
 
     def reference(self, source: str, name: str) -> str:
         return self._outer.reference(source, name) if self._outer else f"${{{source}.{name}}}"
+
+    def stand_in(self, source: str, name: str) -> str:
+        return self._outer.stand_in(source, name) if self._outer else self.reference(source, name)
 
     def outcome(self, script: "Script", arguments: str) -> "Outcome":
         return script.call(arguments)

@@ -222,6 +222,15 @@ class Fields(Template):
         return value
 
 
+class Arguments(Fields):
+    """A tool's arguments are stored, and shown for approval, so a secret is sealed in them until the call."""
+
+    takes_secrets = True
+
+    def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
+        return scope.stand_in(*reference) if reference in self.secrets else variable(reference.name)
+
+
 class Text(Template):
     schema: ClassVar = {"type": "string", "format": "template"}
     takes_tokens: ClassVar[bool] = False

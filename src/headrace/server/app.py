@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from headrace import limits
 from headrace.errors import HeadraceError
 from headrace.flow.server import as_base_url
+from headrace.mqtt.status import broker_faults
 from headrace.server.origins import Origins, answer_preflight
 from headrace.server.proxies import Proxies
 from headrace.server.rate_limits import PublicRateLimits
@@ -138,10 +139,17 @@ class App:
 
         return wait_and_dispatch(arrival) if arrival and not arrival.done() else dispatch()
 
-    def _health(self, request: Request) -> None:
-        self._agent.engine.journal.require_working()
-        is_live = self._agent.engine.is_serving
-        request.respond_json(200 if is_live else 503, {"status": "ok" if is_live else "not serving"})
+    async def _health(self, request: Request) -> None:
+        """`/healthz/serving` leaves brokers out, for a load balancer: no other server would do better."""
+        self._engine.journal.require_working()
+        if not self._engine.is_serving:
+            request.respond_json(503, {"status": "not serving"})
+        elif request.path != "/healthz/serving" and (faults := await broker_faults(self._engine)):
+            request.respond_json(
+                503, {"status": "degraded", **({"faults": faults} if request.is_local else {})}
+            )
+        else:
+            request.respond_json(200, {"status": "ok"})
 
     async def _show_metrics(self, request: Request) -> None:
         request.respond(200, {"content-type": metrics.CONTENT_TYPE}, await self._metrics.exposition())

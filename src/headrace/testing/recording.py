@@ -39,7 +39,7 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
             f"{run.row.flow}/{run.row.trigger}", await engine.versions.graph(run.row.version)
         )
         scenario["steps"] += _moves(run, trigger)
-    scenario = from_python(engine.secrets.scrub(scenario))
+    scenario = from_python(engine.secrets.scrub_input(scenario))
     # Played on the run's own version, whatever still differs must come from a clock or a random number.
     with suppress(HeadraceError):
         settings = ScenarioSettings.model_validate(scenario)

@@ -21,6 +21,7 @@ from headrace.web.routes import HttpTrigger
 from headrace.web.visibility import Visibility
 
 log = logging.getLogger("headrace")
+_TOLD_TO_CALLERS = {"bad_request": 400, "budget_exceeded": 429}
 _FAILED = "The request could not be completed. If you report this, please quote the runId."
 
 
@@ -33,7 +34,7 @@ class Replies:
         if isinstance(outcome, HeadraceError):
             request.refuse(outcome)
         elif (reply := outcome.reply) and not is_early:
-            request.respond(reply.status, reply.headers, reply.body)
+            request.respond(reply.status, *self._engine.secrets.sealer.open_reply(reply.headers, reply.body))
         elif outcome.replies and outcome.status != "failed" and not _is_all_shown(outcome):
             self._engine.background(self._send_what_is_visible(request, is_early, outcome))
         else:
@@ -77,7 +78,8 @@ class Replies:
     def _last_events(self, request: Request, result: Result, said: Counter[str]) -> list[dict[str, Any]]:
         status, summary = self._summary(request, result, False, said)
         if result.reply:
-            return [{"type": "done", **summary, "reply": to_text(result.reply.body)}]
+            _, body = self._engine.secrets.sealer.open_reply(result.reply.headers, result.reply.body)
+            return [{"type": "done", **summary, "reply": to_text(body)}]
         if status >= 400:
             return [{"type": "error", **summary}]
         held_back = (Counter(result.replies) - said).elements() if _is_all_shown(result) else ()
@@ -124,8 +126,8 @@ class Replies:
             return 202, summary | {"resultUrl": f"{request.base_url}/results/{self._ticket(result.id)}"}
         if result.status != "failed" or result.error is None or result.reply:
             return 200, summary
-        if result.error["code"] == "bad_request":
-            return 400, {"error": result.error["message"], "runId": result.id}
+        if status := _TOLD_TO_CALLERS.get(result.error["code"]):
+            return status, {"error": result.error["message"], "runId": result.id}
         return 500, {"error": _FAILED, "runId": result.id}
 
     def _ticket(self, run_id: str) -> str:

@@ -21,6 +21,7 @@ Handler = Callable[["Request"], Work]
 Sink = Callable[[bytes], None]
 
 STATUS_OF = {
+    "already_delivered": 200,  # Or its sender would try again.
     "bad_request": 400,
     "too_deep": 400,
     "unauthorized": 401,
