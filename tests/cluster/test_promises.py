@@ -12,6 +12,7 @@ from tests.promises.test_overload import Held, posting, start
 from tests.promises.test_upgrade import upgraded  # noqa: F401
 
 MODULES = [
+    "callers",
     "customers",
     "everything_at_once",
     "guarded_actions",

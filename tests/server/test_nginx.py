@@ -13,7 +13,6 @@ import pytest
 from tests.processes import until
 
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
-pytestmark = pytest.mark.skipif(not NGINX, reason="nginx is not installed.")
 DOCS = (Path(__file__).parents[2] / "docs/deployment.md").read_text("utf-8")
 DOCUMENTED = re.search(r"```nginx\n(.*?)```", DOCS, re.S)[1]
 BARE = "location /agents/ { proxy_pass http://127.0.0.1:3010/; }"

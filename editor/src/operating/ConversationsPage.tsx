@@ -14,13 +14,15 @@ interface Conversation {
   id: string;
   flow: string;
   kind: "session" | "history";
+  customer: string;
   waitingOn: string | null;
   updatedAt: string;
 }
 
 const KINDS = { session: "Session", history: "Agent memory" };
 const MESSAGES_AT_ONCE = 200;
-const addressOf = ({ id, flow, kind }: Conversation) => withQuery(path`/sessions/${id}`, { flow, kind });
+const addressOf = ({ id, flow, kind, customer }: Conversation) =>
+  withQuery(path`/sessions/${id}`, { flow, kind, customer });
 
 export function ConversationsPage() {
   const [flow, setFlow] = useState<string | null>(null);
@@ -63,6 +65,7 @@ export function ConversationsPage() {
                         <span className="clipped">
                           <b>{each.id}</b>
                           <Text fz={12} c="dimmed" component="span" display="block" truncate>
+                            {each.customer !== each.id && `${each.customer} · `}
                             <FlowName id={each.flow} /> · {when(each.updatedAt)}
                           </Text>
                         </span>
@@ -143,7 +146,7 @@ function Transcript({ conversation }: { conversation: Conversation }) {
           onClose={() => setClearing(false)}
         >
           {kind === "session" ? "Its messages and memory are deleted" : "The agent forgets this history"}, and
-          the next message starts afresh. This cannot be undone.
+          the next message starts afresh. Its runs are erased too. This cannot be undone.
         </Confirm>
       )}
     </section>

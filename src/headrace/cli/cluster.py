@@ -33,6 +33,7 @@ def move(project: ProjectOption = HERE) -> None:
 async def _work(folder: Path) -> None:
     from headrace.agent import require_cluster_extra
     from headrace.project import Project
+    from headrace.server.capacity import raise_open_files_limit
     from headrace.server.serving import told_to_stop
     from headrace.telemetry import logs
 
@@ -41,6 +42,7 @@ async def _work(folder: Path) -> None:
     from headrace.cluster.member import Member
 
     logs.configure()
+    raise_open_files_limit()
     project = Project(folder)
     settings_of(project)
     async with AsyncExitStack() as after_draining, Member.prepare(project) as member:

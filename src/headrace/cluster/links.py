@@ -37,13 +37,14 @@ class Links:
         settings = settings_of(project)
         async with AsyncExitStack() as stack:
             try:
-                database = Postgres(_url(settings, project.secrets), settings.connections)
+                url = _url(settings, project.secrets)
+                database = Postgres(url, settings.connections)
                 await database.open()
             except (HeadraceError, ValueError) as error:
                 message = project.secrets.scrub(f"cluster.database in headrace.yaml cannot be used. {error}")
                 raise HeadraceError("unavailable", message) from None
             stack.push_async_callback(database.close)
-            placement, bus = await schema.prepare(database), Bus(database)
+            placement, bus = await schema.prepare(url), Bus(database)
             await bus.open()
             stack.push_async_callback(bus.close)
             temporal = Temporal(settings, project.secrets, project.root, placement.name()[:12])

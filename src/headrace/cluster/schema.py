@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from headrace import databases
 from headrace.cluster.placement import Placement
@@ -56,10 +56,13 @@ async def one_at_a_time(database: Postgres, doing: int) -> AsyncIterator[None]:
         connection.terminate()
 
 
-async def prepare(database: Postgres) -> Placement:
-    """Bring the tables up to date, one process at a time."""
-    store = SqlStore(database)
-    async with one_at_a_time(database, MIGRATING):
+async def prepare(url: str) -> Placement:
+    """Bring the tables up to date, one process at a time. On large tables that takes longer than a query may."""
+    store = SqlStore(database := Postgres(url, 1, query_seconds=None))
+    await database.open()
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(database.close)
+        await stack.enter_async_context(one_at_a_time(database, MIGRATING))
         await databases.bring_up_to_date(database)
         await migrate(database, MIGRATIONS, "cluster_migrations")
         for name in ("ticketKey", "clusterKey"):

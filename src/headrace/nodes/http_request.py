@@ -71,7 +71,7 @@ class RequestSettings(EffectSettings):
     accept_errors: bool = False
     """Emit a response with a status of 400 or more, instead of failing."""
     token_hosts: list[str] = Field(default_factory=list)
-    """If a template makes the URL's host: more hosts that may get a fetched token, such as `*.shop.example`."""
+    """If a template makes the host: more hosts that may get a secret or token, such as `*.shop.example`."""
 
 
 class HttpRequest(Node[RequestSettings]):
@@ -162,6 +162,10 @@ class HttpRequest(Node[RequestSettings]):
             or origin in written_origins(engine.settings.env)
             or Hosts(self.settings.token_hosts).has_url(origin)
         )
+        templates = (self.settings.url, self.settings.query, self.settings.headers, self._body)
+        if not is_trusted and any(template and template.secrets for template in templates):
+            message = f'A secret may not go to {origin}, which a template chose. To allow it, add it to "tokenHosts".'
+            raise HeadraceError("token_refused", message)
         return Delivery(engine.secrets, origin, is_trusted=is_trusted)
 
     @cached_property

@@ -43,7 +43,8 @@ class Transaction:
 
 
 class Postgres:
-    def __init__(self, url: str, connections: int) -> None:
+    def __init__(self, url: str, connections: int, query_seconds: float | None = _QUERY_SECONDS) -> None:
+        self._query_seconds = query_seconds
         self.types = {
             "id": "BIGINT PRIMARY KEY",
             "integer": "BIGINT",
@@ -109,7 +110,7 @@ class Postgres:
             host=url.hosts,
             port=url.ports,
             timeout=url.connect_seconds,
-            command_timeout=_QUERY_SECONDS,
+            command_timeout=self._query_seconds,
             server_settings={"application_name": "headrace"},  # Workers find each other's connections by it.
             target_session_attrs="read-write",
         )

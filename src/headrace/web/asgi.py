@@ -29,7 +29,7 @@ def handler(application: Application) -> Handler:
     """A route's handler that calls an ASGI application.
 
     In the scope, `user` is the principal, `path_params` holds the route's `:name` parts, and `state` holds
-    `is_public` and `base_url`. Starlette's `Request` offers each under the same name.
+    `is_local`, `is_public` and `base_url`. Starlette's `Request` offers each under the same name.
     """
     return partial(call, application)
 
@@ -89,7 +89,7 @@ def _scope_of(request: Request) -> Scope:
         "client": (request.client, 0) if request.client else None,
         "user": request.principal,
         "path_params": request.params or {},
-        "state": {"is_public": request.is_public, "base_url": request.base_url},
+        "state": {"is_local": request.is_local, "is_public": request.is_public, "base_url": request.base_url},
     }
 
 

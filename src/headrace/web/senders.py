@@ -25,7 +25,7 @@ def delivery_id(headers: Mapping[str, str], body: Any) -> Any:
     if type(body) is not dict:
         return None
     if "update_id" in body:  # Telegram counts these up, so a stranger could use the next one first.
-        return body if len(body) == 2 else None
+        return body
     if "event_id" in body and body.get("type") == "event_callback":  # Slack
         return body["event_id"]
     return body.get("id") if body.get("object") == "event" else None  # Stripe

@@ -3,8 +3,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 
+from headrace import limits
 from headrace.engine import ids, trace
 from headrace.engine.callers import is_settled, is_stored
 from headrace.engine.log import StoredRun
@@ -57,6 +58,7 @@ async def list_runs(
 async def start_run(
     agent: TheAgent,
     new: NewRun,
+    request: Request,
     wait: Wait = True,
     accept: Annotated[str, Header(include_in_schema=False)] = "",
     idempotency_key: Annotated[str | None, Header()] = None,
@@ -66,7 +68,8 @@ async def start_run(
     if "text/event-stream" in accept:
         return Events(shown(agent.engine.stream(idempotency_key, wanted=is_settled, **admission)))
     run_id = await agent.engine.start_once(idempotency_key, **admission)
-    return Json(trace.outcome(await agent.engine.result(run_id, is_settled if wait else is_stored)))
+    patience = None if request.state.is_local else limits.REPLY_SECONDS  # A proxy would give up first.
+    return Json(trace.outcome(await agent.engine.result(run_id, is_settled if wait else is_stored, patience)))
 
 
 @router.get("/runs/{id}")
