@@ -18,6 +18,9 @@ def overloaded(whose: str) -> HeadraceError:
 
 
 class Admission:
+    is_crowded = False
+    """No share can be used up while half of the room is free."""
+
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._held: dict[int, tuple[tuple[Hashable, ...], int]] = {}
@@ -27,8 +30,6 @@ class Admission:
         self._total_bytes = 0
 
     def require_room(self, flow: str, customer: str) -> None:
-        if 2 * len(self._held) < limits.ACTIVE_RUNS and 2 * self._total_bytes < self._most_bytes:
-            return  # No share can be used up while half of the room is free.
         if refusal := self._refusal(flow, _FLOW_SHARE, "flow") or self._refusal(
             (flow, customer), 1, "customer"
         ):
@@ -61,6 +62,12 @@ class Admission:
             self._total_bytes += more
             for group in groups:
                 self._bytes[group] += more
+            self._measure()
+
+    def _measure(self) -> None:
+        self.is_crowded = (
+            2 * len(self._held) >= limits.ACTIVE_RUNS or 2 * self._total_bytes >= self._most_bytes
+        )
 
     def remove(self, run_id: int) -> None:
         groups, size = self._held.pop(run_id, ((), 0))
@@ -70,6 +77,7 @@ class Admission:
             self._bytes[group] -= size
             if not self._runs[group]:
                 del self._runs[group], self._bytes[group]
+        self._measure()
 
 
 def footprint(value: object) -> int:

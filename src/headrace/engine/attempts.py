@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import random
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
 from headrace.engine import budget, once
@@ -67,6 +67,8 @@ class EffectAttempt:
         self.step, self.key, self.effect = call.step, call.key, call.effect
         self.run, self.engine = call.step.run, call.step.engine
         self._paused_after: Record | None = None
+        self._slot: Slot = []
+        self._is_suspect = False
 
     async def settle(self) -> Record:
         call, run, key = self.call, self.run, self.key
@@ -146,13 +148,10 @@ class EffectAttempt:
     async def _attempt(self) -> None:
         run, effect = self.run, self.effect
         self._require_go_ahead()
-        async with AsyncExitStack() as held:
-            try:
-                is_suspect = await self._wait_for_turn(held)
-            except TimeoutError:
-                await self._make_way()
-            except HeadraceError as error:
-                self._judge(None, error)
+        try:
+            if (
+                not effect.is_inside_action and not await self._take_turn()
+            ):  # Its action holds a slot already.
                 return
             self._require_go_ahead()
             tries = self.call.tries
@@ -160,37 +159,61 @@ class EffectAttempt:
             record_start(self.call, **({"try": tries} if tries > 1 else {}))
             if self.call.once:
                 once.take(run, self.call.once)
-            if has_budget or is_suspect or not effect.only_reads:
+            if has_budget or self._is_suspect or not effect.only_reads:
                 await self._commit_intent()
-            if effect.only_reads:
-                self._judge(*await self._call())
-            else:
-                run.attempts[self.key] = self.engine.background(self._call_and_release(held.pop_all()))
+        except BaseException:
+            self._end_turn()
+            raise
+        if effect.only_reads:
+            self._judge(*await self._call())
+        else:
+            run.attempts[self.key] = self.engine.background(self._call())
 
-    async def _wait_for_turn(self, held: AsyncExitStack) -> bool:
-        """Nothing is recorded meanwhile, so a crash leaves no doubt. Returns whether a crash cut off its last try."""
+    async def _take_turn(self) -> bool:
+        """Nothing is recorded meanwhile, so a crash leaves no doubt. False if the effect has failed instead."""
         run, effect, record = self.run, self.effect, self.call.record
-        if effect.is_inside_action:  # Its action holds a slot already.
-            return False
-        slots, sender = self.engine.service(CallSlots), run.customer or run.trigger.sender(run.input)
-        slot = Slot(effect.destination or effect.name, run.session.key.flow, sender, effect.kind == "model")
-        is_suspect = run.was_cut_off and record is not None and record.phase == "started"
-        is_free = slots.is_free(slot)
-        if is_suspect or not is_free:
-            run.note_progress()
-        if self.engine.is_about_to_close or (self.engine.is_closing and not is_free):
-            raise TimeoutError
-        async with asyncio.timeout(None) as timeout:
-            with _listed(run.waiting_for_slots, self.key, timeout):
-                if is_suspect:
-                    run.was_cut_off = False  # One restart counts once, however many calls it cut off.
-                    suspects = self.engine.service(SuspectCalls)
-                    await held.enter_async_context(
-                        suspects.repeating(run, is_project_code=effect.runs_project_code)
+        if self.engine.is_about_to_close:
+            await self._make_way()
+        try:
+            if run.was_cut_off and record and record.phase == "started":
+                # One restart counts once, however many of the run's calls it cut off.
+                run.was_cut_off, self._is_suspect = False, True
+                async with self._queueing():
+                    await self.engine.service(SuspectCalls).admit(
+                        run, is_project_code=effect.runs_project_code
                     )
-                await slots.acquire(slot)
-                held.callback(slots.release, slot)
-        return is_suspect
+            self._slot = await self.engine.service(CallSlots).acquire(
+                effect.destination or effect.name,
+                run.session.key.flow,
+                run.customer or run.trigger.sender(run.input),
+                is_model=effect.kind == "model",
+                waiting=self._queueing,
+            )
+        except TimeoutError:
+            self._end_turn()
+            await self._make_way()
+        except HeadraceError as error:
+            self._judge(None, error)
+            return False
+        return True
+
+    def _end_turn(self) -> None:
+        slot, self._slot = self._slot, []
+        self.engine.service(CallSlots).release(slot)
+        if self._is_suspect:
+            self._is_suspect = False
+            self.engine.service(SuspectCalls).release(self.run)
+
+    @asynccontextmanager
+    async def _queueing(self) -> AsyncIterator[None]:
+        """Raises TimeoutError if the run is cancelled meanwhile, or the engine stops."""
+        self.run.note_progress()
+        async with asyncio.timeout(0 if self.engine.is_closing else None) as timeout:
+            self.run.waiting_for_slots[self.key] = timeout
+            try:
+                yield
+            finally:
+                del self.run.waiting_for_slots[self.key]
 
     async def _make_way(self) -> NoReturn:
         """The run was cancelled, or the engine is stopping. In that case the call is made after the next start."""
@@ -212,10 +235,6 @@ class EffectAttempt:
         if self.run.deadline is not None and self.engine.clock.now() > self.run.deadline:
             raise HeadraceError("stale", "The data that this run started from is too old to act on.")
 
-    async def _call_and_release(self, held: AsyncExitStack) -> tuple[Any, HeadraceError | None]:
-        async with held:
-            return await self._call()
-
     async def _call(self) -> tuple[Any, HeadraceError | None]:
         run, effect, call = self.run, self.effect, self.call
         call.idempotency_key = hashlib.blake2b(
@@ -224,9 +243,9 @@ class EffectAttempt:
         seconds = effect.policy.timeout or effect.default_timeout
         try:
             async with asyncio.timeout(seconds) as timeout:
-                may_be_dropped = effect.only_reads and not effect.is_inside_action
-                with _listed(run.reading if may_be_dropped else {}, self.key, timeout):
-                    return await self.call_next(call), None
+                if effect.only_reads and not effect.is_inside_action:
+                    run.reading[self.key] = timeout
+                return await self.call_next(call), None
         except TimeoutError:
             if run.is_cancelled and effect.only_reads:
                 return None, stopped()
@@ -236,6 +255,9 @@ class EffectAttempt:
             return None, error
         except Exception as error:
             return None, HeadraceError("internal", f"{type(error).__name__}: {error}", cut_off=True)
+        finally:
+            run.reading.pop(self.key, None)
+            self._end_turn()
 
     def _judge(self, result: Any, error: HeadraceError | None) -> None:
         run, key, retry, scrub = self.run, self.key, self.effect.policy.retry, self.engine.secrets.scrub
@@ -261,12 +283,3 @@ class EffectAttempt:
     def _jitter(self) -> float:
         """A scenario test moves its clock by exact amounts."""
         return 0 if self.engine.is_offline else random.uniform(0, _JITTER)
-
-
-@contextmanager
-def _listed(timeouts: dict[str, asyncio.Timeout], key: str, timeout: asyncio.Timeout) -> Iterator[None]:
-    timeouts[key] = timeout
-    try:
-        yield
-    finally:
-        del timeouts[key]

@@ -1,8 +1,9 @@
 """Bounds the calls that are under way: for each sender, for each destination and in all. The rest wait their turn."""
 
 import sys
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Hashable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 from headrace.engine.fair_queue import FairSemaphore
 
@@ -14,61 +15,55 @@ _KEPT_FOR_OTHERS = 8
 """One sender leaves an eighth of a destination's slots free, so that its slow calls hold up nobody else."""
 
 
-class Slot(NamedTuple):
-    destination: str
-    flow: str = ""
-    sender: str | None = None
-    """A customer or a device."""
-    is_model: bool = False
-
-
-class _Level(NamedTuple):
-    key: Hashable
-    capacity: int
-    groups: tuple[Hashable, ...]
-    """Those that take turns in its queue."""
+Slot = list[tuple[Hashable, FairSemaphore]]
+"""The semaphores that one call holds, each with its key."""
 
 
 class CallSlots:
     def __init__(self, engine: "Engine") -> None:
-        self._per_destination = engine.settings.limits.calls_per_destination
         self._in_all = _most_calls()
+        self._per_destination = min(engine.settings.limits.calls_per_destination, self._in_all // 2)
         self._semaphores: dict[Hashable, FairSemaphore] = {}
 
     async def close(self) -> None:
         """It holds nothing that must be closed."""
 
-    def is_free(self, slot: Slot) -> bool:
-        found = (self._semaphores.get(level.key) for level in self._levels(slot))
-        return not any(semaphore and semaphore.is_full for semaphore in found)
+    async def acquire(
+        self,
+        destination: str,
+        flow: str = "",
+        sender: str | None = None,
+        *,
+        is_model: bool = False,
+        waiting: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+    ) -> Slot:
+        """`sender` is a customer or a device. `waiting` is entered for as long as the call has to queue.
 
-    async def acquire(self, slot: Slot) -> None:
-        held: list[_Level] = []
+        A model's provider is built for many long calls at once. Still, no destination can take every slot.
+        """
+        most, slot = self._in_all // 2 if is_model else self._per_destination, Slot()
+        levels = (
+            ((destination, flow, sender), most - most // _KEPT_FOR_OTHERS, ()),
+            (destination, most, (flow, sender)),
+            (None, self._in_all, (destination,)),
+        )
         try:
-            for level in self._levels(slot):
-                if level.key not in self._semaphores:
-                    self._semaphores[level.key] = FairSemaphore(level.capacity)
-                await self._semaphores[level.key].acquire(*level.groups)
-                held.append(level)
+            for key, capacity, groups in levels:
+                semaphore = self._semaphores.get(key) or self._semaphores.setdefault(
+                    key, FairSemaphore(capacity)
+                )
+                if not semaphore.acquire_if_free():
+                    async with waiting():
+                        await semaphore.acquire(*groups)
+                slot.append((key, semaphore))
         except BaseException:
-            self._release(held)
+            self.release(slot)
             raise
+        return slot
 
     def release(self, slot: Slot) -> None:
-        self._release(self._levels(slot))
-
-    def _levels(self, slot: Slot) -> list[_Level]:
-        """A model's provider is built for many long calls at once. Still, no destination can take every slot."""
-        most = self._in_all // 2 if slot.is_model else min(self._per_destination, self._in_all // 2)
-        return [
-            _Level(slot, most - most // _KEPT_FOR_OTHERS, ()),
-            _Level(slot.destination, most, (slot.flow, slot.sender)),
-            _Level(None, self._in_all, (slot.destination,)),
-        ]
-
-    def _release(self, levels: list[_Level]) -> None:
-        for key, *_ in levels:
-            (semaphore := self._semaphores[key]).release()
+        for key, semaphore in slot:
+            semaphore.release()
             if not semaphore.in_use:
                 del self._semaphores[key]
 

@@ -216,11 +216,12 @@ class Engine:
         key = _new_key((customer or session_id, trigger.flow.identity, "session", session_id))
         session = Conversation(self, key, named is not None, self.memory_schema.defaults)
         entries: list[Any] = [("input", trigger.id, "", 0, 0, None, (input,), arrived, arrived, None)]
+        # fmt: off
         run = Run(
-            *(self, journal, now, self.ids.next(), graph or self.graph, trigger, session, input, arrived),
-            *(entries, [input], named is not None, customer, named or history, history),
-            *(listener, deadline, is_public, due),
+            self, journal, now, self.ids.next(), graph or self.graph, trigger, session, input, arrived, entries,
+            [input], named is not None, customer, named or history, history, listener, deadline, is_public, due,
         )
+        # fmt: on
         run.root.add(trigger, 0)
         self.dispatcher.admit(run)
         return run

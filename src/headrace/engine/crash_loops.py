@@ -6,8 +6,6 @@ Each has a count of the restarts that it has not outlived.
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from headrace import limits
@@ -69,26 +67,22 @@ class SuspectCalls:
     async def close(self) -> None:
         """It holds nothing that must be closed."""
 
-    @asynccontextmanager
-    async def repeating(self, run: "Run", *, is_project_code: bool) -> AsyncIterator[None]:
-        """Around a call that a crash has cut off. Commit before making it, so that the count outlives the next."""
+    async def admit(self, run: "Run", *, is_project_code: bool) -> None:
+        """Before a call that a crash has cut off. Commit before making it, so that the count outlives the next."""
         restarts = run.interruptions - (0 if is_project_code else _MORE_FOR_OUR_OWN_CALLS)
-        if restarts < _SUSPECT_CALLS_AFTER:
-            run.interruptions += 1
-            yield
-            return
         if restarts >= limits.RECOVERIES and run.was_alone:
             raise _crash_loop(run.interruptions + 1)
-        if self._turns.capacity == 1 and not self._under_way:
-            log.warning(
-                "Restarts keep cutting off the same calls. They are tried a few at a time, to find the cause."
-            )
-        await self._turns.acquire()
+        if restarts >= _SUSPECT_CALLS_AFTER:
+            if self._turns.capacity == 1 and not self._under_way:
+                log.warning(
+                    "Restarts keep cutting off the same calls. They go a few at a time, to find the cause."
+                )
+            await self._turns.acquire()
+            self._note([*self._under_way, run])
         run.interruptions += 1
-        self._note([*self._under_way, run])
-        try:
-            yield
-        finally:
+
+    def release(self, run: "Run") -> None:
+        if run in self._under_way:
             self._note([each for each in self._under_way if each is not run])
             self._turns.capacity += _WIDENING
             self._turns.release()

@@ -85,8 +85,9 @@ class Dispatcher:
 
     def require_room(self, run: Run) -> None:
         session = run.session.key
-        self.admission.require_room(session.flow, run.customer or session.id)
-        if len(self.queues[session]) >= limits.SESSION_QUEUE:
+        if self.admission.is_crowded:
+            self.admission.require_room(session.flow, run.customer or session.id)
+        if run.session.is_kept and len(self.queues[session]) >= limits.SESSION_QUEUE:
             raise overloaded(" of this session")
 
     def admit(self, run: Run) -> None:
@@ -94,7 +95,7 @@ class Dispatcher:
         session = run.session.key
         self.live[run.id] = run
         run.place = self.queues.add(session, run.id, run.id)
-        first = self.queues[session][0]
+        first = self.queues[session][0] if run.session.is_kept else run.id
         if first == run.id:
             self._set_moving(run)
             if run.has_ended and not run.stored:  # It has ended at once, before anyone knew of its session.

@@ -15,14 +15,14 @@ class FairSemaphore:
         self.in_use = 0
         self._waiting: _Groups = OrderedDict()
 
-    @property
-    def is_full(self) -> bool:
-        return self.in_use >= self.capacity
+    def acquire_if_free(self) -> bool:
+        is_free = self.in_use < self.capacity
+        self.in_use += is_free
+        return is_free
 
     async def acquire(self, *groups: Hashable) -> None:
         """`groups` go from the widest to the narrowest. Within the narrowest, the first to come is served first."""
-        if not self.is_full:
-            self.in_use += 1
+        if self.acquire_if_free():
             return
         waiter, level = asyncio.get_running_loop().create_future(), self._waiting
         for group in groups:
@@ -37,7 +37,7 @@ class FairSemaphore:
 
     def release(self) -> None:
         self.in_use -= 1
-        while self._waiting and not self.is_full:
+        while self._waiting and self.in_use < self.capacity:
             if not (waiter := _pop_next(self._waiting)).cancelled():
                 self.in_use += 1
                 waiter.set_result(None)

@@ -53,7 +53,7 @@ class Journal:
 
     def put(self, row: Row) -> None:
         table = type(row)
-        self._rows[table][row[: len(TABLES[table].key)]] = row
+        self._rows[table][row[: TABLES[table].key_length]] = row
         if self._writer is None:
             self._start_writing()
 

@@ -1,5 +1,6 @@
 """`onceKey`: an effect happens once for each key, across runs and customers. Its result is one customer's."""
 
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from headrace.engine.effects import EffectCall, Handler, Once
@@ -11,11 +12,13 @@ if TYPE_CHECKING:
     from headrace.engine.run import Run
 
 
-async def one_run_at_a_time(call_next: Handler, call: EffectCall) -> Any:
-    call.once = None if call.is_concluded else call.render_once()
-    if call.once is None:
-        return await call_next(call)
-    async with call.step.hold("once", *call.once):
+def one_run_at_a_time(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
+    call.once = call.render_once() if call.effect.policy.once_key and not call.is_concluded else None
+    return _holding(call.once, call_next, call) if call.once else call_next(call)
+
+
+async def _holding(once: Once, call_next: Handler, call: EffectCall) -> Any:
+    async with call.step.hold("once", *once):
         return await call_next(call)
 
 

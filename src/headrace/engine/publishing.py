@@ -4,7 +4,7 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING
 
-from headrace.engine.call_slots import CallSlots, Slot
+from headrace.engine.call_slots import CallSlots
 from headrace.engine.log import Result
 from headrace.tools.calling import HANDLER_SECONDS, call
 from headrace.tools.events import Event, RunEvent
@@ -30,7 +30,7 @@ async def _announce(run: "Run", result: Result, notices: Notices, earlier: async
     slots = run.engine.service(CallSlots)
     for event, details in notices:
         for handler in run.engine.toolbox.handlers.get(event, ()):
-            await slots.acquire(slot := Slot(f"handler {handler.__name__}"))
+            slot = await slots.acquire(f"handler {handler.__name__}")
             try:
                 await asyncio.wait_for(call(handler, details), HANDLER_SECONDS)
             except Exception:

@@ -4,7 +4,7 @@ That is a step which an `error` edge leads to, or a model in a later turn while 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from headrace.engine.attempts import mark_uncertain, record_start, refuse
@@ -21,15 +21,18 @@ _PROSE = re.compile(r"(reason|note|comment|message|description|text|memo|subject
 _AMOUNT = re.compile(r"(amount|sum|total|price|value|quantity|cents|payload)$", re.I)
 
 
-async def no_repeats(call_next: Handler, call: EffectCall) -> Any:
+def no_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
     step, run = call.step, call.step.run
     if call.effect.is_repeatable or call.effect.is_part:
-        return await call_next(call)
+        return call_next(call)
     if run.orphaned_actions and call.record is None:
         _compare_with_failed_steps(call)
     conversation = None if run.trigger.is_unattended else step.model_conversation
-    if conversation is None:
-        return await call_next(call)
+    return _in_conversation(conversation, call_next, call) if conversation else call_next(call)
+
+
+async def _in_conversation(conversation: Conversation, call_next: Handler, call: EffectCall) -> Any:
+    run = call.step.run
     own = f"{run.id} {call.key}"
     if not call.is_concluded:
         signature = _signature(call)

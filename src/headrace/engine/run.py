@@ -325,20 +325,20 @@ class Run(Struct, eq=False):
         id, flow, name, status = self.id, self.trigger.flow.id, self.trigger.name, self.status
         session, last, customer, has_ended = self.session, self.root.last, self.customer, self.has_ended
         _, flow_identity, _, session_id = session.key
-        row = _new_row(
-            (
-                *(id, flow, name, session_id, int(session.is_kept), status, self.graph.version, self.now()),
-                *(self.wake_at, self.tokens, self.cost, self.unpriced, int(has_ended)),
-                *(ASIDE if self.is_aside else None if self.place == id else self.place, flow_identity),
-                *(customer, self.verified_customer, self.history, state),
-            )
-        )
+        place = ASIDE if self.is_aside else None if self.place == id else self.place
+        # fmt: off
+        row = _new_row((
+            id, flow, name, session_id, int(session.is_kept), status, self.graph.version, self.now(), self.wake_at,
+            self.tokens, self.cost, self.unpriced, int(has_ended), place, flow_identity,
+            customer, self.verified_customer, self.history, state,
+        ))
         journal.put(row)
         output = self.values[last] if last else None
         result = self.checkpointed = Result(
-            *(id, flow, name, session_id, status, self.replies, output, session.memory),
-            *(self.error, self.reply, has_ended, customer),
+            id, flow, name, session_id, status, self.replies, output, session.memory, self.error, self.reply,
+            has_ended, customer,
         )
+        # fmt: on
         journal.after_commit(partial(publishing.committed, self, result, self.notices))
         self.notices = ()
         return row

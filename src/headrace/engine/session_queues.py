@@ -36,13 +36,13 @@ class SessionQueues:
 
     def remove(self, run_id: int) -> int | None:
         """Returns the run whose turn it has become, if any."""
-        session = self.session_of(run_id)
-        queue = self._queues[session]
+        session, _ = self._runs.pop(run_id)
+        queue = self._queues.pop(session)
         was_first = queue[0] == run_id
         queue.remove(run_id)
-        del self._runs[run_id]
-        if was_first:
+        if was_first and self.blocked:
             self.blocked.discard(session)
         if not queue:
-            del self._queues[session]
-        return queue[0] if was_first and queue else None
+            return None
+        self._queues[session] = queue
+        return queue[0] if was_first else None

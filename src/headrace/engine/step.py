@@ -1,7 +1,7 @@
 """One visit to a node: its input, the names that its templates see, and all that it may do."""
 
 from collections import ChainMap
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -92,23 +92,22 @@ class Step(Struct, eq=False):
         """Names something that this visit does, the same way after a restart."""
         return f"{self.frame.key}{self.node.id}#{self.visit}:{name}"
 
-    async def effect(self, name: str, effect: effects.Effect) -> Any:
+    def effect(self, name: str, effect: effects.Effect) -> Awaitable[Any]:
         """The only way to reach the world. `name` tells it from this visit's other effects."""
         chain = self.engine.middleware | self.run.graph.middleware
-        return await effects.perform(effects.EffectCall(self, self.key(name), effect), chain)
+        return effects.perform(effects.EffectCall(self, self.key(name), effect), chain)
 
     @property
     def is_chosen_by_model(self) -> bool:
-        return any(step.conversation for step in self._with_callers())
+        caller = self.frame.caller
+        return self.conversation is not None or (caller is not None and caller.is_chosen_by_model)
 
     @property
     def model_conversation(self) -> Conversation | None:
         """The stored conversation whose model has chosen this step's actions, if there is one."""
-        found = (step.conversation for step in self._with_callers())
-        return next((conversation for conversation in found if conversation and conversation.is_kept), None)
-
-    def _with_callers(self) -> list["Step"]:
-        return [self, *(frame.caller for frame in self.frame.lineage() if frame.caller)]
+        if self.conversation and self.conversation.is_kept:
+            return self.conversation
+        return self.frame.caller.model_conversation if self.frame.caller else None
 
     @asynccontextmanager
     async def history(self, memory: AnyNode) -> AsyncIterator[Conversation]:

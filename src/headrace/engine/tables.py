@@ -12,12 +12,16 @@ R = TypeVar("R", bound=Row)
 class Table:
     name: str
     columns: tuple[str, ...]
-    key: tuple[str, ...]
+    key_length: int
     run: str | None
     customer: tuple[str, ...]
     expires_with_run: bool
     on_erasure: Literal["delete", "keep"] | Callable[[Any], Row]
     packed: tuple[str, ...]
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.columns[: self.key_length]
 
 
 TABLES: dict[type[Row], Table] = {}
@@ -45,9 +49,7 @@ def table(
 
     def declare(row_type: type[R]) -> type[R]:
         columns: tuple[str, ...] = row_type._fields  # type: ignore[attr-defined]
-        TABLES[row_type] = Table(
-            name, columns, columns[:key], run, customer, expires_with_run, on_erasure, packed
-        )
+        TABLES[row_type] = Table(name, columns, key, run, customer, expires_with_run, on_erasure, packed)
         return row_type
 
     return declare

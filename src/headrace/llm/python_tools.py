@@ -20,7 +20,7 @@ from headrace.messages import ModelChoice, ToolSpec
 from headrace.script.scope import Names
 from headrace.tokens.delivery import PYTHON_TOOLS, Delivery
 from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Customer, Tool, ToolResult
-from headrace.tools.outcomes import has_lost_answer, may_have_acted, watching_traffic
+from headrace.tools.outcomes import Traffic, has_lost_answer, may_have_acted
 from headrace.values import from_python, pack, to_text
 
 log = logging.getLogger("headrace")
@@ -74,7 +74,7 @@ async def call(
             exact = tool.bind(opened)
         context = await _context(step, name, idempotency_key, delivery) if tool.context_parameter else None
         try:
-            with watching_traffic() as traffic:
+            with Traffic() as traffic:
                 returned = await tool.call(exact, context)
             return recorded(returned)
         except HeadraceError as error:
@@ -189,7 +189,7 @@ def _ask_model(step: Step, name: str) -> AskModel:
         dialogue.name = f"{name}.llm.{digest}.{asked.count(digest)}"
         dialogue.is_inside_action = True
         try:
-            with watching_traffic():  # A call to a model is none of the tool's own.
+            with Traffic():  # A call to a model is none of the tool's own.
                 reply = await dialogue.run(_JSON_TRIES)
         except RecordedError as error:
             for key in error.records:  # The tool's own outcome is what counts, so its next try asks again.

@@ -26,7 +26,7 @@ class SqlStore:
         await self.database.transact(writes(rows, deletions))
 
     async def find(self, table: type[R], *key: Any, last: int | None = None) -> Sequence[R]:
-        is_unbounded = last is None and len(key) < len(TABLES[table].key) and table is not LogRow
+        is_unbounded = last is None and len(key) < TABLES[table].key_length and table is not LogRow
         sql = _select(table, len(key), last is not None)
         found = await self.database.fetch(sql, key if last is None else (*key, last), slow=is_unbounded)
         return [table(*row) for row in (found if last is None else reversed(found))]

@@ -1,23 +1,22 @@
 """Calls the project's functions, sync or async, so that one which blocks does not hold up the server."""
 
 import asyncio
-import contextvars
 import dis
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from functools import cache, lru_cache, partial
 from types import CodeType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from headrace.errors import HeadraceError
+from headrace.tools.threads import Job, in_thread
 
 HANDLER_SECONDS = 30
 _MOST_ABANDONED = 128
 """A thread cannot be stopped, so one that outlives its timeout stays until its function returns."""
-_abandoned: WeakKeyDictionary[Callable[..., Any], list[Future[Any]]] = WeakKeyDictionary()
+_abandoned: WeakKeyDictionary[Callable[..., Any], list[Job]] = WeakKeyDictionary()
 _has_own_loop = False
 
 
@@ -64,17 +63,17 @@ def _own_loop() -> asyncio.AbstractEventLoop:
 
 
 async def _in_thread(function: Callable[..., Any], work: Callable[[], Any]) -> Any:
-    hanging = _abandoned[function] = [each for each in _abandoned.get(function, ()) if not each.done()]
+    hanging = _abandoned[function] = [each for each in _abandoned.get(function, ()) if not each.has_returned]
     if len(hanging) >= _MOST_ABANDONED:
         message = (
             f"{function.__name__} was not called, because {len(hanging)} earlier calls have not returned."
         )
         raise HeadraceError("overloaded", message, transient=True)
-    future = in_own_thread(work)
+    job = in_thread(work)
     try:
-        return await asyncio.wrap_future(future)
+        return await job.future
     except asyncio.CancelledError:
-        _abandoned[function].append(future)
+        _abandoned[function].append(job)
         raise
 
 
@@ -93,20 +92,3 @@ def _result_of(coroutine: Any) -> Any:
         coroutine.send(None)
     except StopIteration as end:
         return end.value
-
-
-def in_own_thread(work: Callable[[], Any]) -> Future[Any]:
-    """A pool would let slow tools starve the others, and a hung one keep the process from exiting."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except StopIteration as error:  # An asyncio future cannot carry this one.
-            future.set_exception(RuntimeError(repr(error)))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return future

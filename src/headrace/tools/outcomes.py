@@ -6,8 +6,7 @@ A tool may use any library, so errors are recognised by their names and by the H
 import dis
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from traceback import walk_tb
@@ -28,21 +27,24 @@ _SENDS = frozenset(
     {"socket.connect", "socket.sendto", "http.client.send", "smtplib.send", "subprocess.Popen", "os.system"}
 )
 """The audit events by which Python shows that a program reaches beyond itself."""
-_traffic: ContextVar[list[str] | None] = ContextVar("traffic", default=None)
+_traffic: ContextVar["Traffic | None"] = ContextVar("traffic", default=None)
 
 
-@contextmanager
-def watching_traffic() -> Iterator[list[str]]:
-    """The list is no longer empty once the code inside has reached beyond the process."""
-    _listen()
-    token = _traffic.set(traffic := list[str]())
-    try:
-        yield traffic
-    finally:
-        _traffic.reset(token)
+class Traffic:
+    """Notices whether the code inside its `with` block reaches beyond the process."""
+
+    was_seen = False
+
+    def __enter__(self) -> "Traffic":
+        _listen()
+        self._token = _traffic.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _traffic.reset(self._token)
 
 
-def may_have_acted(error: BaseException, traffic: list[str]) -> bool:
+def may_have_acted(error: BaseException, traffic: Traffic) -> bool:
     if has_lost_answer(error):
         return True
     if _is_deliberate(error):  # The tool's own verdict, such as "no such order".
@@ -51,7 +53,7 @@ def may_have_acted(error: BaseException, traffic: list[str]) -> bool:
     if any(status < 400 and _method(response) not in ("GET", "HEAD") for status, response in statuses):
         return True
     was_refused = any(_is_named(each, _NEVER_CONNECTED) or _status(each) for each in _chain(error))
-    return bool(traffic) and not was_refused and not statuses
+    return traffic.was_seen and not was_refused and not statuses
 
 
 def has_lost_answer(error: BaseException) -> bool:
@@ -138,7 +140,7 @@ def _attribute(holder: object, name: str) -> Any:
 @cache
 def _listen() -> None:
     def hear(event: str, _: object) -> None:
-        if event in _SENDS and (traffic := _traffic.get()) is not None and not traffic:
-            traffic.append(event)
+        if event in _SENDS and (traffic := _traffic.get()):
+            traffic.was_seen = True
 
     sys.addaudithook(hear)

@@ -1,4 +1,3 @@
-import asyncio
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -37,7 +36,7 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
 
     from headrace.cli.chat.talk import HELP, PROMPT, Talk
     from headrace.cli.connection import connect
-    from headrace.tools.calling import in_own_thread
+    from headrace.tools.threads import in_thread
 
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     async with connect(project, runs_flows=True) as api, AsyncExitStack() as stack:
@@ -53,9 +52,7 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
         console.print(f"Talking to {talk.trigger['id']} as session {talk.session}.\n{HELP}", style="dim")
         while True:
             try:
-                line = (
-                    await asyncio.wrap_future(in_own_thread(lambda: console.input(PROMPT, markup=False)))
-                ).strip()
+                line = (await in_thread(lambda: console.input(PROMPT, markup=False)).future).strip()
             except EOFError:
                 return
             if line in ("/quit", "/exit"):
