@@ -81,15 +81,15 @@ class Admission:
 
 
 def footprint(value: object) -> int:
-    """Roughly how many bytes of memory a value takes. Many small values take far more than their text does."""
+    """Roughly how many bytes a value takes, with the copies that a call makes of its lists and objects."""
     size, pending = 0, [value]
     while pending:
         value = pending.pop()
-        size += 64
+        size += 200
         if isinstance(value, str | bytes):
             size += len(value)
         elif isinstance(value, dict):
-            size += 128 + sum(map(len, value))
+            size += 300 + sum(map(len, value))
             pending += value.values()
         elif isinstance(value, list):
             pending += value
