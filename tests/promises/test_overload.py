@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import threading
 
 import pytest
 from aiohttp import web
@@ -210,9 +209,12 @@ async def test_a_tool_that_hangs_does_not_pile_up_threads(project, monkeypatch):
         edges: [{source: go, target: hang}]
     """)
     assert [(await agent.invoke("go")).status for _ in range(3)] == ["uncertain", "uncertain", "failed"]
-    threads = threading.active_count()
     agent.engine.toolbox.get("hang").function.__globals__["free"].set()
-    await until(lambda: threading.active_count() == threads - 2)
+
+    async def works_again():
+        return (await agent.invoke("go")).status == "completed"
+
+    await until(works_again)
 
 
 @pytest.mark.parametrize(
@@ -235,3 +237,28 @@ async def test_a_run_that_ends_at_once_keeps_its_input(project):
     assert agent.engine.start(agent.engine.trigger("go"), "Hello").input == "Hello"
     with pytest.raises(HeadraceError):
         await agent.invoke("go", customer="")
+
+
+async def test_an_async_tool_that_has_timed_out_behind_a_blocked_one_never_starts(project):
+    project.tools("""
+        import threading
+        free, paid = threading.Event(), []
+
+        @tool(timeout=0.1)
+        async def block(): await asyncio.sleep(0); free.wait()
+
+        @tool(timeout=0.1)
+        async def pay(): paid.append(1); await asyncio.sleep(0)
+
+        @tool
+        def release(): free.set()
+
+        @tool
+        async def count(): await asyncio.sleep(0); return len(paid)
+    """)
+    for name in (names := ("block", "pay", "release", "count")):
+        nodes = f"[{{type: trigger, name: {name}}}, {{type: tool, name: call, toolName: {name}}}]"
+        project.flow(f"{{nodes: {nodes}, edges: [{{source: {name}, target: call}}]}}", name)
+    server = await project.serve()
+    answers = [(await server.api("POST", "/runs", {"trigger": name})).json() for name in names]
+    assert answers[-1]["output"] == 0

@@ -19,12 +19,14 @@ CHECKED = (
 )
 URLLIB = "urllib.request.urlopen(URL, BODY, timeout=0.3).close()"
 AIOHTTP = "async with aiohttp.request('POST', URL, data=BODY, raise_for_status=True): pass"
+POOLED = "client.post(URL, content=BODY)"
+MISSING = 'requests.request("METHOD", URL + "/missing").raise_for_status()'
 ANSWERS = {
     "silence": lambda request: asyncio.Event().wait(),
     "hang-up": lose_the_answer,
     "502": lambda request: web.Response(status=502, text="Bad Gateway"),
     "500": lambda request: web.Response(status=500),
-    "200": lambda request: web.json_response({}),
+    "200": lambda request: web.json_response({}, status=404 if request.path == "/missing" else 200),
     "404": lambda request: web.json_response({}, status=404),
     "busy": lambda request: web.Response(status=503, headers={"retry-after": "1"}),
 }
@@ -33,8 +35,14 @@ ANSWERS = {
 async def three_tries(project, mock, url, code):
     """A model that calls the tool three times, whatever it is told."""
     project.tools(f"""
-    import aiohttp, httpx2, urllib.request
+    import aiohttp, httpx2, requests, socket, urllib.request
     URL, BODY = "{url}", b'{{"order": "A1"}}'
+    client, closed = httpx2.Client(), socket.socket()
+    closed.bind(("127.0.0.1", 0))
+
+    @on(Event.TRIGGER)
+    def open_the_pools_connection(event):
+        {"client.get(URL)" if "client." in code else "pass"}
 
     @tool(once_key="{{{{order}}}}")
     {"async " * code.startswith("async")}def refund(order: str):
@@ -59,12 +67,19 @@ async def three_tries(project, mock, url, code):
         (URLLIB, "silence"),
         (URLLIB, "502"),
         (AIOHTTP, "hang-up"),
+        (f"return {POOLED}.json()['reference']", "200"),
+        (f"assert {HTTPX}.json()", "200"),
+        (WRAPPED.replace(HTTPX, f"{HTTPX}.json()['reference']"), "200"),
+        (f"{HTTPX}; requests.post('http://%s:%d' % closed.getsockname())", "200"),
+        (f"{HTTPX}; {MISSING.replace('METHOD', 'GET')}", "200"),
+        (f"{HTTPX}; {MISSING.replace('METHOD', 'POST')}", "200"),
+        (AIOHTTP + "\n        return {}[order]", "200"),
     ],
 )
 async def test_a_tool_that_may_have_acted_is_not_called_again(project, mock, site, code, answer):
     site.answer = ANSWERS[answer]
     assert await three_tries(project, mock, site.url, code) == "uncertain"
-    assert paid(site) == ["A1"]
+    assert [arrival.body for arrival in site.received if arrival.body] == [b'{"order": "A1"}']
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
@@ -80,6 +95,9 @@ async def test_a_tool_that_may_have_acted_is_not_called_again(project, mock, sit
         (f"{HTTPX}.raise_for_status()", "busy"),
         (f"{HTTPX}; raise LookupError('No such order.')", "200"),
         ("return {}[order]", "200"),
+        ("return requests.get(URL).json()[order]", "200"),
+        (f"requests.get(URL); {MISSING.replace('METHOD', 'POST')}", "200"),
+        (AIOHTTP, "404"),
     ],
 )
 async def test_an_ordinary_failure_goes_to_the_model_and_not_to_the_inbox(project, mock, site, code, answer):

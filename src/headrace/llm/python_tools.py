@@ -20,7 +20,8 @@ from headrace.messages import ModelChoice, ToolSpec
 from headrace.script.scope import Names
 from headrace.tokens.delivery import PYTHON_TOOLS, Delivery
 from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Customer, Tool, ToolResult
-from headrace.tools.outcomes import Traffic, has_lost_answer, may_have_acted
+from headrace.tools.outcomes import may_have_acted
+from headrace.tools.traffic import Traffic
 from headrace.values import from_python, pack, to_text
 
 log = logging.getLogger("headrace")
@@ -78,7 +79,7 @@ async def call(
                 returned = await tool.call(exact, context)
             return recorded(returned)
         except HeadraceError as error:
-            error.cut_off |= has_lost_answer(error)
+            error.cut_off |= may_have_acted(error, traffic)
             raise
         except Exception as error:
             log.warning(

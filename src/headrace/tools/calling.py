@@ -43,7 +43,9 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 async def _on_loop(work: Callable[[], Awaitable[Any]]) -> Any:
-    async def without_exiting() -> Any:
+    async def unless_given_up() -> Any:
+        if is_given_up:  # Another function blocked the loop for longer than this one's timeout.
+            return None
         try:
             return await work()
         except SystemExit as error:  # It would stop the loop.
@@ -51,7 +53,11 @@ async def _on_loop(work: Callable[[], Awaitable[Any]]) -> Any:
 
     if not _has_own_loop:
         return await work()
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(without_exiting(), _own_loop()))
+    is_given_up = False
+    try:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(unless_given_up(), _own_loop()))
+    finally:
+        is_given_up = True
 
 
 @cache

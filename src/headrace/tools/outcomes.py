@@ -7,13 +7,12 @@ import dis
 import re
 import sys
 from contextlib import suppress
-from contextvars import ContextVar
-from functools import cache
 from traceback import walk_tb
 from typing import Any
 
 from headrace.errors import status_leaves_doubt
 from headrace.tools.toolbox import PACKAGE_PREFIX
+from headrace.tools.traffic import Traffic
 
 _NEVER_CONNECTED = re.compile(
     r"ConnectionRefused|Connect(ion)?Timeout|ConnectError|ConnectorError|NewConnection|PoolTimeout"
@@ -23,40 +22,21 @@ _ANSWER_LOST = re.compile(
     r"Timeout|TimedOut|DeadlineExceeded|Connection(Error|Reset|Aborted|Closed|Lost|DoesNotExist)|Disconnect|BrokenPipe"
     r"|IncompleteRead|ProtocolError|(Read|Write|Payload|ChunkedEncoding|ClientOS|SSLEOF)Error|BadStatusLine"
 )
-_SENDS = frozenset(
-    {"socket.connect", "socket.sendto", "http.client.send", "smtplib.send", "subprocess.Popen", "os.system"}
-)
-"""The audit events by which Python shows that a program reaches beyond itself."""
-_traffic: ContextVar["Traffic | None"] = ContextVar("traffic", default=None)
-
-
-class Traffic:
-    """Notices whether the code inside its `with` block reaches beyond the process."""
-
-    was_seen = False
-
-    def __enter__(self) -> "Traffic":
-        _listen()
-        self._token = _traffic.set(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _traffic.reset(self._token)
+_ONLY_READS = ("GET", "HEAD", "OPTIONS")
 
 
 def may_have_acted(error: BaseException, traffic: Traffic) -> bool:
-    if has_lost_answer(error):
+    if _has_lost_answer(error):
         return True
-    if _is_deliberate(error):  # The tool's own verdict, such as "no such order".
+    if _is_verdict(error):
         return False
-    statuses = [(status, response) for response in _responses_in_hand(error) if (status := _status(response))]
-    if any(status < 400 and _method(response) not in ("GET", "HEAD") for status, response in statuses):
-        return True
-    was_refused = any(_is_named(each, _NEVER_CONNECTED) or _status(each) for each in _chain(error))
-    return traffic.was_seen and not was_refused and not statuses
+    answers = [*_chain(error), *_responses_in_hand(error)]
+    statuses = [status for each in answers if (status := _status(each)) and _method(each) not in _ONLY_READS]
+    # A refusal proves that one request did nothing. Those before it may have.
+    return any(status < 400 for status in statuses) or traffic.actions > bool(statuses)
 
 
-def has_lost_answer(error: BaseException) -> bool:
+def _has_lost_answer(error: BaseException) -> bool:
     """Whether it comes from a timeout, a lost connection, or an answer that does not say what was done."""
     return _is_lost(error, set()) or any(map(_leaves_doubt, _responses_in_hand(error)))
 
@@ -89,8 +69,12 @@ def _is_named(error: BaseException, names: re.Pattern[str]) -> bool:
     return any(names.search(each.__name__) for each in type(error).__mro__)
 
 
-def _is_deliberate(error: BaseException) -> bool:
-    """Whether it comes from a `raise` in the project's own code."""
+def _is_verdict(error: BaseException) -> bool:
+    """Whether the tool itself says that it failed, as with "no such order", and passes on no other error."""
+    return all(_is_raised_by_project(each) and not isinstance(each, AssertionError) for each in _chain(error))
+
+
+def _is_raised_by_project(error: BaseException) -> bool:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
@@ -126,21 +110,13 @@ def _leaves_doubt(holder: object) -> bool:
     return status_leaves_doubt(_status(holder) or 0, has_retry_after=has_retry_after)
 
 
-def _method(response: object) -> object:
-    of_request = _attribute(_attribute(response, "request"), "method")
-    return of_request or _attribute(response, "method") or _attribute(response, "_method")
+def _method(holder: object) -> object:
+    places = (holder, _attribute(holder, "request"), _attribute(holder, "request_info"))
+    found = (_attribute(place, name) for place in places for name in ("method", "_method"))
+    return next(filter(None, found), None)
 
 
 def _attribute(holder: object, name: str) -> Any:
     with suppress(Exception):  # Some are properties that raise when they have no value.
         return getattr(holder, name)
     return None
-
-
-@cache
-def _listen() -> None:
-    def hear(event: str, _: object) -> None:
-        if event in _SENDS and (traffic := _traffic.get()):
-            traffic.was_seen = True
-
-    sys.addaudithook(hear)
