@@ -42,15 +42,15 @@ class Customers:
     async def export(self, customer: str) -> dict[str, Any]:
         """Their runs with every step, their conversations with every message, and their rows in each other table."""
         database, store = self._database, self._engine.store
-        export: dict[str, Any] = {"runs": [], "conversations": []}
+        conversations = await erasure.conversations_of_customer(database, customer)
+        export: dict[str, Any] = {
+            "runs": [],
+            "conversations": [await self.transcript(row) for row in conversations],
+        }
+        for run_id in await erasure.runs_of_customer(database, customer):
+            export["runs"].append(trace.trace(await StoredRun.load(store, run_id)))
+            await asyncio.sleep(0)  # Let other work go on meanwhile.
         for alias in await erasure.aliases(database, customer):
-            export["conversations"] += [
-                await self.transcript(row) for row in await self._conversations(alias)
-            ]
-            sql = "SELECT id FROM runs WHERE customer = ? ORDER BY id"
-            for (run_id,) in await database.fetch(sql, (alias,), slow=True):
-                export["runs"].append(trace.trace(await StoredRun.load(store, run_id)))
-                await asyncio.sleep(0)  # Let other work go on meanwhile.
             for row_type, table in TABLES.items():
                 if table.customer and row_type not in (RunRow, LogRow, ConversationRow):
                     export.setdefault(table.name, []).extend(await self._rows(row_type, table, alias))
@@ -61,22 +61,21 @@ class Customers:
     async def erase(self, customer: str) -> dict[str, Any]:
         """Their unfinished runs are cancelled. What prevents a repeat stays, as does who decided each approval."""
         database = self._database
-        aliases = await erasure.aliases(database, customer)
-        runs = {id for alias in aliases for id in await erasure.runs_of_customer(database, alias)}
+        runs = await erasure.runs_of_customer(database, customer)
         cancelled = await self._cancel(runs)
-        conversations = [row for alias in aliases for row in await self._conversations(alias)]
+        conversations = await erasure.conversations_of_customer(database, customer)
         for row in conversations:
             await operator.clear(self._engine, *row.key)
-        if await erasure.open_runs(database, await erasure.runs_of_customer(database, customer)):
-            raise HeadraceError("conflict", "The customer has just started another run. Erase them again.")
-        if await erasure.has_state(database, aliases):
+        if await erasure.state_of(database, aliases := await erasure.aliases(database, customer)):
             await operator.erase_state(self._engine, aliases)
-        await erasure.erase_customer(database, customer)
+        await erasure.erase_customer(database, customer, runs)
         await database.purge()
         for path in self._folder.other_databases():
             async with databases.open_sqlite(path) as other:
-                await erasure.erase_customer(other, customer)
+                await erasure.erase_where_nothing_runs(other, customer)
                 await other.purge()
+        if await erasure.runs_of_customer(database, customer):
+            raise HeadraceError("conflict", "The customer has just started another run. Erase them again.")
         return {
             "id": customer,
             "runs": len(runs),
@@ -109,7 +108,7 @@ class Customers:
         content = {"memory": conversation.memory, "messages": conversation.messages}
         return trace.conversation(row, self._engine.graph) | content
 
-    async def _cancel(self, runs: set[int]) -> int:
+    async def _cancel(self, runs: list[int]) -> int:
         unfinished = await erasure.open_runs(self._database, runs)
         for run_id, status in unfinished.items():
             if status == "uncertain":

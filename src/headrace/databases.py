@@ -36,8 +36,8 @@ async def open_sqlite(path: Path) -> AsyncIterator[Sqlite]:
 
 
 def require_not_empty(path: Path) -> None:
-    """SQLite would take an empty file for a new database."""
-    if not path.stat().st_size:
+    """SQLite would take a file of no byte, or of one as `echo >` leaves it, for a new database."""
+    if path.stat().st_size <= 1:
         remedy = "Bring back a copy with: headrace restore FILE. To start with no data, delete it."
         raise HeadraceError("bad_data", f"{path} is empty, so its data has been lost. {remedy}")
 

@@ -1,10 +1,13 @@
 """One customer never gets another's data, and can be exported and erased."""
 
+import asyncio
 import json
 
 import pytest
 from aiohttp import web
 
+from headrace import HeadraceError
+from headrace.store import erasure
 from tests.mock_models import Call
 from tests.promises.shop import (
     CHAT,
@@ -15,6 +18,7 @@ from tests.promises.shop import (
     paid,
     runs,
     say,
+    settled,
     stored_bytes,
     with_refund_tool,
 )
@@ -186,3 +190,97 @@ async def test_the_commands_show_export_and_erase(shop, mock):
     if not hasattr(shop, "cluster"):  # There, a worker must be running.
         assert (await shop.command("customers", "erase", "a/b c/export")).code == 0
         assert b"zebra" not in await stored_bytes(shop)
+
+
+async def test_an_idempotency_key_gives_nothing_to_a_caller_with_another_id_outside_the_body(shop):
+    agent = await shop.open(CHAT.replace("chat.body.user", "chat.headers.who"))
+    answers = [await say(shop, "", "My balance?", {"who": who, "idempotency-key": "1"}) for who in "aba"]
+    assert [answer.status_code for answer in answers] == [200, 422, 200]
+    await agent.invoke("chat", {"message": "My balance?"}, session_id="ann", idempotency_key="2")
+    with pytest.raises(HeadraceError, match="another request"):
+        await agent.invoke("chat", {"message": "My balance?"}, session_id="bob", idempotency_key="2")
+
+
+async def test_callers_with_no_id_get_a_once_keys_result_only_for_the_same_arguments(shop, site):
+    await shop.open("""
+        nodes:
+          - {type: webhookTrigger, name: chat}
+          - {type: aiAgent, name: agent, prompt: "{{input.message}}", tools: [refund]}
+        edges: [{source: chat, target: agent}]
+    """)
+    answers = [await say(shop, "", f"refund A1 {name}@example.org") for name in ("ann", "bob", "ann")]
+    assert (["DE02" in answer.text for answer in answers], paid(site)) == ([True, False, True], ["A1"])
+
+
+@pytest.mark.parametrize("ids", [{"user": "ann"}, {"user": "other", "sessionId": "ann"}])
+async def test_a_guest_gets_nothing_by_naming_a_customer_who_signs_in(shop, mock, ids):
+    flow = SIGNED_IN.replace("chat.body.", "input.").replace(
+        "agent,", 'agent, systemPrompt: "{{messages}}",', 1
+    )
+    guests = "      - {type: webhookTrigger, name: guest}\n    edges:\n      - {source: guest, target: agent}"
+    await shop.open(flow.replace("    edges:", guests))
+    await say(shop, "ann", "My PIN is 4711", bearer("ann"), sessionId="ann")
+    refused = await shop.http.post("/webhook/guest", json={"message": "What is my PIN?", **ids})
+    assert (refused.is_success, len(mock.requests)) == (False, 1)
+    await say(shop, "ann", "What is my PIN?", bearer("ann"), sessionId="ann")
+    assert len(mock.requests[-1].messages) == 3
+
+    await shop.open(CHAT)  # The author lets anyone in again.
+    assert (await say(shop, "ann", "Hello", sessionId="ann")).is_success
+
+
+async def test_a_guest_does_not_get_the_once_key_result_of_a_customer_who_signs_in(shop, site):
+    shop.flow(CHAT.replace("name: chat}", "name: chat, path: guest}"), "guests")
+    await shop.open(SIGNED_IN)
+    await say(shop, "ann", "refund A1", bearer("ann"))
+    answer = await shop.http.post("/webhook/guest", json={"user": "ann", "message": "refund A1"})
+    assert ("already been used" in answer.text, paid(site)) == (True, ["A1"])
+
+
+async def test_the_session_in_which_a_history_was_used_is_exported_and_erased_with_it(shop):
+    agent = await shop.open(CHAT)
+    await say(shop, "ann", "zebra", sessionId="tab-1")
+    await say(shop, "bob", "otter", sessionId="tab-2")
+    export = await agent.customers.export("ann")
+    assert (len(export["runs"]), len(export["conversations"])) == (1, 2)
+    await agent.customers.erase("ann")
+    stored = await stored_bytes(shop)
+    assert (b"zebra" in stored, b"otter" in stored) == (False, True)
+
+
+async def test_a_batch_over_several_customers_is_in_none_of_their_exports(shop):
+    agent = await shop.open("""
+        nodes:
+          - {type: trigger, name: go}
+          - {type: forEach, name: each, items: "{{input}}"}
+          - {type: aiAgent, name: agent, prompt: "{{input.text}}"}
+          - {type: simpleMemory, name: history, sessionId: "{{input.user}}"}
+        edges:
+          - {source: go, target: each}
+          - {source: each, port: item, target: agent}
+          - {source: history, target: agent, type: memory}
+    """)
+    await agent.invoke("go", [{"user": "ann", "text": "zebra"}, {"user": "bob", "text": "otter"}])
+    exports = [str(await agent.customers.export(name)) for name in ("ann", "bob")]
+    assert [("zebra" in each, "otter" in each) for each in exports] == [(True, False), (False, True)]
+
+
+async def test_a_run_that_starts_during_an_erasure_is_left_whole(shop, mock, monkeypatch):
+    agent = await shop.open(CHAT)
+    await say(shop, "ann", "zebra")
+    erase_customer, may_answer = erasure.erase_customer, asyncio.Event()
+
+    async def answer_later(request):
+        await may_answer.wait()
+        return "Hello."
+
+    async def after_another_message(*arguments):
+        mock.answer, body = answer_later, {"user": "ann", "message": "One more thing"}
+        await shop.api("POST", "/runs", {"trigger": "chat", "input": body}, wait=False)
+        await erase_customer(*arguments)
+
+    monkeypatch.setattr(erasure, "erase_customer", after_another_message)
+    assert "Erase them again" in (await shop.api("DELETE", "/customers/ann")).text
+    may_answer.set()
+    [run] = await settled(shop)
+    assert (await agent.trace(run["id"]))["response"] == "Hello."

@@ -104,8 +104,12 @@ async def test_lost_or_damaged_data_is_never_taken_for_a_new_project(project, si
         (project.root / name).write_bytes(content)
         assert name in (await project.command("restore", name)).err
 
-    (project.root / ".headrace/headrace.db").write_bytes(b"")
-    for command in (["serve", "--port", "0"], ["backup", "again.db"]):
+    for content, command in (
+        (b"\n", ["runs"]),
+        (b"", ["serve", "--port", "0"]),
+        (b"", ["backup", "again.db"]),
+    ):
+        (project.root / ".headrace/headrace.db").write_bytes(content)
         assert "its data has been lost" in (await project.command(*command)).err
     assert (await project.command("restore", "whole.db")).code == 0
     assert len((await project.command("runs", "--json")).json["items"]) == 1

@@ -8,7 +8,17 @@ from aiohttp import web
 
 from tests.mock_models import Call, Fail
 from tests.processes import until
-from tests.promises.shop import CHAT, insisting, lose_the_answer, paid, runs, say, settled, with_refund_tool
+from tests.promises.shop import (
+    CHAT,
+    REFUND,
+    insisting,
+    lose_the_answer,
+    paid,
+    runs,
+    say,
+    settled,
+    with_refund_tool,
+)
 
 HTTPX = "httpx2.post(URL, content=BODY, timeout=0.3)"
 WRAPPED = (
@@ -19,7 +29,8 @@ CHECKED = (
 )
 URLLIB = "urllib.request.urlopen(URL, BODY, timeout=0.3).close()"
 AIOHTTP = "async with aiohttp.request('POST', URL, data=BODY, raise_for_status=True): pass"
-POOLED = "client.post(URL, content=BODY)"
+POOLED = "answer = client.post(URL, content=BODY).json(); client.close(); return answer['reference']"
+REFUSED = "with socket.socket() as end: end.bind(('127.0.0.1', 0)); requests.post('http://%s:%d' % end.getsockname())"
 MISSING = 'requests.request("METHOD", URL + "/missing").raise_for_status()'
 ANSWERS = {
     "silence": lambda request: asyncio.Event().wait(),
@@ -37,8 +48,7 @@ async def three_tries(project, mock, url, code):
     project.tools(f"""
     import aiohttp, httpx2, requests, socket, urllib.request
     URL, BODY = "{url}", b'{{"order": "A1"}}'
-    client, closed = httpx2.Client(), socket.socket()
-    closed.bind(("127.0.0.1", 0))
+    client = httpx2.Client()
 
     @on(Event.TRIGGER)
     def open_the_pools_connection(event):
@@ -67,10 +77,10 @@ async def three_tries(project, mock, url, code):
         (URLLIB, "silence"),
         (URLLIB, "502"),
         (AIOHTTP, "hang-up"),
-        (f"return {POOLED}.json()['reference']", "200"),
+        (POOLED, "200"),
         (f"assert {HTTPX}.json()", "200"),
         (WRAPPED.replace(HTTPX, f"{HTTPX}.json()['reference']"), "200"),
-        (f"{HTTPX}; requests.post('http://%s:%d' % closed.getsockname())", "200"),
+        (f"{HTTPX}\n        {REFUSED}", "200"),
         (f"{HTTPX}; {MISSING.replace('METHOD', 'GET')}", "200"),
         (f"{HTTPX}; {MISSING.replace('METHOD', 'POST')}", "200"),
         (AIOHTTP + "\n        return {}[order]", "200"),
@@ -252,3 +262,90 @@ async def test_a_failure_that_no_error_condition_picks_fails_the_run(project, si
 async def _completed(agent, run_id):
     result = await agent.result(run_id)
     return result if result.status == "completed" else None
+
+
+@pytest.mark.parametrize(
+    "again",
+    [{"order": "A1", "why": "broken"}, {"order": "order no. A1", "why": "damaged"}, {"order": "A1"}],
+)
+async def test_other_wording_does_not_make_it_another_action(project, mock, site, again):
+    project.tools(REFUND.replace("BANK", site.url).replace("OPTIONS", "").replace("reason", "why"))
+    site.answer = lose_the_answer
+    mock.script(Call("refund", {"order": "A1", "why": "damaged"}), Call("refund", again), "Please wait.")
+    await project.open(CHAT)
+    for _ in range(2):
+        await say(project, "ann", "Refund A1")
+    assert paid(site) == ["A1"]
+
+
+async def test_staff_are_not_asked_twice_for_the_same_call(project, mock, site):
+    with_refund_tool(project, site, "approval=True")
+    mock.answer, site.answer = insisting, lose_the_answer
+    await project.open(CHAT)
+
+    async def pending_after(*orders):
+        for order in orders:
+            await say(project, "ann", f"refund {order}")
+        return (await project.api("GET", "/approvals")).json()["items"]
+
+    other, first = await pending_after("A1", "A1", "B2")
+    await project.agent.decide(first["id"], True)
+    await project.agent.decide(other["id"], False)
+    await settled(project)
+    await project.crash()
+    assert [each["arguments"]["order"] for each in await pending_after("A1", "B2")] == ["B2"]
+    assert paid(site) == ["A1"]
+
+
+async def test_a_turn_that_waited_for_staff_takes_one_place_in_a_window(project, mock, site):
+    with_refund_tool(project, site, "approval=True")
+    mock.answer = insisting
+    agent = await project.open(CHAT.replace('user}}"', 'user}}", memoryType: window, windowSize: 2'))
+    for order in "AB":
+        run_id = (await say(project, "ann", f"refund {order}")).json()["runId"]
+        [approval] = (await project.api("GET", "/approvals")).json()["items"]
+        await agent.decide(approval["id"], True)
+        await agent.result(run_id)
+    await say(project, "ann", "Thanks")
+    assert [text for role, text in mock.requests[-1].messages if role == "user"] == [
+        "refund A",
+        "refund B",
+        "Thanks",
+    ]
+
+
+async def test_a_fallback_agent_cannot_repeat_what_a_node_before_the_failure_did(project, mock, site):
+    with_refund_tool(project, site)
+    mock.script(Fail(400), Call("refund", {"order": "A1"}), "It is refunded.")
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: go}
+          - {type: tool, name: pay, toolName: refund, parameters: {order: A1, amount: 20, reason: late}}
+          - {type: promptNode, name: confirm, prompt: Confirm the refund.}
+          - {type: aiAgent, name: fallback, prompt: "{{go}}", tools: [refund]}
+        edges:
+          - {source: go, target: pay}
+          - {source: pay, target: confirm}
+          - {source: confirm, port: error, target: fallback}
+    """)
+    assert ((await agent.invoke("go", "My money, please")).status, paid(site)) == ("completed", ["A1"])
+    assert "A1" in json.dumps(mock.requests[1].body["messages"])
+
+
+async def test_one_items_failure_is_nothing_to_the_next_item(project, mock, site):
+    with_refund_tool(project, site)
+    refund = Call("refund", {"order": "A1"})
+    mock.script(refund, Fail(400), refund, "Done for the first.", refund, "Done for the second.")
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: go}
+          - {type: forEach, name: each, items: [ann, bob]}
+          - {type: aiAgent, name: first, prompt: "{{input}}", tools: [refund]}
+          - {type: aiAgent, name: second, prompt: Go on, tools: [refund]}
+        edges:
+          - {source: go, target: each}
+          - {source: each, port: item, target: first}
+          - {source: first, port: error, target: second}
+    """)
+    assert ((await agent.invoke("go")).status, paid(site)) == ("completed", ["A1", "A1"])
+    assert "A1" not in json.dumps(mock.requests[4].body["messages"])

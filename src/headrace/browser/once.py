@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headrace.engine import once
+from headrace.engine import once, repeats
 from headrace.engine.effects import Effect, EffectCall, Handler, Once
 from headrace.engine.step import Step
 from headrace.engine.store import OnceRow, RunRow
@@ -21,8 +21,7 @@ async def whole_task(call_next: Handler, call: EffectCall) -> Any:
         return await _at_most_once(call)
     except HeadraceError:
         if _may_have_sent(call.step):
-            details = {"name": call.effect.name, "arguments": call.effect.arguments}
-            call.step.run.note_partial_action(call.key, call.step.engine.secrets.scrub(details))
+            repeats.note_partial_action(call)
         raise
 
 

@@ -124,7 +124,7 @@ class Front(Engine):
             if not (call and await self._was_stored_after_all(run.id, call.lane)):
                 raise
         if first != run.id:
-            await idempotency.require_same_request(self, key, first, trigger, input)
+            await idempotency.require_same_request(self, key, first, trigger, input, options)
             return first
         assert call
         self.background(self.links.deliver(call))

@@ -116,7 +116,7 @@ class EffectAttempt:
         earlier = await once.find(run, key)
         if earlier is None:
             return False
-        if earlier.customer != run.customer and earlier.run != run.id:
+        if not await once.is_same_customers(call, earlier):
             refuse(
                 call,
                 "already_done",

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from headrace import limits
-from headrace.engine import loop
+from headrace.engine import loop, repeats
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
 from headrace.engine.log import Entry
@@ -49,9 +49,9 @@ async def branch(step: Step, name: str, value: Any, way: str | AnyNode) -> Any:
     The branch has its own outputs and step limit, and once it has finished it never runs again.
     """
     try:
-        return await _branch(step, name, value, way, is_halted=False)
+        return await _branch(step, name, value, way, is_item=False, is_halted=False)
     except RecordedError:  # A model that called it may call it again.
-        step.run.note_failure(f"{step.key(name)}/", step.ready_since)
+        repeats.note_failed_branch(step, name)
         raise
 
 
@@ -74,7 +74,9 @@ async def batch(
         for index in indexes:
             recorded = len(run.records)
             try:
-                outcomes[index] = await _branch(step, str(index), values[index], port, is_halted=has_failed)
+                outcomes[index] = await _branch(
+                    step, str(index), values[index], port, is_item=True, is_halted=has_failed
+                )
             except RecordedError as error:
                 outcomes[index] = RecordedError(error.failure | {"index": index}, error.records)
                 if not collects:
@@ -88,7 +90,9 @@ async def batch(
     return outcomes
 
 
-async def _branch(step: Step, name: str, value: Any, way: str | AnyNode, *, is_halted: bool) -> Any:
+async def _branch(
+    step: Step, name: str, value: Any, way: str | AnyNode, *, is_item: bool, is_halted: bool
+) -> Any:
     """A halted branch starts nothing. If it had begun, it is still taken up, so that it can tidy up."""
     run, key = step.run, step.key(name)
     is_halted = is_halted or step.frame.error is not None
@@ -103,6 +107,7 @@ async def _branch(step: Step, name: str, value: Any, way: str | AnyNode, *, is_h
                 if record
                 else _open(step, key, value, way)
             )
+        frame.item = frame.key if is_item else step.frame.item
         await _drive(step, frame, is_halted)
         if frame.error and frame.error.code == "stopped":
             raise stopped()
@@ -116,6 +121,8 @@ async def _branch(step: Step, name: str, value: Any, way: str | AnyNode, *, is_h
             record = run.record(key, "failed", failure)
         else:
             record = run.record(key, "done", frame.last)
+            if run.orphaned_actions:
+                run.orphaned_actions = tuple(each for each in run.orphaned_actions if each.item != frame.key)
     if record.phase == "failed":
         raise RecordedError(record.data["failure"], (key, *record.data["records"]))
     return run.values[record.data]

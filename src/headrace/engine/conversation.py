@@ -6,11 +6,13 @@ from msgspec import Struct
 
 from headrace.engine.journal import Journal
 from headrace.engine.store import ConversationKey, ConversationRow, TurnRow
+from headrace.errors import HeadraceError
 from headrace.messages import Message
 from headrace.values import pack, unpack, within_limits
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
+    from headrace.engine.run import Run
 
 
 class Conversation(Struct, eq=False):
@@ -28,6 +30,8 @@ class Conversation(Struct, eq=False):
     """For a model whose context this has outgrown, the first turn that is still sent."""
     unsettled: dict[str, str] = {}
     """The signature of each action that a model began here and whose outcome is unknown, by its run and key."""
+    verified_by: str | None = None
+    """The identity of a trigger through which a verified customer has used it."""
     author: str | None = None
     """The customer who is adding turns, if not the owner."""
     length: int = 0
@@ -47,8 +51,22 @@ class Conversation(Struct, eq=False):
             self.length = self._stored_length = row.turns
             self.waiting = row.waiting
             memory, self.outputs, self.waiting_trigger, self.first_fitting, *newer = unpack(row.state)
-            self.unsettled = newer[0] if newer else {}
+            self.unsettled, self.verified_by = (
+                *newer,
+                *({}, None)[len(newer) :],
+            )  # An earlier format has fewer.
         self.memory = self.engine.memory_schema.defaults | memory if self.key.kind == "session" else {}
+
+    def admit(self, run: "Run") -> None:
+        """Refuse a guest who names a verified customer's id, which gives the same key."""
+        if run.verified_customer and not run.trigger.is_open:
+            self.verified_by = run.trigger.identity
+        elif self.verified_by and run.is_guest:
+            trigger = run.graph.by_identity.get(self.verified_by)
+            if not getattr(
+                trigger, "is_open", True
+            ):  # Otherwise the author has stopped telling callers apart.
+                raise HeadraceError("forbidden", "This id belongs to a customer who signs in. Use another.")
 
     async def load_turns(self, last: int | None = None) -> None:
         if self._stored_length and len(self.turns) < self.length:
@@ -70,10 +88,13 @@ class Conversation(Struct, eq=False):
     def put(self, number: int, messages: list[Message]) -> None:
         self.turns[number] = messages
         self._unsaved |= {number}
+        if self._removed:
+            self._removed -= {number}
         self.save()
 
     def remove(self, number: int) -> None:
-        """Later turns keep their numbers."""
+        """Later turns keep their numbers. If there are none, the next takes this one's, so that a window stays full."""
+        self.length -= number == self.length - 1
         self.turns.pop(number, None)
         self._unsaved -= {number}
         self._removed |= {number}
@@ -99,7 +120,8 @@ class Conversation(Struct, eq=False):
             self.engine.journal.touch(self)
 
     def checkpoint(self, journal: Journal) -> None:
-        state = pack((self.memory, self.outputs, self.waiting_trigger, self.first_fitting, self.unsettled))
+        newer = (self.unsettled, self.verified_by)
+        state = pack((self.memory, self.outputs, self.waiting_trigger, self.first_fitting, *newer))
         journal.put(ConversationRow(*self.key, self.engine.clock.now(), self.length, self.waiting, state))
         for number in self._unsaved:
             journal.put(TurnRow(*self.key, number, self.author, pack(self.turns[number])))

@@ -233,7 +233,7 @@ class Engine:
         digest = idempotency.digest_of(key, trigger, input, options.get("customer"))
         async with self.locks("idempotency key", digest):
             for earlier in await self.store.find(IdempotencyKeyRow, digest):
-                await idempotency.require_same_request(self, key, earlier.run, trigger, input)
+                await idempotency.require_same_request(self, key, earlier.run, trigger, input, options)
                 return earlier.run
             run = self.start(trigger, input, **options)
             self.journal.put(IdempotencyKeyRow(digest, run.id))

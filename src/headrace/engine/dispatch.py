@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from headrace import limits
-from headrace.engine import crash_loops, ids, loop
+from headrace.engine import crash_loops, ending, ids, loop
 from headrace.engine.admission import Admission, footprint, overloaded
 from headrace.engine.callers import is_stored
 from headrace.engine.clock import Timer, is_misdated
+from headrace.engine.conversation import Conversation
 from headrace.engine.effects import stopped
 from headrace.engine.log import Result, StoredRun
 from headrace.engine.run import Run
@@ -242,6 +243,12 @@ class Dispatcher:
         session = run.session
         async with self._engine.locks(*session.key):  # It may be being cleared.
             await session.load()
+        try:
+            session.admit(run)
+        except HeadraceError as error:
+            run.session = Conversation(self._engine, session.key, is_kept=True)  # It holds nothing of theirs.
+            ending.set_aside(run, error)
+            return
         if run.graph.reads_messages:
             await session.load_turns()
         if session.waiting_trigger == run.trigger.identity:

@@ -22,6 +22,8 @@ class Frame(Struct, eq=False):
     parent: "Frame | None" = None
     caller: Step | None = None
     """The step that runs this frame as a branch."""
+    item: str = ""
+    """The key of the batch item that it is, or that it is inside of."""
     ended: asyncio.Future[None] | None = None
     error: HeadraceError | None = None
     """Once set, nothing new starts, and what is pending stays so for a retry."""

@@ -1,6 +1,7 @@
 """An idempotency key or a sender's delivery id starts one run, however often it comes."""
 
 import hashlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.engine.log import StoredRun
@@ -34,14 +35,19 @@ def digest_of(key: str | DeliveryId, trigger: AnyTrigger, input: Any, customer: 
 
 
 async def require_same_request(
-    engine: "Engine", key: Key, run_id: int, trigger: AnyTrigger, input: Any
+    engine: "Engine", key: Key, run_id: int, trigger: AnyTrigger, input: Any, options: dict[str, Any]
 ) -> None:
     """Otherwise whoever guesses a key would get the reply to someone else's request."""
     rows = await engine.store.find(RunRow, run_id)
     if rows:
-        first = (await StoredRun.load(engine.store, run_id)).values[0]
-        if trigger.request(first) == trigger.request(trigger.scrub(engine.secrets, input)):
-            return
+        inputs = (await StoredRun.load(engine.store, run_id)).values[0], trigger.scrub(engine.secrets, input)
+        session, customer = options.get("session_id"), options.get("customer")
+        with suppress(HeadraceError):  # A deploy may have changed where the ids are read from.
+            first, again = (
+                (trigger.request(each), trigger.address(each, session, customer)) for each in inputs
+            )
+            if first == again and session in (None, rows[0].session):
+                return
     if isinstance(key, DeliveryId):  # A sender may change some fields when it delivers again.
         raise HeadraceError("already_delivered", "This event has been received before.")
     if rows:

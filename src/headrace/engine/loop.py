@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from types import CoroutineType
 from typing import Any
 
-from headrace.engine import ending, routing, slow_scripts
+from headrace.engine import ending, repeats, routing, slow_scripts
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
 from headrace.engine.log import EntryKind, overlaid
@@ -150,7 +150,7 @@ def _handle(step: Step, raised: Exception) -> None:
     output = {"error": _describe(step, raised), "input": step.input}
     if step.port != "error" and raised.code != "step_limit" and routing.takes_error(step, output):
         step.port = None
-        step.run.note_failure(step.key(""), step.ready_since)
+        repeats.note_failed_step(step)
         _finish(step, Emit(("error", output)))
     else:
         _fail(step, raised)

@@ -4,8 +4,8 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from headrace.engine.effects import EffectCall, Handler, Once
-from headrace.engine.log import Phase
-from headrace.engine.store import OnceRow
+from headrace.engine.log import Phase, StoredRun
+from headrace.engine.store import OnceRow, RunRow
 from headrace.values import pack
 
 if TYPE_CHECKING:
@@ -24,6 +24,24 @@ async def _holding(once: Once, call_next: Handler, call: EffectCall) -> Any:
 
 async def find(run: "Run", once: Once) -> OnceRow | None:
     return next(iter(await run.engine.store.find(OnceRow, *_key(run, once))), None)
+
+
+async def is_same_customers(call: EffectCall, earlier: OnceRow) -> bool:
+    """Whether the earlier use of the key was for the customer of this call, who may then have its result."""
+    run, store = call.step.run, call.step.engine.store
+    if earlier.run == run.id or earlier.customer != run.customer:
+        return earlier.run == run.id
+    if run.customer:
+        rows = await store.find(RunRow, earlier.run) if run.is_guest else ()
+        return not any(row.verified_customer for row in rows)
+    if not (run.is_public or (run.trigger.emits_request and call.step.is_chosen_by_model)):
+        return True
+    # Nothing but the arguments tells such callers apart, and a tool may have checked those.
+    if not await store.find(RunRow, earlier.run):
+        return False
+    records = (await StoredRun.load(store, earlier.run)).records
+    arguments = run.engine.secrets.scrub(call.effect.arguments)
+    return any(record.phase == "started" and record.data["arguments"] == arguments for record in records)
 
 
 def take(run: "Run", once: Once, result: bytes | None = None) -> None:

@@ -1,41 +1,101 @@
 """Keeps an action from being started again by whoever does not know, or will not accept, that it was attempted.
 
-That is a step which an `error` edge leads to, or a model in a later turn while the outcome is still unknown.
+That is a step which an `error` edge leads to, or a model in a later turn while staff are dealing with it.
 """
 
 import re
-from collections.abc import Awaitable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import asynccontextmanager
+from typing import Any
 
 from headrace.engine.attempts import mark_uncertain, record_start, refuse
 from headrace.engine.conversation import Conversation
 from headrace.engine.effects import EffectCall, Handler
-from headrace.engine.log import Record
+from headrace.engine.log import Entry, Record
+from headrace.engine.run import OrphanedAction, Run
+from headrace.engine.step import Step
 from headrace.engine.store import RunRow
+from headrace.errors import HeadraceError
 from headrace.values import to_text
 
-if TYPE_CHECKING:
-    from headrace.engine.run import Run
-
 _PROSE = re.compile(r"(reason|note|comment|message|description|text|memo|subject|summary|content)s?$", re.I)
-_AMOUNT = re.compile(r"(amount|sum|total|price|value|quantity|cents|payload)$", re.I)
+_AMOUNT = re.compile(r"amount|(sum|total|price|value|quantity|cents|payload)$", re.I)
+_IDENTIFIER = re.compile(r"\d[a-z]|[a-z]\d|\d{3}")
+_LONGEST_NAME = 3
+"""In words, as in "order no. A1"."""
+_NOT_AN_ACTION = frozenset({"onlyReads", "isPart", "reused"})
+_MOST_TOLD = 50
 
 
 def no_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
-    step, run = call.step, call.step.run
     if call.effect.is_repeatable or call.effect.is_part:
         return call_next(call)
-    if run.orphaned_actions and call.record is None:
+    if call.step.run.orphaned_actions and call.record is None:
         _compare_with_failed_steps(call)
-    conversation = None if run.trigger.is_unattended else step.model_conversation
+    conversation = _conversation_of(call.step)
     return _in_conversation(conversation, call_next, call) if conversation else call_next(call)
+
+
+def note_failed_step(step: Step) -> None:
+    """An `error` edge takes the run on."""
+    if step.run.has_acted:
+        _note_actions(step, (step.key(""),), step.ready_since, is_of_failed_step=True)
+        if way := list(_way_to(step)):
+            keys = tuple(f"{entry.key}:" for entry in way)
+            _note_actions(step, keys, way[-1].started, is_of_failed_step=False)
+
+
+def note_failed_branch(step: Step, name: str) -> None:
+    if step.run.has_acted:
+        _note_actions(step, (f"{step.key(name)}/",), step.ready_since, is_of_failed_step=True)
+
+
+def note_partial_action(call: EffectCall) -> None:
+    """An action that is made of several effects has failed after some of them."""
+    run, details = call.step.run, {"name": call.effect.name, "arguments": call.effect.arguments}
+    run.orphaned_actions += (OrphanedAction(len(run.records), call.step.frame.item, True),)
+    run.record(call.key, "noted", run.engine.secrets.scrub(details))
+
+
+def orphaned_actions(run: Run) -> list[tuple[dict[str, Any], Record]]:
+    """What every model of the run is told of, with the outcomes. One batch item's actions are not for another's."""
+    return list(_outcomes(run, [each for each in run.orphaned_actions if not each.item]))[-_MOST_TOLD:]
+
+
+@asynccontextmanager
+async def awaiting_approval(step: Step, name: str, tool: str, arguments: Any) -> AsyncIterator[None]:
+    """Keeps a later turn from asking staff for the same call again, who might approve both."""
+    run, conversation = step.run, _conversation_of(step)
+    if conversation is None:
+        yield
+        return
+    signature, refusal = _signature(step, tool, _subject(arguments)), step.key(f"{name}.refused")
+    if step.key(name) not in run.latest:
+        for _, run_id in _earlier_turns(step, conversation, signature):
+            if await _is_unfinished(step, run_id):
+                run.record(refusal, "noted")
+        if refusal in run.latest:
+            message = f"{tool} was not started again. Staff are dealing with an earlier call for the same."
+            raise HeadraceError("outcome_pending", message)
+    conversation.note_unsettled(own := f"{run.id} {step.key(name)}", signature)
+    try:
+        yield
+    finally:
+        if not run.is_detached:
+            conversation.note_unsettled(own, None)
+
+
+def _conversation_of(step: Step) -> Conversation | None:
+    return None if step.run.trigger.is_unattended else step.model_conversation
 
 
 async def _in_conversation(conversation: Conversation, call_next: Handler, call: EffectCall) -> Any:
     run = call.step.run
     own = f"{run.id} {call.key}"
     if not call.is_concluded:
-        signature = _signature(call)
+        signature = _signature(
+            call.step, call.identity, call.render_once() or _subject(call.effect.arguments)
+        )
         if call.record is None:
             await _compare_with_earlier_turns(call, conversation, signature)
         conversation.note_unsettled(own, signature)
@@ -46,22 +106,46 @@ async def _in_conversation(conversation: Conversation, call_next: Handler, call:
             conversation.note_unsettled(own, None)
 
 
-def orphaned_actions(run: "Run") -> Iterator[tuple[dict[str, Any], Record]]:
-    """Each action that happened, or may have, in a step or branch that then failed, with its outcome."""
-    for position in sorted(run.orphaned_actions):
+def _way_to(step: Step) -> Iterator[Entry]:
+    """The steps of its frame that led to it, the nearest first."""
+    entry = Entry._make(step.run.entries[step.source])
+    while entry.kind not in ("input", "branch"):
+        yield entry
+        entry = Entry._make(step.run.entries[entry.source])
+
+
+def _note_actions(step: Step, prefixes: tuple[str, ...], since: float, *, is_of_failed_step: bool) -> None:
+    run, found = step.run, []
+    for position in reversed(range(len(run.records))):
+        key, phase, at, details = run.records[position]
+        if at < since:
+            break
+        is_action = phase == "started" and details["kind"] != "model" and _NOT_AN_ACTION.isdisjoint(details)
+        if is_action and key.startswith(prefixes) and run.latest[key].phase in ("done", "unknown"):
+            found.append(OrphanedAction(position, step.frame.item, is_of_failed_step))
+    run.orphaned_actions = tuple(dict.fromkeys((*run.orphaned_actions, *found)))
+
+
+def _outcomes(run: Run, actions: list[OrphanedAction]) -> Iterator[tuple[dict[str, Any], Record]]:
+    for position in sorted({each.position for each in actions}):
         key, _, _, details = run.records[position]
         if run.latest[key].phase in ("done", "unknown", "noted"):
             yield details, run.latest[key]
 
 
 def _compare_with_failed_steps(call: EffectCall) -> None:
-    effect, run = call.effect, call.step.run
+    effect, run, is_chosen_by_model = call.effect, call.step.run, call.step.is_chosen_by_model
     arguments = run.engine.secrets.scrub(effect.arguments)
-    for details, outcome in orphaned_actions(run):
+    earlier_actions = [
+        each
+        for each in run.orphaned_actions
+        if call.key.startswith(each.item) and (each.is_of_failed_step or is_chosen_by_model)
+    ]
+    for details, outcome in _outcomes(run, earlier_actions):
         if details["name"] != effect.name:
             continue
         is_same = details["arguments"] == arguments
-        is_reworded = call.step.is_chosen_by_model and _subject(details["arguments"]) == _subject(arguments)
+        is_reworded = is_chosen_by_model and _subject(details["arguments"]) == _subject(arguments)
         if is_same and outcome.phase == "done":
             record_start(call, reused=True)
             run.record(call.key, "done", outcome.data)
@@ -74,11 +158,8 @@ def _compare_with_failed_steps(call: EffectCall) -> None:
 
 
 async def _compare_with_earlier_turns(call: EffectCall, conversation: Conversation, signature: str) -> None:
-    for name, earlier in list(conversation.unsettled.items()):
-        run_id = int(name.partition(" ")[0])
-        if earlier != signature or run_id == call.step.run.id:
-            continue
-        if any(not row.has_ended for row in await call.step.engine.store.find(RunRow, run_id)):
+    for name, run_id in _earlier_turns(call.step, conversation, signature)[:1]:
+        if await _is_unfinished(call.step, run_id):
             message = (
                 f"{call.effect.name} was not started again. An earlier call may already have done this, "
                 "and staff are finding out whether it did."
@@ -91,22 +172,40 @@ async def _compare_with_earlier_turns(call: EffectCall, conversation: Conversati
             mark_uncertain(
                 call, "An earlier turn of this conversation was cut off while doing the same.", run_id
             )
-        return
 
 
-def _signature(call: EffectCall) -> str:
-    subject = call.render_once() or _subject(call.effect.arguments)
-    return call.step.engine.digest([call.identity, call.step.run.customer, subject])
+def _earlier_turns(step: Step, conversation: Conversation, signature: str) -> list[tuple[str, int]]:
+    """The conversation's unsettled calls with this signature, each with its run."""
+    names = (name for name, earlier in conversation.unsettled.items() if earlier == signature)
+    return [(name, run_id) for name in names if (run_id := int(name.partition(" ")[0])) != step.run.id]
+
+
+async def _is_unfinished(step: Step, run_id: int) -> bool:
+    return any(not row.has_ended for row in await step.engine.store.find(RunRow, run_id))
+
+
+def _signature(step: Step, action: str, subject: Any) -> str:
+    return step.engine.digest([action, step.run.customer, subject])
 
 
 def _subject(value: Any, name: str = "") -> Any:
     """What an action is about: its arguments without the wording and amounts that a model varies between tries."""
     if isinstance(value, dict):
-        parts = [[key, _subject(item, key)] for key, item in sorted(value.items())]
-        return [part for part in parts if part[1]]
+        parts = [[key, part] for key, item in sorted(value.items()) if (part := _subject(item, key))]
+        words = [part for part in parts if isinstance(part[1], str) and not _IDENTIFIER.search(part[1])]
+        # Beside an order number, a word such as "damaged" or "EUR" does not make it another order.
+        has_identifier = any(isinstance(part[1], str) and part not in words for part in parts)
+        return [part for part in parts if not (has_identifier and part in words)]
     if isinstance(value, list | tuple):
         return [_subject(item, name) for item in value]
-    if isinstance(value, float) or _PROSE.search(name) or _AMOUNT.search(name):
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, str | int)
+        or _PROSE.search(name)
+        or _AMOUNT.search(name)
+    ):
         return None
-    words = to_text(value).split() if isinstance(value, str | int) and not isinstance(value, bool) else []
-    return re.sub(r"\W|_", "", words[0]).casefold() if len(words) == 1 else None
+    tokens = [re.sub(r"\W|_", "", each).casefold() for each in to_text(value).split(maxsplit=_LONGEST_NAME)]
+    if 1 < len(tokens) <= _LONGEST_NAME:
+        tokens = list(filter(_IDENTIFIER.search, tokens))
+    return tokens[0] if len(tokens) == 1 else None

@@ -45,6 +45,17 @@ class Wait(NamedTuple):
     yields_session: bool
 
 
+class OrphanedAction(NamedTuple):
+    """An action that was attempted before a failure which the run has outlived."""
+
+    position: int
+    """Where in the run's records it starts."""
+    item: str
+    """The batch item in which the failure came. Other items have nothing to do with it."""
+    is_of_failed_step: bool
+    """Otherwise a step on the way there took it, and only a model is kept from taking it again."""
+
+
 class Run(Struct, eq=False):
     engine: "Engine"
     journal: Journal
@@ -88,8 +99,7 @@ class Run(Struct, eq=False):
     error: dict[str, Any] | None = None
     failed_records: tuple[str, ...] = ()
     """The effects that failed the run, which a retry tries again."""
-    orphaned_actions: tuple[int, ...] = ()
-    """Where in `records` those actions start that were attempted by a step or branch which then failed."""
+    orphaned_actions: tuple[OrphanedAction, ...] = ()
     has_acted: bool = False
     """An effect that must not be repeated has happened, or may have."""
     turns_at_end: int = 0
@@ -151,6 +161,11 @@ class Run(Struct, eq=False):
         return self.verified_customer or self.named_customer or (session.id if session.is_kept else None)
 
     @property
+    def is_guest(self) -> bool:
+        """Its caller has proved nothing, and may name any id."""
+        return self.verified_customer is None and self.trigger.is_open
+
+    @property
     def unsettled(self) -> list[Record]:
         """Its actions whose outcome is unknown."""
         return [record for record in self.latest.values() if record.phase == "unknown"]
@@ -179,30 +194,6 @@ class Run(Struct, eq=False):
                 self.record(key, "cleared", record.data.get("resume"))
         self.status, self.has_ended, self.published = "running", False, None
         self.error, self.failed_records, self.recoveries, self.interruptions = None, (), 0, 0
-
-    def note_failure(self, prefix: str, since: float) -> None:
-        """The step or branch whose keys have this prefix has failed, and the run goes on without it."""
-        for position in reversed(range(len(self.records))) if self.has_acted else ():
-            key, phase, at, details = self.records[position]
-            if at < since:
-                return
-            if (
-                phase == "started"
-                and key.startswith(prefix)
-                and self.latest[key].phase in ("done", "unknown")
-            ):
-                is_action = details["kind"] != "model" and not details.keys() & {
-                    "onlyReads",
-                    "isPart",
-                    "reused",
-                }
-                if is_action and position not in self.orphaned_actions:
-                    self.orphaned_actions += (position,)
-
-    def note_partial_action(self, key: str, details: dict[str, Any]) -> None:
-        """An action that is made of several effects has failed after some of them."""
-        self.orphaned_actions += (len(self.records),)
-        self.record(key, "noted", details)
 
     def note_progress(self) -> None:
         """Its steps have come as far as a call or a wait, so they are not what kills the process."""
@@ -374,6 +365,7 @@ class Run(Struct, eq=False):
             "turns": [] if self.session.is_kept else list(self.session.turns.values()),
             "waitsOn": self.waits_on and self.waits_on.id,
             **{name: getattr(self, name) for name in _PLAIN_PROGRESS},
+            "orphaned_actions": [[*each] for each in self.orphaned_actions],
         }
 
     @classmethod
@@ -416,7 +408,7 @@ class Run(Struct, eq=False):
         run.waits_on = graph.nodes.get(progress["waitsOn"])
         for name in progress.keys() & _PLAIN_PROGRESS:  # An earlier format has fewer.
             setattr(run, name, progress[name])
-        run.orphaned_actions = tuple(run.orphaned_actions)
+        run.orphaned_actions = tuple(map(OrphanedAction._make, progress.get("orphaned_actions", ())))
         run.frames = Frame.restore(run, progress["frames"])
         run.root = run.frames.pop("")
         return run
@@ -436,7 +428,6 @@ _PLAIN_PROGRESS = (
     "deadline",
     "reply_is_provisional",
     "failed_records",
-    "orphaned_actions",
     "recoveries",
     "interruptions",
     "was_alone",

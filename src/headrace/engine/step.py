@@ -115,7 +115,8 @@ class Step(Struct, eq=False):
         run = self.run
         session = self.session.id if run.has_named_session else None
         id = memory.history_id(self, run.trigger.default_history(session, run.verified_customer))
-        if memory is run.trigger.memory or run.history is None:  # It may not have been known at the start.
+        # It may not have been known at the start. A batch over many histories is for none of their owners.
+        if (memory is run.trigger.memory or run.history is None) and not self.frame.item:
             run.history = id
             run.named_customer = run.named_customer if run.has_named_session else id
         key = ConversationKey(run.verified_customer or id, self.node.flow.identity, "history", id)
@@ -124,6 +125,7 @@ class Step(Struct, eq=False):
         )
         async with self.hold(*key):
             await history.load()
+            history.admit(run)
             yield history
 
     def recall(self, name: str, compute: Callable[[], T]) -> T:

@@ -93,6 +93,12 @@ class Trigger(Node[S]):
         return Address(session, history, customer)
 
     @property
+    def is_open(self) -> bool:
+        """Anyone may call it, and it does not say whom a run is for."""
+        authentication = getattr(self, "authentication", None)
+        return self.emits_request and authentication is None and not self.settings.customer
+
+    @property
     def tells_callers_apart(self) -> bool:
         return bool(self.settings.session_id or self.settings.customer)
 

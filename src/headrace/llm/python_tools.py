@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from headrace.engine import approvals, ids
+from headrace.engine import approvals, ids, repeats
 from headrace.engine.effects import Effect, RecordedError
 from headrace.engine.incoming import as_message
 from headrace.engine.step import Step
@@ -147,7 +147,8 @@ async def approved(
         return arguments
     listed = ", ".join(f"{key}={to_text(value)}" for key, value in arguments.items())
     summary = f"{tool_name}({step.engine.secrets.scrub(listed):.500})"
-    decision = await approvals.ask(step, f"{name}.approval", summary, arguments, gate["expires"])
+    async with repeats.awaiting_approval(step, f"{name}.approval", tool_name, arguments):
+        decision = await approvals.ask(step, f"{name}.approval", summary, arguments, gate["expires"])
     if decision["status"] != "approved":
         cause = (
             "an operator rejected it" if decision["status"] == "rejected" else "nobody approved it in time"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from headrace.engine.state import customer_mark
-from headrace.engine.store import ConversationKey, RunRow
+from headrace.engine.store import ConversationKey, ConversationRow, Deletion, RunRow, StateRow, TurnRow
 from headrace.engine.tables import TABLES, Row
 from headrace.store.database import Database, Statement
 from headrace.store.rows import HAS_OPEN_STATUS, select, writes
@@ -12,6 +12,7 @@ from headrace.store.rows import HAS_OPEN_STATUS, select, writes
 _RUNS_PER_COMMIT = 200
 _OWNS_SESSION = "session = ? AND kept = 1 AND COALESCE(verified_customer, session) = ?"
 _OWNS_HISTORY = "history = ? AND COALESCE(verified_customer, history) = ?"
+_USES_ONLY_HISTORY = f"{_OWNS_HISTORY} AND history <> customer"
 
 
 async def aliases(database: Database, customer: str) -> list[str]:
@@ -23,12 +24,24 @@ async def aliases(database: Database, customer: str) -> list[str]:
 
 async def runs_of_customer(database: Database, customer: str) -> list[int]:
     """Also those that are for someone else in name, but used one of this customer's conversations."""
-    return await _ids(
-        database,
-        ("customer = ?", (customer,)),
-        (_OWNS_SESSION, (customer, customer)),
-        (f"{_OWNS_HISTORY} AND history <> customer", (customer, customer)),
+    found: set[int] = set()
+    for alias in await aliases(database, customer):
+        owned = (alias, alias)
+        conditions = ("customer = ?", (alias,)), (_OWNS_SESSION, owned), (_USES_ONLY_HISTORY, owned)
+        found.update(await _ids(database, *conditions))
+    return sorted(found)
+
+
+async def conversations_of_customer(database: Database, customer: str) -> list[ConversationRow]:
+    """Also the sessions in which one of their histories was used, because those hold the same words."""
+    rows = []
+    for alias in await aliases(database, customer):
+        rows += await select(database, ConversationRow, "customer = ? ORDER BY updated DESC", (alias,))
+    sessions = f"SELECT session, flow_identity, 'session', session FROM runs WHERE {_USES_ONLY_HISTORY}"
+    rows += await select(
+        database, ConversationRow, f"(customer, flow, kind, id) IN ({sessions})", (customer, customer)
     )
+    return list({row.key: row for row in rows}.values())
 
 
 async def runs_of_conversation(database: Database, key: ConversationKey, flows: Collection[str]) -> list[int]:
@@ -42,7 +55,7 @@ async def runs_of_conversation(database: Database, key: ConversationKey, flows: 
     return await _ids(
         database,
         (f"{in_flows} AND {_OWNS_HISTORY} AND customer = ?", (*owned, key.id)),
-        (f"{in_flows} AND {_OWNS_HISTORY} AND history <> customer", owned),
+        (f"{in_flows} AND {_USES_ONLY_HISTORY}", owned),
     )
 
 
@@ -53,13 +66,11 @@ async def open_runs(database: Database, run_ids: Collection[int]) -> dict[int, s
     return {id: status for id, status in sorted(rows) if id in wanted}
 
 
-async def has_state(database: Database, customers: list[str]) -> bool:
+async def state_of(database: Database, customers: list[str]) -> list[Deletion]:
+    """The values that nodes keep between runs for these customers."""
     marks = list(map(customer_mark, customers))
-    return any(
-        mark in name
-        for (name,) in await database.fetch("SELECT name FROM state", slow=True)
-        for mark in marks
-    )
+    keys = await database.fetch("SELECT scope, name FROM state", slow=True)
+    return [(StateRow, key) for key in keys if any(mark in key[1] for mark in marks)]
 
 
 async def erase_runs(database: Database, run_ids: Sequence[int]) -> None:
@@ -71,14 +82,24 @@ async def erase_runs(database: Database, run_ids: Sequence[int]) -> None:
         await database.transact(statements)
 
 
-async def erase_customer(database: Database, customer: str) -> None:
-    """Their own id goes last, because a second try finds the other ids by its runs."""
-    for alias in reversed(await aliases(database, customer)):
-        await erase_runs(database, await runs_of_customer(database, alias))
+async def erase_customer(database: Database, customer: str, run_ids: Sequence[int]) -> None:
+    """Any other run of theirs is left whole, as it may be under way. The runs go last, as they name the aliases."""
+    for alias in await aliases(database, customer):
+        await erase_what_outlived_its_run(database, alias)
         for row_type, table in TABLES.items():
-            for column in table.customer:
-                if statements := await _erasing(database, row_type, f"{column} = ?", (alias,)):
-                    await database.transact(statements)
+            for column in () if table.run else table.customer:
+                await database.transact(await _erasing(database, row_type, f"{column} = ?", (alias,)))
+    await erase_runs(database, run_ids)
+
+
+async def erase_where_nothing_runs(database: Database, customer: str) -> None:
+    """For a database with no engine to ask, such as shadow mode's."""
+    conversations = await conversations_of_customer(database, customer)
+    deletions = await state_of(database, await aliases(database, customer))
+    deletions += [(table, row.key) for row in conversations for table in (ConversationRow, TurnRow)]
+    if deletions:
+        await database.transact(writes((), deletions))
+    await erase_customer(database, customer, await runs_of_customer(database, customer))
 
 
 async def erase_what_outlived_its_run(database: Database, customer: str) -> None:

@@ -30,7 +30,7 @@ def create_file(path: Path) -> None:
 def require_intact(path: Path) -> None:
     if not path.is_file():
         raise HeadraceError("not_found", f"There is no file {path}.")
-    if not path.stat().st_size:  # Opening it would remove its log.
+    if path.stat().st_size <= 1:  # Opening it would remove its log.
         raise HeadraceError("bad_data", f"{path} is empty.")
     try:
         # A file with no log beside it is whole, and opening it as immutable leaves none behind.
