@@ -1,8 +1,8 @@
 """Copies a project's database, and brings a copy back so that nothing which has happened since happens again."""
 
-import logging
 import shutil
 import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +10,14 @@ from typing import NamedTuple
 from headrace import databases
 from headrace.data_folder import DataFolder
 from headrace.engine import budget
+from headrace.engine.digests import keyed_digest
 from headrace.engine.store import IdempotencyKeyRow, OnceRow, StateRow, own_value
+from headrace.engine.tables import TABLES
 from headrace.errors import HeadraceError
 from headrace.guarding import history
+from headrace.store import erasure
 from headrace.store.rows import SqlStore, pages
 from headrace.store.sqlite import Sqlite, require_intact
-
-log = logging.getLogger("headrace")
 
 
 class Restored(NamedTuple):
@@ -86,6 +87,19 @@ async def _carry_over(present: Path, incoming: Path) -> None:
                 await store.commit(rows)
         for scope in (history.SCOPE, budget.SCOPE):
             await store.commit(await SqlStore(source).find(StateRow, scope), [(StateRow, (scope,))])
+        await _erase_again(store, await SqlStore(source).find(StateRow, erasure.SCOPE), key)
+
+
+async def _erase_again(copy: SqlStore, erasures: Sequence[StateRow], key: bytes) -> None:
+    """Those who have been erased since the copy was made must not come back with it."""
+    since = {row.name for row in set(erasures) - set(await copy.find(StateRow, erasure.SCOPE))}
+    if not since:
+        return
+    owners = (f"SELECT {column} FROM {table.name}" for table in TABLES.values() for column in table.customer)
+    for (customer,) in await copy.database.fetch(" UNION ".join(owners), slow=True):
+        if keyed_digest(key, customer) in since:
+            await erasure.erase_where_nothing_runs(copy.database, customer)
+    await copy.commit(erasures)
 
 
 def _set_aside(present: Path, backup: Path) -> Path | None:

@@ -10,14 +10,14 @@ from headrace.engine import ids, operator, trace
 from headrace.engine.conversation import Conversation
 from headrace.engine.core import Engine
 from headrace.engine.log import StoredRun
-from headrace.engine.store import ConversationKey, ConversationRow, LogRow, RunRow, TurnRow
+from headrace.engine.store import ConversationKey, ConversationRow, LogRow, RunRow, StateRow, TurnRow
 from headrace.engine.tables import TABLES, Row, Table
 from headrace.errors import HeadraceError
 from headrace.flow.graph import reach
 from headrace.store import customers, erasure, listings
 from headrace.store.database import Database
-from headrace.store.rows import select
-from headrace.values import unpack
+from headrace.store.rows import select, writes
+from headrace.values import pack, unpack
 
 _LATEST_RUNS = 20
 _SECONDS_TO_END = 60
@@ -68,6 +68,8 @@ class Customers:
             await operator.clear(self._engine, *row.key)
         if await erasure.state_of(database, aliases := await erasure.aliases(database, customer)):
             await operator.erase_state(self._engine, aliases)
+        erased = StateRow(erasure.SCOPE, self._engine.digest(customer), pack(self._engine.clock.now()))
+        await database.transact(writes([erased]))
         await erasure.erase_customer(database, customer, runs)
         await database.purge()
         for path in self._folder.other_databases():

@@ -27,6 +27,7 @@ LEFT_OUT = {
     "test_stored_runs_come_back_only_as_memory_allows": "A worker's concurrency is that bound.",
     "test_a_backup_that_is_copied_into_place_is_recognised_and_cancel_starts_nothing": "It copies SQLite's file.",
     "test_the_command_keeps_the_keys_that_were_used_since_the_backup": "It restores SQLite's file.",
+    "test_a_restore_does_not_bring_back_a_customer_who_was_erased_since": "It restores SQLite's file.",
     "test_lost_or_damaged_data_is_never_taken_for_a_new_project": "It damages SQLite's file.",
     "test_the_fair_semaphore_keeps_its_bound_and_each_groups_order": "It needs no project.",
     "test_a_run_that_ends_at_once_keeps_its_input": "Here no run ends at once.",

@@ -228,8 +228,12 @@ async def test_a_tool_that_hangs_does_not_pile_up_threads(project, monkeypatch):
     ],
 )
 async def test_a_history_is_loaded_only_for_flows_that_read_it(project, text, reads):
+    project.flow("nodes: [{type: trigger, name: go}]", "apart")
+    project.flow("nodes: [{type: jumpToNode, name: jump, targetNodeId: tell}]", "jumping")
     agent = await project.open(f'nodes: [{{type: say, name: tell, text: "{text}"}}]')
-    assert agent.engine.graph.reads_messages == reads
+    assert (
+        sorted(flow.id for flow in agent.engine.graph.flows_reading_messages) == ["jumping", "main"] * reads
+    )
 
 
 async def test_a_run_that_ends_at_once_keeps_its_input(project):

@@ -10,7 +10,7 @@ from aiohttp import web
 from headrace.engine.clock import Clock
 from headrace.store import retention
 from tests.processes import until
-from tests.promises.shop import back_up, paid, restore, runs, settled
+from tests.promises.shop import back_up, paid, restore, runs, settled, stored_bytes
 
 
 def paying(site, more=""):
@@ -145,3 +145,17 @@ async def test_after_a_long_pause_old_runs_go_as_the_server_keeps_running(projec
     later = time.time() + 60 * 86400
     times = [await retention.trusted_time(agent.database, later, 86400) for _ in range(4)]
     assert times[0] < later - 30 * 86400 and times[-1] == later
+
+
+async def test_a_restore_does_not_bring_back_a_customer_who_was_erased_since(project, site):
+    agent = await project.open(paying(site))
+    for customer, order in (("bob", "forgotten"), ("ann", "zebra")):
+        await agent.invoke("go", order, customer=customer)
+    await agent.customers.erase("bob")
+    await agent.invoke("go", "otter", customer="bob")
+    file = await back_up(project)
+    await agent.customers.erase("ann")
+    await restore(project, file, after_losing_the_disk=False)
+    await project.open()
+    stored = await stored_bytes(project)
+    assert (b"zebra" in stored, b"otter" in stored) == (False, True)

@@ -51,10 +51,8 @@ class Conversation(Struct, eq=False):
             self.length = self._stored_length = row.turns
             self.waiting = row.waiting
             memory, self.outputs, self.waiting_trigger, self.first_fitting, *newer = unpack(row.state)
-            self.unsettled, self.verified_by = (
-                *newer,
-                *({}, None)[len(newer) :],
-            )  # An earlier format has fewer.
+            self.unsettled = newer[0] if newer else {}
+            self.verified_by = newer[1] if newer[1:] else None
         self.memory = self.engine.memory_schema.defaults | memory if self.key.kind == "session" else {}
 
     def admit(self, run: "Run") -> None:

@@ -249,7 +249,8 @@ class Dispatcher:
             run.session = Conversation(self._engine, session.key, is_kept=True)  # It holds nothing of theirs.
             ending.set_aside(run, error)
             return
-        if run.graph.reads_messages:
+        starts = run.trigger, run.graph.by_identity.get(session.waiting or "")
+        if any(node and node.flow in run.graph.flows_reading_messages for node in starts):
             await session.load_turns()
         if session.waiting_trigger == run.trigger.identity:
             run.root.outputs = run.graph.under_present_names(session.outputs) | run.root.outputs

@@ -175,16 +175,13 @@ class Graph:
         return named
 
     @cached_property
-    def reads_messages(self) -> bool:
-        """Whether a session's messages must be loaded before its run starts."""
-        fields = [
-            *(field for _, _, field in self.compiled_fields()),
-            *(book.prompt for book in self.playbooks),
-        ]
-        expressions = (each for field in fields for each in field.expressions)
-        return any(
-            each.may_read(("messages",)) or each.may_read(("state", "messages")) for each in expressions
-        )
+    def flows_reading_messages(self) -> set[Flow]:
+        """Those whose runs may come to a template that reads the session's messages, which must be loaded first."""
+        if any(_reads_messages(book.prompt) for book in self.playbooks):
+            return set(self.flows.values())
+        readers = {flow for flow, _, field in self.compiled_fields() if _reads_messages(field)}
+        nodes = [node for flow in readers for node in flow.nodes.values()]
+        return readers | {node.flow for node in reach(nodes, lambda node: (*node.sources, *node.attached_to))}
 
     def assign_identities(self, identities: Mapping[str, str]) -> None:
         """A node that is not listed is known by its name in its flow."""
@@ -244,6 +241,11 @@ class Graph:
         if node not in self._upstream:
             self._upstream[node] = reach([node], lambda each: each.sources)
         return self._upstream[node]
+
+
+def _reads_messages(field: Compiled) -> bool:
+    paths = (("messages",), ("state", "messages"))
+    return any(each.may_read(path) for each in field.expressions for path in paths)
 
 
 def reach(starts: Iterable[AnyNode], neighbours: Callable[[AnyNode], Iterable[AnyNode]]) -> set[AnyNode]:

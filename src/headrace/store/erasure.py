@@ -9,6 +9,8 @@ from headrace.engine.tables import TABLES, Row
 from headrace.store.database import Database, Statement
 from headrace.store.rows import HAS_OPEN_STATUS, select, writes
 
+SCOPE = "erasures"
+"""When each customer was last erased, under a keyed hash of their id, so that a restore can do it again."""
 _RUNS_PER_COMMIT = 200
 _OWNS_SESSION = "session = ? AND kept = 1 AND COALESCE(verified_customer, session) = ?"
 _OWNS_HISTORY = "history = ? AND COALESCE(verified_customer, history) = ?"
