@@ -108,3 +108,28 @@ async def test_a_waiting_conversation_its_variables_and_its_once_keys_survive_re
     assert (resumed.output["asked"], paid(site)) == ("Which order", ["A1"])
     await agent.invoke("start", "Hi", session_id="ann")
     assert (await agent.invoke("start", "B2", session_id="ann")).output["n"] == 3
+
+
+async def test_nodes_that_mention_each_other_can_be_renamed_at_once(project, site):
+    def flow(start, guard, pay):
+        return f"""
+            nodes:
+              - {{type: trigger, name: {start}}}
+              - {{type: guard, name: {guard}, value: "{{{{{start}.amount}}}}", maxChange: 10}}
+              - type: httpRequest
+                name: {pay}
+                method: POST
+                url: "{site.url}"
+                onceKey: "{{{{{start}.order}}}}"
+                body: {{order: "{{{{{start}.order}}}}", amount: "{{{{{guard}.value}}}}"}}
+            edges: [{{source: {start}, target: {guard}}}, {{source: {guard}, target: {pay}}}]
+        """
+
+    agent = await project.open(flow("trigger", "guard", "httpRequest"))
+    await agent.invoke("trigger", {"order": "A1", "amount": 20})
+    project.flow(flow("order", "limits", "pay"))
+    rename_file(project, "main", "payments")
+    await agent.deploy()
+    for order, amount in (("A1", 20), ("B2", 900), ("C3", 25)):
+        await agent.invoke("order", {"order": order, "amount": amount})
+    assert paid(site) == ["A1", "C3"]

@@ -4,13 +4,15 @@ Conversations, guards' histories and `onceKey`s are stored under an *identity*: 
 """
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from headrace.flow.graph import Flow, Graph
 from headrace.flow.node import AnyNode
-from headrace.values import pack
+from headrace.values import pack, to_text
 
+_MENTION = re.compile(r"""(?<![\w./"-])[\w-]+(?=[.\[}])|(?<=nodes\[')[^']+""")
 _MOST_REMOVED = 2000
 _ALIKE = 0.5
 """Two flows are the same one if they share this part of their nodes' names and settings."""
@@ -86,12 +88,22 @@ class _Matcher:
 
 def _known_flow(flow: Flow) -> Known:
     nodes = flow.nodes.values()
-    features = [*((node.type_name, node.name) for node in nodes), *(node.written for node in nodes)]
+    features = [
+        *((node.type_name, node.name) for node in nodes),
+        *(_without_names(node.written, flow) for node in nodes),
+    ]
     return Known(flow.identity, flow.id, None, list(map(_digest, features)))
 
 
 def _known_node(node: AnyNode) -> Known:
-    return Known(node.identity, node.name, node.flow.identity, list(map(_digest, node.fingerprints())))
+    exact = node.fingerprints()
+    fingerprints = [*exact, *(_without_names(to_text(each), node.flow) for each in exact)]
+    return Known(node.identity, node.name, node.flow.identity, list(map(_digest, fingerprints)))
+
+
+def _without_names(settings: str, flow: Flow) -> str:
+    """The nodes that templates mention may have been renamed in the same deploy."""
+    return _MENTION.sub(lambda found: "" if found[0] in flow.nodes else found[0], settings)
 
 
 def _likeness(one: Known, other: Known) -> float:
