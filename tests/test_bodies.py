@@ -42,3 +42,10 @@ def test_any_form_survives_multipart(form):
 def test_text_that_its_charset_cannot_hold_is_refused():
     with pytest.raises(HeadraceError, match="cannot be written as ascii"):
         write_body("é", "text/plain; charset=ascii")
+
+
+def test_the_limit_on_escapes_is_for_forms_and_not_for_json_under_curls_default_type():
+    many = "%41" * 1_000_001
+    assert parse_body(f'["{many}"]'.encode(), FORM) == [many]
+    with pytest.raises(HeadraceError, match="escaped bytes"):
+        parse_body(f"a={many}".encode(), FORM)

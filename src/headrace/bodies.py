@@ -14,6 +14,8 @@ from headrace.values import from_json, to_json, to_text
 WITHOUT_BODY = (204, 304)
 """The statuses whose answers have none."""
 _MOST_FIELDS = 10_000
+_MOST_ESCAPES = 1_000_000
+"""Python takes about 250 bytes of memory to decode each `%41`."""
 _JSON_LINES = ("ndjson", "jsonl", "jsonlines", "json-lines")
 
 Format = Literal["json", "lines", "form", "multipart", "markup", "text", "other"]
@@ -67,7 +69,7 @@ def parse_body(raw: bytes, content_type: str) -> Any:
         pass
     format, charset, _ = read_content_type(content_type)
     if format == "multipart":
-        return _by_name(multipart.read(raw, content_type))
+        return _by_name(multipart.read(raw, content_type, _MOST_FIELDS))
     if format == "other" and not charset:
         return raw
     try:
@@ -82,10 +84,8 @@ def parse_body(raw: bytes, content_type: str) -> Any:
         try:
             return from_json(text)
         except ValueError as error:
-            if format in (
-                "json",
-                "form",
-            ):  # Under curl's default type, what starts like JSON was meant as JSON.
+            # Under curl's default type, what starts like JSON was meant as JSON.
+            if format in ("json", "form"):
                 raise _bad(f"The body is not valid JSON ({error}).") from None
     return parse_query(text, charset or "utf-8") if format == "form" and "=" in text else text
 
@@ -154,12 +154,15 @@ def form_fields(form: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def parse_query(query: str, charset: str = "utf-8") -> dict[str, Any]:
+    if query.count("%") > _MOST_ESCAPES:
+        message = f"The form has more than {_MOST_ESCAPES:,} escaped bytes. Send it as multipart or JSON."
+        raise HeadraceError("too_large", message)
     try:
         return _by_name(
             parse_qsl(query, keep_blank_values=True, encoding=charset, max_num_fields=_MOST_FIELDS)
         )
     except ValueError:
-        raise HeadraceError("too_large", f"There are more than {_MOST_FIELDS} fields.") from None
+        raise HeadraceError("too_large", f"There are more than {_MOST_FIELDS:,} fields.") from None
 
 
 def _by_name(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:

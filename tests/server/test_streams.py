@@ -154,3 +154,17 @@ async def test_words_before_a_tool_call_are_declared_void(project, mock):
     await project.open(flow("hook agent reply").replace('"prompt"', '"tools": ["look"], "prompt"'))
     shown = [(event["type"], event.get("text")) for event in await stream(project)][1:-1]
     assert shown == [("token", "Checking"), ("reset", None), ("token", "Found"), ("message", "Found")]
+
+
+async def test_a_node_that_stays_streams_its_later_turns_too(project, mock):
+    nodes = [NODES["hook"], NODES["ask"] | {"canStayOnNode": True}, NODES["note"]]
+    named = [node | {"name": name} for node, name in zip(nodes, ["hook", "ask", "note"], strict=True)]
+    leave = {"source": "ask", "target": "note", "type": "promptCondition", "prompt": "They are done."}
+    await project.open(json.dumps({"nodes": named, "edges": [{"source": "hook", "target": "ask"}, leave]}))
+    mock.script("First", "Second", Answer("Leaving", [Call("go_to_note")]))
+    turns = [await stream(project, message="Hi", sessionId="s") for _ in range(3)]
+    assert [[(event["type"], event.get("text")) for event in turn][1:-1] for turn in turns] == [
+        [("token", "First"), ("message", "First")],
+        [("token", "Second"), ("message", "Second")],
+        [("token", "Leaving"), ("reset", None), ("message", "NOTE")],
+    ]

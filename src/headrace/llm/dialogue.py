@@ -244,7 +244,7 @@ class Dialogue:
         try:
             return await self._send_what_fits(request)
         except HeadraceError as error:
-            self._reset()
+            self.reset()
             if not self.policy.retry:
                 error.transient = retries.is_retried_by_default(error)
             raise
@@ -264,7 +264,7 @@ class Dialogue:
                 request, choice=replace(self.choice, model=model), context=context, messages=messages
             )
             try:
-                reply = await step.engine.service(models).complete(request, on_token, step.spend, self._reset)
+                reply = await step.engine.service(models).complete(request, on_token, step.spend, self.reset)
                 break
             except HeadraceError as error:
                 later = window.next_first(turns, first, has_question)
@@ -280,7 +280,7 @@ class Dialogue:
         self._has_streamed = True
         self.step.tell("token", text=text)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         """Tell the caller that the tokens so far are void."""
         if self._has_streamed:
             self._has_streamed = False

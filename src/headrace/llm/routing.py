@@ -48,12 +48,14 @@ async def ask_for_route(step: Step, routes: Routes) -> Go:
         specs.append(ToolSpec(name, prompt.render(step), _arguments_for(edge, step)))
     stays = node.settings.can_stay_on_node and step.port == "main" and not routes.otherwise
     if stays and isinstance(node, Stays):
-        reply = await (await node.conversation(step, _MOVE_ON_OR_REPLY)).ask(specs)
+        dialogue = await node.conversation(step, _MOVE_ON_OR_REPLY)
+        reply = await dialogue.ask(specs)
     else:
         dialogue = await converse(step, _choice_of(node), _CHOOSE, with_memory=True)
         reply = await dialogue.ask([*specs, _NONE], must_call_tool=True)
     for call in reply["message"].get("toolCalls", ()):
         if call["name"] in edges:
+            dialogue.reset()
             return take(
                 step, edges[call["name"]], {"arguments": call["arguments"]} if call["arguments"] else None
             )

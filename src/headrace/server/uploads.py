@@ -7,7 +7,6 @@ import time
 import zlib
 
 from headrace import limits
-from headrace.bodies import read_content_type
 from headrace.errors import HeadraceError
 from headrace.values import parsed_size
 from headrace.web.request import SMALL_BYTES, Request
@@ -16,9 +15,6 @@ BUDGET_BYTES = 256 * limits.MIB
 """For all bodies together, from their first byte until their runs are admitted."""
 STALL_SECONDS = 30
 SLOWEST_BYTES_PER_SECOND = 8 * 1024
-MOST_FORM_ESCAPES = 1_000_000
-"""Python takes about 250 bytes of memory to decode each `%41`."""
-MOST_FORM_PARTS = 10_000
 _MOST_CODINGS = 2
 
 
@@ -68,7 +64,6 @@ class Upload:
         """Decompress the body, and hold as much as it will take once it is parsed."""
         self._decode("content-encoding")
         request = self._request
-        _check_form(request.body, request.headers.get("content-type", ""))
         self._hold(parsed_size(request.body))
         if self._held:
             request.release = self.release
@@ -124,20 +119,6 @@ class Upload:
             self._check_size(len(request.body))
         del request.headers[header]
         request.headers["content-length"] = str(len(request.body))
-
-
-def _check_form(body: bytes, content_type: str) -> None:
-    """Refuse a form whose parsing would take too much memory or time."""
-    format = read_content_type(content_type).format
-    if format == "form" and body.count(b"%") > MOST_FORM_ESCAPES:
-        message = f"The form has more than {MOST_FORM_ESCAPES:,} escaped bytes. Send it as multipart or JSON."
-        raise HeadraceError("too_large", message)
-    if format == "multipart":
-        from python_multipart.multipart import parse_options_header
-
-        boundary = parse_options_header(content_type.encode())[1].get(b"boundary")
-        if boundary and body.count(b"\n--" + boundary) > MOST_FORM_PARTS:
-            raise HeadraceError("too_large", f"There are more than {MOST_FORM_PARTS:,} fields.")
 
 
 def _decompress(data: bytes, coding: str, most: int) -> bytes:

@@ -65,7 +65,7 @@ class Replies:
                 elif kind == "done":
                     for last in self._last_events(request, event["run"], said):
                         yield last
-                elif not is_visible.get(name):
+                elif not is_visible.get(name, name in visibility.shown_after_a_wait):
                     continue
                 elif kind in ("token", "message"):
                     has_tokens = kind == "token"

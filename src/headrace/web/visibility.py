@@ -42,6 +42,12 @@ class Visibility:
             self._known[node] = _speaks(node) and self._is_sure_to_be_shown(node)
         return self._known[node]
 
+    @cached_property
+    def shown_after_a_wait(self) -> set[str]:
+        """Names of nodes. One that has waited for the user can speak while it chooses an edge, before any step."""
+        waiting = [node for node in self._incoming if node.waits_for_user]
+        return {node.name for node in waiting} - {node.name for node in waiting if not self.shows(node)}
+
     def _is_sure_to_be_shown(self, speaker: AnyNode) -> bool:
         if speaker not in self._incoming:  # It is in a flow that a node calls.
             return speaker.is_in_messages and not self._responders
