@@ -185,7 +185,7 @@ async def test_a_full_backlog_stops_confirming_and_loses_nothing(
     await connected(project, False)
     await connected(project)
     status = await broker_status(project)
-    assert status["waiting"] < 30
+    assert broker(project.agent.engine, "default").inbox.acknowledged <= 5
     assert "The backlog of main/in is full" in status["error"]
     project.go_on()
     await until(lambda: 39 in payloads(ended))
@@ -221,3 +221,38 @@ async def test_what_the_broker_drops_is_counted(plant, project, mosquitto, versi
 def test_only_a_broker_that_counts_upwards_is_taken_to_have_dropped_what_it_skips(ids, missing):
     packets = [mqtt5.PublishPacket("t", b"", qos=mqtt5.QoS.AT_LEAST_ONCE, packet_id=id) for id in ids]
     assert gaps.Gaps().count(packets) == missing
+
+
+async def test_erasing_a_customer_takes_their_waiting_messages_too(plant, project, mosquitto, monkeypatch):
+    def refuse(*_, **__):
+        raise overloaded("No room.")
+
+    await plant('nodes: [{type: mqttIn, name: in, topic: t/#, sessionId: "{{input.topic}}"}]')
+    monkeypatch.setattr(project.agent.engine, "start", refuse)
+    for name in ("ann", "bob"):
+        await mosquitto.publish(f"t/{name}", f"words of {name}")
+    await status_has(project, waiting=2)
+    assert len(await stored_messages(project)) == 2
+    (await project.api("DELETE", "/customers/t/ann")).raise_for_status()
+    stored = b"".join(path.read_bytes() for path in project.root.glob(".headrace/*.db*"))
+    assert (b"words of ann" in stored, b"words of bob" in stored) == (False, True)
+    await status_has(project, waiting=1)
+
+
+async def test_a_connection_that_drops_before_the_acknowledgement_repeats_no_run(
+    plant, project, mosquitto, monkeypatch
+):
+    ended = await plant("nodes: [{type: mqttIn, name: in, topic: t/#}]")
+    engine, start = project.agent.engine, project.agent.engine.start
+    connection = await broker(engine, "default").connection()
+
+    def start_and_lose_the_connection(*arguments, **options):
+        connection.abort("the cable was pulled")
+        return start(*arguments, **options)
+
+    monkeypatch.setattr(engine, "start", start_and_lose_the_connection)
+    await mosquitto.publish("t/a", "first")
+    await status_has(project, received=2)
+    await mosquitto.publish("t/a", "second")
+    await until(lambda: "second" in payloads(ended))
+    assert payloads(ended) == ["first", "second"]

@@ -1,6 +1,7 @@
 """Acknowledgements on their way out. Each leaves in its turn, after the commit that holds its message."""
 
 import asyncio
+from collections import deque
 
 import mqtt5
 
@@ -30,6 +31,8 @@ class Answers:
         self._takers = takers
         """The inputs whose caches must be stored first."""
         self._gathered: list[mqtt5.Packet] = []
+        self._flushed: deque[list[mqtt5.Packet]] = deque()
+        """They wait for their commit, or the connection was lost before they could leave."""
         self._unsent = 0
         self._window = 0
         """The most that the broker has left unconfirmed. It never says how many it would."""
@@ -38,6 +41,12 @@ class Answers:
     @property
     def can_wait(self) -> bool:
         return self._window > 2 * USUAL_WINDOW
+
+    @property
+    def undelivered(self) -> list["mqtt5.Packet"]:
+        """Those whose messages Headrace has taken, and the broker will send again."""
+        batches = () if self._journal.failure else (*self._flushed, self._gathered)
+        return [packet for batch in batches for packet in batch]
 
     def add(self, packets: list["mqtt5.Packet"]) -> None:
         self._gathered += packets
@@ -56,8 +65,11 @@ class Answers:
         if packets and not self._journal.failure:
             while self._takers:
                 self._takers.pop().store()
+            self._flushed.append(packets)
             self._journal.after_commit(lambda: self._send(packets))
 
     def _send(self, packets: list["mqtt5.Packet"]) -> None:
-        self._unsent -= len(packets)
-        self._connection.send(packets)
+        if not self._connection.loss:
+            self._flushed.remove(packets)
+            self._unsent -= len(packets)
+            self._connection.send(packets)

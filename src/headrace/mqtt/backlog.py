@@ -46,10 +46,10 @@ class Backlog:
         self.count = sum(queue.end - queue.first for queue in queues)
         self.size = sum(queue.size for queue in queues)
 
-    def append(self, device: str, waiting: Waiting, *, is_confirmed: bool) -> None:
+    def append(self, device: str, waiting: Waiting, customer: str | None, *, is_confirmed: bool) -> None:
         queue = self._queue(device) or _Queue(os.urandom(8).hex())
         content = pack([self._scrub(waiting.message), waiting.size, waiting.arrived])
-        self._journal.put(FileRow(*queue.key(queue.end), "", "", content))
+        self._journal.put(FileRow(*queue.key(queue.end), "", "", content, customer))
         end = queue.end + 1
         confirmed_end = end if is_confirmed else queue.confirmed_end
         self._state.set(

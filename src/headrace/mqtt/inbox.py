@@ -51,7 +51,7 @@ class Inbox:
         self._due: list[Acknowledgement] = []
         """In the order of arrival. They stay here while a backlog is full, so that the broker stops sending."""
         self._expected: set[int] = set()
-        """Messages that were stored and held when the last connection was lost, and that will come again."""
+        """Messages that were stored but not acknowledged when the last connection was lost. They will come again."""
         self._held_at = 0.0
         self._unstored = 0
         self._takers: set[Input] = set()
@@ -78,11 +78,13 @@ class Inbox:
             self._takers.clear()
 
     def begin(self, connection: Connection, is_resumed: bool) -> None:
+        unanswered = [*self._due, *(self.answers.undelivered if self.acknowledged else ())]
         self._connection, self.is_catching_up, self.has_missed = connection, is_resumed, False
         self.answers = Answers(self._engine.journal, connection, self._takers)
         self.gaps.begin()
         self.wants_retained = set(self.inputs)
-        self._expected = self._expected | {each.packet_id for each in self._due} if is_resumed else set()
+        coming_again = {each.packet_id for each in unanswered if isinstance(each, Acknowledgement)}
+        self._expected = self._expected | coming_again if is_resumed else set()
         self._due, self._unstored = [], 0
         if not is_resumed:
             for packet_id in list(self._engine.state.scope(self._scope)):

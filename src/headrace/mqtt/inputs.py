@@ -39,6 +39,9 @@ class Input(Protocol):
     def device_of(self, message: Message) -> str:
         """Who sent it: its session, or else its topic."""
 
+    def customer_of(self, message: Message) -> str | None:
+        """Whose erasure removes it while it waits."""
+
     def admit(self, engine: "Engine", message: Message, arrived: float | None = None) -> "Run": ...
 
 

@@ -67,7 +67,7 @@ class Intake:
             if not backlog.may_drop_oldest(device):
                 return
             backlog.remove_oldest(device)
-        backlog.append(device, waiting, is_confirmed=is_confirmed)
+        backlog.append(device, waiting, node.customer_of(waiting.message), is_confirmed=is_confirmed)
         self._line_up(device)
         self.resume()
 

@@ -83,6 +83,9 @@ class MqttIn(Trigger[InSettings]):
         session = self.session_id(message)
         return f"{TOPIC}{message['topic']}" if session is None else f"{SESSION}{session}"
 
+    def customer_of(self, message: Message) -> str | None:
+        return self.address(message).customer
+
     def admit(self, engine: Engine, message: Message, arrived: float | None = None) -> Run:
         return engine.start(self, message, due=arrived)
 
