@@ -17,6 +17,7 @@ FORM = "application/x-www-form-urlencoded"
         (b"1.10", FORM, "1.10"),
         (b"1.10", "", "1.10"),
         (b"21.5\n", FORM, 21.5),
+        (b"a=1&b=2+\r\n", FORM, {"a": "1", "b": "2 "}),
         (b"1.10", "application/json", 1.1),
         ("1.10".encode("utf-16"), "application/json; charset=utf-16", 1.1),
         (b'{"a":1}', FORM, {"a": 1}),

@@ -87,7 +87,8 @@ def parse_body(raw: bytes, content_type: str) -> Any:
             # Under curl's default type, what starts like JSON was meant as JSON.
             if format in ("json", "form"):
                 raise _bad(f"The body is not valid JSON ({error}).") from None
-    return parse_query(text, charset or "utf-8") if format == "form" and "=" in text else text
+    # A form has no bare white space, but a file that holds one ends in a line break.
+    return parse_query(text.strip(), charset or "utf-8") if format == "form" and "=" in text else text
 
 
 def _is_meant_as_value(value: Any, raw: bytes, content_type: str) -> bool:

@@ -86,3 +86,17 @@ async def test_a_run_that_waits_in_a_watchdog_gives_up_its_sessions_turn(bench):
     assert bench.sent == []
     await bench.wait(30)
     assert [each["payload"] for each in bench.sent] == [3]
+
+
+async def test_a_key_is_found_in_a_webhooks_body_as_a_template_finds_it(project):
+    await project.open("""
+        nodes:
+          - {type: webhookTrigger, name: in}
+          - {type: join, name: pair, build: array, count: 2, key: topic, property: body.payload}
+          - {type: webhookResponse, name: out, body: "{{input.body.payload}}"}
+        edges: [{source: in, target: pair}, {source: pair, target: out}]
+    """)
+    replies = [
+        await project.http.post("/webhook/in", json=each) for each in taking_turns("topic", 1, 2, 3, 4)
+    ]
+    assert [each.json() for each in replies[2:]] == [[1, 3], [2, 4]]

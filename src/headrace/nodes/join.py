@@ -101,7 +101,7 @@ class Join(Node[JoinSettings]):
             value = Path(recipe.property).read(message)
         else:
             recipe = Recipe(settings.build, settings.property.source or "payload", settings.separator, False)
-            key, value = key_in(message, settings.key or _TOPIC) or None, settings.property.read(message)
+            key, value = key_in(step, settings.key or _TOPIC) or None, settings.property.read(message)
         entries: list[tuple[Any, Any]] = []
         if recipe.build == "merged":
             entries = [*value.items()] if isinstance(value, dict) else []

@@ -89,7 +89,7 @@ class RateLimit(Node[RateSettings]):
 
     def _limit(self, step: Step) -> str:
         """The name of the limit that the message counts against. A key may be too long to be part of one."""
-        key = "" if self._holds_latest else key_in(step.input, self.settings.key)
+        key = "" if self._holds_latest else key_in(step, self.settings.key)
         return f"{self.identity}\t{hashlib.sha256(key.encode()).hexdigest()[:32]}" if key else self.identity
 
     def _obeys(self, step: Step, line: Line) -> bool:

@@ -1,7 +1,7 @@
 """Which messages belong together: those with the same key, and never those of two callers' sessions."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from headrace.engine.state import customer_mark
 from headrace.engine.step import Step
@@ -27,9 +27,9 @@ class Group(NamedTuple):
         run = step.run
         is_named = run.has_named_session and not run.trigger.is_unattended
         if across_sessions or not (is_named or run.verified_customer):
-            return cls("", key_in(step.input, key))
+            return cls("", key_in(step, key))
         owner = customer_mark(run.session.key.customer)
-        return cls(f"{owner}{run.session.id if is_named else ''}", key_in(step.input, key))
+        return cls(f"{owner}{run.session.id if is_named else ''}", key_in(step, key))
 
     @property
     def name(self) -> str:
@@ -41,7 +41,7 @@ class Group(NamedTuple):
         return [self.name] if self.key else [name for name in names if name.startswith(self.name)]
 
 
-def key_in(message: Any, key: Path | None) -> str:
-    """Messages without a key share the empty one."""
-    value = key.read(message) if key else None
+def key_in(step: Step, key: Path | None) -> str:
+    """As in a template, it is also found in a webhook's body. Messages without a key share the empty one."""
+    value = key.read(step.lookup("input")) if key else None
     return "" if value is MISSING or value is None else to_text(value)
