@@ -1,5 +1,6 @@
 """Sealed tokens and secrets with tools, models and a webhook's caller."""
 
+import base64
 import json
 import re
 
@@ -12,7 +13,17 @@ from headrace.testing import scenarios
 from headrace.testing.recording import scenario_of
 from tests.mock_models import Call
 from tests.mosquitto import mosquitto as mosquitto
-from tests.nodes.test_tokens import BEARER, COOKIE, TOKEN, assert_nothing_shows, chain, login, request, script
+from tests.nodes.test_tokens import (
+    BEARER,
+    COOKIE,
+    TOKEN,
+    assert_nothing_shows,
+    chain,
+    echo,
+    login,
+    request,
+    script,
+)
 from tests.nodes.test_tokens import issuer as issuer
 from tests.processes import until
 from tests.reach.test_mcp import speak_by_hand
@@ -155,7 +166,68 @@ async def test_a_caller_gets_the_tokens_that_the_reply_names_and_no_others(proje
     assert [await each.failure() for each in scenarios(project.root)] == [None]
 
 
-async def test_a_stand_in_from_a_trace_opens_for_nobody(project, issuer, site, mock):
+@pytest.mark.parametrize(
+    ("body", "is_given"),
+    [
+        ("{{login.body}}", True),
+        ("{{pick}}", True),
+        ("{{login}}", False),
+        ("{{nodes.use.body}}", False),
+        ("It said {{login.body}}", False),
+    ],
+)
+async def test_a_caller_gets_a_logins_body_but_no_whole_reply_and_no_echo(
+    project, issuer, site, body, is_given
+):
+    echo(site)
+    pick, use = (
+        script("pick", "return {token: msg.body.access_token}"),
+        request("use", site.url, headers=BEARER),
+    )
+    await project.open(chain(login(issuer), pick, use, respond(body=body), trigger="webhookTrigger"))
+    text = (await project.http.post("/webhook/start")).text
+    assert (TOKEN in text, "[redacted]" in text, "sealed_" in text) == (is_given, not is_given, False)
+
+
+async def test_neither_the_api_nor_the_log_shows_a_stand_in(project, issuer, mock, caplog):
+    caplog.set_level("INFO", "headrace")
+    keep = {"type": "set", "name": "keep", "memory": {"token": ACCESS}}
+    shown = {"type": "debug", "name": "show"}, script("say", "console.log(msg); return msg")
+    agent = {"type": "aiAgent", "name": "agent", "prompt": "Go"}
+    history = {"type": "simpleMemory", "name": "history", "sessionId": ACCESS}
+    raw, approval = (
+        request("raw", f"{issuer.url}/token", responseType="bytes"),
+        {"type": "approval", "name": "ok"},
+    )
+    edges = [{"source": "history", "target": "agent", "type": "memory"}]
+    await project.open(chain(login(issuer), keep, *shown, agent, raw, approval, history, edges=edges))
+    headers = {"authorization": f"Bearer {project.agent.asgi.token}", "accept": "text/event-stream"}
+    events = await project.http.post(
+        "/api/runs", json={"trigger": "start", "sessionId": "s"}, headers=headers
+    )
+    [run] = (await project.api("GET", "/runs")).json()["items"]
+    [kept] = (await project.api("GET", "/sessions", kind="history")).json()["items"]
+    paths = [
+        f"/runs/{run['id']}",
+        "/approvals",
+        "/sessions/s",
+        f"/sessions/{kept['id']}",
+        "/customers/s/export",
+    ]
+    views = [(await project.api("GET", path)).raise_for_status() for path in paths]
+    assert "[redacted]" in caplog.text
+    assert [each for each in (caplog, events, *views) if "sealed_" in each.text] == []
+    assert b"sealed_" not in base64.b64decode(views[0].json()["effects"][-1]["result"]["body"])
+
+
+async def test_only_real_stand_ins_are_taken_out_of_a_callers_text(project):
+    agent = await project.open(chain(respond(body="{{input.body}}"), trigger="webhookTrigger"))
+    copy = agent.engine.secrets.sealer.seal("copy", TOKEN)
+    reply = await project.http.post("/webhook/start", json=["sealed_secret_controller", copy])
+    assert reply.json() == ["sealed_secret_controller", "[redacted]"]
+
+
+async def test_a_stand_in_from_the_database_opens_for_nobody(project, issuer, site, mock):
     agent = await project.open(chain(login(issuer)))
     stand_in = (await agent.invoke("start")).output["body"]["access_token"]
     mock.script(stand_in)

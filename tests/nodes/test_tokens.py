@@ -15,6 +15,7 @@ from tests.conftest import Site
 TOKEN = "Tk7Qz9Lm/a+b=="
 COOKIE = "Ck4Wv8Rn%3D1"
 SUBJECT = "Sj2Hx6Pd"
+JWT = "eyJa.eyJb." + "c" * 43
 
 
 @pytest.fixture
@@ -60,6 +61,7 @@ def echo(site):
 
 async def assert_nothing_shows(project, run_id, *more):
     shown = [(await project.api("GET", f"/runs/{run_id}")).text, *map(str, more)]
+    assert "sealed_" not in shown[0]
     stored = [path.read_bytes().decode("latin-1") for path in project.root.glob(".headrace/*.db*")]
     assert [part for part in (TOKEN[:8], COOKIE[:8], SUBJECT) if part in "".join(shown + stored)] == []
 
@@ -187,11 +189,16 @@ async def test_a_computed_host_gets_a_token_if_the_author_or_the_issuer_named_it
 
 
 async def test_a_reply_that_is_posted_on_whole_takes_no_session_along(project, issuer, site):
-    body = {"reply": "{{login}}", "text": "It said {{login.body}}"}
+    body = {
+        "reply": "{{login}}",
+        "text": "It said {{login.body}}",
+        "hook": {"status": "on", "headers": BEARER},
+    }
     await (await project.open(chain(login(issuer), request("log", site.url, body=body)))).invoke("start")
     sent = json.loads(site.received[0].body)
     assert sent["reply"]["cookies"] == {"sid": "[redacted]", "lang": "[redacted]"}
     assert sent["reply"]["headers"]["x-subject-token"] == "[redacted]"
+    assert sent["hook"]["headers"] == {"Authorization": f"Bearer {TOKEN}"}
     assert sent["text"] == 'It said {"access_token":"[redacted]","expires_in":60}'
 
 
@@ -226,6 +233,11 @@ async def test_paging_cursors_and_ordinary_data_stay_usable(project, site):
             '{"token": "t1", "token_type": "bearer", "syncToken": "s1"}',
             True,
             '{"token": "(t1)", "token_type": "bearer", "syncToken": "s1"}',
+        ),
+        (
+            f'{{"access": "{JWT}", "scope": "read-write"}}',
+            True,
+            f'{{"access": "({JWT})", "scope": "read-write"}}',
         ),
         ("a" * 20 + "==\n", True, "(" + "a" * 20 + "==)\n"),
         ('{"access_token": "string", "id_token": "An ID token", "api_token": null}', False, None),

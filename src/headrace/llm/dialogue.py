@@ -274,7 +274,7 @@ class Dialogue:
         if past and first > self._first_turn:
             past.first_fitting[model] = first
             self._start_at(first, _DO_NOT_FIT)
-        return cast(Reply, conceal(reply))
+        return cast(Reply, conceal(reply, keeps_copies=True))
 
     def _tell_token(self, text: str) -> None:
         self._has_streamed = True

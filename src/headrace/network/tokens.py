@@ -13,7 +13,15 @@ from headrace.network.cookies import cookie_of, without_attributes
 from headrace.secrets import is_sensitive
 from headrace.tokens import finding
 from headrace.tokens.delivery import Delivery
-from headrace.tokens.stand_ins import MARK, REDACTED, Kind, change_text, conceal, holds_stand_in
+from headrace.tokens.stand_ins import (
+    MARK,
+    REDACTED,
+    Kind,
+    change_text,
+    conceal,
+    conceal_in_replies,
+    holds_stand_in,
+)
 
 if TYPE_CHECKING:
     from headrace.network.http import Request, Response
@@ -57,7 +65,7 @@ def open_body(delivery: Delivery, body: Any, content_type: str) -> Any:
     """The same object if it holds no stand-in."""
     if not holds_stand_in(body):
         return body
-    body = _without_cookies_of_replies(body)
+    body = conceal_in_replies(body, "headers", "cookies")
     if isinstance(body, dict):
         return delivery.open_fields(body)
     # Text under a JSON type is sent as a JSON string, and so is escaped later.
@@ -65,19 +73,6 @@ def open_body(delivery: Delivery, body: Any, content_type: str) -> Any:
         isinstance(body, str) and read_content_type(content_type).format != "json"
     )
     return delivery.open(body, "", escape_for(content_type) if is_final else str)
-
-
-def _without_cookies_of_replies(value: Any) -> Any:
-    """A flow that posts a whole reply on, as `{{input}}`, does not mean to hand over the session that came with it."""
-    if isinstance(value, list):
-        return [_without_cookies_of_replies(each) for each in value]
-    if not isinstance(value, dict):
-        return value
-    private = ("headers", "cookies") if "status" in value or "statusCode" in value else ()
-    return {
-        name: conceal(each) if name in private else _without_cookies_of_replies(each)
-        for name, each in value.items()
-    }
 
 
 def seal_response(delivery: Delivery, request: "Request", response: "Response") -> "Response":
@@ -107,13 +102,13 @@ def _seal_body(delivery: Delivery, is_login: bool, text: str) -> str:
 def _seal_header(delivery: Delivery, name: str, value: str) -> str:
     if not is_sensitive(name) or _PUBLIC_HEADER.search(name):
         return value
-    return delivery.seal(value, "cursor" if finding.is_cursor(name) else "token")
+    return delivery.seal(value, "cursor" if finding.is_cursor(name) else "withheld")
 
 
 def _seal_cookie(delivery: Delivery, line: str, is_login: bool) -> str:
     """Its name and attributes stay readable, so that a script can take the line apart."""
     name, value = cookie_of(line)
     is_credential = _CREDENTIAL_COOKIE.search(name) or (is_login and _RANDOM.fullmatch(value))
-    kind: Kind = "token" if is_credential else "cookie"
+    kind: Kind = "withheld" if is_credential else "cookie"
     _, semicolon, attributes = line.partition(";")
     return f"{name}={delivery.seal(value, kind)}{semicolon}{attributes}"

@@ -32,5 +32,5 @@ class Debug(Node[DebugSettings]):
             value = self.settings.value.render(step)
             step.note = {"value": value}
         if log.isEnabledFor(logging.INFO):
-            log.info("%s: %.2000s", self.id, to_json(value).decode())
+            log.info("%s: %.2000s", self.id, to_json(step.engine.secrets.scrub_for_log(value)).decode())
         return step.input

@@ -15,7 +15,7 @@ from headrace.flow.schema import NodeSettings
 from headrace.script.expressions import Expression
 from headrace.script.scope import Names
 from headrace.script.templates import Body, Fields, PublicHeaders, Template
-from headrace.tokens.stand_ins import holds_stand_in
+from headrace.tokens.stand_ins import REDACTED, conceal_in_replies, holds_stand_in
 from headrace.values import to_text
 
 _SET_BY_THE_SERVER = ("content-length", "transfer-encoding", "connection")
@@ -73,15 +73,22 @@ class WebhookResponse(Node[ResponseSettings]):
         if self._headers:
             headers = _header_values(Fields.fields(self._headers, step))
             content_type = content_type or to_text(headers.get("content-type", "")) or None
-        body, headers["content-type"] = write_body(self._body.render(step), content_type)
+        value = self._body.render(step)
+        body, headers["content-type"] = write_body(value, content_type)
         if content_type and "ml" in content_type.lower():
             # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
             headers.setdefault("content-security-policy", "script-src 'none'")
         status = _status(self._status_code.render(step)) if self._status_code else 200
         if holds_stand_in(body) or (self._headers and holds_stand_in(headers)):
             named = [template.texts_inserted(step) for template in (self._body, self._headers) if template]
-            headers, body = step.engine.secrets.sealer.for_caller([headers, body], named)
-            step.note = {"note": "The caller gets the tokens that a template names. Others are [redacted]."}
+            value = conceal_in_replies(value, "headers", "cookies", "body")
+            body, headers["content-type"] = write_body(value, content_type)
+            headers = step.engine.secrets.sealer.for_caller(headers, named, is_body=False)
+            body = step.engine.secrets.sealer.for_caller(body, named, is_body=True)
+            if REDACTED in f"{headers}{body!r}":
+                step.note = {
+                    "note": "A token or cookie is [redacted]. To give it to the caller, name it in a template."
+                }
         run.reply = Reply(status, headers, b"" if status in WITHOUT_BODY else body)
         return step.input
 

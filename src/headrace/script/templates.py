@@ -1,5 +1,6 @@
 """Settings that hold `{{ expressions }}`. Each kind knows how to keep inserted text from being more than text."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +18,7 @@ from headrace.script.expressions import Expression
 from headrace.script.javascript import Script
 from headrace.script.scope import MISSING, Names, Scope
 from headrace.secrets import REFERENCE, is_secret, is_sensitive, variable
-from headrace.tokens.stand_ins import MARK, conceal
+from headrace.tokens.stand_ins import MARK, STAND_IN, conceal
 from headrace.values import from_json, to_json, to_text
 
 _OPENING = re.compile(r"\{\{|\{((?:memory|system|state\.memory)(?:\.[\w$]+|\[\d+\])+)\}")
@@ -197,7 +198,7 @@ class Template(Compiled):
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
         value = expression.evaluate(scope)
         # An object in a sentence is there to be read, so a token inside it is not meant to be used.
-        return value if isinstance(value, str) else conceal(to_text(value))
+        return value if isinstance(value, str) else conceal(to_text(value), keeps_copies=True)
 
     def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
         return scope.reference(*reference) if reference in self.secrets else variable(reference.name)
@@ -249,7 +250,7 @@ class Text(Template):
 
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
         text = super()._insert(expression, scope, before)
-        return conceal(text) if MARK in text and not self.takes_tokens else text
+        return conceal(text, keeps_copies=True) if MARK in text and not self.takes_tokens else text
 
     def _alone(self, expression: Expression) -> Render:
         return lambda scope: self._insert(expression, scope, "")
@@ -270,7 +271,10 @@ class Identifier(Text):
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
         from_caller = any(scope.from_caller(keys[0]) for keys in expression.paths)
         name = expression.source.partition(".")[2] if from_caller else expression.source
-        return as_identifier(expression.evaluate(scope), name, "bad_request" if from_caller else "bad_value")
+        value = expression.evaluate(scope)
+        if isinstance(value, str) and MARK in value:  # Ids are shown, and a stand-in must not be.
+            value = STAND_IN.sub(lambda found: hashlib.sha256(found[0].encode()).hexdigest()[:32], value)
+        return as_identifier(value, name, "bad_request" if from_caller else "bad_value")
 
 
 def as_identifier(value: Any, name: str, code: str = "bad_request") -> str:

@@ -70,7 +70,7 @@ class Delivery:
         stand_in = self._stand_ins.get(private) or self._secrets.sealer.seal(
             kind, private, [self.destination, *apis]
         )
-        if kind == "token":
+        if kind in ("token", "withheld"):
             self.trace(private, stand_in)
         return readable + stand_in
 
@@ -121,7 +121,7 @@ class Delivery:
         if self.destination not in homes:
             self._require_trust(kind, homes[0], is_header)
         if kind != "cookie":
-            self.trace(value, sealer.seal("token", value, homes))
+            self.trace(value, sealer.seal("withheld", value, homes))
             self._secrets.hide_from_logs(value)
         return value
 

@@ -20,6 +20,7 @@ _API_ADDRESS = re.compile(
     re.IGNORECASE,
 )
 _JWT = re.compile(r"(eyJ[\w-]+\.eyJ[\w-]+\.)[\w-]{43,}")
+_QUOTED_JWT = re.compile(rf'(?<="){_JWT.pattern}(?=")')
 _FORM = re.compile(r"[\w.%-]+=\S*\s*")
 _TOKEN_ALONE = re.compile(r'\s*"?([\w.~+/=-]{20,})"?\s*')
 
@@ -50,7 +51,7 @@ def apis_named_in(text: str) -> list[str]:
 
 
 def seal_in_text(text: str, seal: Seal, *, is_login: bool) -> str:
-    """Seals the tokens in JSON, XML or a form. The reply to a login has more names that count."""
+    """Seals the tokens in JSON, XML or a form. The reply to a login has more names that count, and any JWT."""
     if is_login and (alone := _TOKEN_ALONE.fullmatch(text)) and "=" not in alone[1].rstrip("="):
         return text.replace(alone[1], seal(alone[1]))
     in_json, in_xml, in_form = _patterns(is_login)
@@ -66,7 +67,8 @@ def seal_in_text(text: str, seal: Seal, *, is_login: bool) -> str:
 
     if _FORM.fullmatch(text):
         return in_form.sub(sealing(unquote_plus), text)
-    return in_xml.sub(sealing(html.unescape), in_json.sub(sealing(_unescape_json), text))
+    text = in_xml.sub(sealing(html.unescape), in_json.sub(sealing(_unescape_json), text))
+    return _QUOTED_JWT.sub(lambda found: seal(found[0]), text) if is_login else text
 
 
 def seal_in_value(value: Any, seal: Seal, name: str = "") -> Any:

@@ -6,7 +6,7 @@ opens after a restart and on any worker. The same token always gets the same sta
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 from headrace.bodies import escape_for
 from headrace.keys import KeyStore
@@ -16,9 +16,10 @@ REDACTED = "[redacted]"
 MARK = "sealed_"
 _MARK_AS_BYTES = MARK.encode()
 
-Kind = Literal["token", "cookie", "cursor", "secret", "copy", "reply"]
+Kind = Literal["token", "withheld", "cookie", "cursor", "secret", "copy", "reply"]
 """
-token    A credential that came in a reply.
+token    A credential that came in the body of a reply.
+withheld One that came in a header, or that a server only repeated. A caller gets it only if a template names it.
 cookie   A cookie that does not look like one. It may be an ordinary word, so it is not looked for in other text.
 cursor   A paging header. It gives access to nothing, so anyone may hold it and send it anywhere.
 secret   A configured secret in a tool's parameters.
@@ -26,9 +27,16 @@ copy     What a model gets in place of a token. It opens in far fewer places.
 reply    A token in a stored webhook reply, which opens for that reply's caller.
 """
 
-STAND_IN = re.compile(rf"{MARK}(token|cookie|cursor|secret|copy|reply)_([0-9a-f]{{32,}})_")
-_PRIVATE = re.compile(rf"{MARK}(token|cookie|secret|reply)_([0-9a-f]+)_?")
-"""Also one that has been cut short."""
+
+def _pattern(*without: Kind) -> re.Pattern[str]:
+    """It also finds one that has been cut short, and no ordinary name such as `sealed_secret_controller`."""
+    kinds = "|".join(kind for kind in get_args(Kind) if kind not in without)
+    return re.compile(rf"{MARK}({kinds})_([0-9a-f]{{16,}})_?")
+
+
+STAND_IN = _pattern()
+_CREDENTIAL = _pattern("cursor")
+_NOT_FOR_MODELS = _pattern("cursor", "copy")
 
 
 class Sealed(NamedTuple):
@@ -60,21 +68,21 @@ class Sealer:
         """`value` with a copy in place of each token, and without cookies and secrets."""
 
         def copy(stand_in: re.Match[str]) -> str:
-            token = self.open(stand_in) if stand_in[1] == "token" else None
+            token = self.open(stand_in) if stand_in[1] in ("token", "withheld") else None
             return self.seal("copy", token.value, token.homes) if token else REDACTED
 
-        return change_text(value, lambda text: _PRIVATE.sub(copy, text)) if holds_stand_in(value) else value
+        return _replace(value, _NOT_FOR_MODELS, copy)
 
-    def for_caller(self, value: Any, named: Any) -> Any:
-        """A webhook's reply as it is stored. Only the tokens that are also in `named` will reach the caller."""
+    def for_caller(self, value: Any, named: Any, *, is_body: bool) -> Any:
+        """A part of a webhook's reply as it is stored. `named` holds what its templates give by themselves."""
         wanted = {found[0] for found in STAND_IN.finditer(pack(named).decode("latin-1"))}
 
         def address(stand_in: re.Match[str]) -> str:
-            is_wanted = stand_in[0] in wanted and stand_in[1] in ("token", "cookie")
-            token = self.open(stand_in) if is_wanted else None
+            is_named = stand_in[0] in wanted and stand_in[1] in ("token", "withheld", "cookie")
+            token = self.open(stand_in) if is_named or (is_body and stand_in[1] == "token") else None
             return self.seal("reply", token.value) if token else REDACTED
 
-        return change_text(value, lambda text: _PRIVATE.sub(address, text))
+        return _replace(value, _CREDENTIAL, address)
 
     def open_reply(self, headers: Any, body: bytes) -> tuple[Any, bytes]:
         """A stored reply as its caller gets it."""
@@ -96,18 +104,34 @@ class Sealer:
 def holds_stand_in(value: Any) -> bool:
     if isinstance(value, str):
         return MARK in value
-    return (value if isinstance(value, bytes) else pack(value)).find(
-        _MARK_AS_BYTES
-    ) >= 0  # Twice as fast as `in`.
+    data = value if isinstance(value, bytes) else pack(value)
+    return data.find(_MARK_AS_BYTES) >= 0  # Twice as fast as `in`.
 
 
-def conceal(value: Any) -> Any:
+def conceal(value: Any, *, keeps_copies: bool = False) -> Any:
     """`value` with `[redacted]` for the stand-ins of credentials: the same object if it held none.
 
-    Use it on text that people will read. Use it also on all that comes from outside, so that someone who has seen
-    a stand-in in a trace cannot have a flow open it.
+    Whoever has a stand-in may find a way to have a flow open it. So use this on all that is shown, and on all that
+    comes from outside. `keeps_copies` is for what goes to or comes from a model.
     """
-    return change_text(value, lambda text: _PRIVATE.sub(REDACTED, text)) if holds_stand_in(value) else value
+    return _replace(value, _NOT_FOR_MODELS if keeps_copies else _CREDENTIAL, REDACTED)
+
+
+def conceal_in_replies(value: Any, *fields: str) -> Any:
+    """A flow that passes a whole HTTP reply on, as `{{input}}` does, does not mean to hand over its session."""
+    if isinstance(value, list):
+        return [conceal_in_replies(each, *fields) for each in value]
+    if not isinstance(value, dict):
+        return value
+    is_reply = "headers" in value and isinstance(value.get("status", value.get("statusCode")), int)
+    return {
+        name: conceal(each) if is_reply and name in fields else conceal_in_replies(each, *fields)
+        for name, each in value.items()
+    }
+
+
+def _replace(value: Any, pattern: re.Pattern[str], by: str | Callable[[re.Match[str]], str]) -> Any:
+    return change_text(value, lambda text: pattern.sub(by, text)) if holds_stand_in(value) else value
 
 
 def change_text(value: Any, change: Callable[[str], str]) -> Any:

@@ -80,7 +80,9 @@ class Host:
 
     def tell(self, turn: Turn) -> None:
         for level, text in turn.logs:
-            log.log(_LEVELS[level.upper()], "%s: %s", self._owner.id, self._engine.secrets.scrub(text))
+            log.log(
+                _LEVELS[level.upper()], "%s: %s", self._owner.id, self._engine.secrets.scrub_for_log(text)
+            )
 
     def _clear(self, timer: int) -> None:
         self._program.forget([timer])

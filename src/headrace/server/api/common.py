@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
+import msgspec
 from fastapi import Depends, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -10,6 +11,7 @@ from pydantic.alias_generators import to_camel
 from headrace.agent import Agent
 from headrace.authoring.workbench import Workbench
 from headrace.store.overview import Totals
+from headrace.tokens.stand_ins import conceal
 from headrace.values import to_json
 from headrace.web import asgi
 from headrace.web import request as web
@@ -36,12 +38,12 @@ class Body(BaseModel):
 
 
 class Json(Response):
-    """Keeps every digit of a whole number, and writes bytes as base64."""
+    """Keeps every digit of a whole number, writes bytes as base64, and shows no sealed token."""
 
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        return to_json(content)
+        return to_json(conceal(msgspec.to_builtins(content, builtin_types=(bytes,), str_keys=True)))
 
 
 class Events(Response):

@@ -13,6 +13,7 @@ from headrace.engine.store import Status
 from headrace.server.api.common import Body, Events, Json, Limit, TheAgent, page
 from headrace.server.prompts import prompt_of
 from headrace.store import listings
+from headrace.tokens.stand_ins import conceal
 
 router = APIRouter(tags=["runs"])
 Wait = Annotated[bool, Query(description="Answer only when the run is no longer running.")]
@@ -113,4 +114,4 @@ async def resolve_run(agent: TheAgent, id: str, resolution: Resolution, wait: Wa
 async def shown(events: AsyncGenerator[dict[str, Any], None]) -> AsyncGenerator[dict[str, Any], None]:
     async with aclosing(events):
         async for event in events:
-            yield trace.shown_event(event)
+            yield conceal(trace.shown_event(event))
