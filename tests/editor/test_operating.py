@@ -155,3 +155,21 @@ async def test_broker_status_and_cached_topics_show_on_their_nodes(project, mosq
     await mosquitto.kill()
     await expect(editor.node("sensors").locator("[data-tone=bad]")).to_be_visible()
     await editor.audit("broker")
+
+
+async def test_two_customers_with_one_session_id_are_told_apart(project, open_editor):
+    project.flow("""
+        nodes: [{type: webhookTrigger, name: in, customer: "{{input.who}}"}, {type: say, name: hi, text: Hello}]
+        edges: [{source: in, target: hi}]
+    """)
+    editor = await open_editor()
+    for who in ("bob", "ann"):
+        await editor.server.http.post("/webhook/in", json={"who": who, "sessionId": "s1", "message": who})
+    await editor.go("Conversations")
+    await editor.button("Clear").click()
+    await editor.sees("Clear ann · s1?")
+    await editor.page.keyboard.press("Escape")
+    await editor.button("Its runs").click()
+    await expect(editor.page.get_by_role("cell", name="s1")).to_have_text(["ann · s1"])
+    await editor.button("Customer ann").click()
+    await expect(editor.page.get_by_role("cell", name="s1")).to_have_text(["ann · s1", "bob · s1"])

@@ -114,13 +114,15 @@ export interface RunSummary {
   flow: string;
   trigger: string;
   sessionId: string;
+  customer: string | null;
   status: string;
   version: string;
   startedAt: string;
   seconds: number;
   tokens: number;
-  /** Null if a model's price is not known. */
+  /** Without the calls whose price is not known, and null if that is all of them. */
   cost: number | null;
+  unpricedCalls: number;
 }
 
 export interface Outcome {

@@ -6,7 +6,7 @@ import { api, path, withQuery } from "../api/client";
 import { useAction, useApi, usePages } from "../api/queries";
 import type { Items, Message, Values } from "../api/types";
 import { FlowFilter, showRuns } from "../runs/RunsPage";
-import { counted, when } from "../ui/format";
+import { counted, when, withCustomer } from "../ui/format";
 import { Confirm, Empty, FlowName, Loaded, MorePages, Page, Tag } from "../ui/parts";
 import { Bubble, Value } from "../ui/Value";
 
@@ -63,9 +63,8 @@ export function ConversationsPage() {
                         onClick={() => choose(each)}
                       >
                         <span className="clipped">
-                          <b>{each.id}</b>
+                          <b>{withCustomer(each.id, each.customer)}</b>
                           <Text fz={12} c="dimmed" component="span" display="block" truncate>
-                            {each.customer !== each.id && `${each.customer} · `}
                             <FlowName id={each.flow} /> · {when(each.updatedAt)}
                           </Text>
                         </span>
@@ -93,7 +92,8 @@ export function ConversationsPage() {
 }
 
 function Transcript({ conversation }: { conversation: Conversation }) {
-  const { id, flow, kind, waitingOn } = conversation;
+  const { id, flow, kind, customer, waitingOn } = conversation;
+  const title = withCustomer(id, customer);
   const whole = useApi<Items<{ memory: Values; messages: Message[] }>>(addressOf(conversation), {
     queryKey: ["transcript", addressOf(conversation), conversation.updatedAt],
     placeholderData: (earlier) => earlier,
@@ -105,10 +105,14 @@ function Transcript({ conversation }: { conversation: Conversation }) {
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it
     <section aria-label="Messages" tabIndex={0}>
       <Group gap="xs" mb="md" wrap="nowrap">
-        <h2 className="clipped">{id}</h2>
+        <h2 className="clipped">{title}</h2>
         {waitingOn && <Tag tone="info">Waits at {waitingOn.split("/")[1]}</Tag>}
         {kind === "session" && (
-          <Button variant="default" flex="none" onClick={() => showRuns({ flow, session: id })}>
+          <Button
+            variant="default"
+            flex="none"
+            onClick={() => showRuns({ flow, session: id, customer: customer === id ? "" : customer })}
+          >
             Its runs
           </Button>
         )}
@@ -140,7 +144,7 @@ function Transcript({ conversation }: { conversation: Conversation }) {
       </Loaded>
       {isClearing && (
         <Confirm
-          title={`Clear ${id}?`}
+          title={`Clear ${title}?`}
           verb="Clear for good"
           action={clear}
           onClose={() => setClearing(false)}

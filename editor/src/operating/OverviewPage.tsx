@@ -7,11 +7,12 @@ import { withQuery } from "../api/client";
 import { useApi } from "../api/queries";
 import type { Items } from "../api/types";
 import { FlowFilter } from "../runs/RunsPage";
-import { compact, dollars, duration, totalSpent } from "../ui/format";
+import { compact, dollars, duration, spent } from "../ui/format";
 import { Empty, Loaded, Page } from "../ui/parts";
 
 type Period = Record<"runs" | "failed" | "tokens", number> & {
   cost: number | null;
+  unpricedCalls: number;
   start: string;
   median: number | null;
   p95: number | null;
@@ -111,11 +112,7 @@ function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeForma
           ]}
         />
       </Chart>
-      <Chart
-        title="Cost"
-        figure={totalSpent(items.map(({ cost }) => cost))}
-        remark={`${compact(total("tokens"))} tokens`}
-      >
+      <Chart title="Cost" figure={spent(items)} remark={`${compact(total("tokens"))} tokens`}>
         {bars("cost", "Cost", "var(--violet)", dollars)}
       </Chart>
     </div>

@@ -7,7 +7,7 @@ import { isObject, toText } from "../api/json";
 import { useApi } from "../api/queries";
 import type { Effect, FlowEdge, Message, Run } from "../api/types";
 import { isAttachment } from "../canvas/layout";
-import { counted, duration, label, realId, testId, totalSpent } from "../ui/format";
+import { counted, duration, label, realId, spent, testId } from "../ui/format";
 import { Empty, Loaded, Notice, Tag } from "../ui/parts";
 import { Bubble, Value } from "../ui/Value";
 import { BrowserFiles } from "./BrowserFiles";
@@ -93,7 +93,7 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
           Tokens: replies.length
             ? about + sum(replies.map(({ usage }) => usage.total_tokens)).toLocaleString()
             : "–",
-          Cost: totalSpent(replies.map(({ cost }) => cost)),
+          Cost: spent(replies),
         }}
       />
       {last?.error && <Notice tone="bad">{last.error.message}</Notice>}

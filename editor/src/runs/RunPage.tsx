@@ -159,7 +159,7 @@ function Summary({ run }: { run: Run }) {
         facts={{
           Time: duration(run.seconds),
           Tokens: run.tokens ? run.tokens.toLocaleString() : "–",
-          Cost: spent(run.cost),
+          Cost: spent([run]),
         }}
       />
       {run.error && <Notice tone="bad">{`${run.error.node}: ${run.error.message}`}</Notice>}
@@ -170,6 +170,7 @@ function Summary({ run }: { run: Run }) {
       {run.status === "completed" && !run.reply && <Value title="Output" value={run.output} />}
       {Object.keys(run.memory).length > 0 && <Value title="Memory" value={run.memory} />}
       <Value title="Session" value={run.sessionId} />
+      {run.customer && run.customer !== run.sessionId && <Value title="Customer" value={run.customer} />}
     </Stack>
   );
 }

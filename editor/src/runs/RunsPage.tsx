@@ -1,15 +1,15 @@
 import { Anchor, Button, Select, Table, TextInput } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
-import { List, Search } from "lucide-react";
+import { List, Search, X } from "lucide-react";
 import { Link, useLocation } from "wouter";
 import { create } from "zustand";
 import { path } from "../api/client";
 import { useApi, usePages } from "../api/queries";
 import type { FlowSummary, Items, RunSummary } from "../api/types";
-import { duration, spent, testId, when } from "../ui/format";
+import { duration, spent, testId, when, withCustomer } from "../ui/format";
 import { Empty, FlowName, Loaded, MorePages, Page, RUN_STATUSES, Status } from "../ui/parts";
 
-const NO_FILTER = { flow: null as string | null, status: null as string | null, session: "" };
+const NO_FILTER = { flow: null as string | null, status: null as string | null, session: "", customer: "" };
 const useFilter = create(() => NO_FILTER);
 
 export function showRuns(filter: Partial<typeof NO_FILTER>) {
@@ -42,12 +42,22 @@ export function FlowFilter(props: {
 }
 
 export function RunsPage() {
-  const { flow, status, session } = useFilter();
+  const { flow, status, session, customer } = useFilter();
   const [sessionId] = useDebouncedValue(session.trim(), 250);
-  const runs = usePages<RunSummary>("/runs", { flow, status, session: sessionId });
+  const runs = usePages<RunSummary>("/runs", { flow, status, session: sessionId, customer });
   const [, navigate] = useLocation();
   const tools = (
     <>
+      {customer && (
+        <Button
+          variant="default"
+          title="Show all customers"
+          rightSection={<X size={14} />}
+          onClick={() => useFilter.setState({ customer: "" })}
+        >
+          Customer {customer}
+        </Button>
+      )}
       <TextInput
         aria-label="Session id"
         placeholder="Session id"
@@ -74,7 +84,7 @@ export function RunsPage() {
     </Button>
   );
   const empty =
-    flow || status || sessionId ? (
+    flow || status || sessionId || customer ? (
       <Empty icon={List} title="No run matches" action={clear} />
     ) : (
       <Empty icon={List} title="No runs yet">
@@ -98,7 +108,7 @@ export function RunsPage() {
                     <Table.Th>Trigger</Table.Th>
                     <Table.Th>Session</Table.Th>
                     {["Time", "Tokens", "Cost"].map((name) => (
-                      <Table.Th key={name} w={name === "Cost" ? 120 : 96} ta="right">
+                      <Table.Th key={name} w={name === "Cost" ? 150 : 96} ta="right">
                         {name}
                       </Table.Th>
                     ))}
@@ -124,10 +134,10 @@ export function RunsPage() {
                         <FlowName id={run.flow} />
                       </Table.Td>
                       <Table.Td>{run.trigger}</Table.Td>
-                      <Table.Td c="dimmed">{run.sessionId}</Table.Td>
+                      <Table.Td c="dimmed">{withCustomer(run.sessionId, run.customer)}</Table.Td>
                       <Table.Td ta="right">{duration(run.seconds)}</Table.Td>
                       <Table.Td ta="right">{run.tokens ? run.tokens.toLocaleString() : "–"}</Table.Td>
-                      <Table.Td ta="right">{spent(run.cost)}</Table.Td>
+                      <Table.Td ta="right">{spent([run])}</Table.Td>
                     </Table.Tr>
                   ))}
                 </Table.Tbody>

@@ -1,12 +1,10 @@
 import { expect, test } from "vitest";
-import { spent, totalSpent } from "./format";
+import { spent } from "./format";
 
 test("a cost that is not known is never shown as nothing", () => {
-  expect([null, 0, 1.5].map(spent)).toEqual(["Unknown", "–", "$1.50"]);
-  expect([[], [1, 2], [1, null], [0, undefined]].map(totalSpent)).toEqual([
-    "–",
-    "$3.00",
-    "At least $1.00",
-    "Unknown",
-  ]);
+  expect(spent([])).toBe("–");
+  expect(spent([{ cost: 1 }, { cost: 2 }])).toBe("$3.00");
+  expect(spent([{ cost: 0 }, {}])).toBe("Unknown");
+  expect(spent([{ cost: 1 }, { cost: null }])).toBe("At least $1.00");
+  expect(spent([{ cost: 1, unpricedCalls: 2 }])).toBe("At least $1.00");
 });

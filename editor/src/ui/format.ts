@@ -33,17 +33,17 @@ export function dollars(cost: number): string {
   return cost.toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
 }
 
-/** What model calls cost. Null stands for a model whose price is not known, and 0 for no call. */
-export function spent(cost: number | null): string {
-  return cost === null ? "Unknown" : cost ? dollars(cost) : "–";
+/** What model calls cost together. The known costs are only a lower bound if a price is missing. */
+export function spent(parts: { cost?: number | null; unpricedCalls?: number }[]): string {
+  const total = parts.reduce((sum, { cost }) => sum + (cost ?? 0), 0);
+  const isWhole = parts.every(({ cost, unpricedCalls }) => typeof cost === "number" && !unpricedCalls);
+  if (isWhole) return total ? dollars(total) : "–";
+  return total ? `At least ${dollars(total)}` : "Unknown";
 }
 
-/** The sum of the known costs is only a lower bound if another is unknown. */
-export function totalSpent(costs: (number | null | undefined)[]): string {
-  const known = costs.filter((cost) => typeof cost === "number");
-  const total = known.reduce((sum, cost) => sum + cost, 0);
-  if (known.length === costs.length) return spent(total);
-  return total ? `At least ${dollars(total)}` : spent(null);
+/** Several customers may use one id, so a customer who is more than that id is named too. */
+export function withCustomer(id: string, customer: string | null): string {
+  return customer && customer !== id ? `${customer} · ${id}` : id;
 }
 
 /** `systemPrompt` as "System prompt". */

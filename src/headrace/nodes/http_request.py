@@ -199,9 +199,10 @@ class HttpRequest(Node[RequestSettings]):
         if status >= 400 and not self.settings.accept_errors:
             wait = retry_after(response.headers)
             address = origin_of(request.url) + request.url.raw_path
+            said = "." if body in (None, "", b"") else f": {conceal(to_text(body)):.300}"
             raise HeadraceError(
                 "http_error",
-                f"{request.method} {address} answered {status}: {conceal(to_text(body)):.300}",
+                f"{request.method} {address} answered {status}{said}",
                 transient=status in (408, 429) or status >= 500,
                 cut_off=response.has_acted or status_leaves_doubt(status, has_retry_after=wait is not None),
                 retry_after=wait,
