@@ -4,6 +4,7 @@ HEADRACE_SEEDS sets how many seeds are played.
 """
 
 import asyncio
+import gc
 import json
 import os
 import random
@@ -43,6 +44,13 @@ FLOW = """
       - {source: agent, port: error, target: fallback}
       - {source: history, target: agent, type: memory}
 """
+
+
+@pytest.fixture(autouse=True)
+def collect_cut_off_sockets():
+    """While their warning is still ignored. At exit it would fail the whole test run."""
+    yield
+    gc.collect()
 
 
 class World:

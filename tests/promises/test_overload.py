@@ -1,7 +1,9 @@
 """Under a flood, work queues fairly behind bounds, and what cannot be taken is refused."""
 
 import asyncio
+import gc
 import random
+import tracemalloc
 
 import pytest
 from aiohttp import web
@@ -133,6 +135,23 @@ async def test_a_flow_or_customer_at_its_limit_leaves_room_for_the_others(
     assert await accepted_until_refused("go", customer="ann")
     assert await accepted_until_refused("go")
     assert await accepted_until_refused("other")
+
+
+async def test_a_refused_input_is_freed_at_once(project, site):
+    project.settings("limits: {waitingMegabytes: 2}")
+    site.answer = Held()
+    agent = await project.open(posting(site))
+    await start(project, "go", "x" * 2_000_000)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for number in range(20):
+            with pytest.raises(HeadraceError, match="too much data"):
+                await agent.invoke("go", f"{number}" + "x" * 1_000_000)
+        assert tracemalloc.get_traced_memory()[0] < 5_000_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 async def test_stored_runs_come_back_only_as_memory_allows(project, site):

@@ -194,7 +194,7 @@ class Front(Engine):
         if run.has_named_session:
             ahead = await lanes.lanes_in_use(transaction, session)
             if len(ahead) >= limits.SESSION_QUEUE:
-                raise overloaded(" of this session")
+                raise overloaded("session")
             if lane != OWNER:
                 waits = owned_waits(run.graph)
                 if waits and await transaction.fetch(_WAITS_AT, (*run.session.key, waits)):
@@ -203,7 +203,7 @@ class Front(Engine):
                     lane = ahead[-1][0]
         call = await lanes.call(transaction, lane)
         if (flow := run.session.key.flow) in call.full_flows:
-            raise overloaded(" of this flow")
+            raise overloaded("flow")
         await transaction.fetch(ENQUEUE, (run.id, lane, session, run.listener and self.links.bus.address))
         return call._replace(group=self.links.placement.name(flow))
 

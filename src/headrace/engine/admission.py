@@ -8,13 +8,15 @@ from headrace.errors import HeadraceError
 
 _FLOW_SHARE = 4
 """A flow may use this many times the room that is still free, so alone it gets four fifths."""
-_REMEDY = "Try again shortly, or raise limits.waitingMegabytes in headrace.yaml."
+_TOO_MANY = "Too many runs of this {} are waiting. Try again shortly."
+_TOO_LARGE = (
+    "The waiting runs of this {} hold too much data. "
+    "Try again shortly, or raise limits.waitingMegabytes in headrace.yaml."
+)
 
 
 def overloaded(whose: str) -> HeadraceError:
-    return HeadraceError(
-        "overloaded", f"Too many runs{whose} are waiting. Try again shortly.", transient=True
-    )
+    return HeadraceError("overloaded", _TOO_MANY.format(whose), transient=True)
 
 
 class Admission:
@@ -30,10 +32,10 @@ class Admission:
         self._total_bytes = 0
 
     def require_room(self, flow: str, customer: str) -> None:
-        if refusal := self._refusal(flow, _FLOW_SHARE, "flow") or self._refusal(
+        if reason := self._refusal(flow, _FLOW_SHARE, "flow") or self._refusal(
             (flow, customer), 1, "customer"
         ):
-            raise refusal
+            raise HeadraceError("overloaded", reason, transient=True)
 
     def has_room(self, flow: str) -> bool:
         return self._refusal(flow, _FLOW_SHARE, "flow") is None
@@ -42,12 +44,11 @@ class Admission:
     def full_flows(self) -> list[str]:
         return sorted(group for group in self._runs if isinstance(group, str) and not self.has_room(group))
 
-    def _refusal(self, group: Hashable, share: int, whose: str) -> HeadraceError | None:
+    def _refusal(self, group: Hashable, share: int, whose: str) -> str | None:
         if self._runs.get(group, 0) >= (limits.ACTIVE_RUNS - len(self._held)) * share:
-            return overloaded(f" of this {whose}")
+            return _TOO_MANY.format(whose)
         if self._bytes.get(group, 0) >= (self._most_bytes - self._total_bytes) * share:
-            message = f"The waiting runs of this {whose} hold too much data. {_REMEDY}"
-            return HeadraceError("overloaded", message, transient=True)
+            return _TOO_LARGE.format(whose)
         return None
 
     def add(self, run_id: int, flow: str, customer: str, size: int) -> None:

@@ -223,7 +223,11 @@ class Engine:
         )
         # fmt: on
         run.root.add(trigger, 0)
-        self.dispatcher.admit(run)
+        try:
+            self.dispatcher.admit(run)
+        except HeadraceError:
+            run.release()  # Or a flood of refused inputs would stay in memory until the collector runs.
+            raise
         return run
 
     async def start_once(self, key: Key, trigger: AnyTrigger, input: Any, **options: Any) -> int:

@@ -89,7 +89,7 @@ class Dispatcher:
         if self.admission.is_crowded:
             self.admission.require_room(session.flow, run.customer or session.id)
         if run.session.is_kept and len(self.queues[session]) >= limits.SESSION_QUEUE:
-            raise overloaded(" of this session")
+            raise overloaded("session")
 
     def admit(self, run: Run) -> None:
         self.require_room(run)

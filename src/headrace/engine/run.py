@@ -268,7 +268,8 @@ class Run(Struct, eq=False):
             task.cancel()
 
     def release(self) -> None:
-        """Drop what points back at an ended run, so that it is freed at once and not by the collector."""
+        """Break its reference cycles, so that an ended or refused run is freed at once and not by the collector."""
+        self.root.ready.clear()
         self.root, self.holders = _NO_FRAME, _NOTHING
 
     def seal(self) -> None:
