@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from headrace.catalog import CATALOG
 from headrace.flow.node import AnyNode
 from headrace.flow.schema import EffectSettings, NodeSettings
+from headrace.project.catalog import CATALOG
 
 PAGE = Path(__file__).parents[1] / "docs/nodes.md"
 FORMATS = {"duration-text": "duration", "javascript": "JavaScript", "prompt": "template"}

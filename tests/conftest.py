@@ -12,9 +12,10 @@ from aiohttp import web
 from hypothesis import settings
 
 from headrace import Agent
-from headrace.project import Project
-from headrace.server import serving
+from headrace.project.folder import Project
+from headrace.server.http import serving
 from tests.mock_models import MockModels
+from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import Server, command
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=150)
@@ -79,6 +80,12 @@ class Site:
 
 @pytest.fixture
 async def site():
+    async with Site() as server:
+        yield server
+
+
+@pytest.fixture
+async def other_site():
     async with Site() as server:
         yield server
 

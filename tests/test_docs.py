@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from headrace.flow.document import Document
-from headrace.project import Project
+from headrace.config.document import Document
+from headrace.project.folder import Project
 from headrace.testing import scenarios
 
 ROOT = Path(__file__).parents[1]

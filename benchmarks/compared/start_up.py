@@ -1,6 +1,6 @@
 import asyncio
 
-from benchmarks.compared.webhook import ORDERS, order
+from benchmarks.compared.webhook import COMMANDS, order
 from benchmarks.harness.contenders import NODE_RED, LangGraph, NodeRed
 from benchmarks.harness.results import Ratio
 from benchmarks.harness.scenario import Bench, scenario
@@ -16,7 +16,7 @@ async def start_up(bench: Bench) -> None:
     for kind in bench.entrants(NodeRed, LangGraph):
         servers.append(server := await bench.start(kind("orders")))  # The first start warms the caches.
         await server.stop()
-        server.first_request = ("POST", "/webhook/orders", ORDERS[0][0])
+        server.first_request = ("POST", "/webhook/orders", COMMANDS[0][0])
     for server in bench.rounds(servers, 5):
         seconds, cpu = await server.start(), server.cpu_seconds()
         await order(server, 0)

@@ -137,7 +137,7 @@ async def _load(
 
 
 async def _typical_ms(bench: Bench, chats: Chats) -> float:
-    """Each after a pause, as a person's turns come, so that it finds its lane idle."""
+    """Each after a pause, as a person's turns come, so that it finds its partition idle."""
     times = []
     for user in range(bench.size(30, 3)):
         await asyncio.sleep(0.1)

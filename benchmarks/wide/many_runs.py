@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from functools import partial
 
-from benchmarks.compared.webhook import CONNECTIONS, ORDERS, order
+from benchmarks.compared.webhook import COMMANDS, CONNECTIONS, order
 from benchmarks.harness.contenders import Headrace
 from benchmarks.harness.errors import expect
 from benchmarks.harness.load import hammer, repeat, timed, typical_ms
@@ -88,12 +88,13 @@ async def _sweep(server: Headrace) -> dict[str, float]:
         await asyncio.sleep(0.1)
         return bool(server.query("SELECT MIN(id) FROM runs") > newest_old)
 
-    calm = await hammer(server, "orders", ORDERS, 2, CONNECTIONS)
+    calm = await hammer(server, "orders", COMMANDS, 2, CONNECTIONS)
     await server.stop()
     newest_old = ids.first_at(time.time() - _DAY)
     await server.configure(retention="1d").start()
     busy, seconds = await asyncio.gather(
-        hammer(server, "orders", ORDERS, 2, CONNECTIONS), timed(until(none_is_old, "old runs to be removed"))
+        hammer(server, "orders", COMMANDS, 2, CONNECTIONS),
+        timed(until(none_is_old, "old runs to be removed")),
     )
     await server.expect_stored(calm.count + busy.count)
     return {

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from benchmarks.compared.webhook import ORDERS
+from benchmarks.compared.webhook import COMMANDS
 from benchmarks.harness.contenders import Headrace
 from benchmarks.harness.errors import expect
 from benchmarks.harness.load import timed, typical_ms
@@ -47,7 +47,7 @@ async def _work_on(server: Headrace, length: int) -> dict[str, float]:
     await server.deploy()  # The first call loads the API.
     server.edit("flow0", "reply", body={"edited": "{{input.label}}"})
     values["Deploy one edit (s)"] = await timed(server.deploy())
-    run = partial(server.exchange, "flow0", ORDERS[0][0], {"edited": f"flow0 {length - 3}: A-0"})
+    run = partial(server.exchange, "flow0", COMMANDS[0][0], {"edited": f"flow0 {length - 3}: A-0"})
     values["Run one flow (ms)"] = await typical_ms(run)
     await server.expect_stored(1)
     return values
@@ -60,7 +60,7 @@ async def command_line(bench: Bench) -> None:
     commands = {
         ("--help",): "Usage",
         ("check",): "0 errors",
-        ("run", "orders", "--input", json.dumps(ORDERS[0][0])): "completed",
+        ("run", "orders", "--input", json.dumps(COMMANDS[0][0])): "completed",
         ("runs", "list"): "completed",
         ("deploy",): "",
     }

@@ -10,7 +10,7 @@ from typing import Any
 from conformance.node_red import on_headrace, on_node_red
 from conformance.node_red.compare import VARIES, disagreements
 from conformance.node_red.trial import Trial
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 
 OWN_FLOWS = Path(__file__).parents[2] / "tests/importers/flows"
 RECORDED = OWN_FLOWS.parent / "shown_by_node_red"

@@ -7,16 +7,16 @@ from typing import Any
 
 from conformance.node_red.trial import SELF, START, Trial
 from headrace import Agent
+from headrace.common.errors import HeadraceError
+from headrace.common.values import map_leaves
 from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.engine.log import Entry
 from headrace.engine.run import Run
-from headrace.errors import HeadraceError
 from headrace.importers import import_text, writing
-from headrace.project import Project
-from headrace.server.protocol import Connection, Connections
-from headrace.server.serving import listen
+from headrace.project.folder import Project
+from headrace.server.http.protocol import Connection, Connections
+from headrace.server.http.serving import listen
 from headrace.testing.clock import ManualClock
-from headrace.values import map_leaves
 
 Shown = list[tuple[str, float, Any]]
 """A debug node's id, the seconds since the start, and its value."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.importers import import_text
 from headrace.importers.node_red import nodes_in
-from headrace.project import Project
+from headrace.project.folder import Project
 
 SELF = "SELF_ADDRESS"
 """Stands for the server that plays the flow."""

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from headrace.agent import Agent as Agent
+    from headrace.common.errors import HeadraceError as HeadraceError
     from headrace.engine.log import Result as Result
-    from headrace.errors import HeadraceError as HeadraceError
+    from headrace.runtime import Agent as Agent
     from headrace.tools.definition import Context as Context
     from headrace.tools.definition import Customer as Customer
     from headrace.tools.definition import ToolResult as ToolResult
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from headrace.tools.events import on as on
 
 _HOMES = {
-    "agent": ["Agent"],
+    "runtime": ["Agent"],
     "engine.log": ["Result"],
-    "errors": ["HeadraceError"],
+    "common.errors": ["HeadraceError"],
     "tools.definition": ["Context", "Customer", "ToolResult", "tool"],
     "tools.events": [
         *("ApprovalEvent", "ErrorEvent", "Event", "MessageEvent", "TriggerEvent"),

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 from headrace import starters
-from headrace.keys import kept_token
+from headrace.security.keys import kept_token
 from tests.mock_models import Call, Fail
 
 GREETING = """

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from headrace.cli import progress
-from headrace.errors import HeadraceError
-from headrace.extras import require_extra
+from headrace.common.errors import HeadraceError
+from headrace.common.extras import require_extra
 from tests.processes import until
 
 GREETING = """

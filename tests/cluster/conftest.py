@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from headrace import Agent
-from headrace.flow.cluster import ClusterSettings
-from headrace.project import Project
+from headrace.config.cluster import ClusterSettings
+from headrace.project.folder import Project
 from tests.cluster.services import Postgres, Temporal
 from tests.conftest import Workspace
 from tests.processes import Worker
@@ -58,7 +58,7 @@ class ClusterWorkspace(Workspace):
         return await worker.start()
 
     async def crash(self):
-        """Nothing more that this process does is stored, and the lanes that it held were cut off."""
+        """Nothing more that this process does is stored, and the partitions that it held were cut off."""
         await self.agent.database.fetch("UPDATE lanes SET lease = 0 WHERE lease IS NOT NULL")
         self.agent.drain_seconds = 0
         return await self.open()

@@ -21,8 +21,8 @@ MORE = [
     "llm.test_retries",
     "engine.test_routing",
     "nodes.test_agent",
-    "reach.test_composition",
-    "reach.test_for_each",
+    "nodes.test_composition",
+    "nodes.test_for_each",
     "server.test_api",
 ]
 LEFT_OUT = {

@@ -1,14 +1,13 @@
 """In a cluster, one worker holds the brokers, and every server can tell how they are doing."""
 
-from headrace.mqtt import load
-from headrace.mqtt.status import broker_faults
+from headrace.integrations.mqtt import load
+from headrace.integrations.mqtt.status import broker_faults
 from tests.factory.test_backlog import HOLD, burst, held, status_has
 from tests.factory.test_health import FLOW, faults_are
-from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import until
 
 
-async def test_a_server_that_runs_no_flows_knows_the_brokers_health(project, mosquitto):  # noqa: F811
+async def test_a_server_that_runs_no_flows_knows_the_brokers_health(project, mosquitto):
     project.cluster["serversWork"] = False
     project.settings(mosquitto.settings)
     agent = await project.open(FLOW)
@@ -19,7 +18,7 @@ async def test_a_server_that_runs_no_flows_knows_the_brokers_health(project, mos
     await faults_are(project, ['Broker "default": Nothing is listening at its address.'])
 
 
-async def test_the_next_worker_goes_on_with_the_backlog(project, mosquitto, monkeypatch):  # noqa: F811
+async def test_the_next_worker_goes_on_with_the_backlog(project, mosquitto, monkeypatch):
     monkeypatch.setattr(load, "RUNS_AT_ONCE", 5)
     project.settings(mosquitto.settings)
     project.tools(HOLD)

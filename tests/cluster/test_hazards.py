@@ -5,9 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from headrace import HeadraceError, limits
-from headrace.cluster import bus, front, shift, worker
-from headrace.cluster.placement import OWNER
+from headrace import HeadraceError
+from headrace.cluster import bus, client, partition_runner, worker
+from headrace.cluster.placement import SINGLETON
+from headrace.common import limits
 from headrace.engine import crash_loops
 from tests.cluster.relay import Relay
 from tests.cluster.test_sharing import CHAT, COUNTER, posting, saying, start
@@ -22,9 +23,9 @@ async def relay(project, postgres):
         await project.dispose()
 
 
-async def workflow_of(agent, lane):
-    temporal = agent.links.temporal
-    return (await temporal.client()).get_workflow_handle(f"{temporal.lanes_queue}-{lane}")
+async def workflow_of(agent, partition):
+    temporal = agent.connections.temporal
+    return (await temporal.client()).get_workflow_handle(f"{temporal.partitions_queue}-{partition}")
 
 
 async def test_a_run_whose_commit_went_unanswered_is_not_refused(project, site, relay):
@@ -38,9 +39,9 @@ async def test_the_caller_of_a_stored_run_is_not_told_to_try_again(project, post
     project.configure(serversWork=False)
     agent = await project.open("nodes: [{type: webhookTrigger, name: in}]")
     monkeypatch.setattr(limits, "REPLY_SECONDS", 1)
-    monkeypatch.setattr(front, "_OUTAGE_SECONDS", 0)
+    monkeypatch.setattr(client, "_OUTAGE_SECONDS", 0)
     caller = asyncio.create_task(project.http.post("/webhook/in", json={}))
-    await until(lambda: agent.engine.callers.awaited)
+    await until(lambda: agent.engine.waiters.awaited)
     postgres.kill()
     try:
         reply = await caller
@@ -61,7 +62,7 @@ async def test_work_goes_on_when_connections_fall_silent(project, relay, monkeyp
 
 @pytest.mark.parametrize("may_pass", [True, False])
 async def test_a_run_that_could_not_be_read_is_tried_again(project, monkeypatch, may_pass):
-    monkeypatch.setattr(shift, "_UNREADABLE_SECONDS", 0.2)
+    monkeypatch.setattr(partition_runner, "_UNREADABLE_SECONDS", 0.2)
     project.configure(serversWork=False)
     agent = await project.open(saying("old"))
     run, old = await start(agent, "go", None), agent.engine.graph.version
@@ -84,8 +85,8 @@ async def test_a_backlog_costs_temporal_one_signal(project):
     agent = await project.open(saying("hello"))
     runs = [await start(agent, "go", None, "s") for _ in range(20)]
     await agent.engine.quiet()
-    [(lane,)] = await agent.database.fetch("SELECT id FROM lanes")
-    history = await (await workflow_of(agent, lane)).fetch_history()
+    [(partition,)] = await agent.database.fetch("SELECT id FROM lanes")
+    history = await (await workflow_of(agent, partition)).fetch_history()
     assert sum(each.HasField("workflow_execution_signaled_event_attributes") for each in history.events) == 1
     await project.join(serversWork=True)
     assert (await agent.result(runs[-1])).response == "hello"
@@ -96,11 +97,11 @@ async def test_a_new_failover_time_reaches_the_owner(project):
     project.configure(failover=45)
     agent = await project.open()
     await agent.invoke("count", {})
-    [activity] = (await (await workflow_of(agent, OWNER)).describe()).raw_description.pending_activities
+    [activity] = (await (await workflow_of(agent, SINGLETON)).describe()).raw_description.pending_activities
     assert activity.activity_options.heartbeat_timeout.ToTimedelta() == timedelta(seconds=45)
 
 
-async def test_a_lane_with_too_many_runs_at_work_takes_no_more(project, site, monkeypatch):
+async def test_a_partition_with_too_many_runs_at_work_takes_no_more(project, site, monkeypatch):
     monkeypatch.setattr(limits, "ACTIVE_RUNS", 3)
     answered, answer = asyncio.Event(), site.answer
 
@@ -175,7 +176,7 @@ async def test_a_process_that_freezes_within_a_statement_loses_its_locks(project
         frozen.terminate()
 
 
-async def test_a_worker_that_alone_has_no_database_lets_others_have_its_lanes(
+async def test_a_worker_that_alone_has_no_database_lets_others_have_its_partitions(
     project, mock, relay, monkeypatch
 ):
     monkeypatch.setattr(worker, "_WITHOUT_DATABASE_SECONDS", 0)

@@ -55,7 +55,7 @@ async def test_one_flows_backlog_does_not_keep_the_workers_from_another(project,
 
 
 async def test_a_flow_that_fills_the_singleton_is_refused_and_another_is_not(project, site, monkeypatch):
-    monkeypatch.setattr("headrace.limits.ACTIVE_RUNS", 10)
+    monkeypatch.setattr("headrace.common.limits.ACTIVE_RUNS", 10)
     with_a_timer = "nodes:\n          - {type: scheduleTrigger, name: tick, every: 100d}"
     site.answer = Held()
     project.flow(posting(site, "other").replace("nodes:", with_a_timer), "other")

@@ -11,11 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace import HeadraceError
-from headrace.cluster import lanes, orders
-from headrace.cluster.placement import owned_flows
+from headrace.cluster import commands, partitions
+from headrace.cluster.placement import singleton_flows
 from headrace.store import postgres
 from tests.engine.test_operators import GATED
-from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import until
 
 CHAT = """
@@ -102,12 +101,12 @@ async def test_one_once_key_acts_once(project, site):
     assert ([run.output["body"] for run in runs], len(site.received)) == ([{"ok": True}] * 8, 1)
 
 
-async def test_a_full_worker_makes_room_for_the_lane_that_holds_its_lock(project, site):
+async def test_a_full_worker_makes_room_for_the_partition_that_holds_its_lock(project, site):
     project.configure(concurrency=1, failover=3)
     agent = await project.open(posting(site, 'onceKey: "{{input}}"'))
     await agent.invoke("go", "first")
     [(effect,)] = await agent.database.fetch("SELECT effect FROM once")
-    name = agent.links.placement.name(("once", effect, "x"))
+    name = agent.connections.placement.name(("once", effect, "x"))
     await agent.database.fetch("INSERT INTO holds VALUES (?, 'dead')", (name,))
     run = await start(agent, "go", "x")
 
@@ -179,7 +178,7 @@ async def test_only_flows_that_can_reach_shared_state_need_the_owner(project):
     """
     project.flow(jumping, "jumping")
     agent = await project.open(CHAT)
-    assert owned_flows(agent.engine.graph) == {"counter", "jumping"}
+    assert singleton_flows(agent.engine.graph) == {"counter", "jumping"}
     assert [(await agent.invoke("echo", {"a": n})).output for n in (1, 2)] == [{"a": 1}, {"a": 2}]
 
 
@@ -236,7 +235,7 @@ async def test_a_schedule_fires_once_also_across_a_change_of_owner(project, site
     assert ticks == sorted(set(ticks))
 
 
-async def test_mqtt_goes_on_elsewhere_when_its_owner_is_killed(project, mosquitto):  # noqa: F811
+async def test_mqtt_goes_on_elsewhere_when_its_owner_is_killed(project, mosquitto):
     project.cluster["serversWork"] = False
     project.settings(mosquitto.settings)
     agent = await project.open("""
@@ -268,7 +267,7 @@ async def test_mqtt_goes_on_elsewhere_when_its_owner_is_killed(project, mosquitt
     assert client.values == [[1], [1, 2]]
 
 
-async def test_a_deploy_returns_once_the_owner_has_subscribed(project, mosquitto):  # noqa: F811
+async def test_a_deploy_returns_once_the_owner_has_subscribed(project, mosquitto):
     project.settings(mosquitto.settings)
     await project.open()
     front = await project.join(serversWork=False)
@@ -294,8 +293,8 @@ async def test_a_worker_that_has_lost_its_lease_neither_writes_nor_acts(project,
     """)
     run = await start(agent, "go", None)
     await until(lambda: mock.requests)
-    [(lane,)] = await agent.database.fetch("SELECT lane FROM queue")
-    assert await lanes.Lease(agent.database, lane, 1).take()
+    [(partition,)] = await agent.database.fetch("SELECT lane FROM queue")
+    assert await partitions.Lease(agent.database, partition, 1).take()
     answered.set()
     assert (await agent.result(run)).status == "completed"
     assert [arrival.body for arrival in site.received] == [b"fresh"]
@@ -305,7 +304,7 @@ async def test_an_order_that_no_worker_takes_is_withdrawn(project, monkeypatch):
     project.configure(serversWork=False)
     agent = await project.open(saying("hello"))
     run = await start(agent, "go", None)
-    monkeypatch.setattr(orders, "ANSWER_SECONDS", 0.2)
+    monkeypatch.setattr(commands, "ANSWER_SECONDS", 0.2)
     with pytest.raises(HeadraceError, match="nothing was changed"):
         await agent.cancel(run)
     await project.join(serversWork=True)
@@ -315,7 +314,7 @@ async def test_an_order_that_no_worker_takes_is_withdrawn(project, monkeypatch):
 async def test_a_run_that_temporal_never_heard_of_is_not_lost(project, monkeypatch):
     await project.open(saying("hello"))
     front = await project.join(serversWork=False)
-    monkeypatch.setattr(front.links, "deliver", lambda call: asyncio.sleep(0))
+    monkeypatch.setattr(front.connections, "deliver", lambda call: asyncio.sleep(0))
     assert (await front.invoke("go")).response == "hello"
 
 
@@ -325,7 +324,7 @@ async def test_temporal_sees_no_payload_id_or_secret(project, mock):
     await agent.invoke(
         "in", {"user": "private user", "text": "private question"}, session_id="private session"
     )
-    client, queue = await agent.links.temporal.client(), agent.links.temporal.lanes_queue
+    client, queue = await agent.connections.temporal.client(), agent.connections.temporal.partitions_queue
 
     async def histories():
         found = client.list_workflows(f"TaskQueue = '{queue}' AND ExecutionStatus = 'Completed'")

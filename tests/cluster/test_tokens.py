@@ -1,5 +1,5 @@
-from tests.nodes.test_tokens import BEARER, TOKEN, chain, login, request
-from tests.nodes.test_tokens import issuer as issuer
+from tests.security.test_tokens import BEARER, TOKEN, chain, login, request
+from tests.security.test_tokens import issuer as issuer
 
 
 async def test_a_token_that_one_process_fetched_is_sent_by_another(project, issuer, site):

@@ -4,8 +4,6 @@ from pathlib import Path
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.mosquitto import mosquitto  # noqa: F401
-
 AXE = Path(__file__).parents[2] / "editor/node_modules/axe-core/axe.min.js"
 COLOURS_HAVE_SETTLED = "() => !document.getAnimations().some((each) => each instanceof CSSTransition)"
 expect.set_options(timeout=15_000)

@@ -6,7 +6,7 @@ import pytest
 
 from headrace import HeadraceError
 from headrace.engine import ids
-from headrace.engine.callers import is_answered
+from headrace.engine.result_waiters import is_answered
 from tests.processes import until
 
 SAYING = """

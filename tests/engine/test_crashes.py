@@ -11,8 +11,8 @@ import pytest
 
 from headrace.engine import ids
 from headrace.engine.effects import Stage
-from headrace.engine.store import UNFINISHED
 from headrace.store import listings
+from headrace.store.rows import UNFINISHED
 from tests.mock_models import Call
 from tests.processes import until
 

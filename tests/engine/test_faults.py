@@ -7,7 +7,8 @@ import apsw
 import pytest
 from aiohttp import web
 
-from headrace import Agent, HeadraceError, limits
+from headrace import Agent, HeadraceError
+from headrace.common import limits
 from headrace.store import sqlite
 from tests.processes import until
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 from aiohttp import web
 
-from headrace.engine.store import RunRow
+from headrace.store.rows import RunRow
 
 
 async def path_of(agent, run):

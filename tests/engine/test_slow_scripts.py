@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from headrace.engine import ids
-from headrace.engine.callers import is_settled, is_stored
+from headrace.engine.result_waiters import is_settled, is_stored
 
 SPIN = "(s => { const end = Date.now() + 1000 * s; while (Date.now() < end); return s })(input.seconds)"
 FLOW = f"""
@@ -20,7 +20,7 @@ FLOW = f"""
 
 @pytest.fixture(autouse=True)
 def everything_is_slow(monkeypatch):
-    monkeypatch.setattr("headrace.limits.QUICK_SCRIPT_SECONDS", -1)
+    monkeypatch.setattr("headrace.common.limits.QUICK_SCRIPT_SECONDS", -1)
 
 
 @pytest.mark.parametrize("trigger", ["template", "condition"])

@@ -3,7 +3,6 @@ import pytest
 from headrace import Agent
 from headrace.engine.effects import Stage
 from headrace.testing.clock import ManualClock
-from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import until
 
 
@@ -26,7 +25,7 @@ def watch(agent):
 
 
 @pytest.fixture
-def plant(project, mosquitto, monkeypatch):  # noqa: F811
+def plant(project, mosquitto, monkeypatch):
     """Opens a flow on the broker, and returns the list of its ended runs."""
     project.settings(mosquitto.settings)
 

@@ -7,8 +7,8 @@ import mqtt5
 import pytest
 
 from headrace.engine.admission import overloaded
-from headrace.mqtt import gaps, intake, load
-from headrace.mqtt.broker import broker
+from headrace.integrations.mqtt import gaps, intake, load
+from headrace.integrations.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected
 from tests.factory.test_mqtt_in import both_versions, payloads, use
 from tests.processes import until
@@ -160,7 +160,7 @@ async def test_a_backlog_follows_a_rename_and_outlasts_a_removal(
 async def test_the_backlog_of_an_input_that_stays_away_is_dropped(
     plant, project, mosquitto, one_at_a_time, monkeypatch
 ):
-    monkeypatch.setattr("headrace.mqtt.intakes._ORPHAN_HOURS", 0)
+    monkeypatch.setattr("headrace.integrations.mqtt.intakes._ORPHAN_HOURS", 0)
     await plant(held())
     await burst(mosquitto, "t/slow", 5)
     await status_has(project, waiting=4)
@@ -176,7 +176,7 @@ async def test_a_full_backlog_stops_confirming_and_loses_nothing(
     plant, project, mosquitto, one_at_a_time, monkeypatch, version
 ):
     monkeypatch.setattr(intake, "WAITING_MESSAGES", 5)
-    monkeypatch.setattr("headrace.mqtt.broker.WANTED_WINDOW", 20)
+    monkeypatch.setattr("headrace.integrations.mqtt.broker.WANTED_WINDOW", 20)
     use(project, mosquitto, version)
     ended = await plant(held())
     await burst(mosquitto, "t/slow", 40)
@@ -194,7 +194,7 @@ async def test_a_full_backlog_stops_confirming_and_loses_nothing(
 
 @both_versions
 async def test_what_the_broker_drops_is_counted(plant, project, mosquitto, version, caplog, monkeypatch):
-    monkeypatch.setattr("headrace.mqtt.broker.WANTED_WINDOW", 20)
+    monkeypatch.setattr("headrace.integrations.mqtt.broker.WANTED_WINDOW", 20)
     await mosquitto.restart_with("max_queued_messages 200")
     use(project, mosquitto, version)
     await plant("nodes: [{type: mqttIn, name: in, topic: t}]")

@@ -6,7 +6,7 @@ import subprocess
 import mqtt5
 import pytest
 
-from headrace.mqtt.broker import broker
+from headrace.integrations.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected
 from tests.mosquitto import free_port
 from tests.processes import until
@@ -69,7 +69,7 @@ async def test_tls_checks_the_broker_and_proves_the_client(project, mosquitto):
 async def test_a_broker_that_turns_version_5_down_is_asked_in_the_old_one(
     project, mosquitto, refusal, monkeypatch
 ):
-    monkeypatch.setattr("headrace.mqtt.broker._ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr("headrace.integrations.mqtt.broker._ANSWER_SECONDS", 0.5)
 
     async def pipe(reader, writer):
         while data := await reader.read(65536):

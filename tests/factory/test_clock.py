@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace.mqtt import deliver
+from headrace.integrations.mqtt import deliver
 
 AHEAD = 60 * 86400
 

@@ -6,11 +6,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.authoring.workbench import Workbench
+from headrace.authoring.draft_service import DraftService
+from headrace.common.errors import HeadraceError
 from headrace.engine import ids
-from headrace.engine.callers import is_settled
-from headrace.errors import HeadraceError
-from headrace.guarding.history import History
+from headrace.engine.result_waiters import is_settled
+from headrace.nodes.factory.guarding.history import History
 from headrace.store import listings
 from tests.mock_models import Call
 
@@ -213,8 +213,8 @@ async def test_a_test_run_of_a_draft_counts_against_the_real_history(bench, proj
     await bench.open(flow())
     await ask(bench, 210)
     project.flow(re.sub(r"\blimit\b", "renamed", flow()))
-    workbench, engine = Workbench(bench.agent), bench.engine
-    draft = await workbench.trial(workbench.drafts.all()["main"])
+    draft_service, engine = DraftService(bench.agent), bench.engine
+    draft = await draft_service.trial(draft_service.drafts.all()["main"])
     run_id = await engine.start_once(
         None, **bench.agent.admission("main~test/set", {"value": 190}, None, draft)
     )

@@ -5,8 +5,8 @@ import asyncio
 import mqtt5
 import pytest
 
-from headrace.mqtt.status import broker_faults
-from tests.mosquitto import free_port, mosquitto  # noqa: F401
+from headrace.integrations.mqtt.status import broker_faults
+from tests.mosquitto import free_port
 from tests.processes import until
 
 FLOW = "nodes: [{type: mqttIn, name: in, topic: t}]"
@@ -21,7 +21,7 @@ async def faults_are(project, wanted):
     assert f'headrace_mqtt_healthy{{broker="default"}} {float(not wanted)}' in metrics
 
 
-async def test_a_broker_that_goes_away_is_a_fault_until_it_is_back(project, mosquitto, caplog):  # noqa: F811
+async def test_a_broker_that_goes_away_is_a_fault_until_it_is_back(project, mosquitto, caplog):
     unused = f"mqtt://127.0.0.1:{free_port()}"
     project.settings(f'brokers: {{default: {{url: "{mosquitto.url}"}}, unused: {{url: "{unused}"}}}}')
     await project.open(FLOW)
@@ -44,8 +44,8 @@ async def test_a_subscription_that_fails_is_a_fault_and_is_asked_for_again(
     project, monkeypatch, caplog, code, fault
 ):
     """Mosquitto grants every subscription, so this broker is a mock."""
-    monkeypatch.setattr("headrace.mqtt.subscriptions.ANSWER_SECONDS", 0.5)
-    monkeypatch.setattr("headrace.mqtt.broker._RESUBSCRIBE_SECONDS", 0.05)
+    monkeypatch.setattr("headrace.integrations.mqtt.subscriptions.ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr("headrace.integrations.mqtt.broker._RESUBSCRIBE_SECONDS", 0.05)
     left = asyncio.Event()
 
     async def serve(reader, writer):

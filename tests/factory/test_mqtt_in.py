@@ -1,9 +1,9 @@
 import pytest
 
-from headrace.errors import HeadraceError
-from headrace.mqtt import inbox, intake, load
-from headrace.mqtt.broker import broker
-from headrace.values import unpack
+from headrace.common.errors import HeadraceError
+from headrace.common.values import unpack
+from headrace.integrations.mqtt import inbox, intake, load
+from headrace.integrations.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected, watch
 from tests.processes import until
 
@@ -155,7 +155,7 @@ async def test_qos_2_is_admitted_once_even_if_its_answer_is_lost(
     use(project, mosquitto, version)
     ended = await plant(inputs("topic: t, qos: 2"))
     with monkeypatch.context() as patch:
-        patch.setattr(inbox.Answers, "_send", lambda *_: None)
+        patch.setattr(inbox.AckQueue, "_send", lambda *_: None)
         await mosquitto.publish("t", 1, qos=2)
         await until(lambda: ended)
         await project.close()
@@ -170,7 +170,7 @@ async def test_a_cached_reading_is_on_disk_before_its_acknowledgement_leaves(
 ):
     cache = "  - {type: agentStates, name: s}\nedges: [{source: in0, target: s}]"
     await plant(inputs("topic: t/#") + cache)
-    reader, send, checks = project.agent.database._reader, inbox.Answers._send, []
+    reader, send, checks = project.agent.database._reader, inbox.AckQueue._send, []
 
     def check_and_send(answers, packets):
         pages = reader.execute("SELECT value FROM state WHERE scope = 'readings:main/s'")
@@ -178,7 +178,7 @@ async def test_a_cached_reading_is_on_disk_before_its_acknowledgement_leaves(
         checks.extend([len(stored)] * len(packets))
         send(answers, packets)
 
-    monkeypatch.setattr(inbox.Answers, "_send", check_and_send)
+    monkeypatch.setattr(inbox.AckQueue, "_send", check_and_send)
     sender = await mosquitto.client()
     for number in range(1000):
         sender.send(f"t/{number}", number)
@@ -238,7 +238,7 @@ async def test_a_flood_at_qos_0_drops_the_oldest_and_says_so(plant, project, mos
 async def test_large_waiting_payloads_pause_the_connection(plant, mosquitto, monkeypatch):
     monkeypatch.setattr(load, "RUNNING_BYTES", 300_000)
     monkeypatch.setattr(inbox, "UNSTORED_BYTES", 300_000)
-    monkeypatch.setattr("headrace.mqtt.connection._READ_AHEAD_BYTES", 300_000)
+    monkeypatch.setattr("headrace.integrations.mqtt.connection._READ_AHEAD_BYTES", 300_000)
     delay = "  - {type: delay, name: d, duration: 0.02}\nedges: [{source: in0, target: d}]"
     ended = await plant(inputs("topic: t, datatype: bytes") + delay)
     await mosquitto.publish("t", b"first")
@@ -314,7 +314,7 @@ async def test_qos_2_reaches_each_input_once_if_a_stop_comes_between_them(
 
 
 async def test_a_broker_sends_more_than_its_usual_twenty_unconfirmed(plant, project, mosquitto, monkeypatch):
-    monkeypatch.setattr(inbox.Answers, "_send", lambda *_: None)
+    monkeypatch.setattr(inbox.AckQueue, "_send", lambda *_: None)
     ended = await plant(inputs("topic: t"))
     sender = await mosquitto.client()
     for number in range(100):

@@ -4,8 +4,8 @@ import signal
 import mqtt5
 import pytest
 
-from headrace.mqtt import publishing
-from headrace.mqtt.connection import Connection
+from headrace.integrations.mqtt import publishing
+from headrace.integrations.mqtt.connection import Connection
 from tests.factory.conftest import broker_status, connected
 from tests.mock_models import Call
 from tests.processes import until

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from headrace import starters
-from headrace.project import Project
+from headrace.project.folder import Project
 from tests.mosquitto import PROGRAM, free_port
 from tests.processes import HEADRACE
 

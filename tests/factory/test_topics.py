@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
 
-from headrace.mqtt import v311
-from headrace.mqtt.topics import cover, overlap
+from headrace.integrations.mqtt import v311
+from headrace.integrations.mqtt.topics import cover, overlap
 
 TOPICS = ["/".join(levels) for size in range(1, 6) for levels in product("abc", repeat=size)] + ["$SYS/a"]
 filters = st.builds(

@@ -1,7 +1,7 @@
 import pytest
 
 from headrace.flow.diagram import mermaid
-from headrace.project import Project
+from headrace.project.folder import Project
 
 
 def test_every_fault_is_reported_at_once_with_its_line(project):

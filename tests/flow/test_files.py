@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from headrace import starters
-from headrace.catalog import CATALOG
-from headrace.flow.document import Document
+from headrace.config.document import Document
 from headrace.flow.graph import Graph
 from headrace.flow.json_schema import flow_schema
+from headrace.project.catalog import CATALOG
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters(max_codepoint=0xD7FF)),

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from headrace.importers import import_text, writing
-from headrace.project import Project
-from tests.mosquitto import mosquitto  # noqa: F401
+from headrace.project.folder import Project
 
 
 def node(id, type, *outputs, **settings):

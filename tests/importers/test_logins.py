@@ -2,7 +2,7 @@ import pytest
 from aiohttp import web
 
 from tests.importers.conftest import node
-from tests.nodes.test_tokens import COOKIE, assert_nothing_shows
+from tests.security.test_tokens import COOKIE, assert_nothing_shows
 
 
 @pytest.mark.parametrize(

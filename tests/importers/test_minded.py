@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.importers import import_path, writing
-from headrace.project import Project
+from headrace.project.folder import Project
 from tests.importers.conftest import told
 
 FLOW = """\

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document
 from headrace.importers import import_text
-from headrace.project import Project
+from headrace.project.folder import Project
 from tests.importers.conftest import node, told
 
 SMALL = [node("go", "inject", "show", payload="é", x=100, y=40), node("show", "debug", x=300, y=40)]

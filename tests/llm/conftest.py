@@ -1,11 +1,11 @@
 import pytest
 
-from headrace.errors import HeadraceError
-from headrace.flow.project import ProjectSettings
-from headrace.keys import KeyStore
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import ModelChoice, Request
+from headrace.config.project import ProjectSettings
 from headrace.llm.models import Models
-from headrace.messages import ModelChoice, Request
-from headrace.secrets import Secrets
+from headrace.security.keys import KeyStore
+from headrace.security.secrets import Secrets
 from tests.mock_models import MockModels
 
 KEY = "sk-test-0123456789"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.errors import HeadraceError
-from headrace.flow.shapes import MemorySchema, Shape
+from headrace.common.errors import HeadraceError
+from headrace.config.value_schemas import MemorySchema, Shape
 from tests.llm import flows
 from tests.mock_models import Call
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace.engine.store import TurnRow
+from headrace.store.rows import TurnRow
 from tests.llm import flows
 from tests.llm.flows import say
 from tests.mock_models import Call

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from headrace import extras
-from headrace.errors import HeadraceError
-from headrace.messages import ToolSpec
+from headrace.common import extras
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import ToolSpec
 from tests.llm.conftest import ask, user
 
 MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from headrace.importers import import_text, writing
-from headrace.project import Project
+from headrace.project.folder import Project
 from tests.importers.test_machinaos import workflow
 from tests.llm import flows
 from tests.mock_models import Call

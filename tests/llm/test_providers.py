@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from headrace.errors import HeadraceError
-from headrace.keys import Key, KeyStore
+from headrace.common.errors import HeadraceError
 from headrace.llm.models import ProviderInfo
+from headrace.security.keys import Key, KeyStore
 from tests.llm.conftest import HOSTED, KEY, ask
 from tests.mock_models import Fail
 

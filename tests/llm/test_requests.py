@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai import AsyncOpenAI
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import ToolSpec
+from headrace.common.values import pack, unpack
 from headrace.llm.providers import openai
 from headrace.llm.providers.history import to_history
-from headrace.messages import ToolSpec
-from headrace.values import pack, unpack
 from tests.llm.conftest import MODELS, ask, assistant, user
 from tests.mock_models import Answer, Call, Fail
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from headrace.flow.schema import EffectPolicy, Retry
+from headrace.config.policies import EffectPolicy, Retry
 from headrace.llm import retries
 from headrace.llm.providers import call, client
 from tests.llm import flows
@@ -120,7 +120,7 @@ async def test_listing_models_gives_up_on_a_silent_provider(open_models, site, m
 
 
 async def test_a_tools_own_model_call_outwaits_a_long_pause(project, mock, monkeypatch):
-    monkeypatch.setattr("headrace.engine.dispatch.Dispatcher.short_wait", 0.1)
+    monkeypatch.setattr("headrace.engine.dispatcher.Dispatcher.short_wait", 0.1)
     project.tools("@tool\nasync def ask(ctx: Context): return await ctx.llm('Well?')")
     mock.script(Call("ask"), Fail(503, headers={"Retry-After": "1"}), "Inner.", "Outer.")
     agent = await project.open(flows.agent("tools: [ask]"))

@@ -9,11 +9,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace import limits
-from headrace.errors import HeadraceError
-from headrace.network.policy import Policy
-from headrace.network.retry_after import retry_after
-from headrace.network.urls import parse_url
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.integrations.http.policy import Policy
+from headrace.integrations.http.retry_after import retry_after
+from headrace.integrations.http.urls import parse_url
 from tests.conftest import Site
 
 

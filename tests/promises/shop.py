@@ -10,9 +10,10 @@ from contextlib import suppress
 import jwt
 from aiohttp import web
 
-from headrace import HeadraceError, backups
-from headrace.data_folder import DataFolder
-from headrace.project import Project
+from headrace import HeadraceError
+from headrace.operations import backups
+from headrace.project.data_folder import DataFolder
+from headrace.project.folder import Project
 from tests.mock_models import Call
 from tests.processes import until
 

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from headrace import HeadraceError
-from headrace.store import erasure
+from headrace.operations import erasure
 from tests.mock_models import Call
 from tests.promises.shop import (
     CHAT,

@@ -91,7 +91,7 @@ def test_a_model_may_not_fill_in_the_number_after_the_guard(project, site):
 
 
 def test_an_action_is_checked_whatever_its_category(project, site, monkeypatch):
-    monkeypatch.setattr("headrace.nodes.http_request.HttpRequest.category", "Conversation")
+    monkeypatch.setattr("headrace.nodes.actions.http_request.HttpRequest.category", "Conversation")
     project.flow(f"""
         nodes:
           - {{type: trigger, name: go}}

@@ -8,9 +8,10 @@ import tracemalloc
 import pytest
 from aiohttp import web
 
-from headrace import HeadraceError, limits
+from headrace import HeadraceError
+from headrace.common import limits
 from headrace.engine.call_slots import CallSlots
-from headrace.engine.fair_queue import FairSemaphore
+from headrace.engine.fair_semaphore import FairSemaphore
 from tests.processes import until
 from tests.promises.shop import CHAT, paid, runs, settled
 

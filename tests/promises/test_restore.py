@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from headrace.engine.clock import Clock
-from headrace.store import retention
+from headrace.operations import retention
 from tests.processes import until
 from tests.promises.shop import back_up, paid, restore, runs, settled, stored_bytes
 

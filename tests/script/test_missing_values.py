@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.script.conditions import CautiousCondition, Condition
 from headrace.script.javascript import new_context
 from headrace.script.missing_values import guarded

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.errors import HeadraceError
-from headrace.flow.settings import to_seconds
+from headrace.common.errors import HeadraceError
+from headrace.common.values import from_json, pack, to_json, unpack
+from headrace.config.settings import to_seconds
 from headrace.script.conditions import CautiousCondition, Condition
 from headrace.script.scope import Names, WithBody
 from headrace.script.templates import Body, Headers, Prompt, Template, Text, Url
-from headrace.values import from_json, pack, to_json, unpack
 
 BIG = 9007199254740993123
 VALUES = st.recursive(

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.errors import HeadraceError
-from headrace.server import protocol
-from headrace.server.protocol import Connection, Connections
-from headrace.server.reader import HEAD_BYTES
+from headrace.common.errors import HeadraceError
+from headrace.server.http import protocol
+from headrace.server.http.protocol import Connection, Connections
+from headrace.server.http.reader import HEAD_BYTES
 from tests.processes import until
 
 HEAD = b"POST /echo HTTP/1.1\r\nHost: localhost\r\n"

@@ -11,9 +11,9 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from headrace import limits
-from headrace.errors import HeadraceError
-from headrace.flow.server import PublicCallerSettings
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.config.server import PublicCallerSettings
 from headrace.server import rate_limits
 from headrace.server.proxies import Proxies
 from headrace.web.addresses import is_straight_from_loopback

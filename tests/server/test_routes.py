@@ -4,11 +4,11 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
 
-from headrace.catalog import CATALOG
-from headrace.engine.callers import is_settled
+from headrace.engine.result_waiters import is_settled
 from headrace.engine.trigger import TriggerSettings
-from headrace.network.authentication import Authentication
+from headrace.project.catalog import CATALOG
 from headrace.web import asgi
+from headrace.web.authentication import Authentication
 from headrace.web.routes import HttpTrigger, Route
 
 FLOW = """

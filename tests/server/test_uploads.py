@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace import limits, values
-from headrace.errors import HeadraceError
-from headrace.server import uploads
+from headrace.common import limits, values
+from headrace.common.errors import HeadraceError
+from headrace.server.http import uploads
 from headrace.web.request import Request
 from tests.processes import until
 

@@ -11,7 +11,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from headrace import limits, values
+from headrace.common import limits, values
 from tests.processes import until
 
 SECRET = "correct-horse-battery-staple-and-more"

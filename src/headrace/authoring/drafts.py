@@ -10,12 +10,12 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from headrace import limits
-from headrace.agent import Agent
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document
+from headrace.config.problems import Problem
 from headrace.engine import ids
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document
-from headrace.flow.problems import Problem
+from headrace.runtime import Agent
 
 SET_ASIDE_KEPT = 50
 """For each flow."""

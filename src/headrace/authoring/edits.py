@@ -10,11 +10,11 @@ from headrace.authoring import renaming
 from headrace.authoring.node_types import sketch
 from headrace.authoring.renaming import name_of, names_in, parts
 from headrace.authoring.rewriting import read, rewrite
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document
+from headrace.config.settings import Settings
 from headrace.flow.graph import refusal
 from headrace.flow.schema import END, EdgeSettings, NodeSettings
-from headrace.flow.settings import Settings
 from headrace.script.scope import BUILT_IN_NAMES
 
 Flow = dict[str, Any]

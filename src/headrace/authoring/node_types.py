@@ -9,10 +9,11 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from headrace.catalog import CATALOG
+from headrace.config.policies import EffectPolicy
 from headrace.flow.graph import Flow
 from headrace.flow.node import AnyNode, Node
-from headrace.flow.schema import AttachableSettings, EffectPolicy, EffectSettings, FlowSettings, NodeSettings
+from headrace.flow.schema import AttachableSettings, EffectSettings, FlowSettings, NodeSettings
+from headrace.project.catalog import CATALOG
 from headrace.script.conditions import Condition
 
 log = logging.getLogger("headrace")

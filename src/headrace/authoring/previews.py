@@ -8,14 +8,14 @@ from typing import Any
 from headrace.authoring.edits import edge_type
 from headrace.authoring.references import IDENTIFIER
 from headrace.authoring.renaming import name_of, parts
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_text
 from headrace.engine.clock import iso
 from headrace.engine.log import StoredRun
-from headrace.errors import HeadraceError
-from headrace.flow.graph import TRIAL_SUFFIX, Flow, Graph, reach
+from headrace.flow.graph import TEST_RUN_SUFFIX, Flow, Graph, reach
 from headrace.script.conditions import Condition
 from headrace.script.scope import MISSING, Names, WithBody
 from headrace.script.templates import Template
-from headrace.values import to_text
 
 PATHS_PER_NAME = 200
 PREVIEW_LENGTH = 2000
@@ -38,7 +38,7 @@ def visible(graph: Graph, node: str, run: StoredRun | None, *, after: bool) -> d
     if run:
         for entry, value in zip(run.entries, run.values, strict=True):
             owner, _, name = entry.node.partition("/")
-            is_elsewhere = owner.removesuffix(TRIAL_SUFFIX) != flow.id and name in graph.by_name
+            is_elsewhere = owner.removesuffix(TEST_RUN_SUFFIX) != flow.id and name in graph.by_name
             if entry.port and entry.kind != "route" and (name in outputs or is_elsewhere):
                 outputs[name] = value
         memory = run.result.memory

@@ -8,8 +8,8 @@ from headrace.authoring.drafts import FlowFile
 from headrace.authoring.node_types import condition_fields
 from headrace.authoring.references import References
 from headrace.authoring.rewriting import rewrite
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document
 
 _NOT_TEMPLATES = ("type", "name", "code")
 

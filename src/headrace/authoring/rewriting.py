@@ -9,9 +9,9 @@ from typing import Any
 
 from yaml import AliasEvent, CBaseLoader, CollectionEndEvent, CollectionStartEvent, ScalarEvent, parse
 
-from headrace.authoring import spelling
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document
+from headrace.authoring import yaml_style
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document
 
 Splice = tuple[int, int, str]
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
@@ -49,7 +49,7 @@ def rewrite(text: str, old: dict[str, Any], new: dict[str, Any], file: str = "th
     else:
         splices = [
             (root.start, root.end, "") if root else (0, 0, ""),
-            (len(text), len(text), spelling.document(new)),
+            (len(text), len(text), yaml_style.document(new)),
         ]
     pieces, position = [], 0
     for start, end, replacement in sorted(splices, key=lambda splice: splice[:2]):
@@ -113,7 +113,7 @@ class _Rewriter:
         added = [name for name in new if name not in names and (name not in old or old[name] != new[name])]
         if len(gone) == len(added) == 1 and _same(old[names[gone[0]]], new[added[0]]):
             key = pairs[gone.pop()][0]
-            yield key.start, key.end, spelling.inline(added.pop(), in_brackets=span.in_brackets)
+            yield key.start, key.end, yaml_style.inline(added.pop(), in_brackets=span.in_brackets)
         for name, (key, value) in zip(names, pairs, strict=True):
             if name in new and not _same(old[name], new[name]):
                 yield from self._value(span, key, value, old[name], new[name])
@@ -121,20 +121,20 @@ class _Rewriter:
         column, end = self._column(pairs[0][0].start), max(each.end for each in pairs[-1])
         for name in added:
             if span.in_brackets:
-                yield end, end, f", {spelling.inline_entry(name, new[name])}"
+                yield end, end, f", {yaml_style.inline_entry(name, new[name])}"
             else:
                 gap = "\n" if column == 0 and "\n\n" in self.text else ""
-                yield self._below(end, gap + " " * column + spelling.entry(name, new[name], column))
+                yield self._below(end, gap + " " * column + yaml_style.entry(name, new[name], column))
 
     def _value(self, parent: Span, key: Span, value: Span, old: Any, new: Any) -> Iterator[Splice]:
         if self._is_patched(value, old, new):
             yield from self.collection(value, old, new)
         elif isinstance(new, str) and "\n" not in new and value.style in ("'", '"'):
-            yield value.start, value.end, spelling.quoted(new, value.style)
+            yield value.start, value.end, yaml_style.quoted(new, value.style)
         elif parent.in_brackets:
-            yield key.end, max(key.end, value.end), f": {spelling.inline(new, in_brackets=True)}"
+            yield key.end, max(key.end, value.end), f": {yaml_style.inline(new, in_brackets=True)}"
         elif value.children and value.in_brackets:
-            yield value.start, value.end, spelling.inline(new)
+            yield value.start, value.end, yaml_style.inline(new)
         else:
             yield self._after_colon(key, value, new)
 
@@ -148,7 +148,7 @@ class _Rewriter:
         else:
             comment = _COMMENT.search(self.text, value.end, end)
         margin = re.compile(r"\n+( +)").match(self.text, line_end, end) if is_block_text else None
-        written = spelling.after_colon(new, len(margin[1]) if margin else self._column(key.start) + 2)
+        written = yaml_style.after_colon(new, len(margin[1]) if margin else self._column(key.start) + 2)
         first, line_break, rest = written.partition("\n")
         return start, end, first + (comment[0] if comment else "") + line_break + rest
 
@@ -181,8 +181,8 @@ class _Rewriter:
 
     def _item(self, span: Span, value: Any, start: int) -> str:
         if span.in_brackets:
-            return spelling.inline(value, in_brackets=True)
-        return spelling.item(value, self._column(start), on_one_line=span.children[-1].in_brackets)
+            return yaml_style.inline(value, in_brackets=True)
+        return yaml_style.item(value, self._column(start), on_one_line=span.children[-1].in_brackets)
 
     def _removals(self, span: Span, parts: list[tuple[int, int]], gone: list[int]) -> Iterator[Splice]:
         first_kept = min(set(range(len(parts))) - set(gone), default=0)

@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from headrace.errors import HeadraceError
-from headrace.terminal import printable
+from headrace.common.errors import HeadraceError
+from headrace.common.terminal import printable
 
 _MODULES_IN_ORDER_OF_HELP = (
     *("init", "serve", "simulate", "check", "chat", "test", "importing", "backup", "cluster"),

@@ -5,8 +5,8 @@ import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
 from headrace.cli.progress import progress
-from headrace.errors import HeadraceError
-from headrace.layout import DATA_FOLDER, find_project
+from headrace.common.errors import HeadraceError
+from headrace.project.layout import DATA_FOLDER, find_project
 
 commands = typer.Typer()
 _WHAT_FOLLOWS = (
@@ -18,9 +18,9 @@ _WHAT_FOLLOWS = (
 @commands.command()
 def backup(file: Path, project: ProjectOption = HERE) -> None:
     """Write a consistent copy of the database. A server may be running."""
-    from headrace import backups
-    from headrace.data_folder import DataFolder
-    from headrace.project import Project
+    from headrace.operations import backups
+    from headrace.project.data_folder import DataFolder
+    from headrace.project.folder import Project
 
     if file.exists():
         raise HeadraceError("usage", f"{file} exists already. Choose another name.")
@@ -38,10 +38,10 @@ def restore(
     project: ProjectOption = HERE,
 ) -> None:
     """Go back to a backup, without repeating what has happened since. Stop the server first."""
-    from headrace import backups
-    from headrace.agent import require_cluster_extra
-    from headrace.data_folder import DataFolder
-    from headrace.project import Project
+    from headrace.operations import backups
+    from headrace.project.data_folder import DataFolder
+    from headrace.project.folder import Project
+    from headrace.runtime import require_cluster_extra
 
     opened = Project(find_project(project))
     opened.require_settings()

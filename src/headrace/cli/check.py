@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json
-from headrace.flow.problems import Problem, errors_in
-from headrace.terminal import printable
+from headrace.common.terminal import printable
+from headrace.config.problems import Problem, errors_in
 
 commands = typer.Typer()
 
@@ -20,10 +20,10 @@ def check(
     project: ProjectOption = HERE,
 ) -> None:
     """Report every fault in the project's files. It runs no flow."""
-    from headrace.catalog import CATALOG
     from headrace.flow import diagram, json_schema
-    from headrace.layout import find_project
-    from headrace.project import Project
+    from headrace.project.catalog import CATALOG
+    from headrace.project.folder import Project
+    from headrace.project.layout import find_project
 
     if schema:
         print_json(json_schema.flow_schema(CATALOG))

@@ -19,8 +19,8 @@ def worker(project: ProjectOption = HERE) -> None:
 @commands.command()
 def move(project: ProjectOption = HERE) -> None:
     """Move the project's data into a cluster. Name it in headrace.yaml first."""
-    from headrace.agent import require_cluster_extra
-    from headrace.project import Project
+    from headrace.project.folder import Project
+    from headrace.runtime import require_cluster_extra
 
     require_cluster_extra()
     from headrace.cluster import moving
@@ -31,22 +31,22 @@ def move(project: ProjectOption = HERE) -> None:
 
 
 async def _work(folder: Path) -> None:
-    from headrace.agent import require_cluster_extra
-    from headrace.project import Project
-    from headrace.server.capacity import raise_open_files_limit
-    from headrace.server.serving import told_to_stop
+    from headrace.project.folder import Project
+    from headrace.runtime import require_cluster_extra
+    from headrace.server.http.capacity import raise_open_files_limit
+    from headrace.server.http.serving import told_to_stop
     from headrace.telemetry import logs
 
     require_cluster_extra()
-    from headrace.cluster.links import settings_of
-    from headrace.cluster.member import Member
+    from headrace.cluster.connections import settings_of
+    from headrace.cluster.runtime import ClusterRuntime
 
     logs.configure()
     raise_open_files_limit()
     project = Project(folder)
     settings_of(project)
-    async with AsyncExitStack() as after_draining, Member.prepare(project) as member:
-        assert isinstance(member, Member)
+    async with AsyncExitStack() as after_draining, ClusterRuntime.prepare(project) as member:
+        assert isinstance(member, ClusterRuntime)
         export_spans_if_asked(member, after_draining)
         stopping = told_to_stop()
         polling = (await member.work()).polling

@@ -10,8 +10,8 @@ from urllib.parse import quote
 import typer
 
 from headrace.cli.progress import progress
-from headrace.errors import HeadraceError
-from headrace.terminal import printable
+from headrace.common.errors import HeadraceError
+from headrace.common.terminal import printable
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ def call(
 
 def parse_json(text: str, option: str) -> Any:
     """JSON from an option: as given, from `@file`, or from standard input for `-`."""
-    from headrace.values import from_json
+    from headrace.common.values import from_json
 
     try:
         if text == "-":

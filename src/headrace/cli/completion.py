@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 import typer
 
 from headrace.cli.common import named_project
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 
 if TYPE_CHECKING:
     from headrace.flow.graph import Graph
@@ -29,15 +29,15 @@ def triggers(context: typer.Context, incomplete: str) -> list[str]:
 
 
 def statuses() -> list[str]:
-    from headrace.engine.store import Status
+    from headrace.store.rows import Status
 
     return list(get_args(Status))
 
 
 def _from_graph(folder: Path, names: Callable[["Graph"], Iterable[str]]) -> list[str]:
-    from headrace.catalog import CATALOG
     from headrace.flow.graph import Graph
-    from headrace.project import Project
+    from headrace.project.catalog import CATALOG
+    from headrace.project.folder import Project
 
     try:
         return sorted(names(Graph(Project(folder).read()[0], CATALOG)))

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import httpx2
 
-from headrace.data_folder import DataFolder
-from headrace.errors import HeadraceError
-from headrace.layout import DATA_FOLDER, find_project
-from headrace.values import from_json, to_json
+from headrace.common.errors import HeadraceError
+from headrace.common.values import from_json, to_json
+from headrace.project.data_folder import DataFolder
+from headrace.project.layout import DATA_FOLDER, find_project
 
 if TYPE_CHECKING:
-    from headrace.agent import Agent
+    from headrace.runtime import Agent
 
 
 class Connection:
@@ -55,7 +55,7 @@ async def connect(project: Path, *, runs_flows: bool) -> AsyncIterator[Connectio
         if server := DataFolder(root / DATA_FOLDER).server():
             url, token = server.url, server.token
         else:
-            from headrace.agent import Agent
+            from headrace.runtime import Agent
 
             logging.basicConfig(format="%(message)s")
             agent = await stack.enter_async_context(

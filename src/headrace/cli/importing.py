@@ -6,7 +6,7 @@ import typer
 
 from headrace.cli.common import HERE, JsonOption, ProjectOption, call, print_json
 from headrace.cli.progress import progress
-from headrace.terminal import printable
+from headrace.common.terminal import printable
 
 commands = typer.Typer()
 
@@ -22,7 +22,7 @@ def import_flows(
 ) -> None:
     """Translate another system's flows into this project. It reports what differs, and runs nothing."""
     from headrace.importers import import_path, writing
-    from headrace.project import Project
+    from headrace.project.folder import Project
 
     target = Project(project)
     target.require_settings()

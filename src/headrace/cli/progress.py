@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from headrace.terminal import printable
+from headrace.common.terminal import printable
 
 _PATIENCE_SECONDS = 1.5
 

@@ -8,7 +8,7 @@ import typer
 from headrace.cli.common import HERE, ProjectOption, run
 
 if TYPE_CHECKING:
-    from headrace.agent import Agent
+    from headrace.runtime import Agent
 
 commands = typer.Typer()
 HostOption = Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 lets other machines in.")]
@@ -32,11 +32,11 @@ def serve(
 async def serve_project(
     folder: Path, host: str, port: int, *, is_shadow: bool = False, reloads: bool = False
 ) -> None:
-    from headrace import shadow
-    from headrace.agent import Agent
-    from headrace.project import Project
-    from headrace.server import capacity, serving
+    from headrace.project.folder import Project
+    from headrace.runtime import Agent
+    from headrace.server.http import capacity, serving
     from headrace.telemetry import logs
+    from headrace.testing import shadow
     from headrace.web.addresses import is_loopback
 
     logs.configure()

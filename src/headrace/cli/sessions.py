@@ -13,7 +13,7 @@ from headrace.cli.common import (
     print_listing,
 )
 from headrace.cli.completion import FlowOption
-from headrace.terminal import printable
+from headrace.common.terminal import printable
 
 commands = typer.Typer()
 sessions = typer.Typer(

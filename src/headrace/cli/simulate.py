@@ -5,7 +5,7 @@ import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
 from headrace.cli.serve import HostOption, PortOption, serve_project
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 
 commands = typer.Typer()
 
@@ -19,10 +19,10 @@ def simulate(host: HostOption = "127.0.0.1", port: PortOption = 3010, project: P
 async def _simulate(folder: Path, host: str, port: int) -> None:
     from tempfile import TemporaryDirectory
 
-    from headrace.agent import Agent
-    from headrace.mqtt.address import Address
-    from headrace.mqtt.local_broker import is_missing, local_broker
-    from headrace.project import Project
+    from headrace.integrations.mqtt.address import Address
+    from headrace.integrations.mqtt.local_broker import is_missing, local_broker
+    from headrace.project.folder import Project
+    from headrace.runtime import Agent
 
     project = Project(folder)
     project.require_settings()

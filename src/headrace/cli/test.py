@@ -6,8 +6,8 @@ import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
 from headrace.cli.progress import progress
-from headrace.errors import HeadraceError
-from headrace.terminal import printable
+from headrace.common.errors import HeadraceError
+from headrace.common.terminal import printable
 
 commands = typer.Typer()
 
@@ -30,7 +30,7 @@ def test(
     """Play the project's scenarios, offline, on data of their own."""
     import logging
 
-    from headrace.layout import find_project
+    from headrace.project.layout import find_project
     from headrace.testing.files import Scenario, scenarios
 
     logging.getLogger("headrace").addHandler(logging.NullHandler())

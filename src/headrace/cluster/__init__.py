@@ -1,5 +1,8 @@
-"""Several processes on one project. PostgreSQL is the only truth, and Temporal says who works on what.
+"""Several processes on one project. PostgreSQL holds all data, and Temporal decides which worker does what.
 
-Work is divided into lanes, each usually one conversation. A server (`front`) stores a run in its lane and calls the
-lane. Temporal gives the lane to a `worker`, which runs an ordinary engine on it, under a lease that fences its commits.
+Work is divided into partitions, each usually one conversation. A server (`client`) stores a run in its partition and
+signals it. Temporal gives the partition to a `worker`, which runs an ordinary engine on it under a lease. A commit
+succeeds only while that lease is held.
+
+The database and Temporal know a partition as a "lane", and the singleton partition as "owner".
 """

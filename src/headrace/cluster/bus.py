@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from headrace.cluster.patience import rung
 from headrace.cluster.schema import LOCK_SPACE
+from headrace.cluster.waiting import wait_event
+from headrace.common.errors import HeadraceError
+from headrace.common.values import pack, unpack
 from headrace.engine.ids import Ids
-from headrace.errors import HeadraceError
 from headrace.store.postgres import Postgres, explained
-from headrace.values import pack, unpack
 
 log = logging.getLogger("headrace")
 PROCESSES = 1024
@@ -140,7 +140,7 @@ class Bus:
 
     async def _stay_connected(self) -> None:
         while True:
-            await rung(self._has_dropped, _PING_SECONDS)
+            await wait_event(self._has_dropped, _PING_SECONDS)
             try:
                 with explained():
                     await self._connection.execute(_CUT_OFF_THE_FROZEN, timeout=_PING_SECONDS)

@@ -2,9 +2,9 @@
 
 import hashlib
 
-from headrace.engine.store import Deletion, StateRow
-from headrace.engine.tables import Row
-from headrace.values import pack, unpack
+from headrace.common.values import pack, unpack
+from headrace.store.rows import Deletion, StateRow
+from headrace.store.tables import Row
 
 _LONGEST = 256
 

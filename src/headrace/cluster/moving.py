@@ -3,45 +3,45 @@
 from contextlib import AsyncExitStack
 from functools import partial
 
-from headrace import databases
-from headrace.catalog import CATALOG
-from headrace.cluster import lanes
+from headrace.cluster import partitions
 from headrace.cluster.bus import Bus
-from headrace.cluster.lane_store import ENQUEUE
-from headrace.cluster.links import Links
+from headrace.cluster.connections import ClusterConnections
 from headrace.cluster.long_names import shortened
-from headrace.cluster.placement import OWNER, owned_flows
-from headrace.data_folder import DataFolder
-from headrace.engine.store import NEEDS_OPERATOR, OWN_SCOPE, RunRow, StateRow
-from headrace.engine.tables import TABLES, Row
+from headrace.cluster.partition_store import ENQUEUE
+from headrace.cluster.placement import SINGLETON, singleton_flows
+from headrace.common.errors import HeadraceError
+from headrace.common.values import unpack
 from headrace.engine.versions import Versions
-from headrace.errors import HeadraceError
 from headrace.flow.graph import Graph
-from headrace.layout import DATA_FOLDER
-from headrace.project import Project
+from headrace.operations import databases
+from headrace.project.catalog import CATALOG
+from headrace.project.data_folder import DataFolder
+from headrace.project.folder import Project
+from headrace.project.layout import DATA_FOLDER
 from headrace.store.postgres import Transaction
-from headrace.store.rows import SqlStore, pages, writes
+from headrace.store.rows import NEEDS_OPERATOR, OWN_SCOPE, RunRow, StateRow
+from headrace.store.sql import SqlStore, pages, writes
 from headrace.store.sqlite import Sqlite
-from headrace.values import unpack
+from headrace.store.tables import TABLES, Row
 
 
 async def move(project: Project) -> dict[str, int]:
     """Returns how many rows each table had. The old file is renamed, so that its runs cannot go on twice."""
     folder = DataFolder(project.root / DATA_FOLDER)
     async with AsyncExitStack() as stack:
-        links = await stack.enter_async_context(Links.open(project))
+        connections = await stack.enter_async_context(ClusterConnections.open(project))
         if not folder.database.exists():
             raise HeadraceError("not_found", f"There is no {folder.database}, so there is nothing to move.")
         folder.lock()
         stack.callback(folder.unlock)
         async with (
             databases.open_sqlite(folder.database) as source,
-            links.database.transaction() as transaction,
+            connections.database.transaction() as transaction,
         ):
             await transaction.fetch("SET LOCAL idle_in_transaction_session_timeout = 0")
-            await _require_unused(transaction, links.bus)
+            await _require_unused(transaction, connections.bus)
             counts = {table.name: await _copy(source, transaction, row) for row, table in TABLES.items()}
-            await _call_lanes(links, SqlStore(source), transaction)
+            await _signal_partitions(connections, SqlStore(source), transaction)
         folder.database.rename(folder.database.with_suffix(".moved.db"))
     return counts
 
@@ -63,14 +63,16 @@ async def _copy(source: Sqlite, target: Transaction, table: type[Row]) -> int:
     return count
 
 
-async def _call_lanes(links: Links, source: SqlStore, transaction: Transaction) -> None:
-    versions, placement = Versions(source, partial(Graph, catalog=CATALOG)), links.placement
+async def _signal_partitions(
+    connections: ClusterConnections, source: SqlStore, transaction: Transaction
+) -> None:
+    versions, placement = Versions(source, partial(Graph, catalog=CATALOG)), connections.placement
     for row in await source.find(StateRow, OWN_SCOPE, "version"):
-        if owned_flows(await versions.graph(unpack(row.value))):
-            await lanes.call(transaction, OWNER)
+        if singleton_flows(await versions.graph(unpack(row.value))):
+            await partitions.signal(transaction, SINGLETON)
     for run in await source.unfinished():
         [stored] = await source.find(RunRow, run.id)
-        lane = placement.of_conversation(await versions.graph(stored.version), run.session)
-        await transaction.fetch(ENQUEUE, (run.id, lane, placement.conversation_name(run.session), None))
+        partition = placement.of_conversation(await versions.graph(stored.version), run.session)
+        await transaction.fetch(ENQUEUE, (run.id, partition, placement.conversation_name(run.session), None))
         if run.wake_at or run.status not in NEEDS_OPERATOR:
-            await lanes.call(transaction, lane)
+            await partitions.signal(transaction, partition)

@@ -2,21 +2,21 @@
 
 import time
 
-from headrace import databases
-from headrace.cluster import lanes
-from headrace.cluster.links import Links
-from headrace.errors import HeadraceError
-from headrace.project import Project
-from headrace.store.rows import SqlStore
+from headrace.cluster import partitions
+from headrace.cluster.connections import ClusterConnections
+from headrace.common.errors import HeadraceError
+from headrace.operations import databases
+from headrace.project.folder import Project
+from headrace.store.sql import SqlStore
 
 
 async def note_restore(project: Project) -> int:
     """Returns how many runs are unfinished."""
-    async with Links.open(project) as links:
-        if not await links.bus.is_alone():
+    async with ClusterConnections.open(project) as connections:
+        if not await connections.bus.is_alone():
             raise HeadraceError(
                 "in_use", "Servers or workers are using the cluster's database. Stop them first."
             )
-        await databases.set_restored_at(links.database, time.time())
-        await lanes.call_all(links.database)
-        return len(await SqlStore(links.database).unfinished())
+        await databases.set_restored_at(connections.database, time.time())
+        await partitions.signal_all(connections.database)
+        return len(await SqlStore(connections.database).unfinished())

@@ -4,12 +4,12 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from headrace import databases
 from headrace.cluster.placement import Placement
-from headrace.engine.store import RunRow, own_value
+from headrace.operations import databases
 from headrace.store.postgres import Postgres, explained
-from headrace.store.rows import SqlStore, select
+from headrace.store.rows import RunRow, own_value
 from headrace.store.schema import migrate
+from headrace.store.sql import SqlStore, select
 
 MIGRATIONS = [
     """

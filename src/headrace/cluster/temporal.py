@@ -1,4 +1,4 @@
-"""The connection to Temporal, and telling it that a lane has work."""
+"""The connection to Temporal, and telling it that a partition has work."""
 
 import asyncio
 from datetime import timedelta
@@ -11,11 +11,11 @@ from temporalio.common import Priority
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, TLSConfig
 
-from headrace.cluster.placement import OWNER
-from headrace.cluster.workflow import LaneWorkflow
-from headrace.errors import HeadraceError
-from headrace.flow.cluster import ClusterSettings, TemporalTlsSettings
-from headrace.secrets import Secrets
+from headrace.cluster.placement import SINGLETON
+from headrace.cluster.workflow import PartitionWorkflow
+from headrace.common.errors import HeadraceError
+from headrace.config.cluster import ClusterSettings, TemporalTlsSettings
+from headrace.security.secrets import Secrets
 
 _ANSWER = timedelta(seconds=5)
 _WORKFLOW_TASK = timedelta(seconds=3)
@@ -33,9 +33,9 @@ class Temporal:
         self._settings = settings
         self._secrets = secrets
         self._root = root
-        self.lanes_queue = f"headrace-{name}"
+        self.partitions_queue = f"headrace-{name}"
         """Named after the database, so that any number of projects can share a namespace."""
-        self.owner_queue = f"headrace-{name}-{OWNER}"
+        self.singleton_queue = f"headrace-{name}-{SINGLETON}"
         """The owner has a queue to itself, so that it never waits behind conversations."""
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
@@ -45,14 +45,17 @@ class Temporal:
             self._client = self._client or await self._connect()
         return self._client
 
-    async def tell(self, lane: str, group: str | None) -> None:
-        client, queue = await self.client(), self.owner_queue if lane == OWNER else self.lanes_queue
+    async def tell(self, partition: str, group: str | None) -> None:
+        client, queue = (
+            await self.client(),
+            self.singleton_queue if partition == SINGLETON else self.partitions_queue,
+        )
         try:
             await client.start_workflow(
-                LaneWorkflow.run,
-                args=(lane, queue, self._settings.failover),
-                id=f"{self.lanes_queue}-{lane}",
-                task_queue=self.lanes_queue,
+                PartitionWorkflow.run,
+                args=(partition, queue, self._settings.failover),
+                id=f"{self.partitions_queue}-{partition}",
+                task_queue=self.partitions_queue,
                 start_signal="call",
                 priority=Priority(fairness_key=group),
                 task_timeout=_WORKFLOW_TASK,

@@ -1,4 +1,4 @@
-"""Takes lanes from Temporal, and shows a sign of life for each while it works on it."""
+"""Takes partitions from Temporal, and shows a sign of life for each while it works on it."""
 
 import asyncio
 import logging
@@ -13,31 +13,31 @@ from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as TemporalWorker
 
-from headrace.cluster.front import Front
-from headrace.cluster.shift import Shift
-from headrace.cluster.workflow import LaneWorkflow
-from headrace.errors import HeadraceError
+from headrace.cluster.client import ClusterClient
+from headrace.cluster.partition_runner import PartitionRunner
+from headrace.cluster.workflow import PartitionWorkflow
+from headrace.common.errors import HeadraceError
 
 log = logging.getLogger("headrace")
 _HEARTBEAT = timedelta(seconds=1)
-_GOODBYE_SECONDS = 5
+_SHUTDOWN_SECONDS = 5
 _WITHOUT_DATABASE_SECONDS = 60
 """Then it stops showing signs of life, since other workers may be able to reach the database."""
 _HEAD_START_SECONDS = 1
-"""After an outage, for those who held lanes through it to store the outcome of their actions."""
+"""After an outage, for those who held partitions through it to store the outcome of their actions."""
 
 
 class Worker:
-    def __init__(self, front: Front, catch_up: Callable[[], Awaitable[None]]) -> None:
-        self._front = front
+    def __init__(self, client: ClusterClient, catch_up: Callable[[], Awaitable[None]]) -> None:
+        self._client = client
         self._catch_up = catch_up
-        self._concurrency = front.links.settings.concurrency
-        self._shifts: dict[Shift, asyncio.Task[float | None]] = {}
+        self._concurrency = client.connections.settings.concurrency
+        self._runners: dict[PartitionRunner, asyncio.Task[float | None]] = {}
         self._is_stopping = False
 
     async def start(self) -> None:
-        temporal = self._front.links.temporal
-        client = await temporal.client()
+        temporal = self._client.connections.temporal
+        temporal_client = await temporal.client()
         common: dict[str, Any] = {
             "activities": [self._advance],
             "max_heartbeat_throttle_interval": _HEARTBEAT,
@@ -47,15 +47,17 @@ class Worker:
         }
         self._pollers = [
             TemporalWorker(
-                client,
-                task_queue=temporal.lanes_queue,
-                workflows=[LaneWorkflow],
+                temporal_client,
+                task_queue=temporal.partitions_queue,
+                workflows=[PartitionWorkflow],
                 max_cached_workflows=0,  # So that no workflow waits for a certain worker.
                 workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
                 max_concurrent_activities=self._concurrency,
                 **common,
             ),
-            TemporalWorker(client, task_queue=temporal.owner_queue, max_concurrent_activities=2, **common),
+            TemporalWorker(
+                temporal_client, task_queue=temporal.singleton_queue, max_concurrent_activities=2, **common
+            ),
         ]
         self.polling = asyncio.gather(*(each.run() for each in self._pollers))
         """Ends early only if Temporal turns the worker away for good."""
@@ -63,30 +65,32 @@ class Worker:
 
     async def stop(self, grace: float) -> None:
         self._is_stopping = True
-        goodbyes = asyncio.gather(*(each.shutdown() for each in self._pollers), self.polling)
-        for shift in self._shifts:
-            shift.end(grace)
-        await asyncio.gather(*self._shifts.values(), return_exceptions=True)
+        shutdown = asyncio.gather(*(each.shutdown() for each in self._pollers), self.polling)
+        for runner in self._runners:
+            runner.end(grace)
+        await asyncio.gather(*self._runners.values(), return_exceptions=True)
         with suppress(Exception):  # Temporal may be away. It then notices by itself.
-            await asyncio.wait_for(goodbyes, _GOODBYE_SECONDS)
+            await asyncio.wait_for(shutdown, _SHUTDOWN_SECONDS)
 
     def follow_deploy(self) -> None:
-        for shift in self._shifts:
-            shift.look_now()
+        for runner in self._runners:
+            runner.poll_now()
 
     @activity.defn(name="advance")
-    async def _advance(self, lane: str) -> tuple[float | None, float]:
-        """Returns when the lane is due again, and `failover`, which may have changed since its workflow began."""
+    async def _advance(self, partition: str) -> tuple[float | None, float]:
+        """Returns when the partition is due again, and `failover`, which may have changed since its workflow began."""
         await _require_current()
-        failover, bus = self._front.links.settings.failover, self._front.links.bus
+        failover, bus = self._client.connections.settings.failover, self._client.connections.bus
         if self._is_stopping or activity.info().heartbeat_timeout != timedelta(seconds=failover):
             return 0, failover
         if not bus.is_up or bus.seconds_unchanged < _HEAD_START_SECONDS:
             raise _try_again("The worker has no database.")
-        shift = Shift(self._front, lane, self._catch_up, lambda: len(self._shifts) >= self._concurrency)
-        work = self._shifts[shift] = asyncio.create_task(shift.work())
-        work.add_done_callback(lambda _: self._forget(shift))
-        # If Temporal gives up on this attempt, the shift goes on until it is done or the next takes its lease.
+        runner = PartitionRunner(
+            self._client, partition, self._catch_up, lambda: len(self._runners) >= self._concurrency
+        )
+        work = self._runners[runner] = asyncio.create_task(runner.work())
+        work.add_done_callback(lambda _: self._forget(runner))
+        # If Temporal gives up on this attempt, the runner goes on until it is done or the next takes its lease.
         while not (await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds()))[0]:
             if bus.is_up or bus.seconds_unchanged < _WITHOUT_DATABASE_SECONDS:
                 activity.heartbeat()
@@ -98,16 +102,18 @@ class Worker:
         if not polling.cancelled() and (error := polling.exception()):
             log.error("This process runs no more flows, because Temporal turned it away. %s", error)
 
-    def _forget(self, shift: Shift) -> None:
-        work = self._shifts.pop(shift)
+    def _forget(self, runner: PartitionRunner) -> None:
+        work = self._runners.pop(runner)
         if error := not work.cancelled() and work.exception():
             log.warning(
-                "A lane was given up. %s", error, exc_info=None if isinstance(error, HeadraceError) else error
+                "A partition was given up. %s",
+                error,
+                exc_info=None if isinstance(error, HeadraceError) else error,
             )
 
 
 async def _require_current() -> None:
-    """A task may have lain in a frozen process while Temporal gave its lane to another, which must keep it."""
+    """A task may have lain in a frozen process while Temporal gave its partition to another, which must keep it."""
     task = activity.info()
     if datetime.now(UTC) - task.started_time > _HEARTBEAT:
         try:

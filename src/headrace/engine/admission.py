@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from headrace import limits
-from headrace.errors import HeadraceError
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
 
 _FLOW_SHARE = 4
 """A flow may use this many times the room that is still free, so alone it gets four fifths."""

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from headrace.common.errors import HeadraceError
+from headrace.common.values import pack
 from headrace.engine import ids
-from headrace.engine.store import ApprovalRow
-from headrace.errors import HeadraceError
+from headrace.store.rows import ApprovalRow
 from headrace.tools.events import ApprovalEvent, Event
-from headrace.values import pack
 
 if TYPE_CHECKING:
     from headrace.engine.run import Run

@@ -7,15 +7,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
+from headrace.common.errors import HeadraceError
+from headrace.common.values import pack, unpack
 from headrace.engine import budget, once
 from headrace.engine.call_slots import CallSlots, Slot
 from headrace.engine.clock import is_misdated
 from headrace.engine.crash_loops import SuspectCalls
 from headrace.engine.effects import EffectCall, Handler, Once, RecordedError, stopped
 from headrace.engine.log import Record
-from headrace.errors import HeadraceError
 from headrace.tools.events import Event, UncertainEvent
-from headrace.values import pack, unpack
 
 _JITTER = 0.25
 """So that runs which failed together do not all come back together."""

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from headrace import limits
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
 from headrace.engine import loop, repeats
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
 from headrace.engine.log import Entry
 from headrace.engine.step import Step
-from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 
 T = TypeVar("T")

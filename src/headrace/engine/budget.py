@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from headrace.common.errors import HeadraceError
 from headrace.engine.clock import Clock
-from headrace.errors import HeadraceError
 from headrace.flow.schema import Budget
 
 if TYPE_CHECKING:

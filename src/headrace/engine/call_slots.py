@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING
 
-from headrace.engine.fair_queue import FairSemaphore
+from headrace.engine.fair_semaphore import FairSemaphore
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine

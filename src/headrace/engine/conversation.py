@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Message
+from headrace.common.values import pack, unpack, within_limits
 from headrace.engine.journal import Journal
-from headrace.engine.store import ConversationKey, ConversationRow, TurnRow
-from headrace.errors import HeadraceError
-from headrace.messages import Message
-from headrace.values import pack, unpack, within_limits
+from headrace.store.rows import ConversationKey, ConversationRow, TurnRow
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine

@@ -9,22 +9,32 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
-from headrace import limits
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.common.tasks import Tasks
+from headrace.common.values import pack
+from headrace.config.project import ProjectSettings
+from headrace.config.value_schemas import MemorySchema
 from headrace.engine import attempts, budget, idempotency, ids, once, repeats
-from headrace.engine.callers import Callers, Hear, Wanted, is_stored
 from headrace.engine.clock import Clock
 from headrace.engine.conversation import Conversation
 from headrace.engine.digests import keyed_digest
-from headrace.engine.dispatch import Dispatcher
+from headrace.engine.dispatcher import Dispatcher
 from headrace.engine.effects import Middleware, Stage
 from headrace.engine.idempotency import Key
 from headrace.engine.journal import Journal
 from headrace.engine.locks import Locks
 from headrace.engine.log import Result, StoredRun
+from headrace.engine.result_waiters import Callback, Predicate, ResultWaiters, is_stored
 from headrace.engine.run import Listener, Run, interrupt
 from headrace.engine.state import SharedState
 from headrace.engine.step import Go, Step
-from headrace.engine.store import (
+from headrace.engine.trigger import AnyTrigger
+from headrace.engine.versions import Versions
+from headrace.flow.graph import Graph, Sources
+from headrace.flow.node import Routes
+from headrace.security.secrets import Secrets
+from headrace.store.rows import (
     OWN_SCOPE,
     ConversationKey,
     IdempotencyKeyRow,
@@ -33,17 +43,7 @@ from headrace.engine.store import (
     Store,
     own_value,
 )
-from headrace.engine.trigger import AnyTrigger
-from headrace.engine.versions import Versions
-from headrace.errors import HeadraceError
-from headrace.flow.graph import Graph, Sources
-from headrace.flow.node import Routes
-from headrace.flow.project import ProjectSettings
-from headrace.flow.shapes import MemorySchema
-from headrace.secrets import Secrets
-from headrace.tasks import Tasks
 from headrace.tools.toolbox import Toolbox
-from headrace.values import pack
 
 log = logging.getLogger("headrace")
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Engine:
         self.versions = Versions(store, build)
         self.ids = ids.Ids()
         self._random_ids = ids.unguessable()
-        self.callers = Callers()
+        self.waiters = ResultWaiters()
         self.dispatcher = Dispatcher(self)
         self.observers: list[Callable[[Run, Result], None]] = []
         """Called after each commit of each run, so they must be quick."""
@@ -168,7 +168,7 @@ class Engine:
         self.dispatcher.abandon()
         with suppress(HeadraceError):
             await self.journal.commit()
-        self.callers.turn_away(HeadraceError("unavailable", "Headrace is stopping.", transient=True))
+        self.waiters.fail_all(HeadraceError("unavailable", "Headrace is stopping.", transient=True))
         self._tasks.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for service in reversed(self._services.values()):
@@ -244,10 +244,10 @@ class Engine:
             await self.journal.commit()
             return run.id
 
-    async def result(self, run_id: int, wanted: Wanted, timeout: float | None = None) -> Result:
+    async def result(self, run_id: int, wanted: Predicate, timeout: float | None = None) -> Result:
         """A run once it is stored as wanted, or as it is stored when the time is up."""
         run = self.dispatcher.live.get(run_id)
-        future = self.callers.expect(run_id, wanted)
+        future = self.waiters.expect(run_id, wanted)
         try:
             if run and run.has_ended:  # Only its commit is still to come.
                 return await future
@@ -269,31 +269,33 @@ class Engine:
         key: Key,
         trigger: AnyTrigger,
         input: Any,
-        wanted: Wanted,
-        hear: Hear,
+        wanted: Predicate,
+        callback: Callback,
         is_public: bool = False,
     ) -> Coroutine[Any, Any, None] | None:
-        """`start_once`, and then `result` for `hear`. A run that ends at once waits for its commit with no task."""
+        """`start_once`, and then `result` for `callback`. A run that ends at once waits for its commit with no task."""
         run = None if key or self.is_front else self.start(trigger, input, is_public=is_public)
         # While handlers hear of it, it is stored and its caller still waits. Only `result` allows for that.
         if run and run.has_ended and not self.toolbox.handlers:
-            self.callers.add(run.id, wanted, hear)
+            self.waiters.add(run.id, wanted, callback)
             return None
         return self._ask_and_wait(
-            run or self.start_once(key, trigger, input, is_public=is_public), wanted, hear
+            run or self.start_once(key, trigger, input, is_public=is_public), wanted, callback
         )
 
-    async def _ask_and_wait(self, started: Run | Awaitable[int], wanted: Wanted, hear: Hear) -> None:
+    async def _ask_and_wait(
+        self, started: Run | Awaitable[int], wanted: Predicate, callback: Callback
+    ) -> None:
         if isinstance(started, Run) and not started.stored:
             started.journal.require_working()  # A commit may have failed before this task's first turn.
         run_id = started.id if isinstance(started, Run) else await started
-        hear(await self.result(run_id, wanted, limits.REPLY_SECONDS))
+        callback(await self.result(run_id, wanted, limits.REPLY_SECONDS))
 
     async def stored_result(self, run_id: int) -> Result:
         return (await StoredRun.load(self.store, run_id)).result
 
     async def stream(
-        self, key: Key, trigger: AnyTrigger, input: Any, wanted: Wanted, **options: Any
+        self, key: Key, trigger: AnyTrigger, input: Any, wanted: Predicate, **options: Any
     ) -> AsyncGenerator[dict[str, Any], None]:
         """Start a run. The first event is `accepted`, once it is stored, and the last is `done`, with its result."""
         events: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
@@ -351,7 +353,7 @@ class Engine:
         was_serving = self.is_serving or self._reopening is not None
         self._switch_triggers(on=False)
         self.dispatcher.abandon()
-        self.callers.turn_away(HeadraceError("unavailable", self.journal.failure or "", transient=True))
+        self.waiters.fail_all(HeadraceError("unavailable", self.journal.failure or "", transient=True))
         if self._reopening:
             self._reopening.cancel()
         self._reopening = asyncio.create_task(self._reopen(was_serving))

@@ -8,10 +8,10 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING
 
-from headrace import limits
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
 from headrace.engine import ending
-from headrace.engine.fair_queue import FairSemaphore
-from headrace.errors import HeadraceError
+from headrace.engine.fair_semaphore import FairSemaphore
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine

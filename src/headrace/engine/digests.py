@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from headrace.values import pack
+from headrace.common.values import pack
 
 
 def keyed_digest(key: bytes, value: Any) -> str:

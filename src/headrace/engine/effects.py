@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from headrace.errors import HeadraceError
-from headrace.flow.schema import EffectPolicy
+from headrace.common.errors import HeadraceError
+from headrace.config.policies import EffectPolicy
 from headrace.script.scope import Scope
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Stage(IntEnum):
     """Shadow mode and scenario tests answer in place of the world."""
 
 
-def perform(call: EffectCall, chain: Mapping[Stage, Middleware]) -> Awaitable[Any]:
+def perform(call: EffectCall, chain: Mapping[int, Middleware]) -> Awaitable[Any]:
     handler: Handler = _call_for_real
     for stage in sorted(chain, reverse=True):
         handler = partial(chain[stage], handler)

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from headrace.common.errors import HeadraceError
+from headrace.common.values import pack
 from headrace.engine.log import response_of, unstorable
-from headrace.engine.store import Status
-from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
+from headrace.store.rows import Status
 from headrace.tools.events import ErrorEvent, Event, TurnEndEvent
-from headrace.values import pack
 
 if TYPE_CHECKING:
     from headrace.engine.run import Run

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from headrace.common.errors import HeadraceError
 from headrace.engine.log import Entry
 from headrace.engine.step import Step
-from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 from headrace.script.scope import MISSING
 

@@ -4,11 +4,11 @@ import hashlib
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from headrace.common.errors import HeadraceError
+from headrace.common.values import pack
 from headrace.engine.log import StoredRun
-from headrace.engine.store import RunRow
 from headrace.engine.trigger import AnyTrigger
-from headrace.errors import HeadraceError
-from headrace.values import pack
+from headrace.store.rows import RunRow
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine

@@ -5,8 +5,8 @@ import re
 import time
 from collections.abc import Iterator
 
+from headrace.common.errors import HeadraceError
 from headrace.engine.clock import MOST_DRIFT
-from headrace.errors import HeadraceError
 
 _PROCESS_BITS = 10
 _MOST_AHEAD = MOST_DRIFT * 10**6

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace.errors import HeadraceError
-from headrace.messages import Attachment, Message
-from headrace.values import to_text
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Attachment, Message
+from headrace.common.values import to_text
 
 _CONTAINERS = (dict, list)
 _VAGUE_TYPES = ("application/octet-stream", "", "application/vnd.ms-excel")

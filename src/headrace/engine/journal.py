@@ -7,9 +7,9 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any, Protocol
 
-from headrace.engine.store import Deletion, Store
-from headrace.engine.tables import TABLES, Row
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
+from headrace.store.rows import Deletion, Store
+from headrace.store.tables import TABLES, Row
 
 log = logging.getLogger("headrace")
 _MOST_ROUNDS = 4

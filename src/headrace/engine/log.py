@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from headrace.common.values import unpack
 from headrace.engine import ids
-from headrace.engine.store import LogRow, RunRow, Status, Store
-from headrace.values import unpack
+from headrace.store.rows import LogRow, RunRow, Status, Store
 
 EntryKind = Literal["input", "step", "also", "route", "branch"]
 """`also` is a step's further output, `route` a choice among its edges, and `branch` starts a frame."""

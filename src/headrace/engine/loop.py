@@ -5,12 +5,12 @@ from collections.abc import Coroutine
 from types import CoroutineType
 from typing import Any
 
+from headrace.common.errors import HeadraceError
 from headrace.engine import ending, repeats, routing, slow_scripts
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
 from headrace.engine.log import EntryKind, overlaid
 from headrace.engine.step import Emit, Go, Overlay, Step
-from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
 
 log = logging.getLogger("headrace")

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
+from headrace.common.values import pack
 from headrace.engine.effects import EffectCall, Handler, Once
 from headrace.engine.log import Phase, StoredRun
-from headrace.engine.store import OnceRow, RunRow
-from headrace.values import pack
+from headrace.store.rows import OnceRow, RunRow
 
 if TYPE_CHECKING:
     from headrace.engine.run import Run

@@ -4,32 +4,32 @@ from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from headrace.common.errors import HeadraceError
 from headrace.engine import approvals, effects, ending, ids, loop, once
 from headrace.engine.run import Run, interrupt
-from headrace.engine.store import UNFINISHED, ApprovalRow, ConversationKey, ConversationRow, RunRow, TurnRow
-from headrace.errors import HeadraceError
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode
+from headrace.store.rows import UNFINISHED, ApprovalRow, ConversationKey, ConversationRow, RunRow, TurnRow
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
-ORDERS: dict[str, Callable[..., Awaitable[Any]]] = {}
+COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {}
 
 
-def order(function: F) -> F:
+def command(function: F) -> F:
     """An order may be carried out by another process, so it takes plain values by position, and returns one."""
-    ORDERS[function.__name__] = function
+    COMMANDS[function.__name__] = function
 
     @wraps(function)
     async def send(engine: "Engine", *arguments: Any) -> Any:
-        return await engine.dispatcher.carry_out(function, *arguments)
+        return await engine.dispatcher.execute(function, *arguments)
 
     return cast(F, send)
 
 
-@order
+@command
 async def cancel(engine: "Engine", run_id: int) -> None:
     """Start nothing more. An action that is under way finishes, so that its outcome is known."""
 
@@ -49,7 +49,7 @@ async def cancel(engine: "Engine", run_id: int) -> None:
     await engine.dispatcher.change(run_id, stop)
 
 
-@order
+@command
 async def retry(engine: "Engine", run_id: int) -> None:
     """Go on from the step that failed. Effects that finished are not repeated."""
 
@@ -75,7 +75,7 @@ async def retry(engine: "Engine", run_id: int) -> None:
     await engine.dispatcher.change(run_id, reopen)
 
 
-@order
+@command
 async def resolve(
     engine: "Engine", run_id: int, happened: bool, result: Any = None, key: str | None = None
 ) -> None:
@@ -120,7 +120,7 @@ async def decide(
     return await find_approval(engine, approval_id)
 
 
-@order
+@command
 async def _decide(
     engine: "Engine", run_id: int, key: str, approved: bool, by: str | None, note: str | None
 ) -> None:
@@ -133,7 +133,7 @@ async def find_approval(engine: "Engine", approval_id: int) -> ApprovalRow:
     raise ids.not_found(ids.show(approval_id), "approval")
 
 
-@order
+@command
 async def clear(engine: "Engine", *conversation: Any) -> None:
     """Forget the session or history with this key."""
     key = ConversationKey(*conversation)
@@ -145,7 +145,7 @@ async def clear(engine: "Engine", *conversation: Any) -> None:
         await engine.journal.commit()
 
 
-@order
+@command
 async def erase_state(engine: "Engine", customers: list[str]) -> None:
     """Remove what nodes keep between runs for these customers."""
     for customer in customers:

@@ -44,7 +44,7 @@ def _publish(run: "Run", result: Result) -> None:
     engine, run.published = run.engine, result
     if not run.is_detached:
         engine.dispatcher.committed(run, result)
-    engine.callers.tell(result)
+    engine.waiters.tell(result)
     if (error := result.error) and result.has_ended and result.status in ("failed", "uncertain"):
         log.warning("Run %s failed at %s/%s: %s", result.id, result.flow, error["node"], error["message"])
     for observer in engine.observers:

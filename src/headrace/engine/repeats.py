@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_text
 from headrace.engine.attempts import mark_uncertain, record_start, refuse
 from headrace.engine.conversation import Conversation
 from headrace.engine.effects import EffectCall, Handler
 from headrace.engine.log import Entry, Record
 from headrace.engine.run import OrphanedAction, Run
 from headrace.engine.step import Step
-from headrace.engine.store import RunRow
-from headrace.errors import HeadraceError
-from headrace.values import to_text
+from headrace.store.rows import RunRow
 
 _PROSE = re.compile(r"(reason|note|comment|message|description|text|memo|subject|summary|content)s?$", re.I)
 _AMOUNT = re.compile(r"amount|(sum|total|price|value|quantity|cents|payload)$", re.I)

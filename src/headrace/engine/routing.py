@@ -4,9 +4,9 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from headrace.common.errors import HeadraceError
 from headrace.engine.frame import Frame
 from headrace.engine.step import Go, Step
-from headrace.errors import HeadraceError
 from headrace.flow.node import Edge, Routes
 from headrace.flow.schema import END
 from headrace.script.scope import Names

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from headrace.common.values import pack
 from headrace.engine import ending, ids, publishing
 from headrace.engine.clock import Timer
 from headrace.engine.conversation import Conversation
 from headrace.engine.frame import Frame
 from headrace.engine.journal import Journal
 from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, unstorable
-from headrace.engine.store import ASIDE, UNFINISHED, LogRow, RunRow, Status
-from headrace.engine.tables import Row
-from headrace.engine.turns import Turns
+from headrace.engine.run_lock import RunLock
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
+from headrace.store.rows import ASIDE, UNFINISHED, LogRow, RunRow, Status
+from headrace.store.tables import Row
 from headrace.tools.events import Event, RunEvent
-from headrace.values import pack
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
@@ -131,7 +131,7 @@ class Run(Struct, eq=False):
     """How many of its strands are at work, as opposed to waiting for time or a person."""
     tasks: dict[asyncio.Task[Any], None] = {}
     waits: dict[str, Wait] = {}
-    holders: dict[Hashable, Turns] = {}
+    holders: dict[Hashable, RunLock] = {}
     attempts: dict[str, asyncio.Task[Any]] = {}
     """Unrepeatable calls, whose outcome must survive even a failed commit."""
     reading: dict[str, asyncio.Timeout] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from headrace.engine.store import ConversationKey
+from headrace.store.rows import ConversationKey
 
 
 class SessionQueues:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from headrace import limits
+from headrace.common import limits
 from headrace.script.javascript import Outcome, Script
 
 if TYPE_CHECKING:

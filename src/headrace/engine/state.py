@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 from weakref import WeakSet
 
+from headrace.common.values import pack, unpack
 from headrace.engine.journal import Journal
-from headrace.engine.store import StateRow
-from headrace.values import pack, unpack
+from headrace.store.rows import StateRow
 
 
 def customer_mark(customer: str) -> str:

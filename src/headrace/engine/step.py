@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct
 
+from headrace.common.errors import HeadraceError
 from headrace.engine import budget, effects, ids, slow_scripts
 from headrace.engine.clock import is_misdated, iso
 from headrace.engine.conversation import Conversation
 from headrace.engine.log import Entry
-from headrace.engine.store import ConversationKey, Status
-from headrace.engine.turns import Turns
-from headrace.errors import HeadraceError
+from headrace.engine.run_lock import RunLock
 from headrace.flow.node import AnyNode
 from headrace.script.javascript import Outcome, Script
 from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, MISSING, WithBody
+from headrace.store.rows import ConversationKey, Status
 from headrace.tools.events import Event, MessageEvent
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class Step(Struct, eq=False):
         """Keep other runs out until what this step has changed is on disk."""
         run, locks = self.run, self.engine.locks
         # The run's own strands queue here first, so that it can park while one of them holds the lock.
-        turns = run.holders.setdefault(key, Turns(run))
+        turns = run.holders.setdefault(key, RunLock(run))
         if turns.holder and self.frame.key.startswith(turns.holder):
             message = "The step that called this one holds the same history or onceKey. Give each its own."
             raise HeadraceError("conflict", message)

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
+from headrace.common.values import to_text, unpack
 from headrace.engine import ids
 from headrace.engine.clock import iso
 from headrace.engine.log import Record, Result, StoredRun
-from headrace.engine.store import ApprovalRow, ConversationRow, RunRow
 from headrace.flow.graph import Graph
-from headrace.values import to_text, unpack
+from headrace.store.rows import ApprovalRow, ConversationRow, RunRow
 
 _STEP_OF_EFFECT = re.compile(r"(.*/([^/]*)#\d+):[^#]*", re.DOTALL)
 _STATUS = {

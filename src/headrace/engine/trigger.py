@@ -7,20 +7,21 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Message
+from headrace.common.values import from_python
+from headrace.config.policies import EffectPolicy
 from headrace.engine import ids
 from headrace.engine.effects import Effect
 from headrace.engine.incoming import as_message, messages_in
 from headrace.engine.step import Emit, Go, Step
-from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode, Node
-from headrace.flow.schema import EffectPolicy, NodeSettings
-from headrace.messages import Message
+from headrace.flow.schema import NodeSettings
 from headrace.script.scope import CUSTOMER, Names, WithBody
 from headrace.script.templates import Identifier, as_identifier
-from headrace.secrets import Secrets
+from headrace.security.secrets import Secrets
 from headrace.tools.calling import HANDLER_SECONDS, call
 from headrace.tools.events import Event, TriggerEvent, TriggerResult
-from headrace.values import from_python
 
 
 class TriggerSettings(NodeSettings):

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable
 
+from headrace.common.values import pack, unpack
 from headrace.engine import ids
 from headrace.engine.journal import Journal
-from headrace.engine.store import SourceRow, Store, VersionRow
 from headrace.flow.graph import Graph, Sources
-from headrace.values import pack, unpack
+from headrace.store.rows import SourceRow, Store, VersionRow
 
 _KEPT_COMPILED = 16
 

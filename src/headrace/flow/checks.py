@@ -6,16 +6,16 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, Literal
 
-from headrace.errors import HeadraceError, did_you_mean
+from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.config.problems import Problem
+from headrace.config.project import ProjectSettings
+from headrace.config.value_schemas import MemorySchema
 from headrace.flow.graph import Graph, reach
 from headrace.flow.node import AnyNode
-from headrace.flow.problems import Problem
-from headrace.flow.project import ProjectSettings
 from headrace.flow.references import check_references
-from headrace.flow.shapes import MemorySchema
 from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, Keys
 from headrace.script.templates import Compiled, Template
-from headrace.secrets import REFERENCE, Secrets
+from headrace.security.secrets import REFERENCE, Secrets
 
 if TYPE_CHECKING:
     from headrace.tools.definition import Tool

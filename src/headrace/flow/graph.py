@@ -1,25 +1,22 @@
 """Compiles a project's files into one graph: settings validated, templates parsed, edges indexed."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from headrace import limits
-from headrace.errors import HeadraceError, did_you_mean
-from headrace.flow.document import Document, Location
+from headrace.common import limits
+from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.config.document import Document, Location
+from headrace.config.problems import Problem
 from headrace.flow.node import AnyNode, Edge, Routes, compiled_fields
 from headrace.flow.playbooks import Playbook
-from headrace.flow.problems import Problem
 from headrace.flow.schema import END, EdgeSettings, FlowSettings, Handle
 from headrace.script.javascript import Script
 from headrace.script.templates import Compiled
 
-if TYPE_CHECKING:
-    from headrace.engine.effects import Middleware, Stage
-
-TRIAL_SUFFIX = "~test"
+TEST_RUN_SUFFIX = "~test"
 """Ends the id of a draft that is being tried, so that its sessions stay apart from real ones."""
 Catalog = Mapping[str, type[AnyNode]]
 Sources = Mapping[str, str]
@@ -35,7 +32,7 @@ class Flow:
         self.id = unicodedata.normalize("NFC", PurePosixPath(file).stem)
         self.identity = self.id
         """What its conversations and variables are stored under. A rename does not change it."""
-        self.real_id = self.id.removesuffix(TRIAL_SUFFIX)
+        self.real_id = self.id.removesuffix(TEST_RUN_SUFFIX)
         self.document = document = Document(file, text)
         self.problems = document.problems
         self.nodes: dict[str, AnyNode] = {}
@@ -150,8 +147,8 @@ class Graph:
             flow.step_limit = flow.settings.max_steps or limits.STEPS + len(self.nodes)
         self.slow_scripts: dict[tuple[AnyNode, str | None], set[Script]] = {}
         """Those that have proved slow, by their node, and their port if they are conditions."""
-        self.middleware: dict[Stage, Middleware] = {}
-        """What its nodes add to the chain that every effect passes through."""
+        self.middleware: dict[int, Callable[..., Awaitable[Any]]] = {}
+        """What its nodes add to the chain that every effect passes through, by `Stage`."""
         self.identities: dict[str, str] = {}
         """Those that differ from what their flow's or node's id would give, by that id."""
         self.by_identity = {node.identity: node for node in self.nodes.values()}

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from headrace.common.values import pack, to_text
 from headrace.flow.graph import Flow, Graph
 from headrace.flow.node import AnyNode
-from headrace.values import pack, to_text
 
 _MENTION = re.compile(r"""(?<![\w./"-])[\w-]+(?=[.\[}])|(?<=nodes\[')[^']+""")
 _MOST_REMOVED = 2000

@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, get_args
 
 from pydantic import BaseModel
 
-from headrace.flow.document import Location
+from headrace.common.values import to_text
+from headrace.config.document import Location
 from headrace.flow.schema import EdgeSettings, EffectSettings, Handle, NodeSettings
 from headrace.script.conditions import Condition
 from headrace.script.scope import Scope
 from headrace.script.templates import Compiled, Prompt
-from headrace.values import to_text
 
 if TYPE_CHECKING:
-    from headrace.engine.core import Engine
-    from headrace.engine.effects import EffectCall
-    from headrace.engine.step import Step
     from headrace.flow.checks import Check
     from headrace.flow.graph import Flow, Graph
 
@@ -60,6 +57,9 @@ class Routes:
 
 class Node(Generic[S]):
     """Subclass `Node[YourSettings]` and write `run`. The class's docstring is its help."""
+
+    # The engine depends on this class, so `step`, `engine` and `call` are untyped here.
+    # A subclass annotates them as `Step`, `Engine` and `EffectCall`.
 
     type_name: ClassVar[str]
     settings_model: ClassVar[type[NodeSettings]] = NodeSettings
@@ -113,7 +113,7 @@ class Node(Generic[S]):
         self.attached_to: list[AnyNode] = []
         self.sources: list[AnyNode] = []
 
-    def run(self, step: "Step") -> Any:
+    def run(self, step: Any) -> Any:
         """Return the output, or an `Emit`. Make it `async` only if it waits: a plain method costs no task."""
         return step.input
 
@@ -137,7 +137,7 @@ class Node(Generic[S]):
         """The templates of its effect's `arguments`, in the same shape. A guard finds its value among them."""
         return None
 
-    def has_target_of(self, call: "EffectCall") -> bool:
+    def has_target_of(self, call: Any) -> bool:
         """Whether an effect goes where this node's own action goes, so that its guards apply to that too."""
         return False
 
@@ -180,16 +180,16 @@ class Node(Generic[S]):
     def check(self, check: "Check") -> None:
         """Report what is wrong beyond its own settings. This must run nothing."""
 
-    async def warm_up(self, engine: "Engine") -> None:
+    async def warm_up(self, engine: Any) -> None:
         """Load what its first run would otherwise wait for. A server does not take requests until this returns."""
 
-    async def until_live(self, engine: "Engine") -> None:
+    async def until_live(self, engine: Any) -> None:
         """Wait a moment for what `start` began, such as a subscription. A deploy returns after this."""
 
-    def start(self, engine: "Engine") -> None:
+    def start(self, engine: Any) -> None:
         """It has gone live: subscribe, or set timers."""
 
-    def stop(self, engine: "Engine") -> None:
+    def stop(self, engine: Any) -> None:
         """Undo `start`. On a deploy, its successor starts before anything else runs."""
 
     def error(self, message: str, field: str = "") -> None:

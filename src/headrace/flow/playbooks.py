@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from headrace.flow.document import Document
-from headrace.flow.problems import Problem
-from headrace.flow.settings import Settings
+from headrace.config.document import Document
+from headrace.config.problems import Problem
+from headrace.config.settings import Settings
 from headrace.script.templates import Prompt
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from headrace.flow.node import AnyNode
 from headrace.script.templates import Compiled, Template
-from headrace.secrets import REFERENCE, Secrets
+from headrace.security.secrets import REFERENCE, Secrets
 
 _FILLED_ON_USE = ("model", "authentication", "secrets")
 _PROSE = ("description", "displayName", "reason")

@@ -4,16 +4,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, StringConstraints, model_validator
 
-from headrace.flow.settings import Duration, JsonSchema, Settings
-from headrace.script.conditions import CautiousCondition, Condition
-from headrace.script.templates import Compiled, Identifier, Prompt
+from headrace.config.policies import EffectPolicy
+from headrace.config.settings import Duration, JsonSchema, Settings
+from headrace.script.conditions import Condition
+from headrace.script.templates import Prompt
 
 END = "__end__"
 Handle = Literal["memory", "model", "tool"]
-
-
-def as_gate(written: Any) -> Any:
-    return ({} if written else None) if isinstance(written, bool) else written
 
 
 class NodeSettings(Settings):
@@ -28,24 +25,6 @@ class NodeSettings(Settings):
     """Run this node again if none of its conditions holds."""
 
 
-class Retry(Settings):
-    attempts: int = Field(default=3, ge=1, le=100)
-    """Tries in all, the first included."""
-    backoff: Duration = 1
-    """The pause after the first failure. It doubles each time."""
-
-
-class EffectPolicy(Settings):
-    timeout: Annotated[Duration, Field(gt=0)] | None = None
-    """How long one try may take."""
-    retry: Retry | None = None
-    """Try again after a failure that may pass."""
-    idempotent: bool = False
-    """Doing this twice does no harm, so it may be repeated after being cut off."""
-    once_key: Identifier | None = None
-    """Do this once for each key, across runs. Later runs get the stored result."""
-
-
 class AttachableSettings(NodeSettings):
     description: str | None = None
     """When it is attached as a tool: what the model is told about it."""
@@ -56,23 +35,6 @@ class AttachableSettings(NodeSettings):
 class EffectSettings(EffectPolicy, AttachableSettings):
     into: str | None = None
     """Emit the input with the result under this field, instead of the result alone."""
-
-
-class Gate(Settings):
-    when: CautiousCondition | None = None
-    """JavaScript over the arguments, such as `amount > 100`. Without it, every call needs approval."""
-    expires: Annotated[Duration, Field(gt=0)] | None = None
-    """How long an operator has to decide."""
-
-
-class ToolPolicy(EffectPolicy):
-    approval: Annotated[Gate | None, BeforeValidator(as_gate)] = None
-    """Have an operator approve each call first."""
-
-    @property
-    def over_arguments(self) -> list[Compiled]:
-        """The fields that see a call's arguments."""
-        return [field for field in (self.once_key, self.approval.when if self.approval else None) if field]
 
 
 def _condition(written: Any) -> Condition | str | None:

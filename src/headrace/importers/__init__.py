@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-from headrace import limits
-from headrace.errors import HeadraceError
-from headrace.flow.document import read_text
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.common.values import from_json
+from headrace.config.document import read_text
 from headrace.importers import machinaos, minded, node_red
 from headrace.importers.bundle import Bundle, settle
-from headrace.project import Project
-from headrace.values import from_json
+from headrace.project.folder import Project
 
 MOST_NODES = 20_000
 _KNOWN = (

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 from copy import copy
 from typing import Any
 
-from headrace.errors import HeadraceError
-from headrace.flow.problems import Problem, errors_in
-from headrace.flow.project import ProjectSettings
+from headrace.common.errors import HeadraceError
+from headrace.config.problems import Problem, errors_in
+from headrace.config.project import ProjectSettings
 from headrace.importers.draft import Draft, free_name, spelled, words_in
 from headrace.importers.report import Report
-from headrace.project import Project
+from headrace.project.folder import Project
 from headrace.tools.toolbox import Toolbox
 
 _MOST_ROUNDS = 4

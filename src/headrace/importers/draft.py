@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from headrace.authoring import spelling
+from headrace.authoring import yaml_style
 from headrace.flow.schema import END
 from headrace.script.scope import BUILT_IN_NAMES
 
@@ -30,7 +30,7 @@ def free_name(wanted: str, is_taken: Callable[[str], bool], joiner: str = "") ->
 
 
 def spelled(entries: dict[str, Any]) -> str:
-    return "".join(f"{spelling.entry(key, value, 0)}\n" for key, value in entries.items())
+    return "".join(f"{yaml_style.entry(key, value, 0)}\n" for key, value in entries.items())
 
 
 def literal(text: str) -> str:
@@ -90,20 +90,20 @@ class Draft:
 
     def text(self) -> str:
         self._place_added_nodes()
-        lines = [spelling.entry(key, value, 0) for key, value in self.heading.items() if value]
+        lines = [yaml_style.entry(key, value, 0) for key, value in self.heading.items() if value]
         lines += ["", "nodes:"] if self.nodes else []
         for node in self.nodes.values():
             is_simple = not any(
                 isinstance(value, dict | list) or "\n" in str(value) for value in node.values()
             )
-            line = f"  - {spelling.inline(node)}" if is_simple else ""
-            block = "\n    ".join(spelling.entry(key, value, 4) for key, value in node.items())
+            line = f"  - {yaml_style.inline(node)}" if is_simple else ""
+            block = "\n    ".join(yaml_style.entry(key, value, 4) for key, value in node.items())
             lines.append(line if 0 < len(line) <= _LONGEST_LINE else f"  - {block}")
         lines += (
-            ["", "edges:", *(f"  - {spelling.inline(edge)}" for edge in self.edges)] if self.edges else []
+            ["", "edges:", *(f"  - {yaml_style.inline(edge)}" for edge in self.edges)] if self.edges else []
         )
         layout = {name: [*self.layout[name]] for name in self.nodes if name in self.layout}
-        lines += ["", spelling.entry("layout", layout, 0)] if layout else []
+        lines += ["", yaml_style.entry("layout", layout, 0)] if layout else []
         return "\n".join(lines) + "\n"
 
     def _place_added_nodes(self) -> None:

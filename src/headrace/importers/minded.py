@@ -9,14 +9,14 @@ from typing import Any
 from pydantic.alias_generators import to_snake
 
 from headrace.authoring.rewriting import rewrite
-from headrace.catalog import CATALOG
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document, read_text
+from headrace.common.errors import HeadraceError
+from headrace.common.values import map_leaves, to_text
+from headrace.config.document import Document, read_text
 from headrace.importers.bundle import Bundle
 from headrace.importers.draft import Draft, free_name, spelled, words_in
 from headrace.importers.models import model_for
 from headrace.importers.piece import Unsupported, placeholder
-from headrace.values import map_leaves, to_text
+from headrace.project.catalog import CATALOG
 
 MANIFEST = "minded.json"
 Raw = dict[str, Any]

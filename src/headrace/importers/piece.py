@@ -8,7 +8,7 @@ from headrace.importers.credentials import REFUSAL, without_secrets, without_sec
 from headrace.importers.draft import Draft
 from headrace.importers.report import Kind
 from headrace.importers.scripts import tidy
-from headrace.streams.fields import MOST_OUTPUTS, numbered_ports
+from headrace.nodes.streams.shared.fields import MOST_OUTPUTS, numbered_ports
 
 if TYPE_CHECKING:
     from headrace.importers.bundle import Bundle

@@ -2,10 +2,10 @@
 
 from headrace.authoring.drafts import write_file
 from headrace.authoring.rewriting import rewrite
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document
 from headrace.importers.bundle import Bundle
-from headrace.layout import SETTINGS_FILE
+from headrace.project.layout import SETTINGS_FILE
 
 
 def write(bundle: Bundle, *, overwrite: bool) -> list[str]:

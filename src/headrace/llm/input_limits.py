@@ -5,15 +5,15 @@ from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Message
+from headrace.common.values import to_text
+from headrace.config.settings import Settings
 from headrace.engine.incoming import attachments_in, without_attachments
 from headrace.engine.step import Step
-from headrace.errors import HeadraceError
 from headrace.flow.graph import Flow
-from headrace.flow.settings import Settings
+from headrace.llm.history_window import HISTORY_LENGTH, latest_question
 from headrace.llm.lengths import text_length
-from headrace.llm.window import HISTORY_LENGTH, latest_question
-from headrace.messages import Message
-from headrace.values import to_text
 
 MESSAGE_LENGTH = 500_000
 

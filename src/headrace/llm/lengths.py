@@ -2,8 +2,8 @@
 
 import re
 
-from headrace.messages import Attachment, Message
-from headrace.values import to_text
+from headrace.common.messages import Attachment, Message
+from headrace.common.values import to_text
 
 _TEXT_TYPE = re.compile(r"\s*(text/|application/(.+\+|x-)?(json|ndjson|xml|yaml|toml)\b)", re.IGNORECASE)
 # A model reads an image or a page as one or two thousand tokens, and a larger file has more pages.

@@ -5,21 +5,22 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import Field
 
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Attachment, Message, ModelChoice, Reply
+from headrace.common.values import to_text
+from headrace.config.policies import EffectPolicy
+from headrace.config.settings import JsonSchema
+from headrace.config.value_schemas import Shape
 from headrace.engine.core import Engine
 from headrace.engine.incoming import attachments_in, other_attachments
 from headrace.engine.step import Step
-from headrace.errors import HeadraceError
 from headrace.flow.checks import Check
 from headrace.flow.node import AnyNode, Node
-from headrace.flow.schema import EffectPolicy, EffectSettings
-from headrace.flow.settings import JsonSchema
-from headrace.flow.shapes import Shape
-from headrace.llm.dialogue import Dialogue, models
+from headrace.flow.schema import EffectSettings
+from headrace.llm.agent_loop import AgentLoop, models
 from headrace.llm.input_limits import MessageLimit, admit_prompt, restore_question
 from headrace.llm.models import Models
-from headrace.messages import Attachment, Message, ModelChoice, Reply
 from headrace.script.templates import Prompt
-from headrace.values import to_text
 
 
 class ModelSettings(MessageLimit, EffectSettings):
@@ -95,7 +96,7 @@ class ModelNode(Node[S]):
     def needs_no_prompt(self, check: Check) -> bool:
         return any(node.supplies_prompt for node in check.graph.upstream(self))
 
-    def dialogue(self, step: Step) -> Dialogue:
+    def agent_loop(self, step: Step) -> AgentLoop:
         """A turn that opens with the node's prompt, or else with the snapshot that it was given."""
         settings = self.settings
         system_prompt = settings.system_prompt or (
@@ -109,13 +110,13 @@ class ModelNode(Node[S]):
             message["attachments"] = attachments
         restore_question(step)
         admit_prompt(step, instructions, message)
-        return self.apply_settings(Dialogue(step, self.choice, instructions, messages=[message]))
+        return self.apply_settings(AgentLoop(step, self.choice, instructions, messages=[message]))
 
-    def apply_settings(self, dialogue: Dialogue) -> Dialogue:
-        dialogue.shape, dialogue.policy = self.shape, self.policy
-        dialogue.sends_attachments = dialogue.needs_attachments = self.settings.send_attachments
-        dialogue.streams = self.speaks(dialogue.step) and not self.shape
-        return dialogue
+    def apply_settings(self, agent_loop: AgentLoop) -> AgentLoop:
+        agent_loop.shape, agent_loop.policy = self.shape, self.policy
+        agent_loop.sends_attachments = agent_loop.needs_attachments = self.settings.send_attachments
+        agent_loop.streams = self.speaks(agent_loop.step) and not self.shape
+        return agent_loop
 
     @cached_property
     def policy(self) -> EffectPolicy:
@@ -124,16 +125,16 @@ class ModelNode(Node[S]):
     def speaks(self, step: Step) -> bool:
         return self.settings.send_ai_message and step.frame.parent is None
 
-    def output(self, dialogue: Dialogue, reply: Reply) -> dict[str, Any]:
+    def output(self, agent_loop: AgentLoop, reply: Reply) -> dict[str, Any]:
         response = reply["message"]["content"]
         output = {
             "response": response,
             "model": reply["model"],
-            "usage": dialogue.usage,
+            "usage": agent_loop.usage,
             "stop_reason": reply["stop_reason"],
         }
         return (
-            output | {"data": dialogue.data}
+            output | {"data": agent_loop.data}
             if self.shape or self.choice.response_format != "text"
             else output
         )

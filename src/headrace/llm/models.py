@@ -7,13 +7,13 @@ from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from headrace.errors import HeadraceError
-from headrace.flow.project import ProjectSettings
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import OnSpend, OnToken, Reply, Request
+from headrace.config.project import ProjectSettings
 from headrace.llm.providers.call import Call
 from headrace.llm.providers.catalog import KINDS, Catalog, Endpoint, ProviderInfo
 from headrace.llm.providers.local import LocalModel, downloaded_models
-from headrace.messages import OnSpend, OnToken, Reply, Request
-from headrace.secrets import Secrets
+from headrace.security.secrets import Secrets
 
 if TYPE_CHECKING:
     from headrace.llm.providers.client import Client

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from headrace.common.errors import HeadraceError
 from headrace.engine.conversation import Conversation
-from headrace.errors import HeadraceError
-from headrace.llm.dialogue import Dialogue
+from headrace.llm.agent_loop import AgentLoop
 
 
 @contextmanager
-def keeping_calls(dialogue: Dialogue, conversation: Conversation) -> Iterator[None]:
+def keeping_calls(agent_loop: AgentLoop, conversation: Conversation) -> Iterator[None]:
     """Keep the turn while it waits for an operator, and for good if it fails. When it goes on, it is taken out."""
-    step = dialogue.step
+    step = agent_loop.step
     run, key = step.run, step.key("partial")
 
     def withdraw() -> None:
@@ -21,11 +21,11 @@ def keeping_calls(dialogue: Dialogue, conversation: Conversation) -> Iterator[No
 
     def keep(error: HeadraceError | None = None) -> None:
         withdraw()
-        if messages := dialogue.closed(error):
+        if messages := agent_loop.closed(error):
             run.record(key, "noted", conversation.append(messages))
 
     withdraw()
-    step.conversation, dialogue.after_calls = conversation, withdraw
+    step.conversation, agent_loop.after_calls = conversation, withdraw
     run.before_parking.append(keep)
     try:
         yield

@@ -7,30 +7,30 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import ModelChoice, ToolSpec
+from headrace.common.values import from_python, pack, to_text
+from headrace.config.policies import Gate, ToolPolicy
+from headrace.config.value_schemas import Shape
 from headrace.engine import approvals, ids, repeats
 from headrace.engine.effects import Effect, RecordedError
 from headrace.engine.incoming import as_message
 from headrace.engine.step import Step
-from headrace.errors import HeadraceError
 from headrace.flow.node import AnyNode
-from headrace.flow.schema import Gate, ToolPolicy
-from headrace.flow.shapes import Shape
-from headrace.llm.dialogue import Dialogue, Offer
-from headrace.messages import ModelChoice, ToolSpec
+from headrace.llm.agent_loop import AgentLoop, BoundTool
 from headrace.script.scope import Names
-from headrace.tokens.delivery import PYTHON_TOOLS, Delivery
+from headrace.security.token_delivery import PYTHON_TOOLS, Delivery
 from headrace.tools.definition import ARGUMENT_NAMES, AskModel, Context, Customer, Tool, ToolResult
 from headrace.tools.outcomes import may_have_acted
 from headrace.tools.traffic import Traffic
-from headrace.values import from_python, pack, to_text
 
 log = logging.getLogger("headrace")
 _DEFAULT_TIMEOUT = 300
 _JSON_TRIES = 2
 
 
-def offer(step: Step, tool: Tool) -> Offer:
-    return Offer(spec(tool), lambda name, arguments: call(step, name, tool, arguments, tool.policy))
+def offer(step: Step, tool: Tool) -> BoundTool:
+    return BoundTool(spec(tool), lambda name, arguments: call(step, name, tool, arguments, tool.policy))
 
 
 def spec(tool: Tool, hidden: Sequence[str] = ()) -> ToolSpec:
@@ -185,19 +185,19 @@ def _ask_model(step: Step, name: str) -> AskModel:
         system = step.engine.secrets.scrub_for_log(system)
         # Named by what is asked, because a repeated tool need not ask the same things in the same order.
         asked.append(digest := hashlib.sha256(pack((message, system, model, schema))).hexdigest()[:12])
-        dialogue = Dialogue(
+        agent_loop = AgentLoop(
             step, ModelChoice(model), system, messages=[message], shape=Shape(schema) if schema else None
         )
-        dialogue.name = f"{name}.llm.{digest}.{asked.count(digest)}"
-        dialogue.is_inside_action = True
+        agent_loop.name = f"{name}.llm.{digest}.{asked.count(digest)}"
+        agent_loop.is_inside_action = True
         try:
             with Traffic():  # A call to a model is none of the tool's own.
-                reply = await dialogue.run(_JSON_TRIES)
+                reply = await agent_loop.run(_JSON_TRIES)
         except RecordedError as error:
             for key in error.records:  # The tool's own outcome is what counts, so its next try asks again.
                 step.run.record(key, "cleared")
             raise
-        return dialogue.data if schema else reply["message"]["content"]
+        return agent_loop.data if schema else reply["message"]["content"]
 
     def llm(
         prompt: str,

@@ -1,7 +1,7 @@
 """When the engine tries a model call again. No other layer retries: the providers' libraries have theirs off."""
 
-from headrace.errors import HeadraceError
-from headrace.flow.schema import EffectPolicy, Retry
+from headrace.common.errors import HeadraceError
+from headrace.config.policies import EffectPolicy, Retry
 
 DEFAULT_POLICY = EffectPolicy.model_construct(retry=Retry.model_construct(attempts=4, backoff=0.5))
 LONGEST_PAUSE = 60

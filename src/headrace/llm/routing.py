@@ -2,15 +2,15 @@
 
 from typing import Any, Protocol, runtime_checkable
 
+from headrace.common.messages import ModelChoice, ToolSpec
 from headrace.engine.routing import fall_back, take
 from headrace.engine.step import Go, Step
 from headrace.flow.checks import Check
 from headrace.flow.node import AnyNode, Edge, Routes
-from headrace.llm.briefing import converse
-from headrace.llm.dialogue import Dialogue
+from headrace.llm.agent_loop import AgentLoop
+from headrace.llm.instructions import converse
 from headrace.llm.model_node import ModelNode, check_model
 from headrace.llm.signatures import tool_name
-from headrace.messages import ModelChoice, ToolSpec
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 _NONE = ToolSpec("none", "None of the other conditions holds.", _NO_ARGUMENTS)
@@ -27,7 +27,7 @@ _MOVE_ON_OR_REPLY = (
 class Stays(Protocol):
     """A node that can take the model's reply to the routing question as its own next reply."""
 
-    async def conversation(self, step: Step, also: str | None = None) -> Dialogue: ...
+    async def conversation(self, step: Step, also: str | None = None) -> AgentLoop: ...
 
 
 @runtime_checkable
@@ -48,14 +48,14 @@ async def ask_for_route(step: Step, routes: Routes) -> Go:
         specs.append(ToolSpec(name, prompt.render(step), _arguments_for(edge, step)))
     stays = node.settings.can_stay_on_node and step.port == "main" and not routes.otherwise
     if stays and isinstance(node, Stays):
-        dialogue = await node.conversation(step, _MOVE_ON_OR_REPLY)
-        reply = await dialogue.ask(specs)
+        agent_loop = await node.conversation(step, _MOVE_ON_OR_REPLY)
+        reply = await agent_loop.ask(specs)
     else:
-        dialogue = await converse(step, _choice_of(node), _CHOOSE, with_memory=True)
-        reply = await dialogue.ask([*specs, _NONE], must_call_tool=True)
+        agent_loop = await converse(step, _choice_of(node), _CHOOSE, with_memory=True)
+        reply = await agent_loop.ask([*specs, _NONE], must_call_tool=True)
     for call in reply["message"].get("toolCalls", ()):
         if call["name"] in edges:
-            dialogue.reset()
+            agent_loop.reset()
             return take(
                 step, edges[call["name"]], {"arguments": call["arguments"]} if call["arguments"] else None
             )

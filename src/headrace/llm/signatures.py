@@ -5,11 +5,11 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import count
 from typing import Any, NamedTuple, cast
 
+from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.common.messages import ToolSpec
 from headrace.engine.trigger import AnyTrigger, Trigger
-from headrace.errors import HeadraceError, did_you_mean
 from headrace.flow.graph import Graph, reach
 from headrace.flow.node import AnyNode, compiled_fields
-from headrace.messages import ToolSpec
 from headrace.script.scope import Keys
 from headrace.script.templates import Compiled, Prompt, Template
 

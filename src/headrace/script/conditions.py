@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_text
 from headrace.script.javascript import Script
 from headrace.script.scope import Scope
 from headrace.script.templates import Compiled
-from headrace.values import to_text
 
 
 class Condition(Compiled):

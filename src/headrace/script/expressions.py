@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.script.javascript import Script
 from headrace.script.scope import MISSING, Keys, Scope, follow
 

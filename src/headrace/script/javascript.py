@@ -12,11 +12,11 @@ from typing import Any
 
 import quickjs
 
-from headrace import limits
-from headrace.errors import HeadraceError
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.common.values import from_json, map_leaves, to_json
 from headrace.script import missing_values
 from headrace.script.scope import MISSING, Keys, Scope, WithBody, child
-from headrace.values import from_json, map_leaves, to_json
 
 # Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
 # which is random so that nobody's data can pass for one.

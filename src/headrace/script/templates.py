@@ -11,15 +11,15 @@ from urllib.parse import quote
 
 from pydantic_core import CoreSchema, core_schema
 
-from headrace import limits
-from headrace.bodies import escape_for, read_content_type
-from headrace.errors import HeadraceError
+from headrace.common import limits
+from headrace.common.bodies import escape_for, read_content_type
+from headrace.common.errors import HeadraceError
+from headrace.common.values import from_json, to_json, to_text
 from headrace.script.expressions import Expression
 from headrace.script.javascript import Script
 from headrace.script.scope import MISSING, Names, Scope
-from headrace.secrets import REFERENCE, is_secret, is_sensitive, variable
-from headrace.tokens.stand_ins import MARK, STAND_IN, conceal
-from headrace.values import from_json, to_json, to_text
+from headrace.security.sealed_tokens import MARK, STAND_IN, conceal
+from headrace.security.secrets import REFERENCE, is_secret, is_sensitive, variable
 
 _OPENING = re.compile(r"\{\{|\{((?:memory|system|state\.memory)(?:\.[\w$]+|\[\d+\])+)\}")
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*"|\[)')

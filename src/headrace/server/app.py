@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Collection
 from typing import TYPE_CHECKING
 
-from headrace import limits
-from headrace.errors import HeadraceError
-from headrace.flow.server import as_base_url
-from headrace.mqtt.status import broker_faults
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.config.server import as_base_url
+from headrace.integrations.mqtt.status import broker_faults
+from headrace.server.http.uploads import Budget, Upload
 from headrace.server.origins import Origins, answer_preflight
 from headrace.server.proxies import Proxies
 from headrace.server.rate_limits import PublicRateLimits
 from headrace.server.router import Router
 from headrace.server.tokens import Tokens
-from headrace.server.uploads import Budget, Upload
 from headrace.telemetry import metrics
 from headrace.web import asgi
 from headrace.web.replies import Replies
@@ -21,7 +21,7 @@ from headrace.web.request import SMALL_BYTES, Handler, Request, Work
 from headrace.web.routes import Route
 
 if TYPE_CHECKING:
-    from headrace.agent import Agent
+    from headrace.runtime import Agent
     from headrace.server.api.app import Api
 
 _NEGLIGIBLE_BYTES = 1024

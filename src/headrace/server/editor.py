@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.web.request import Request
 
 _STATIC = Path(__file__).parent / "static"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from headrace.errors import HeadraceError
-from headrace.flow.server import ServerSettings
+from headrace.common.errors import HeadraceError
+from headrace.config.server import ServerSettings
 from headrace.web.addresses import host_name, parse_address
 from headrace.web.request import Request
 

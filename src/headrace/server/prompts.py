@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from headrace.common.values import unpack
 from headrace.engine import ids
 from headrace.engine.log import StoredRun
-from headrace.engine.store import Store, TurnRow
 from headrace.engine.trace import effects
-from headrace.llm.window import request_messages
-from headrace.values import unpack
+from headrace.llm.history_window import request_messages
+from headrace.store.rows import Store, TurnRow
 
 
 async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]:
@@ -16,9 +16,9 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]
     if key not in calls:
         raise ids.not_found(key, "model call")
     step = calls[key]["step"]
-    dialogue = [call for other, call in calls.items() if other.rpartition(".")[0] == key.rpartition(".")[0]]
-    opening, messages = dialogue[0]["arguments"], []
-    for call in dialogue:
+    agent_loop = [call for other, call in calls.items() if other.rpartition(".")[0] == key.rpartition(".")[0]]
+    opening, messages = agent_loop[0]["arguments"], []
+    for call in agent_loop:
         messages += call["arguments"].get("messages", ())
         if call["key"] == key:
             break
@@ -32,7 +32,7 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]
     notes = [entry.note or {} for entry in stored.entries if entry.key == step]
     left_out = max((note.get("leftOutTurns", 0) for note in notes), default=0)
     if any(each["kind"] == "browser" and each["step"] == step for each in recorded):
-        from headrace.browser.task import abridge
+        from headrace.integrations.browser.task import abridge
 
         messages = abridge(messages)
     return {

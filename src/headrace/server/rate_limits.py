@@ -6,8 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from ipaddress import IPv6Address
 
-from headrace.errors import HeadraceError
-from headrace.flow.server import PublicCallerSettings
+from headrace.common.errors import HeadraceError
+from headrace.config.server import PublicCallerSettings
 from headrace.web.request import Request
 
 MOST_ADDRESSES = 50_000

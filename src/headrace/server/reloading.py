@@ -8,9 +8,9 @@ from pathlib import Path
 
 import watchfiles
 
-from headrace.agent import Agent
-from headrace.errors import HeadraceError
-from headrace.layout import SETTINGS_FILE
+from headrace.common.errors import HeadraceError
+from headrace.project.layout import SETTINGS_FILE
+from headrace.runtime import Agent
 
 log = logging.getLogger("headrace")
 _WATCHED = ("flows", "playbooks", "tools", SETTINGS_FILE)

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import unquote
 
+from headrace.common.errors import HeadraceError
 from headrace.engine.core import Engine
-from headrace.errors import HeadraceError
 from headrace.flow.graph import Graph
 from headrace.web.request import Request
 from headrace.web.routes import Route, live_routes

@@ -8,9 +8,9 @@ import secrets
 from functools import cached_property
 from pathlib import Path
 
-from headrace.errors import HeadraceError
-from headrace.keys import kept_token
-from headrace.secrets import Secrets
+from headrace.common.errors import HeadraceError
+from headrace.security.keys import kept_token
+from headrace.security.secrets import Secrets
 from headrace.web.request import Principal, Request
 
 _SCOPES = {"/api/mcp": "mcp", "/metrics": "metrics"}

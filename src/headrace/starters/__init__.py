@@ -4,8 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
-from headrace.errors import HeadraceError
-from headrace.layout import DATA_FOLDER, SETTINGS_FILE
+from headrace.common.errors import HeadraceError
+from headrace.project.layout import DATA_FOLDER, SETTINGS_FILE
 
 HOSTED_MODELS = {
     "OPENAI_API_KEY": "openai:gpt-5.6-terra",

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from headrace.engine.store import ApprovalRow, ConversationRow, RunRow
 from headrace.store.database import Database
+from headrace.store.rows import ApprovalRow, ConversationRow, RunRow
 
 
 async def runs(

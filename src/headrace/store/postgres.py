@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 import asyncpg
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.store import channel_binding
 from headrace.store.database import Statement
 from headrace.store.postgres_url import PostgresUrl

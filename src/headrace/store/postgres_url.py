@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 
 _CONNECT_SECONDS = 5
 _VARIABLES = {

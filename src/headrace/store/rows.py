@@ -1,104 +1,225 @@
-"""The engine's store, in SQL that every supported database understands."""
+"""What the engine stores, as rows, and what it needs from a database. Blobs are packed values."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from functools import lru_cache
-from itertools import chain, groupby, islice
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
-from headrace.engine.store import UNFINISHED, ConversationKey, Deletion, LogRow, Status, Unfinished
-from headrace.engine.tables import TABLES, R, Row
-from headrace.store.database import Database, Statement
+from headrace.common.values import pack, unpack
+from headrace.store.tables import R, Row, table
 
-HAS_OPEN_STATUS = f"status <> 'completed' AND status IN ({', '.join(map(repr, sorted(UNFINISHED)))})"
-"""The first half lets the partial index apply."""
-UNFINISHED_COLUMNS = (
-    "COALESCE(runs.place, id), id, flow_identity, runs.session, verified_customer, status, wake_at, updated"
-)
-_ROWS_PER_STATEMENT = 128
+Status = Literal[
+    "running",
+    "queued",
+    "approval",
+    "uncertain",
+    "completed",
+    "waiting",
+    "disqualified",
+    "failed",
+    "cancelled",
+]
+UNFINISHED: frozenset[Status] = frozenset({"running", "queued", "approval", "uncertain"})
+NEEDS_OPERATOR: frozenset[Status] = frozenset({"approval", "uncertain"})
+Kind = Literal["session", "history"]
+OWN_SCOPE = "headrace"
+"""Where the engine keeps its own shared state."""
+ASIDE = 0
+"""The place of a run that has left its session's queue while it waits."""
+ERASED = "\terased"
+"""Stands in for a customer who has been erased. No id can hold a tab."""
 
 
-class SqlStore:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+class ConversationKey(NamedTuple):
+    customer: str
+    """Its owner. Without a verified customer, whoever knows the id is the owner, so this is the id too."""
+    flow: str
+    """The flow's identity, which a rename does not change."""
+    kind: Kind
+    id: str
 
+
+@table("runs", run="id", customer=("customer",), expires_with_run=True)
+class RunRow(NamedTuple):
+    id: int
+    flow: str
+    trigger: str
+    session: str
+    kept: int
+    """1 if the session is stored, and so worth finding runs by."""
+    status: Status
+    version: int
+    updated: float
+    wake_at: float | None
+    tokens: int
+    cost: float
+    unpriced: int
+    """How many of its model calls have no known price."""
+    has_ended: int
+    """An unattended run that is `uncertain` has ended, and so holds up nothing."""
+    place: int | None
+    """Where it stands in the order of arrival, if not at its id."""
+    flow_identity: str
+    customer: str | None
+    verified_customer: str | None
+    """The customer again, if the trigger established who it is."""
+    history: str | None
+    """The id of the agent's history that it uses."""
+    state: bytes
+
+    @property
+    def session_key(self) -> ConversationKey:
+        return self.conversation_key("session", self.session)
+
+    def conversation_key(self, kind: Kind, id: str) -> ConversationKey:
+        return ConversationKey(self.verified_customer or id, self.flow_identity, kind, id)
+
+
+@table("logs", key=2, run="run", expires_with_run=True)
+class LogRow(NamedTuple):
+    """The steps and records that an unfinished run added between two commits."""
+
+    run: int
+    position: int
+    entries: bytes
+
+
+@table("conversations", key=4, customer=("customer",))
+class ConversationRow(NamedTuple):
+    customer: str
+    flow: str
+    kind: Kind
+    id: str
+    updated: float
+    turns: int
+    waiting: str | None
+    state: bytes
+
+    @property
+    def key(self) -> ConversationKey:
+        return ConversationKey(*self[:4])
+
+
+@table("turns", key=5, customer=("customer", "author"), packed=("messages",))
+class TurnRow(NamedTuple):
+    customer: str
+    flow: str
+    kind: Kind
+    id: str
+    number: int
+    author: str | None
+    """The customer whose turn it is, in a history that several share."""
+    messages: bytes
+
+
+@table("state", key=2)
+class StateRow(NamedTuple):
+    scope: str
+    name: str
+    value: bytes
+
+
+def _without_result(row: "OnceRow") -> "OnceRow":
+    return row._replace(customer=ERASED, result=row.result and pack(None))
+
+
+@table("once", key=2, run="run", customer=("customer",), on_erasure=_without_result, packed=("result",))
+class OnceRow(NamedTuple):
+    """An effect with a `onceKey`. It has no result while its outcome is unknown."""
+
+    effect: str
+    digest: str
+    """A keyed hash of the `onceKey`, so that it can outlive an erasure."""
+    run: int
+    customer: str | None
+    result: bytes | None
+
+
+@table("claims", run="run", expires_with_run=True, on_erasure="keep")
+class IdempotencyKeyRow(NamedTuple):
+    """The run that an idempotency key started."""
+
+    name: str
+    """A hash of the key and its scope."""
+    run: int
+
+
+def _only_the_decision(row: "ApprovalRow") -> "ApprovalRow":
+    details = {"summary": "Erased", "arguments": None, "by": unpack(row.details)["by"], "note": None}
+    return row._replace(customer=None, details=pack(details))
+
+
+@table("approvals", run="run", customer=("customer",), on_erasure=_only_the_decision, packed=("details",))
+class ApprovalRow(NamedTuple):
+    id: int
+    run: int
+    effect: str
+    flow: str
+    node: str
+    status: Literal["pending", "approved", "rejected", "expired", "withdrawn"]
+    expires_at: float | None
+    decided_at: float | None
+    customer: str | None
+    details: bytes
+
+
+@table("files", key=2, run="run", customer=("customer",), expires_with_run=True)
+class FileRow(NamedTuple):
+    """A file that a run made, such as a screenshot."""
+
+    run: int
+    id: str
+    name: str
+    media_type: str
+    content: bytes
+    customer: str | None = None
+    """Only for a file that belongs to no run."""
+
+
+@table("versions")
+class VersionRow(NamedTuple):
+    id: int
+    deployed: int
+    """0 for a draft that was only tried."""
+    files: bytes
+    """The digest of each source, by its path."""
+    identities: bytes | None
+    """The identity of each flow and node that has been renamed, by its id."""
+
+
+@table("sources")
+class SourceRow(NamedTuple):
+    digest: str
+    text: str
+
+
+Deletion = tuple[type[Row], Row]
+"""A table, and the first values of the key of the rows to remove."""
+
+
+class Unfinished(NamedTuple):
+    place: int
+    id: int
+    session: ConversationKey
+    status: Status
+    wake_at: float | None
+    updated: float
+
+
+class Store(Protocol):
     async def commit(self, rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> None:
-        await self.database.transact(writes(rows, deletions))
+        """Delete, then insert or replace, in one transaction that is on disk when this returns."""
 
     async def find(self, table: type[R], *key: Any, last: int | None = None) -> Sequence[R]:
-        is_unbounded = last is None and len(key) < TABLES[table].key_length and table is not LogRow
-        sql = _select(table, len(key), last is not None)
-        found = await self.database.fetch(sql, key if last is None else (*key, last), slow=is_unbounded)
-        return [table(*row) for row in (found if last is None else reversed(found))]
+        """The rows whose key starts with these values, in key order."""
 
     async def unfinished(self) -> Sequence[Unfinished]:
-        sql = f"SELECT {UNFINISHED_COLUMNS} FROM runs WHERE {HAS_OPEN_STATUS} AND has_ended = 0"
-        return sorted(map(as_unfinished, await self.database.fetch(sql, slow=True)))
+        """In the order of their arrival."""
 
     async def count_unfinished(self) -> Counter[tuple[str, Status]]:
-        sql = f"SELECT flow, status, COUNT(*) FROM runs WHERE {HAS_OPEN_STATUS} GROUP BY status, flow"
-        return Counter(
-            {(flow, status): count for flow, status, count in await self.database.fetch(sql, slow=True)}
-        )
+        """By flow and status. Unlike `unfinished`, it takes in runs that have ended `uncertain`."""
 
 
-def as_unfinished(columns: Sequence[Any]) -> Unfinished:
-    place, id, flow, session, customer, *rest = columns
-    return Unfinished(place, id, ConversationKey(customer or session, flow, "session", session), *rest)
-
-
-async def select(database: Database, table: type[R], where: str, parameters: Sequence[Any] = ()) -> list[R]:
-    """`where` is the rest of the query, which may also order and limit."""
-    declared = TABLES[table]
-    sql = f"SELECT {', '.join(declared.columns)} FROM {declared.name} WHERE {where}"
-    return [table(*row) for row in await database.fetch(sql, parameters, slow=True)]
-
-
-async def pages(database: Database, table: type[R]) -> AsyncIterator[list[R]]:
-    """All of a table, in key order."""
-    key = TABLES[table].key
-    columns, after = ", ".join(key), Row()
-    while True:
-        where = f"({columns}) > ({', '.join('?' * len(key))})" if after else "TRUE"
-        rows = await select(database, table, f"{where} ORDER BY {columns} LIMIT {_ROWS_PER_STATEMENT}", after)
-        if not rows:
-            return
-        yield rows
-        after = rows[-1][: len(key)]
-
-
-def writes(rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> list[Statement]:
-    removals = [
-        (f"DELETE FROM {TABLES[table].name} {_where_key(table, len(key))}", key) for table, key in deletions
-    ]
-    return [*removals, *_upserts(rows)]
-
-
-def _upserts(all_rows: Iterable[Row]) -> Iterator[Statement]:
-    for table, table_rows in groupby(all_rows, type):
-        while batch := list(islice(table_rows, _ROWS_PER_STATEMENT)):
-            yield _upsert(table, len(batch)), list(chain.from_iterable(batch))
-
-
-@lru_cache(maxsize=2048)
-def _upsert(table: type[Row], count: int) -> str:
-    name, columns, key = TABLES[table].name, TABLES[table].columns, TABLES[table].key
-    values = ", ".join([f"({', '.join('?' * len(columns))})"] * count)
-    updates = ", ".join(f"{column} = excluded.{column}" for column in columns[len(key) :])
-    return (
-        f"INSERT INTO {name} ({', '.join(columns)}) VALUES {values} "
-        f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
-    )
-
-
-@lru_cache
-def _select(table: type[Row], given: int, newest_first: bool) -> str:
-    declared = TABLES[table]
-    order = ", ".join(column + " DESC" * newest_first for column in declared.key)
-    limit = " LIMIT ?" * newest_first
-    columns = ", ".join(declared.columns)
-    return f"SELECT {columns} FROM {declared.name} {_where_key(table, given)} ORDER BY {order}{limit}"
-
-
-def _where_key(table: type[Row], given: int) -> str:
-    return "WHERE " + " AND ".join(f"{column} = ?" for column in TABLES[table].key[:given]) if given else ""
+async def own_value(store: Store, name: str, default: Any = None) -> Any:
+    """One of the engine's own values, as it is stored."""
+    rows = await store.find(StateRow, OWN_SCOPE, name)
+    return unpack(rows[0].value) if rows else default

@@ -1,6 +1,6 @@
 """The tables. A released migration never changes: add another to the end."""
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.store.database import Database
 
 MIGRATIONS = [

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import apsw
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.store.database import Statement
 from headrace.store.thread import JobThread
 

@@ -6,8 +6,8 @@ import os
 import sys
 from datetime import UTC, datetime
 
-from headrace.errors import HeadraceError
-from headrace.terminal import printable
+from headrace.common.errors import HeadraceError
+from headrace.common.terminal import printable
 
 
 def configure() -> None:

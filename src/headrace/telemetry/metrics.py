@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from headrace.engine.core import Engine
 from headrace.engine.log import Result
 from headrace.engine.run import Run
-from headrace.engine.store import Status as RunStatus
-from headrace.mqtt.status import Status, brokers_in_use
+from headrace.integrations.mqtt.status import Status, brokers_in_use
+from headrace.store.rows import Status as RunStatus
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import trace as otel
 from opentelemetry.propagate import extract
 
+from headrace.common.errors import HeadraceError
+from headrace.common.extras import require_extra
 from headrace.engine import trace
 from headrace.engine.core import Engine
 from headrace.engine.log import Entry, Record, Result
 from headrace.engine.run import Run
-from headrace.errors import HeadraceError
-from headrace.extras import require_extra
-from headrace.llm.dialogue import models
+from headrace.llm.agent_loop import models
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
 
-    from headrace.agent import Agent
+    from headrace.runtime import Agent
 
 _PROVIDER_NAMES = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from headrace.flow.document import Location
+from headrace.common.values import to_json
+from headrace.config.document import Location
 from headrace.script.scope import MISSING
 from headrace.testing.scenario import Expectation
-from headrace.values import to_json
 
 _NOT_FOR_A_LIVE_MODEL = ("outputs", "modelCalls", "response", "reply")
 

@@ -6,9 +6,9 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document, read_text
-from headrace.layout import find_project
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document, read_text
+from headrace.project.layout import find_project
 from headrace.testing.player import stage
 from headrace.testing.scenario import ScenarioSettings
 

@@ -9,24 +9,24 @@ from datetime import UTC
 from pathlib import Path
 from typing import Any
 
-from headrace.agent import Agent
+from headrace.common.errors import HeadraceError
+from headrace.common.values import from_json
+from headrace.config.problems import errors_in
 from headrace.engine import ids, trace
 from headrace.engine.effects import Stage
 from headrace.engine.log import Entry, Result
 from headrace.engine.run import Run
-from headrace.engine.store import UNFINISHED
 from headrace.engine.trigger import Trigger
-from headrace.errors import HeadraceError
 from headrace.flow.graph import Sources
-from headrace.flow.problems import errors_in
-from headrace.project import Project
+from headrace.project.folder import Project
+from headrace.runtime import Agent
 from headrace.store import listings
+from headrace.store.rows import UNFINISHED
 from headrace.testing.clock import ManualClock
 from headrace.testing.differences import Difference, compare, differences
 from headrace.testing.scenario import Move, ScenarioSettings
-from headrace.testing.stand_ins import StandIns
+from headrace.testing.stubs import StubMiddleware
 from headrace.tools.toolbox import Toolbox
-from headrace.values import from_json
 
 _MOST_PENDING = 10_000
 
@@ -68,7 +68,7 @@ def read_reply(outcome: dict[str, Any]) -> None:
 class Player:
     def __init__(self, agent: Agent, clock: ManualClock, scenario: ScenarioSettings, is_live: bool) -> None:
         self._agent, self._clock, self._scenario, self._is_live = agent, clock, scenario, is_live
-        self._stand_ins = StandIns(scenario.stubs, is_live=is_live)
+        self._stubs = StubMiddleware(scenario.stubs, is_live=is_live)
         self._seen: dict[int, int] = {}
         """How many entries of each run have been looked at."""
         self._path: list[str] = []
@@ -77,12 +77,12 @@ class Player:
         self._results: dict[int, Result] = {}
         self._failures: list[str] = []
         """Of the runs that failed in this step."""
-        agent.engine.middleware[Stage.STUB] = self._stand_ins.perform
+        agent.engine.middleware[Stage.STUB] = self._stubs.perform
         agent.engine.observers.append(self._observe)
 
     async def play(self) -> AsyncGenerator[Difference, None]:
         for index, move in enumerate(self._scenario.steps):
-            self._stand_ins.add(move.model, move.stubs)
+            self._stubs.add(move.model, move.stubs)
             try:
                 await self._act(move)
                 await self._clock.advance(move.advance, self._agent.engine.quiet)
@@ -108,7 +108,7 @@ class Player:
                     admission["session_id"] = None
                 engine.start(**admission)
             case "mqtt":
-                from headrace.mqtt import deliver
+                from headrace.integrations.mqtt import deliver
 
                 for reading in move.mqtt:
                     deliver(engine, reading.topic, reading.payload, retain=reading.retain)
@@ -123,7 +123,7 @@ class Player:
                 await agent.cancel(self._oldest(*UNFINISHED))
 
     def _judge(self, move: Move, *, is_last: bool) -> list[Difference]:
-        script, latest = self._stand_ins, self._latest
+        script, latest = self._stubs, self._latest
         found = []
         if move.expect:
             outcome: dict[str, Any] = (

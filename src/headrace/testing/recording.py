@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from headrace.agent import Agent
-from headrace.authoring import spelling
+from headrace.authoring import yaml_style
+from headrace.common.errors import HeadraceError
+from headrace.common.values import from_python
+from headrace.config.document import Location
 from headrace.engine import ids, trace
 from headrace.engine.clock import iso
 from headrace.engine.log import StoredRun
 from headrace.engine.trigger import AnyTrigger
-from headrace.errors import HeadraceError
-from headrace.flow.document import Location
-from headrace.flow.graph import TRIAL_SUFFIX
+from headrace.flow.graph import TEST_RUN_SUFFIX
+from headrace.runtime import Agent
 from headrace.store import listings
 from headrace.testing.player import read_reply, stage
 from headrace.testing.scenario import ScenarioSettings
-from headrace.values import from_python
 
 _MOST_TURNS = 1000
 _MAY_VARY = ("outputs", "calls", "memory", "reply", "response")
@@ -29,7 +29,7 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
     engine, first = agent.engine, runs[0]
     graph = await engine.versions.graph(runs[-1].row.version)
     scenario: dict[str, Any] = {
-        "name": f"Run {runs[-1].result.id} of {first.row.flow.removesuffix(TRIAL_SUFFIX)}",
+        "name": f"Run {runs[-1].result.id} of {first.row.flow.removesuffix(TEST_RUN_SUFFIX)}",
         "now": iso(first.entries[0].started),
         "timers": False,
         "steps": [],
@@ -48,7 +48,7 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
         ) as player:
             for location in [difference.location async for difference in player.play()]:
                 _forget(scenario, location)
-    return await asyncio.to_thread(spelling.document, scenario)
+    return await asyncio.to_thread(yaml_style.document, scenario)
 
 
 async def _runs(agent: Agent, name: str) -> list[StoredRun]:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from headrace.engine.store import Status
-from headrace.flow.settings import Duration, Settings
+from headrace.config.settings import Duration, Settings
+from headrace.store.rows import Status
 
 
 class Scripted(Settings):

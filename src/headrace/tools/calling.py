@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.tools.threads import Job, in_thread
 
 HANDLER_SECONDS = 30

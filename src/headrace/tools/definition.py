@@ -9,12 +9,12 @@ from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_type_hints
 from pydantic import ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from headrace.errors import HeadraceError, did_you_mean
-from headrace.flow.schema import ToolPolicy
-from headrace.messages import Message
+from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.common.messages import Message
+from headrace.common.values import from_python
+from headrace.config.policies import ToolPolicy
 from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER
 from headrace.tools.calling import call
-from headrace.values import from_python
 
 ARGUMENT_NAMES = ("input", "args")
 """Under these, as well as by their own names, `when` and `onceKey` see a call's arguments."""

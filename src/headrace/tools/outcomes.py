@@ -10,7 +10,7 @@ from contextlib import suppress
 from traceback import walk_tb
 from typing import Any
 
-from headrace.errors import status_leaves_doubt
+from headrace.common.errors import status_leaves_doubt
 from headrace.tools.toolbox import PACKAGE_PREFIX
 from headrace.tools.traffic import Traffic
 

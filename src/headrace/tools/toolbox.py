@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from headrace.errors import HeadraceError, did_you_mean
-from headrace.flow.problems import Problem
+from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.config.problems import Problem
 from headrace.tools.events import Event
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapp
 from functools import partial
 from typing import Any
 
-from headrace.bodies import WITHOUT_BODY
-from headrace.errors import HeadraceError
+from headrace.common.bodies import WITHOUT_BODY
+from headrace.common.errors import HeadraceError
 from headrace.web.addresses import is_straight_from_loopback
 from headrace.web.request import (
     ON_EVERY_ANSWER,

@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from headrace.errors import HeadraceError
-from headrace.values import to_json
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_json
 from headrace.web.request import Request, describe
 
 MEDIA_TYPE = "text/event-stream"

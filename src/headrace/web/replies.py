@@ -7,14 +7,14 @@ from collections.abc import Collection
 from contextlib import aclosing
 from typing import Any
 
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_text
 from headrace.engine import ids
-from headrace.engine.callers import is_stored
 from headrace.engine.core import Engine
 from headrace.engine.log import Result, StoredRun, response_of
-from headrace.engine.store import UNFINISHED
-from headrace.errors import HeadraceError
+from headrace.engine.result_waiters import is_stored
 from headrace.flow.graph import Graph
-from headrace.values import to_text
+from headrace.store.rows import UNFINISHED
 from headrace.web.events import EventStream
 from headrace.web.request import Request
 from headrace.web.routes import HttpTrigger

@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from headrace.errors import HeadraceError
-from headrace.values import to_json
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_json
 
 Headers = dict[str, str]
 """A request's, by their names in lower case. Repeated ones are joined, which HTTP defines as equivalent."""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
 
-from headrace import limits
+from headrace.common import limits
 from headrace.engine.core import Engine
 from headrace.engine.trigger import Trigger, TriggerSettings
-from headrace.secrets import Secrets
+from headrace.security.secrets import Secrets
 from headrace.web.request import Handler, Principal, Request
 from headrace.web.visibility import Visibility
 

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Protocol, runtime_checkable
 
+from headrace.config.policies import EffectPolicy
 from headrace.engine.trigger import Trigger
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode, Routes
-from headrace.flow.schema import EffectPolicy
 from headrace.script.expressions import Expression
 from headrace.script.scope import Keys
 from headrace.script.templates import Fields, Template

@@ -6,8 +6,8 @@ import typer
 
 from headrace.cli.common import HERE, ProjectOption, parse_json, run
 from headrace.cli.completion import triggers
-from headrace.errors import HeadraceError
-from headrace.terminal import printable
+from headrace.common.errors import HeadraceError
+from headrace.common.terminal import printable
 
 if TYPE_CHECKING:
     from headrace.cli.connection import Connection
@@ -41,7 +41,7 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     async with connect(project, runs_flows=True) as api, AsyncExitStack() as stack:
         if api.agent:
-            from headrace.server import serving
+            from headrace.server.http import serving
 
             # The chat has the project open, so a command in another terminal must come through it.
             listener = stack.enter_context(serving.listen("127.0.0.1", 0))

@@ -9,8 +9,8 @@ from typing import Any
 from rich.console import Console
 
 from headrace.cli.connection import Connection
-from headrace.engine.store import UNFINISHED
-from headrace.terminal import printable
+from headrace.common.terminal import printable
+from headrace.store.rows import UNFINISHED
 
 PROMPT = "\nyou> "
 HELP = (

@@ -4,14 +4,14 @@ from collections import Counter
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace.catalog import CATALOG
+from headrace.common.values import to_text
 from headrace.importers.bundle import Bundle
 from headrace.importers.draft import Draft
 from headrace.importers.machinaos.conditions import condition
 from headrace.importers.machinaos.nodes import translate_node
 from headrace.importers.machinaos.workflow import Original, Raw, Workflow, fields_in
 from headrace.importers.piece import Piece
-from headrace.values import to_text
+from headrace.project.catalog import CATALOG
 
 _ATTACHMENTS = {"input-memory": "memory", "input-model": "model", "input-tools": "tool"}
 _SCALE = 1.5

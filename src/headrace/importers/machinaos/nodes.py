@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from headrace.common.values import from_json, map_leaves, to_text
 from headrace.importers import credentials
 from headrace.importers.facilities import require_known_facilities
 from headrace.importers.machinaos.workflow import TEMPLATE, Original, Workflow
 from headrace.importers.models import model_for
 from headrace.importers.piece import Piece, Unsupported
 from headrace.importers.scripts import js
-from headrace.values import from_json, map_leaves, to_text
 
 _NOT_IN_FILE = "Early exports left parameters in the database, and its {} is not in the file."
 _UNITS = {"milliseconds": "ms", "seconds": "s", "minutes": "m", "hours": "h"}

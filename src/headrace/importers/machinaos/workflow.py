@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from headrace.common.values import map_leaves, to_text
 from headrace.importers.draft import literal
 from headrace.importers.piece import Piece
-from headrace.values import map_leaves, to_text
 
 Raw = dict[str, Any]
 TEMPLATE = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")

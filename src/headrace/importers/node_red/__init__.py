@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.importers.bundle import Bundle
 from headrace.importers.credentials import without_secrets_in
 from headrace.importers.node_red import (

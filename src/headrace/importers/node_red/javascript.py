@@ -8,10 +8,10 @@ from typing import Any
 
 from jsonata import Jsonata
 
+from headrace.common.values import from_json, to_text
 from headrace.importers.node_red.source import VARIABLE, Source, constant, env_value
 from headrace.importers.piece import Unsupported
 from headrace.importers.scripts import js
-from headrace.values import from_json, to_text
 
 _NAME = r"[A-Za-z_$][\w$]*"
 _PLAIN_PATH = re.compile(rf"{_NAME}(?:\.{_NAME}|\[\d+\])*")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from headrace.common.values import to_text
 from headrace.importers.credentials import split_login
 from headrace.importers.draft import free_name, literal, words_in
 from headrace.importers.node_red.source import Raw, Source, text_in, variable_in
 from headrace.importers.piece import Piece, Unsupported
-from headrace.values import to_text
 
 _DATATYPES = {
     "auto-detect": None,

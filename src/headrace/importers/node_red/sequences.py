@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from headrace.common.values import from_json
 from headrace.importers.node_red.javascript import jsonata, snippet, value_of
 from headrace.importers.node_red.source import Source
 from headrace.importers.piece import Piece
-from headrace.values import from_json
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "e": "e", "f": "\f", "0": "\0"}
 

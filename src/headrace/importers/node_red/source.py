@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
+from headrace.common.values import from_json, to_json, to_text
 from headrace.importers.credentials import is_secret
 from headrace.importers.draft import Draft
 from headrace.importers.piece import Piece, Unsupported
 from headrace.importers.report import Report
-from headrace.streams.fields import MOST_OUTPUTS
-from headrace.values import from_json, to_json, to_text
+from headrace.nodes.streams.shared.fields import MOST_OUTPUTS
 
 Raw = dict[str, Any]
 VARIABLE = re.compile(r"\$\{([^}]+)\}")

@@ -9,11 +9,11 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
+from headrace.common.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
-from headrace.messages import Request
 
 _MAX_TOKENS = 21_000
 """This API has no "unlimited", and wants any longer reply to be streamed."""

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic_ai.messages import BinaryContent, DocumentUrl, FileUrl, ImageUrl, UserContent
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Attachment
 from headrace.llm.lengths import is_text
-from headrace.messages import Attachment
 
 Takes = Callable[[BinaryContent | FileUrl], bool]
 """Whether the provider reads such a file, or downloads such a link itself."""

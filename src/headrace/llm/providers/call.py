@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from headrace.errors import HeadraceError
-from headrace.messages import OnSpend, OnToken, Request, Usage
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import OnSpend, OnToken, Request, Usage
 
 PROGRESS_SECONDS = 15 * 60
 """A model can think for minutes before its first word. A reply that is not streamed is one step of progress."""

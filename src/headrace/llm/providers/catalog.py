@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Literal
 from urllib.parse import urlsplit
 
-from headrace.errors import HeadraceError, did_you_mean
-from headrace.flow.project import ProjectSettings, ProviderSettings
-from headrace.secrets import Secrets
+from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.config.project import ProjectSettings, ProviderSettings
+from headrace.security.secrets import Secrets
 
 KeySource = Literal["store", "environment", "settings"]
 

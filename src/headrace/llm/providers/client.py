@@ -24,7 +24,9 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Reply, Request, Usage
+from headrace.common.values import from_json
 from headrace.llm.providers import usage
 from headrace.llm.providers.call import TOTAL_SECONDS, Call
 from headrace.llm.providers.catalog import Endpoint
@@ -34,8 +36,6 @@ from headrace.llm.providers.reasoning import AnswerFilter, ReasoningHabits
 from headrace.llm.providers.replies import is_cut, stated_ending, to_reply
 from headrace.llm.providers.schemas import json_instruction, to_parameters
 from headrace.llm.providers.transport import Transport
-from headrace.messages import Reply, Request, Usage
-from headrace.values import from_json
 
 LISTING_SECONDS = 30
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 import httpx2
 from pydantic_ai import exceptions as library
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.llm.providers.catalog import Endpoint
-from headrace.secrets import REDACTED
+from headrace.security.secrets import REDACTED
 
 _T = TypeVar("_T")
 # An answer of an unexpected shape can trip an SDK before it has checked anything.

@@ -7,11 +7,11 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.google import GoogleModel
 from pydantic_ai.providers.google import GoogleProvider
 
+from headrace.common.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
-from headrace.messages import Request
 
 _THRESHOLDS = {"strict": "BLOCK_LOW_AND_ABOVE", "permissive": "BLOCK_NONE"}
 _HARMS = ("HARASSMENT", "HATE_SPEECH", "SEXUALLY_EXPLICIT", "DANGEROUS_CONTENT")

@@ -19,8 +19,8 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.usage import RequestUsage
 
+from headrace.common.messages import Message, Request
 from headrace.llm.providers.attachments import Takes, to_content, to_content_or_note
-from headrace.messages import Message, Request
 
 # Anthropic and Gemini want the user to speak first and last, also when a flow speaks unprompted.
 _OPENING = "(The conversation begins.)"

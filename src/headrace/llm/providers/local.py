@@ -7,8 +7,8 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 
-from headrace.errors import HeadraceError
-from headrace.extras import require_extra
+from headrace.common.errors import HeadraceError
+from headrace.common.extras import require_extra
 from headrace.llm.providers.catalog import Endpoint
 
 

@@ -21,7 +21,7 @@ from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from mistralrs import ChatCompletionRequest, Runner, ToolChoice, Which
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"],

@@ -11,12 +11,12 @@ from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, Op
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from headrace.common.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.openai_sdk import OpenAISdk
 from headrace.llm.providers.schemas import FitsToolsOnce
 from headrace.llm.providers.transport import Transport
-from headrace.messages import Request
 
 # A compatible server does not say whether a model thinks before it answers, so its name has to.
 _THINKER = re.compile(

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from headrace.messages import OnToken
+from headrace.common.messages import OnToken
 
 TAGS = {"<think>": "</think>", "<seed:think>": "</seed:think>", "[THINK]": "[/THINK]", "◁think▷": "◁/think▷"}
 _ALL_TAGS = (*TAGS, *TAGS.values())

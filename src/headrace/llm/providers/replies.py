@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic_ai.messages import FinishReason, ModelResponse, TextPart, ThinkingPart, ToolCallPart
 
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Message, Reply, Request, ToolCall, Usage
+from headrace.common.values import from_json, from_python
 from headrace.llm.providers.reasoning import AnswerFilter
 from headrace.llm.providers.schemas import wants_json
-from headrace.messages import Message, Reply, Request, ToolCall, Usage
-from headrace.values import from_json, from_python
 
 _FENCED = re.compile(r"```(?:\w+\s*\n|json)?+(.*)```", re.DOTALL | re.IGNORECASE)
 _ENDINGS: dict[str, FinishReason] = {

@@ -8,8 +8,8 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
-from headrace.messages import Request
-from headrace.values import to_json, to_text
+from headrace.common.messages import Request
+from headrace.common.values import to_json, to_text
 
 _TOOL_SETS_KEPT = 256
 

@@ -5,10 +5,10 @@ from math import ceil
 
 from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart, ToolCallPart
 
+from headrace.common.messages import Request, Usage
+from headrace.common.values import to_text
 from headrace.llm.lengths import file_length, texts_of
 from headrace.llm.providers.schemas import json_instruction
-from headrace.messages import Request, Usage
-from headrace.values import to_text
 
 _BYTES_PER_TOKEN = 3
 """About right for code, numbers and Chinese. It counts English too high, which is the safe side for a budget."""

@@ -12,8 +12,8 @@ from contextlib import suppress
 from queue import Empty, LifoQueue
 from typing import Any
 
-from headrace.errors import HeadraceError
-from headrace.values import unpack
+from headrace.common.errors import HeadraceError
+from headrace.common.values import unpack
 
 MOST_PROCESSES = 2
 _COMMAND = (sys.executable, "-P", "-m", "headrace.script.sandbox.languages")

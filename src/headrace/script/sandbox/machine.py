@@ -11,12 +11,12 @@ from typing import Any, Literal
 import msgspec
 import quickjs
 
-from headrace import limits
-from headrace.errors import HeadraceError
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_json
 from headrace.script.javascript import decode, encode, new_context
 from headrace.script.sandbox import interpreters
 from headrace.script.sandbox.patches import Patch
-from headrace.values import to_json
 
 Part = Literal["code", "initialize"]
 Start = Part | int

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from headrace import limits
-from headrace.errors import HeadraceError
+from headrace.common import limits
+from headrace.common.errors import HeadraceError
 from headrace.script.javascript import encode
 from headrace.script.sandbox.machine import Machine, OutOfTime, Start, Turn
 from headrace.script.sandbox.variables import Store, Variables

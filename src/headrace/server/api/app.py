@@ -9,14 +9,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
-from headrace.agent import Agent
-from headrace.authoring.workbench import Workbench
-from headrace.bodies import parse_body
-from headrace.errors import HeadraceError
+from headrace.authoring.draft_service import DraftService
+from headrace.common.bodies import parse_body
+from headrace.common.errors import HeadraceError
+from headrace.common.values import to_json
+from headrace.operations.overview import Totals
+from headrace.runtime import Agent
 from headrace.server import api
 from headrace.server.api.common import Json
-from headrace.store.overview import Totals
-from headrace.values import to_json
 from headrace.web import asgi
 from headrace.web.request import JSON, Request, describe
 
@@ -34,7 +34,7 @@ class Api:
             ),
         )
         state = self.fastapi.state
-        state.agent, state.workbench = agent, Workbench(agent)
+        state.agent, state.draft_service = agent, DraftService(agent)
         state.totals = Totals(agent.database, agent.engine)
         # FastAPI's own route would build the description on the event loop.
         self.fastapi.add_api_route("/api/openapi.json", self.fastapi.openapi, include_in_schema=False)

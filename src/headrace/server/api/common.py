@@ -8,11 +8,11 @@ from fastapi import Depends, Query, Request, Response
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from headrace.agent import Agent
-from headrace.authoring.workbench import Workbench
-from headrace.store.overview import Totals
-from headrace.tokens.stand_ins import conceal
-from headrace.values import to_json
+from headrace.authoring.draft_service import DraftService
+from headrace.common.values import to_json
+from headrace.operations.overview import Totals
+from headrace.runtime import Agent
+from headrace.security.sealed_tokens import conceal
 from headrace.web import asgi
 from headrace.web import request as web
 from headrace.web.events import MEDIA_TYPE, EventStream, send_events
@@ -28,7 +28,7 @@ def _shared(name: str) -> Any:
 
 
 TheAgent = Annotated[Agent, _shared("agent")]
-TheBench = Annotated[Workbench, _shared("workbench")]
+TheBench = Annotated[DraftService, _shared("workbench")]
 TheTotals = Annotated[Totals, _shared("totals")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 

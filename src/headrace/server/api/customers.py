@@ -3,8 +3,8 @@ from urllib.parse import unquote
 
 from fastapi import APIRouter, Query, Request
 
+from headrace.operations import customer_queries
 from headrace.server.api.common import Json, Limit, TheAgent, page
-from headrace.store import customers
 
 router = APIRouter(tags=["customers"])
 
@@ -12,8 +12,8 @@ router = APIRouter(tags=["customers"])
 @router.get("/customers")
 async def list_customers(agent: TheAgent, cursor: str = "", limit: Limit = 50) -> Json:
     """In the order of their ids."""
-    ids = await customers.page(agent.database, limit + 1, cursor)
-    summaries = [await customers.summary(agent.database, id) for id in ids]
+    ids = await customer_queries.page(agent.database, limit + 1, cursor)
+    summaries = [await customer_queries.summary(agent.database, id) for id in ids]
     return page(summaries, limit, dict, lambda summary: summary["id"])
 
 
@@ -22,7 +22,9 @@ async def get_usage_by_customer(
     agent: TheAgent, seconds: Annotated[float, Query(gt=0, le=1e9)] = 86400, limit: Limit = 50
 ) -> Json:
     """Runs, tokens and cost for each customer over the last so many seconds, the most costly first."""
-    return Json({"items": await customers.usage(agent.database, agent.engine.clock.now() - seconds, limit)})
+    return Json(
+        {"items": await customer_queries.usage(agent.database, agent.engine.clock.now() - seconds, limit)}
+    )
 
 
 @router.get("/customers/{id:path}/export")

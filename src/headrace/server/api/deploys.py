@@ -4,9 +4,9 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from headrace.agent import Deployment
 from headrace.authoring.inputs import fields_read
 from headrace.engine.trigger import AnyTrigger, Trigger
+from headrace.runtime import Deployment
 from headrace.server.api.common import Json, TheAgent
 
 router = APIRouter(tags=["deploys"])

@@ -2,7 +2,7 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
-from headrace.browser import files
+from headrace.integrations.browser import files
 from headrace.server.api.common import TheAgent
 
 router = APIRouter(tags=["files"])

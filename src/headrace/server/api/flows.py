@@ -4,16 +4,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Response
 from pydantic import Field
 
-from headrace.authoring import previews, renaming, spelling
+from headrace.authoring import previews, renaming, yaml_style
+from headrace.authoring.canvas import drawing
+from headrace.authoring.draft_service import DraftService
 from headrace.authoring.drafts import FlowFile
-from headrace.authoring.drawing import drawing
 from headrace.authoring.edits import Edit, Rename, edit
 from headrace.authoring.node_types import flow_settings, node_types
-from headrace.authoring.workbench import Workbench
 from headrace.engine import ids, trace
-from headrace.engine.callers import is_settled
 from headrace.engine.log import StoredRun
-from headrace.flow.graph import TRIAL_SUFFIX
+from headrace.engine.result_waiters import is_settled
+from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.script.scope import MISSING
 from headrace.server.api.common import Body, Events, Json, TheBench
 from headrace.server.api.runs import NewRun, shown
@@ -68,7 +68,7 @@ async def list_flows(bench: TheBench) -> Json:
 async def create_flow(bench: TheBench, new: NewFlow) -> Json:
     """A draft. Nothing is written to the project until it is deployed."""
     if new.text is None:
-        heading = spelling.entry("name", new.name.strip(), 0)
+        heading = yaml_style.entry("name", new.name.strip(), 0)
         flow = bench.drafts.create(new.name.lower(), f"{heading}\n\nnodes: []\n\nedges: []\n")
     else:
         flow = bench.drafts.create(new.name, new.text)
@@ -128,7 +128,7 @@ async def try_flow(
 ) -> Response:
     """Run the draft, as the flow `ID~test`. Its actions are real. It streams as `POST /api/runs` does."""
     agent, graph = bench.agent, await bench.trial(bench.drafts.all()[id])
-    admission = agent.admission(f"{id}{TRIAL_SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
+    admission = agent.admission(f"{id}{TEST_RUN_SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
     if "text/event-stream" in accept:
         return Events(shown(agent.engine.stream(None, wanted=is_settled, **admission)))
     run_id = await agent.engine.start_once(None, **admission)
@@ -153,7 +153,7 @@ def _summary(flow: FlowFile, name: str) -> dict[str, Any]:
     return {"id": flow.id, "file": flow.file, "name": name, "status": flow.status}
 
 
-async def _whole(bench: Workbench, flow: FlowFile) -> dict[str, Any]:
+async def _whole(bench: DraftService, flow: FlowFile) -> dict[str, Any]:
     graph = await bench.check(flow)
     checked, tools = graph.files[-1], sorted(bench.toolbox.tools)
     drawn = await asyncio.to_thread(drawing, checked, bench.scrubbed([*flow.faults, *checked.problems]))

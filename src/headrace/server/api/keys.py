@@ -3,9 +3,9 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 from pydantic import StringConstraints
 
-from headrace.agent import Agent
-from headrace.keys import Key
-from headrace.llm.dialogue import models
+from headrace.llm.agent_loop import models
+from headrace.runtime import Agent
+from headrace.security.keys import Key
 from headrace.server.api.common import Body, Json, TheAgent
 
 router = APIRouter(tags=["keys"])

@@ -18,7 +18,7 @@ class Exchange(Response):
         self._engine = engine
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        serving = await asyncio.to_thread(import_module, "headrace.mcp.serving")  # Slow, the first time.
+        serving = await asyncio.to_thread(import_module, "headrace.server.mcp")  # Slow, the first time.
         await serving.handle(self._engine, scope, receive, send)
 
 

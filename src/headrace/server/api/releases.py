@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
+from headrace.authoring.canvas import drawing
 from headrace.authoring.drafts import FlowFile
-from headrace.authoring.drawing import drawing
+from headrace.common.values import unpack
 from headrace.engine import ids
 from headrace.engine.clock import iso
-from headrace.engine.store import SourceRow, VersionRow
 from headrace.server.api.common import Body, Json, TheAgent, TheBench
 from headrace.server.api.deploys import shown
-from headrace.values import unpack
+from headrace.store.rows import SourceRow, VersionRow
 
 router = APIRouter(tags=["flows"])
 VERSIONS_LISTED = 100

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from headrace import limits
+from headrace.common import limits
 from headrace.engine import ids, trace
-from headrace.engine.callers import is_settled, is_stored
 from headrace.engine.log import StoredRun
-from headrace.engine.store import Status
+from headrace.engine.result_waiters import is_settled, is_stored
+from headrace.security.sealed_tokens import conceal
 from headrace.server.api.common import Body, Events, Json, Limit, TheAgent, page
 from headrace.server.prompts import prompt_of
 from headrace.store import listings
-from headrace.tokens.stand_ins import conceal
+from headrace.store.rows import Status
 
 router = APIRouter(tags=["runs"])
 Wait = Annotated[bool, Query(description="Answer only when the run is no longer running.")]

@@ -3,7 +3,7 @@ import re
 from fastapi import APIRouter
 
 from headrace.authoring.drafts import write_file
-from headrace.errors import HeadraceError
+from headrace.common.errors import HeadraceError
 from headrace.server.api.common import Body, Json, TheAgent
 from headrace.testing.recording import scenario_of
 

@@ -2,12 +2,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from headrace.agent import Agent
+from headrace.common.errors import HeadraceError
 from headrace.engine import ids, trace
-from headrace.engine.store import ConversationRow, Kind
-from headrace.errors import HeadraceError
+from headrace.runtime import Agent
 from headrace.server.api.common import Json, Limit, TheAgent, page
 from headrace.store import listings
+from headrace.store.rows import ConversationRow, Kind
 
 router = APIRouter(tags=["sessions"])
 _MOST_NAMESAKES = 1000

@@ -4,9 +4,9 @@ from fastapi import APIRouter
 
 from headrace import starters
 from headrace.authoring.drafts import write_file
-from headrace.errors import HeadraceError
-from headrace.flow.document import Document, read_text
-from headrace.layout import SETTINGS_FILE
+from headrace.common.errors import HeadraceError
+from headrace.config.document import Document, read_text
+from headrace.project.layout import SETTINGS_FILE
 from headrace.server.api.common import Json, TheBench
 
 router = APIRouter(tags=["flows"])

@@ -2,7 +2,7 @@
 
 from headrace import Context, ToolResult, tool
 
-ORDERS = {
+COMMANDS = {
     "A-1001": {"orderStatus": "delivered", "orderTotal": 40, "customerTier": "standard"},
     "A-1002": {"orderStatus": "shipped", "orderTotal": 250, "customerTier": "premium"},
 }
@@ -12,9 +12,9 @@ ORDERS = {
 def lookup_order(orderId: str) -> ToolResult:
     """Find an order by its number, such as A-1001."""
     number = orderId.strip().upper()
-    if number not in ORDERS:
+    if number not in COMMANDS:
         raise LookupError(f"there is no order {number}")
-    return ToolResult(result=ORDERS[number], memory={"orderId": number, **ORDERS[number]})
+    return ToolResult(result=COMMANDS[number], memory={"orderId": number, **COMMANDS[number]})
 
 
 # However often it is asked for, an order is refunded once. Above 100, staff decide first.

@@ -1,0 +1,99 @@
+"""One process's connections to the rest of the cluster."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from headrace.cluster import partitions, schema
+from headrace.cluster.bus import Bus
+from headrace.cluster.placement import Placement
+from headrace.cluster.temporal import Temporal
+from headrace.common.errors import HeadraceError
+from headrace.config.cluster import ClusterSettings
+from headrace.project.folder import Project
+from headrace.security.secrets import Secrets
+from headrace.store.postgres import Postgres
+
+log = logging.getLogger("headrace")
+_REMINDERS_AT_ONCE = 200
+
+
+@dataclass
+class ClusterConnections:
+    settings: ClusterSettings
+    database: Postgres
+    bus: Bus
+    temporal: Temporal
+    placement: Placement
+    _is_temporal_up: bool = True
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, project: Project) -> AsyncIterator["ClusterConnections"]:
+        settings = settings_of(project)
+        async with AsyncExitStack() as stack:
+            try:
+                url = _url(settings, project.secrets)
+                database = Postgres(url, settings.connections)
+                await database.open()
+            except (HeadraceError, ValueError) as error:
+                message = project.secrets.scrub(f"cluster.database in headrace.yaml cannot be used. {error}")
+                raise HeadraceError("unavailable", message) from None
+            stack.push_async_callback(database.close)
+            placement, bus = await schema.prepare(url), Bus(database)
+            await bus.open()
+            stack.push_async_callback(bus.close)
+            temporal = Temporal(settings, project.secrets, project.root, placement.name()[:12])
+            yield cls(settings, database, bus, temporal, placement)
+
+    async def deliver(self, signal: partitions.Signal) -> None:
+        """Follow up a call once it is committed. If this fails, `remind` makes up for it."""
+        if signal.is_first:
+            await self._signal(signal.partition, signal.group)
+        else:
+            self.bus.send(f"lane {signal.partition}")
+
+    async def remind(self) -> None:
+        while overdue := await partitions.overdue(self.database, _REMINDERS_AT_ONCE):
+            await asyncio.gather(*map(self._signal, overdue))
+            if not self._is_temporal_up:
+                return
+
+    async def _signal(self, partition: str, group: str | None = None) -> None:
+        try:
+            await self.temporal.tell(partition, group)
+        except HeadraceError as error:
+            if self._is_temporal_up:
+                log.warning("New runs are stored, and wait until Temporal answers. %s", error.message)
+            self._is_temporal_up = False
+        else:
+            self._is_temporal_up = True
+            with suppress(HeadraceError):
+                await partitions.mark_signalled(self.database, partition)
+
+
+def settings_of(project: Project) -> ClusterSettings:
+    project.require_settings()
+    if project.settings.cluster is None:
+        example = 'cluster: {database: "${env.DATABASE_URL}", temporal: "127.0.0.1:7233"}'
+        raise HeadraceError("bad_settings", f"headrace.yaml names no cluster. Add: {example}")
+    return project.settings.cluster
+
+
+def _url(settings: ClusterSettings, secrets: Secrets) -> str:
+    url = secrets.expand(settings.database).strip()
+    parts = urlsplit(url)
+    if parts.scheme not in ("postgresql", "postgres"):
+        raise HeadraceError("bad_settings", "Write it as postgresql://user:password@host/name.")
+    for password in (
+        parts.password or "",
+        *(value for name, value in parse_qsl(parts.query) if "password" in name),
+    ):
+        secrets.hide(password)
+        secrets.hide(unquote(password))
+    secrets.hide(os.environ.get("PGPASSWORD", ""))
+    return url

@@ -1,0 +1,159 @@
+"""The engine of one partition. What partitions share goes through the database or the worker's client."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NoReturn
+
+from headrace.cluster.budgets import SharedLedger
+from headrace.cluster.client import ClusterClient
+from headrace.cluster.locks import DistributedLocks
+from headrace.cluster.long_names import restored
+from headrace.cluster.partition_store import PartitionStore
+from headrace.cluster.partitions import Lease
+from headrace.common.errors import HeadraceError
+from headrace.engine import budget
+from headrace.engine.core import Engine, ServiceT
+from headrace.engine.dispatcher import Dispatcher
+from headrace.engine.effects import EffectCall, Handler, Stage
+from headrace.engine.journal import Journal
+from headrace.engine.log import Result
+from headrace.engine.result_waiters import is_answered
+from headrace.engine.run import Run
+from headrace.engine.state import SharedState
+from headrace.engine.versions import Versions
+from headrace.store.rows import StateRow, Unfinished
+
+
+class _NoState(SharedState):
+    """What the partitions of conversations have, whose flows were seen to need none."""
+
+    def __init__(self) -> None:
+        self._scopes, self._watchers = {}, {}
+
+    def set(self, scope: str, name: str, value: Any) -> NoReturn:
+        message = (
+            'In a cluster, a script that keeps variables must name "context", "flow" or "global" plainly.'
+        )
+        raise HeadraceError("script_error", message)
+
+    def scope(self, scope: str) -> Mapping[str, Any]:
+        return {}
+
+
+_NO_STATE = _NoState()
+
+
+class PartitionDispatcher(Dispatcher):
+    _engine: "PartitionEngine"
+
+    def __init__(self, engine: "PartitionEngine", lease: Lease) -> None:
+        super().__init__(engine)
+        self._lease = lease
+        self.unreadable: set[int] = set()
+        """Runs that this worker could not take up, perhaps for want of a package that another has."""
+
+    async def take_up(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
+        self.line_up(arrivals)
+        await self.recover(after_crash=after_crash)
+
+    @property
+    def is_moving(self) -> bool:
+        return any(run.is_launched for run in self.live.values())
+
+    async def _restart(self, runs: list[Run]) -> None:
+        """Suspects go one at a time in the whole process, and not only in this partition."""
+        has_suspects = any(run.was_cut_off and run.recoveries for run in runs)
+        async with self._engine.client.locks("suspects") if has_suspects else nullcontext():
+            await super()._restart(runs)
+
+    async def _fetch_or_report(self, run_id: int) -> Run | None:
+        if not (run := await super()._fetch_or_report(run_id)):
+            self.unreadable.add(run_id)
+        return run
+
+    async def _fetch(self, run_id: int) -> Run:
+        engine = self._engine
+        run = await self._lease.retrying(partial(super()._fetch, run_id))
+        if not run.has_ended and run_id not in self.queues:
+            self._drop(run)
+            raise HeadraceError("conflict", "The run waits for an earlier turn. Deal with that one first.")
+        if address := engine.store.listeners.get(run_id):
+            run.listener = partial(engine.client.connections.bus.send, f"events {run_id}", to=address)
+        return run
+
+
+class PartitionEngine(Engine):
+    """The owner's. It has its own copy of the flows, because nodes remember the engine that started them."""
+
+    store: PartitionStore
+    dispatcher: PartitionDispatcher
+    locks: DistributedLocks
+    ledger: SharedLedger
+
+    def __init__(self, client: ClusterClient, lease: Lease, on_loss: Callable[[], object]) -> None:
+        connections = client.connections
+        ledger = SharedLedger(connections.database, lease, client.clock)
+        store = PartitionStore(connections.database, lease, connections.placement, ledger)
+        parts = (
+            client.settings,
+            client.secrets,
+            client.toolbox,
+            lambda _: client.graph,
+            client.ask_for_route,
+        )
+        super().__init__(client.root, store, *parts, client.clock)
+        self.client, self._lease, self._on_loss = client, lease, on_loss
+        self.ids, self.ledger = client.ids, ledger
+        self.digest_key, self.restored_at = client.digest_key, client.restored_at
+        self.middleware = client.middleware | {Stage.LEASE: self._under_lease}
+        self.versions = Versions(client.store, client.versions.build)
+        self.dispatcher = PartitionDispatcher(self, lease)
+        self.journal = Journal(store, self._on_failed_commit)
+        self.locks = DistributedLocks(lease, connections.bus, connections.placement, self.background)
+        self.observers.append(self._notify_client)
+
+    async def open(self) -> None:
+        self.state = SharedState(self.journal, map(restored, await self.store.find(StateRow)))
+
+    @property
+    def is_quiet(self) -> bool:
+        return not (self.dispatcher.is_busy or self._tasks or self.journal.is_writing)
+
+    @property
+    def is_acting(self) -> bool:
+        """Whether an action is under way or announced, which closing the engine would make uncertain."""
+        return bool(self._tasks) or self.journal.is_writing
+
+    async def _under_lease(self, call_next: Handler, call: EffectCall) -> Any:
+        if call.effect.kind == "model" and call.tries == 1:
+            await self.ledger.draw(budget.accounts_of(call.step))
+        await self._lease.require_fresh()
+        return await call_next(call)
+
+    def _notify_client(self, run: Run, result: Result) -> None:
+        if is_answered(result):
+            self.client.connections.bus.send("run", run.id)
+        for observer in self.client.observers:
+            observer(run, result)
+
+    def _on_failed_commit(self) -> None:
+        """Commits wait out a database outage, so this means that the lease is lost or the runner must restart."""
+        self._switch_triggers(on=False)
+        self.dispatcher.abandon()
+        self.waiters.fail_all(HeadraceError("unavailable", self.journal.failure or "", transient=True))
+        self._on_loss()
+
+
+class ConversationEngine(PartitionEngine):
+    """It lives for a turn or so, and so borrows the worker's compiled flows and connections."""
+
+    async def open(self) -> None:
+        self.state, self.versions, self.is_serving = _NO_STATE, self.client.versions, True
+        self.dispatcher.short_wait = 5
+
+    def service(self, make: Callable[[Engine], ServiceT]) -> ServiceT:
+        return self.client.service(make)
+
+    def _switch_triggers(self, *, on: bool) -> None:
+        """Timers and subscriptions are the singleton partition's."""

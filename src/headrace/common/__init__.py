@@ -1,0 +1,1 @@
+"""What every layer uses: errors, values, limits, and the formats of bodies and messages."""

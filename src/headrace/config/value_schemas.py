@@ -1,0 +1,49 @@
+"""Checks values against the JSON Schemas that a project declares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from headrace.common.errors import HeadraceError, did_you_mean
+
+
+class Shape:
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        from jsonschema.validators import Draft202012Validator, validator_for
+        from referencing import Registry
+
+        from headrace.config.schema_formats import CHECKER
+
+        self.schema = dict(schema)
+        dialect = validator_for(self.schema, default=Draft202012Validator)
+        # The registry is empty, so no $ref is fetched.
+        self._validator = dialect(schema, registry=Registry(), format_checker=CHECKER)
+
+    def fault(self, value: Any) -> str | None:
+        """How the value differs from the schema, if it does."""
+        from jsonschema.exceptions import best_match
+
+        from headrace.config.schema_formats import EXAMPLES
+
+        error = best_match(self._validator.iter_errors(value))
+        if error is None:
+            return None
+        where = ".".join(map(str, error.absolute_path))
+        example = error.validator == "format" and EXAMPLES.get(str(error.validator_value))
+        fault = f"{error.message:.300}" + (f", such as {example}" if example else "")
+        return f"{where}: {fault}" if where else fault
+
+
+class MemorySchema:
+    """The fields of session memory. With none declared, memory may hold anything."""
+
+    def __init__(self, fields: Mapping[str, Mapping[str, Any]]) -> None:
+        self._shapes = {name: Shape(schema) for name, schema in fields.items()}
+        self.defaults = {name: schema["default"] for name, schema in fields.items() if "default" in schema}
+
+    def check(self, update: Mapping[str, Any]) -> None:
+        for name, value in update.items() if self._shapes else ():
+            if name not in self._shapes:
+                hint = did_you_mean(name, self._shapes) or " Declare it under memory in headrace.yaml."
+                raise HeadraceError("bad_memory", f'Memory has no field "{name}".{hint}')
+            if value is not None and (fault := self._shapes[name].fault(value)):  # null unsets a field.
+                raise HeadraceError("bad_memory", f'Memory field "{name}": {fault}.')

@@ -1,0 +1,181 @@
+"""A model's dialogue with a page: its calls become actions, and reports become what it reads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Message, Reply, ToolSpec
+from headrace.common.values import to_text
+from headrace.config.policies import Gate
+from headrace.config.value_schemas import Shape
+from headrace.engine import approvals
+from headrace.engine.run_lock import RunLock
+from headrace.integrations.browser import snapshots
+from headrace.integrations.browser.actions import Action
+from headrace.integrations.browser.visit import Visit
+from headrace.llm.agent_loop import AgentLoop, BoundTool
+from headrace.llm.python_tools import argument_scope
+
+Report = dict[str, Any]
+_PAGE, _TEXT = "\n\n# Page\n", "\n\n# Text\n"
+_TEXTS_KEPT = 2
+_MOST_APPROVALS = 10
+_REOPENED = "The browser was restarted and the page opened again. What you submitted before stays submitted."
+
+
+class Ended(Exception):
+    """Carries an error past the tool-calling loop, which would hand it to the model."""
+
+    def __init__(self, error: HeadraceError) -> None:
+        self.error = error
+
+
+class Task:
+    def __init__(self, agent_loop: AgentLoop, visit: Visit, gate: Gate | None, max_steps: int) -> None:
+        self._agent_loop = agent_loop
+        self._step = agent_loop.step
+        self._visit = visit
+        self._gate = gate
+        self._max_steps = max_steps
+        self.steps = 0
+        self.page: Report = {}
+        self.downloads: list[dict[str, Any]] = []
+        self._turns = RunLock(self._step.run)
+        self._reply_number = 0
+        self._seen: Report = {}
+        """The page that the model's latest reply is about."""
+        self._has_failed = False
+        self._sent_from: dict[tuple[str, snapshots.Target | None], str] = {}
+
+    async def run(self, first_page: Report, specs: Sequence[ToolSpec]) -> Reply:
+        agent_loop = self._agent_loop
+        agent_loop.messages[0]["content"] += f"\n\n{self._take(first_page)}"
+        agent_loop.offers = [BoundTool(spec, partial(self._call, spec)) for spec in specs]
+        agent_loop.abridge = abridge
+        try:
+            return await agent_loop.run(self._max_steps + 1)
+        except Ended as ended:
+            raise ended.error from None
+
+    async def _call(self, spec: ToolSpec, name: str, arguments: dict[str, Any]) -> str:
+        async with self._turns:
+            if self._reply_number != len(self._agent_loop.replies):
+                self._reply_number = len(self._agent_loop.replies)
+                self._seen, self._has_failed = self.page, False
+            if self._has_failed:  # Or a form would go with a field missing.
+                raise HeadraceError("skipped", "Not done, because the action before it failed.")
+            try:
+                return await self._do(name, self._action(spec, arguments))
+            except Exception:
+                self._has_failed = True
+                raise
+
+    def _action(self, spec: ToolSpec, arguments: dict[str, Any]) -> Action:
+        if fault := Shape(spec.parameters).fault(arguments):
+            raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
+        if spec.name == "giveUp":
+            raise Ended(self._agent_loop.unusable("task_failed", f"The model gave up: {arguments['reason']}"))
+        if self.steps >= self._max_steps:
+            message = f"The task was not done after {self.steps} actions. Raise maxSteps, or simplify it."
+            raise Ended(HeadraceError("max_iterations", message, reasoning=self._agent_loop.reasoning))
+        self.steps += 1
+        if "ref" not in arguments:
+            return Action(spec.name, arguments)
+        target = snapshots.targets(self._seen["snapshot"]).get(arguments["ref"])
+        if target is None:
+            raise HeadraceError("bad_arguments", f'The latest page has no ref "{arguments["ref"]}".')
+        sent_from = self._sent_from.get((self._seen["url"], target))
+        return Action(spec.name, arguments, target, self._seen["view"], sent_from)
+
+    async def _do(self, name: str, action: Action) -> str:
+        """An action that would submit comes back with a question, and is then done with the answer in hand."""
+        self._step.tell("tool", name=action.name, arguments=action.arguments)
+        approved = None
+        for attempt in (f"{name}.{n}" for n in range(1, _MOST_APPROVALS + 1)):
+            try:
+                await self._visit.prepare(attempt, action)
+            except HeadraceError as error:  # It has no record under this name, so a replay would not meet it.
+                raise Ended(error) from None
+            report = await self._visit.perform(attempt, action, approved)
+            if not is_report(report) or "asks" not in report:
+                break
+            await self._approve(attempt, report)
+            approved = report["asks"]
+            action = replace(action, name="send") if action.name == "look" else action
+        else:
+            message = f"What the page would submit changed {_MOST_APPROVALS} times, so it was not sent."
+            raise Ended(HeadraceError("browser_error", message))
+        if not is_report(report):  # Shadow mode has stood in, or a person has said that it happened.
+            self._note_sending(action, "lost")
+            return f"Done, but the page after it was not seen. Do not do it again. {to_text(report or '')}"
+        if report["sent"]:
+            self._note_sending(action, _window_of(report))
+        self._has_failed = "error" in report
+        return self._take(report)
+
+    async def _approve(self, name: str, report: Report) -> None:
+        step, gate, shown = self._step, self._gate, report["asks"]["shown"]
+        self.downloads += report["downloads"]
+
+        def is_needed() -> bool:
+            when = gate and gate.when
+            return report["repeats"] or not when or when.holds(argument_scope(step, shown))
+
+        try:
+            if not step.recall(f"{name}.gate", is_needed):
+                return
+        except HeadraceError as error:
+            raise Ended(error) from None
+        self._visit.park()
+        summary = f"Submit {shown['url']:.200} ({shown['action']}) with {to_text(shown['fields']):.500}."
+        if report["repeats"]:
+            summary += " This was done once already, before the browser was lost."
+        arguments = shown | {"screenshot": report["screenshot"]}
+        decision = await approvals.ask(
+            step, f"{name}.approval", summary, arguments, gate.expires if gate else None
+        )
+        step.note = {"approval": {field: decision.get(field) for field in ("status", "by", "note")}}
+        if decision["status"] != "approved":
+            raise Ended(HeadraceError(decision["status"], summary))
+
+    def _note_sending(self, action: Action, window: str) -> None:
+        if action.name in ("click", "press") and not self._visit.policy.idempotent:
+            self._sent_from[self._seen["url"], action.target] = window
+
+    def _take(self, report: Report) -> str:
+        is_reopened = bool(self.page) and _window_of(report) != _window_of(self.page)
+        self.page = report
+        self.downloads += report["downloads"]
+        lines = [
+            _REOPENED * is_reopened,
+            f"Failed: {report['error']}" if "error" in report else report.get("note"),
+            *report["warnings"],
+            *(f'Downloaded "{each["name"]}", {each["size"]} bytes.' for each in report["downloads"]),
+            f'You are at {report["url"]:.500} ("{report["title"]:.200}").',
+            *(f"Tab {number}: {url:.200}" for number, url in enumerate(report["tabs"], 1)),
+        ]
+        text = _TEXT + report["text"] if "text" in report else ""
+        return "".join(["\n".join(filter(None, lines)), text, _PAGE, report["snapshot"]])
+
+
+def is_report(result: Any) -> bool:
+    return isinstance(result, dict) and "snapshot" in result and "view" in result
+
+
+def abridge(messages: list[Message]) -> list[Message]:
+    """Keeps the latest page and the latest texts, so that a request does not grow by a page with each step."""
+    abridged = list(messages)
+    for heading, roles, kept in ((_PAGE, ("user", "tool"), 1), (_TEXT, ("tool",), _TEXTS_KEPT)):
+        places = [
+            i for i, each in enumerate(abridged) if each["role"] in roles and heading in each["content"]
+        ]
+        for index in places[:-kept]:
+            abridged[index] = abridged[index].copy()
+            abridged[index]["content"] = abridged[index]["content"].rpartition(heading)[0]
+    return abridged
+
+
+def _window_of(report: Report) -> str:
+    return str(report["view"]).partition(".")[0]

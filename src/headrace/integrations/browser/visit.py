@@ -1,0 +1,172 @@
+"""Puts a window behind the door for effects, and opens it again when it has been lost."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from headrace.common.errors import HeadraceError
+from headrace.config.policies import EffectPolicy
+from headrace.engine.effects import Effect, stopped
+from headrace.engine.step import Step
+from headrace.integrations.browser import files, profiles
+from headrace.integrations.browser.actions import READS, Action
+from headrace.integrations.browser.pool import Browsers, require_playwright
+
+if TYPE_CHECKING:
+    from headrace.integrations.browser.window import Report, Rules, Window
+
+DEFAULT_TIMEOUT = 60
+
+
+class Visit:
+    """A step is replayed from its top without a browser. It needs one from the first action that has no record."""
+
+    def __init__(
+        self, step: Step, rules: Callable[[], "Rules"], policy: EffectPolicy, profile: str | None
+    ) -> None:
+        self._step = step
+        self._rules = rules
+        self.policy = policy
+        self._key = (step.run.id, step.key(""))
+        self._pool = step.engine.service(Browsers)
+        self._remains = files.Sealed(step.engine, step.key(""), step.run.id)
+        self._profile = profile
+
+    async def open(self, url: str | None) -> Any:
+        """A report, unless something stands in for the browser."""
+
+        async def start() -> "Report":
+            profile = files.Sealed.profile(self._step.engine, self._profile) if self._profile else None
+            return await self._open_window(url, profile and await profile.load())
+
+        effect = self._effect({"action": "open", "url": url}, start, only_reads=True)
+        if self._is_live("open", effect):
+            await self._claim()
+        return await self._step.effect("open", effect)
+
+    async def prepare(self, name: str, action: Action) -> None:
+        """Have a window ready, if the action is yet to be done."""
+        if self._is_live(name, self._performing(action, None)):
+            await self._claim()
+            window = self._pool.windows.get(self._key)
+            if not (window and window.is_alive):
+                await self._reopen()
+
+    async def perform(self, name: str, action: Action, approved: dict[str, Any] | None) -> Any:
+        return await self._step.effect(name, self._performing(action, approved))
+
+    def park(self) -> None:
+        self._pool.park(self._key)
+
+    def close(self) -> None:
+        self._pool.discard(self._key)
+
+    def forget(self) -> None:
+        self._remains.forget()
+
+    async def _claim(self) -> None:
+        """Wait for a place, outside any action's time. Cancelling the run ends the wait."""
+        self._step.proceed()
+        reading, key = self._step.run.reading, self._step.key("place")
+        try:
+            async with asyncio.timeout(None) as reading[key]:
+                await self._pool.claim(self._key)
+        except TimeoutError:
+            raise stopped() from None
+        finally:
+            del reading[key]
+
+    def _is_live(self, name: str, effect: Effect) -> bool:
+        record = self._step.run.latest.get(self._step.key(name))
+        phase = record.phase if record else "cleared"
+        is_due = phase == "cleared" or (phase == "started" and effect.is_repeatable)
+        return is_due and not self._step.engine.is_offline
+
+    def _performing(self, action: Action, approved: dict[str, Any] | None) -> Effect:
+        shown = {"action": action.name, **action.arguments} | (
+            {"target": str(action.target)} if action.target else {}
+        )
+        return self._effect(
+            shown,
+            lambda: self._window.perform(action, approved),
+            only_reads=action.name in READS,
+            is_idempotent=action.name in ("type", "typeSecret", "hover"),
+        )
+
+    async def _reopen(self) -> None:
+        step = self._step
+        remains = await self._remains.load() or {"url": "about:blank", "storage": None, "inputs": []}
+        url = remains["url"] if remains["url"].startswith("http") else None
+        names = (f"reopen.{n}" for n in count(1))
+        name = next(each for each in names if step.key(each) not in step.run.latest)
+
+        async def start() -> "Report":
+            return await self._open_window(url, remains["storage"], remains["inputs"])
+
+        await step.effect(name, self._effect({"action": "reopen"}, start, only_reads=True))
+        if remains["inputs"]:
+            refill = self._effect({"action": "refill"}, lambda: self._window.refill(), is_idempotent=True)
+            await step.effect(f"{name}.refill", refill)
+
+    async def _open_window(self, url: str | None, storage: Any, inputs: list[Any] | None = None) -> "Report":
+        if self._step.engine.is_offline:
+            raise HeadraceError("unavailable", "A scenario starts no browser. Give the task a stub.")
+        require_playwright()
+        from headrace.integrations.browser.window import Window
+
+        if lost := self._pool.windows.pop(self._key, None):
+            await lost.close()
+        await self._pool.claim(self._key)
+        window = self._pool.windows[self._key] = Window(self._rules())
+        report = await window.open(await self._pool.browser(), storage, url, inputs or [])
+        if "error" in report:
+            message = " ".join(["The page could not be opened.", *report["warnings"], report["error"]])
+            raise HeadraceError("browser_error", message, transient=True)
+        return report
+
+    @property
+    def _window(self) -> "Window":
+        if self._key not in self._pool.windows:
+            raise HeadraceError("browser_error", "The page was lost before this was done. Call look.")
+        return self._pool.windows[self._key]
+
+    def _effect(
+        self,
+        arguments: dict[str, Any],
+        work: Callable[[], Awaitable["Report"]],
+        *,
+        only_reads: bool = False,
+        is_idempotent: bool = False,
+    ) -> Effect:
+        async def call(_: str) -> "Report":
+            try:
+                return await self._keep(await work())
+            except BaseException:  # Nobody knows what state its page is in.
+                self.close()
+                raise
+
+        policy = EffectPolicy.model_construct(
+            timeout=self.policy.timeout,
+            retry=self.policy.retry if arguments["action"] in ("open", "reopen") else None,
+            idempotent=is_idempotent or self.policy.idempotent,
+        )
+        return Effect(
+            "browser", self._step.node.id, arguments, call, policy, only_reads, DEFAULT_TIMEOUT, is_part=True
+        )
+
+    async def _keep(self, report: "Report") -> "Report":
+        """Store what is too big or too private for the log. It commits together with the report."""
+        window = self._window
+        before, remains = window.storage, await window.remains(with_databases=self._profile is not None)
+        if self._profile:
+            await profiles.update(self._step, self._profile, before, window.storage)
+        self._remains.save(remains)
+        engine, run = self._step.engine, self._step.run.id
+        if picture := report["screenshot"]:
+            report["screenshot"] = files.keep(engine, run, "screenshot.jpg", "image/jpeg", picture)
+        for download in report["downloads"]:
+            data = download.pop("data")
+            download["size"] = len(data)
+            download["id"] = files.keep(engine, run, download["name"], download["mediaType"], data)
+        return report

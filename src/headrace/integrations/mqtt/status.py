@@ -1,0 +1,85 @@
+"""How the brokers and the state cycles are doing. In a cluster, the process that holds them answers."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from headrace.common.errors import HeadraceError
+from headrace.engine import operator
+from headrace.engine.core import Engine
+
+if TYPE_CHECKING:
+    from headrace.integrations.mqtt.state_cycle import StateCycle
+
+_ANSWER_SECONDS = 3
+
+Status = dict[str, Any]
+
+
+@runtime_checkable
+class HasCycle(Protocol):
+    def cycle(self, engine: Engine) -> "StateCycle": ...
+
+
+async def brokers(engine: Engine) -> list[Status]:
+    return await _describe_brokers(engine) if engine.settings.brokers else []
+
+
+async def states(engine: Engine) -> list[Status]:
+    return await _describe_states(engine) if _with_cycles(engine) else []
+
+
+async def broker_faults(engine: Engine) -> list[str]:
+    """For a health check: a sentence for each broker that the live flows need and cannot use. It never raises."""
+    faulty = (each for each in await brokers_in_use(engine) if not each["healthy"])
+    return [f'Broker "{each["name"]}": {each["error"] or "It is not connected yet."}' for each in faulty]
+
+
+async def brokers_in_use(engine: Engine) -> list[Status]:
+    """Answers within a few seconds. If no worker does, each has only `name`, `connected`, `healthy` and `error`."""
+    if not engine.settings.brokers:
+        return []
+    used = {getattr(node.settings, "broker", None) for node in engine.graph.nodes.values()}
+    if not (names := [name for name in engine.settings.brokers if name in used]):
+        return []
+    try:
+        return [each for each in await engine.service(_Inquiry).ask() if each["name"] in names]
+    except (TimeoutError, HeadraceError):
+        error = f"No worker has reported on it within {_ANSWER_SECONDS} s."
+        return [{"name": name, "connected": False, "healthy": False, "error": error} for name in names]
+
+
+class _Inquiry:
+    """Callers share one question, so that frequent checks do not pile up while no worker answers."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._task: asyncio.Task[list[Status]] | None = None
+
+    async def ask(self) -> list[Status]:
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(brokers(self._engine))
+            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.wait_for(asyncio.shield(self._task), _ANSWER_SECONDS)
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+
+@operator.command
+async def _describe_brokers(engine: Engine) -> list[Status]:
+    from headrace.integrations.mqtt.broker import (
+        Brokers,  # A project without a broker never loads the client.
+    )
+
+    return [broker.status() for broker in engine.service(Brokers).by_name.values()]
+
+
+@operator.command
+async def _describe_states(engine: Engine) -> list[Status]:
+    return [node.cycle(engine).status() for node in _with_cycles(engine)]
+
+
+def _with_cycles(engine: Engine) -> list[HasCycle]:
+    return [node for node in engine.graph.nodes.values() if isinstance(node, HasCycle)]

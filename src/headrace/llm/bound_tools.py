@@ -1,0 +1,88 @@
+"""The tools that a node's model is offered: the nodes attached to it, and the global Python tools."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
+from weakref import WeakKeyDictionary
+
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import ToolSpec
+from headrace.common.values import to_text
+from headrace.config.value_schemas import Shape
+from headrace.engine.branches import branch, last_port
+from headrace.engine.step import Step
+from headrace.flow.node import AnyNode
+from headrace.flow.schema import AttachableSettings
+from headrace.llm import python_tools
+from headrace.llm.agent_loop import BoundTool
+from headrace.llm.signatures import arguments_of_node, free_name, tool_name
+
+NOT_APPROVED = ("rejected", "expired")
+_DESCRIBED: WeakKeyDictionary[AnyNode, tuple[ToolSpec, Shape]] = WeakKeyDictionary()
+
+
+@runtime_checkable
+class DescribesItself(Protocol):
+    """A node that knows a better description and arguments than its settings suggest."""
+
+    def default_spec(self) -> ToolSpec: ...
+
+
+async def bind_tools(step: Step, tool_names: list[str]) -> list[BoundTool]:
+    """An attached node runs on the model's arguments as its input, unless it has its own `offer(step)`.
+
+    One that must ask elsewhere which tools it has lists them with `async offers(step)`.
+    """
+    toolbox = step.engine.toolbox
+    tools = [
+        python_tools.offer(step, tool) for tool in (*toolbox.global_tools, *map(toolbox.get, tool_names))
+    ]
+    offers: list[BoundTool] = []
+    listed: list[tuple[AnyNode, BoundTool]] = []
+    for node in dict.fromkeys(step.node.attached.get("tool", ())):
+        if hasattr(node, "offers"):
+            listed += [(node, offer) for offer in await node.offers(step)]
+        else:
+            offers.append(node.offer(step) if hasattr(node, "offer") else bind_node(step, node))
+    uses = Counter(offer.spec.name for offer in (*tools, *offers, *(offer for _, offer in listed)))
+    named = [(offer.spec.name, offer) for offer in offers]
+    for node, offer in listed:  # The author did not choose these names, so two may be the same.
+        name = offer.spec.name
+        named.append((tool_name(f"{node.name}_{name}") if uses[name] > 1 else name, offer))
+    attached: dict[str, BoundTool] = {}
+    for wanted, offer in named:
+        name = free_name(wanted, attached)
+        attached[name] = (
+            offer if name == offer.spec.name else replace(offer, spec=replace(offer.spec, name=name))
+        )
+    return list(({offer.spec.name: offer for offer in tools} | attached).values())
+
+
+def bind_node(step: Step, node: AnyNode) -> BoundTool:
+    """The node runs in a branch, where its edges lead on as usual. The model gets the last output."""
+    spec, shape = _described(node)
+
+    async def call(name: str, arguments: dict[str, Any]) -> Any:
+        if fault := shape.fault(arguments):
+            raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
+        step.tell("tool", name=spec.name, arguments=arguments)
+        output = await branch(step, name, arguments, node)
+        if (port := last_port(step, name)) in NOT_APPROVED:  # Or the model would take it for a success.
+            raise HeadraceError(port, f"{spec.name} was not done, but {port}: {to_text(output):.500}")
+        return output
+
+    return BoundTool(spec, call)
+
+
+def _described(node: AnyNode) -> tuple[ToolSpec, Shape]:
+    if node not in _DESCRIBED:
+        settings = node.settings if isinstance(node.settings, AttachableSettings) else None
+        default = node.default_spec() if isinstance(node, DescribesItself) else None
+        schema = (settings and settings.input_schema) or (
+            default.parameters if default else arguments_of_node(node)
+        )
+        description = (settings and settings.description) or (
+            default.description if default else node.settings.display_name or node.name
+        )
+        _DESCRIBED[node] = ToolSpec(tool_name(node.name), description, schema), Shape(schema)
+    return _DESCRIBED[node]

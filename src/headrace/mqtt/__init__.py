@@ -1,5 +1,0 @@
-"""MQTT: one connection for each broker, and the way from it to the flows."""
-
-from headrace.mqtt.inputs import deliver
-
-__all__ = ["deliver"]

@@ -1,0 +1,1 @@
+"""Nodes that act on the world, each through an effect."""

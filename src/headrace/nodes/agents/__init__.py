@@ -1,0 +1,1 @@
+"""The agent, and the models and memory that are attached to it."""

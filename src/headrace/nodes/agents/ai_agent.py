@@ -1,0 +1,46 @@
+from functools import cached_property
+from typing import Any
+
+from headrace.engine.step import Step
+from headrace.llm.agent_loop import AgentLoop
+from headrace.llm.agent_node import AgentNode, AgentSettings
+from headrace.llm.bound_tools import bind_tools
+from headrace.llm.open_turn import keeping_calls
+from headrace.nodes.agents.simple_memory import SimpleMemory
+
+
+class AiAgent(AgentNode[AgentSettings]):
+    """Answers a prompt with a model, which may call the attached tools and remember earlier turns."""
+
+    type_name = "aiAgent"
+    category = "Agents"
+    handles = ("memory", "model", "tool")
+    attaches_as = "tool"
+    output_fields = ("response", "iterations", "reasoning", "usage", "model", "stop_reason", "data")
+
+    @cached_property
+    def memory(self) -> SimpleMemory | None:
+        return next(
+            (node for node in self.attached.get("memory", ()) if isinstance(node, SimpleMemory)), None
+        )
+
+    async def run(self, step: Step) -> Any:
+        agent_loop = self.agent_loop(step)
+        agent_loop.offers = await bind_tools(step, self.settings.tools)
+        if self.memory is None:
+            step.conversation = step.session
+            return await self._answer(step, agent_loop)
+        async with step.history(self.memory) as history:
+            await agent_loop.load_past(history, self.memory.settings.max_history_length, self.memory.window)
+            with keeping_calls(agent_loop, history):
+                output = await self._answer(step, agent_loop)
+            history.append(agent_loop.messages)
+        return output
+
+    async def _answer(self, step: Step, agent_loop: AgentLoop) -> dict[str, Any]:
+        reply = await agent_loop.run(self.settings.max_iterations)
+        self.answer(step, reply)
+        return self.output(agent_loop, reply) | {
+            "iterations": len(agent_loop.replies),
+            "reasoning": agent_loop.reasoning,
+        }

@@ -1,0 +1,1 @@
+"""Nodes that take turns with a user."""

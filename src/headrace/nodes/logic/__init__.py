@@ -1,0 +1,1 @@
+"""Nodes that compute or inspect values."""

@@ -1,0 +1,37 @@
+from typing import Any
+
+from headrace.config.document import Location
+from headrace.engine.step import Overlay, Step
+from headrace.flow.checks import Check
+from headrace.flow.graph import Flow
+from headrace.flow.node import Node
+from headrace.flow.schema import NodeSettings
+from headrace.script.templates import Fields
+
+
+class SetSettings(NodeSettings):
+    values: Fields | None = None
+    """Laid over the input. An input that is not an object is replaced."""
+    memory: Fields | None = None
+    """Laid over session memory."""
+
+
+class Set(Node[SetSettings]):
+    """Adds fields to its input, or stores values in session memory."""
+
+    type_name = "set"
+    needs_singleton = False
+
+    def __init__(self, settings: SetSettings, flow: Flow, location: Location) -> None:
+        super().__init__(settings, flow, location)
+        self._values, self._memory = settings.values, settings.memory
+
+    def check(self, check: Check) -> None:
+        if self._memory and isinstance(names := self._memory.source, dict):
+            check.attempt(self, "memory", lambda: check.memory_schema.check(dict.fromkeys(names)))
+
+    def run(self, step: Step) -> Any:
+        output = Overlay(self._values.fields(step)) if self._values else step.input
+        if self._memory:
+            step.session.remember(self._memory.fields(step))
+        return output

@@ -1,0 +1,1 @@
+"""What the function node needs of the engine."""

@@ -1,0 +1,47 @@
+"""Which messages belong together: those with the same key, and never those of two callers' sessions."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from headrace.common.values import to_text
+from headrace.engine.state import customer_mark
+from headrace.engine.step import Step
+from headrace.flow.schema import NodeSettings
+from headrace.nodes.streams.shared.paths import Path
+from headrace.script.scope import MISSING
+
+
+class GroupedSettings(NodeSettings):
+    across_sessions: bool = False
+    """Treat the messages of different callers' sessions as one stream. Each may then see the others' data."""
+
+
+class Group(NamedTuple):
+    session: str
+    """It begins with its customer's mark, by which an erasure finds what is stored under the group's name."""
+    key: str
+
+    @classmethod
+    def of(cls, step: Step, key: Path | None, *, across_sessions: bool) -> "Group":
+        """An unattended trigger's session only orders its messages, so it does not set them apart."""
+        run = step.run
+        is_named = run.has_named_session and not run.trigger.is_unattended
+        if across_sessions or not (is_named or run.verified_customer):
+            return cls("", key_in(step, key))
+        owner = customer_mark(run.session.key.customer)
+        return cls(f"{owner}{run.session.id if is_named else ''}", key_in(step, key))
+
+    @property
+    def name(self) -> str:
+        """No session id holds a tab, so no key can pass for another session's."""
+        return f"\t{self.session}\t{self.key}" if self.session or self.key.startswith("\t") else self.key
+
+    def to_reset(self, names: Iterable[str]) -> list[str]:
+        """A reset without a key is meant for every key."""
+        return [self.name] if self.key else [name for name in names if name.startswith(self.name)]
+
+
+def key_in(step: Step, key: Path | None) -> str:
+    """As in a template, it is also found in a webhook's body. Messages without a key share the empty one."""
+    value = key.read(step.lookup("input")) if key else None
+    return "" if value is MISSING or value is None else to_text(value)

@@ -1,0 +1,1 @@
+"""Nodes that start runs, and the reply to a webhook."""

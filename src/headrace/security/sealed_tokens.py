@@ -1,0 +1,147 @@
+"""A stand-in is text such as `sealed_token_9f3c…_`, which holds a value that only the master key can open.
+
+It has only letters, digits and underscores, so escaping and splitting leave it whole. It needs no table, so it
+opens after a restart and on any worker. The same token always gets the same stand-in, so scripts can compare them.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, cast, get_args
+
+from headrace.common.bodies import escape_for
+from headrace.common.values import pack, unpack
+from headrace.security.keys import KeyStore
+
+REDACTED = "[redacted]"
+MARK = "sealed_"
+_MARK_AS_BYTES = MARK.encode()
+
+Kind = Literal["token", "withheld", "cookie", "cursor", "secret", "copy", "reply"]
+"""
+token    A credential that came in the body of a reply.
+withheld One that came in a header, or that a server only repeated. A caller gets it only if a template names it.
+cookie   A cookie that does not look like one. It may be an ordinary word, so it is not looked for in other text.
+cursor   A paging header. It gives access to nothing, so anyone may hold it and send it anywhere.
+secret   A configured secret in a tool's parameters.
+copy     What a model gets in place of a token. It opens in far fewer places.
+reply    A token in a stored webhook reply, which opens for that reply's caller.
+"""
+
+
+def _pattern(*without: Kind) -> re.Pattern[str]:
+    """It also finds one that has been cut short, and no ordinary name such as `sealed_secret_controller`."""
+    kinds = "|".join(kind for kind in get_args(Kind) if kind not in without)
+    return re.compile(rf"{MARK}({kinds})_([0-9a-f]{{16,}})_?")
+
+
+STAND_IN = _pattern()
+_CREDENTIAL = _pattern("cursor")
+_NOT_FOR_MODELS = _pattern("cursor", "copy")
+
+
+class Sealed(NamedTuple):
+    kind: Kind
+    value: str
+    homes: Sequence[str] = ()
+    """Where it may always go: its issuer, and the API that the issuer named with it."""
+
+
+class Sealer:
+    def __init__(self, keys: KeyStore) -> None:
+        self._keys = keys
+
+    def seal(self, kind: Kind, value: str, homes: Sequence[str] = ()) -> str:
+        encrypted = self._keys.token_cipher.encrypt(pack((value, homes)), [kind.encode()])
+        return f"{MARK}{kind}_{encrypted.hex()}_"
+
+    def open(self, stand_in: re.Match[str]) -> Sealed | None:
+        """None if it was changed, or sealed under another master key."""
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            packed = self._keys.token_cipher.decrypt(bytes.fromhex(stand_in[2]), [stand_in[1].encode()])
+        except (InvalidTag, ValueError):
+            return None
+        return Sealed(cast(Kind, stand_in[1]), *unpack(packed))
+
+    def for_model(self, value: Any) -> Any:
+        """`value` with a copy in place of each token, and without cookies and secrets."""
+
+        def copy(stand_in: re.Match[str]) -> str:
+            token = self.open(stand_in) if stand_in[1] in ("token", "withheld") else None
+            return self.seal("copy", token.value, token.homes) if token else REDACTED
+
+        return _replace(value, _NOT_FOR_MODELS, copy)
+
+    def for_caller(self, value: Any, named: Any, *, is_body: bool) -> Any:
+        """A part of a webhook's reply as it is stored. `named` holds what its templates give by themselves."""
+        wanted = {found[0] for found in STAND_IN.finditer(pack(named).decode("latin-1"))}
+
+        def address(stand_in: re.Match[str]) -> str:
+            is_named = stand_in[0] in wanted and stand_in[1] in ("token", "withheld", "cookie")
+            token = self.open(stand_in) if is_named or (is_body and stand_in[1] == "token") else None
+            return self.seal("reply", token.value) if token else REDACTED
+
+        return _replace(value, _CREDENTIAL, address)
+
+    def open_reply(self, headers: Any, body: bytes) -> tuple[Any, bytes]:
+        """A stored reply as its caller gets it."""
+        # Most replies have only their Content-Type.
+        if body.find(_MARK_AS_BYTES) < 0 and (len(headers) == 1 or not holds_stand_in(headers)):
+            return headers, body
+
+        def opened(value: Any, escape: Callable[[str], str]) -> Any:
+            def open_one(stand_in: re.Match[str]) -> str:
+                if stand_in[1] != "reply":
+                    return stand_in[0]
+                return escape(token.value) if (token := self.open(stand_in)) else REDACTED
+
+            return change_text(value, lambda text: STAND_IN.sub(open_one, text))
+
+        return opened(headers, str), opened(body, escape_for(headers.get("content-type", "")))
+
+
+def holds_stand_in(value: Any) -> bool:
+    if isinstance(value, str):
+        return MARK in value
+    data = value if isinstance(value, bytes) else pack(value)
+    return data.find(_MARK_AS_BYTES) >= 0  # Twice as fast as `in`.
+
+
+def conceal(value: Any, *, keeps_copies: bool = False) -> Any:
+    """`value` with `[redacted]` for the stand-ins of credentials: the same object if it held none.
+
+    Whoever has a stand-in may find a way to have a flow open it. So use this on all that is shown, and on all that
+    comes from outside. `keeps_copies` is for what goes to or comes from a model.
+    """
+    return _replace(value, _NOT_FOR_MODELS if keeps_copies else _CREDENTIAL, REDACTED)
+
+
+def conceal_in_replies(value: Any, *fields: str) -> Any:
+    """A flow that passes a whole HTTP reply on, as `{{input}}` does, does not mean to hand over its session."""
+    if isinstance(value, list):
+        return [conceal_in_replies(each, *fields) for each in value]
+    if not isinstance(value, dict):
+        return value
+    is_reply = "headers" in value and isinstance(value.get("status", value.get("statusCode")), int)
+    return {
+        name: conceal(each) if is_reply and name in fields else conceal_in_replies(each, *fields)
+        for name, each in value.items()
+    }
+
+
+def _replace(value: Any, pattern: re.Pattern[str], by: str | Callable[[re.Match[str]], str]) -> Any:
+    return change_text(value, lambda text: pattern.sub(by, text)) if holds_stand_in(value) else value
+
+
+def change_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of `value` with `change` applied to all its text, also in names and in bytes."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, bytes):
+        return change(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    if isinstance(value, dict):
+        return {change_text(name, change): change_text(item, change) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [change_text(item, change) for item in value]
+    return value

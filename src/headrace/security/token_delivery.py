@@ -1,0 +1,146 @@
+"""Opens the stand-ins in what one effect sends, and seals the tokens in what comes back."""
+
+import re
+from collections.abc import Callable, Sequence
+from itertools import islice
+from types import TracebackType
+from typing import Any, Self
+
+from headrace.common.errors import HeadraceError
+from headrace.common.values import pack, to_text
+from headrace.security import token_detection
+from headrace.security.sealed_tokens import (
+    MARK,
+    REDACTED,
+    STAND_IN,
+    Kind,
+    change_text,
+    conceal,
+    holds_stand_in,
+)
+from headrace.security.secrets import SHORTEST, Secrets, is_sensitive, spellings
+
+PYTHON_TOOLS = "Python tools"
+_MOST_TRACED = 20
+"""Each token that is looked for costs one pass over the reply."""
+
+
+class Delivery:
+    """Use it in a `with` block around the call, so that no error takes a token along."""
+
+    def __init__(self, secrets: Secrets, destination: str, *, is_trusted: bool = True) -> None:
+        """`destination` is an origin, or names a set of tools. It is trusted if the flow's author chose it."""
+        self.destination = destination
+        self._secrets = secrets
+        self._is_trusted = is_trusted
+        self._stand_ins: dict[str, str] = {}
+        """By the value that each stands for."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if isinstance(error, HeadraceError):
+            error.message, error.details = self.redact([error.message, error.details])
+            error.args = (error.message,)
+
+    def open(
+        self, value: Any, name: str = "", escape: Callable[[str], str] = str, *, is_header: bool = False
+    ) -> Any:
+        """`name` is that of the header or field that `value` fills. The same object if it holds no stand-in."""
+        if not holds_stand_in(value):
+            return value
+        return change_text(
+            value, lambda text: STAND_IN.sub(lambda found: escape(self._open(found, name, is_header)), text)
+        )
+
+    def open_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if not holds_stand_in(fields):
+            return fields
+        return {name: self.open(value, name) for name, value in fields.items()}
+
+    def open_memory(self, memory: dict[str, Any]) -> dict[str, Any]:
+        """A token that cannot be opened must not stop a tool that may never read it."""
+
+        def open_one(found: re.Match[str]) -> str:
+            return self._open(found, "", False) if self._secrets.sealer.open(found) else REDACTED
+
+        if holds_stand_in(memory):
+            return dict(change_text(memory, lambda text: STAND_IN.sub(open_one, text)))
+        return memory
+
+    def seal(self, value: str, kind: Kind = "token", apis: Sequence[str] = ()) -> str:
+        """The stand-in for a credential that has just come from the destination."""
+        readable = token_detection.readable_part(value)
+        if MARK in value or value in ("", REDACTED):
+            return value
+        private = value.removeprefix(readable)
+        stand_in = self._stand_ins.get(private) or self._secrets.sealer.seal(
+            kind, private, [self.destination, *apis]
+        )
+        if kind in ("token", "withheld"):
+            self.trace(private, stand_in)
+        return readable + stand_in
+
+    def trace(self, value: str, stand_in: str) -> None:
+        """Have `reseal` put this stand-in wherever the value turns up."""
+        if len(value) >= SHORTEST:
+            self._stand_ins[value] = stand_in
+
+    def reseal(self, value: Any) -> Any:
+        """`value` with stand-ins for the tokens that were sent or found, which servers like to repeat."""
+        traced = sorted(islice(self._stand_ins.items(), _MOST_TRACED), key=lambda each: -len(each[0]))
+        pairs = [(spelling, stand_in) for token, stand_in in traced for spelling in spellings(token)]
+
+        def replace(text: str) -> str:
+            for spelling, stand_in in pairs:
+                text = text.replace(spelling, stand_in)
+            return text
+
+        return change_text(value, replace) if pairs else value
+
+    def redact(self, value: Any) -> Any:
+        return conceal(self.reseal(value))
+
+    def seal_result(self, result: Any) -> Any:
+        """What a tool returned, as the flow may have it."""
+        result = conceal(result)
+        if token_detection.may_hold_token(pack(result)):
+            apis = token_detection.apis_named_in(to_text(result))
+            result = token_detection.seal_in_value(result, lambda token: self.seal(token, apis=apis))
+        return self.reseal(result)
+
+    def _open(self, stand_in: re.Match[str], name: str, is_header: bool) -> str:
+        sealer = self._secrets.sealer
+        if (sealed := sealer.open(stand_in)) is None:
+            raise HeadraceError(
+                "token_unreadable",
+                "A sealed token cannot be opened. It was changed, or sealed under another HEADRACE_MASTER_KEY. "
+                "Fetch a new one.",
+            )
+        kind, value, homes = sealed
+        if kind == "cursor":
+            return value
+        if kind == "secret":  # Only a tool's parameters hold one.
+            return REDACTED if "://" in self.destination else self._secrets.expand(value)
+        # A model can be talked into writing its copy into a mail or a comment, where anyone would read it.
+        if kind == "reply" or (kind == "copy" and not is_sensitive(name)):
+            return REDACTED
+        if self.destination not in homes:
+            self._require_trust(kind, homes[0], is_header)
+        if kind != "cookie":
+            self.trace(value, sealer.seal("withheld", value, homes))
+            self._secrets.hide_from_logs(value)
+        return value
+
+    def _require_trust(self, kind: Kind, issuer: str, is_header: bool) -> None:
+        if not self._is_trusted:
+            cause = (
+                f"A token from {issuer} may not go to {self.destination}, because a template made that host"
+            )
+            raise HeadraceError("token_refused", f"{cause}. If the host may have it, add it to tokenHosts.")
+        if kind == "copy" and not is_header:
+            cause = f"A model may not pass a token from {issuer} to {self.destination}"
+            raise HeadraceError(
+                "token_refused", f"{cause}. Have the flow pass it, with a template in the node."
+            )

@@ -1,0 +1,26 @@
+"""Shadow mode: live inputs and real model calls, with every action recorded instead of performed."""
+
+from pathlib import Path
+from typing import Any
+
+from headrace.engine.core import Engine
+from headrace.engine.effects import EffectCall, Handler, Stage
+from headrace.project.folder import Project
+from headrace.project.layout import DATA_FOLDER
+
+_STAND_INS: dict[str, Any] = {"request": {"status": 200, "headers": {}, "body": {}}}
+
+
+def data_folder(project: Project) -> Path:
+    return project.root / DATA_FOLDER / "shadow"
+
+
+def shadow(engine: Engine) -> None:
+    engine.middleware[Stage.STUB] = _only_read
+    engine.tells_handlers = False  # They send mail and messages, which are actions too.
+
+
+async def _only_read(call_next: Handler, call: EffectCall) -> Any:
+    if call.effect.only_reads:
+        return await call_next(call)
+    return {**_STAND_INS.get(call.effect.kind, {}), "shadow": True}

@@ -1,0 +1,121 @@
+"""How a webhook's caller proves who they are."""
+
+import base64
+import hmac
+import logging
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from headrace.common.errors import HeadraceError
+from headrace.config.settings import Settings
+from headrace.security.secrets import Secrets
+from headrace.web.request import Principal, Request
+
+log = logging.getLogger("headrace")
+_SIGNATURE_HEADERS = ("x-hub-signature-256", "x-signature-256", "x-signature")
+_CLOCK_SKEW = 30
+
+
+class Authentication(Settings):
+    type: Literal["none", "bearer", "basic", "header", "hmac", "jwt"]
+    secret: str | None = None
+    """Write it as `${secret.NAME}`. For `jwt`, the shared secret or a PEM public key."""
+    username: str | None = None
+    """For `basic`. Without it, the secret is `user:password`."""
+    header: str | None = None
+    """For `header`, by default X-API-Key. For `hmac`, by default X-Hub-Signature-256 or X-Signature."""
+    algorithm: Literal["sha1", "sha256", "sha512"] = "sha256"
+    """For `hmac`, which signs the raw body in hex or base64."""
+    audience: str | None = None
+    """For `jwt`."""
+    issuer: str | None = None
+    """For `jwt`."""
+
+    @model_validator(mode="after")
+    def _require_secret(self) -> Self:
+        if self.type != "none" and not self.secret:
+            raise ValueError(
+                f'{self.type} needs a secret, such as {{type: {self.type}, secret: "${{secret.NAME}}"}}'
+            )
+        return self
+
+    def identify(self, request: Request, secrets: Secrets) -> Principal | None:
+        """None if the request is signed, and its body has yet to be read."""
+        if self.type == "hmac" and not request.is_read and self._signature(request.headers):
+            return None
+        return Principal("caller", self._verify(secrets, request.headers, request.body))
+
+    def _verify(self, secrets: Secrets, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
+        """What is known of the caller: for `jwt`, the token's claims."""
+        secret = self._secret(secrets)
+        scheme, _, credentials = headers.get("authorization", "").partition(" ")
+        scheme, credentials = scheme.lower(), credentials.strip()
+        if self.type == "jwt" and scheme == "bearer":
+            return self._claims(credentials, secret)
+        if self.type == "bearer" and scheme == "bearer" and _same(credentials, secret):
+            return {"type": "bearer"}
+        if self.type == "basic" and scheme == "basic":
+            login = f"{self.username}:{secret}" if self.username else secret
+            if _same(credentials, base64.b64encode(login.encode()).decode()):
+                return {"type": "basic", "username": login.partition(":")[0]}
+        if self.type == "header" and _same(headers.get((self.header or "x-api-key").lower(), ""), secret):
+            return {"type": "header"}
+        if self.type == "hmac" and self._is_signed(secret, headers, body):
+            return {"type": "hmac"}
+        raise self._refused()
+
+    def _secret(self, secrets: Secrets) -> str:
+        """With no secret to compare, nobody gets in."""
+        try:
+            if secret := secrets.expand(self.secret or ""):
+                return secrets.hide(secret)
+        except HeadraceError as error:
+            log.error("A webhook refuses every caller. %s", error.message)
+        raise self._refused()
+
+    def _refused(self, message: str = "The request's credentials are missing or wrong.") -> HeadraceError:
+        scheme = {"basic": 'Basic realm="webhook"', "bearer": "Bearer", "jwt": "Bearer"}.get(self.type)
+        challenge: dict[str, Any] = {"www_authenticate": scheme} if scheme else {}
+        return HeadraceError("unauthorized", message, **challenge)
+
+    def _signature(self, headers: Mapping[str, str]) -> str:
+        names = (self.header.lower(),) if self.header else _SIGNATURE_HEADERS
+        return next((headers[name] for name in names if name in headers), "")
+
+    def _is_signed(self, secret: str, headers: Mapping[str, str], body: bytes) -> bool:
+        given = self._signature(headers).removeprefix(f"{self.algorithm}=")
+        digest = hmac.digest(secret.encode(), body, self.algorithm)
+        return _same(given.lower(), digest.hex()) or _same(given, base64.b64encode(digest).decode())
+
+    def _claims(self, token: str, key: str) -> dict[str, Any]:
+        import jwt
+
+        # The key decides the family, so that a public key is never taken for a shared secret.
+        is_public_key = key.lstrip().startswith("-----BEGIN")
+        families = ("RS", "PS", "ES") if is_public_key else ("HS",)
+        algorithms = [f"{family}{bits}" for family in families for bits in (256, 384, 512)] + [
+            "EdDSA"
+        ] * is_public_key
+        try:
+            return jwt.decode(
+                token, key, algorithms, audience=self.audience, issuer=self.issuer, leeway=_CLOCK_SKEW
+            )
+        # Claims are checked after the signature, so only the holder of a genuine token is told why.
+        except jwt.ExpiredSignatureError:
+            raise self._refused("The token has expired.") from None
+        except jwt.InvalidAudienceError:
+            raise self._refused(
+                "The token's aud claim must match the webhook's authentication.audience."
+            ) from None
+        except jwt.InvalidIssuerError:
+            raise self._refused(
+                "The token's iss claim must match the webhook's authentication.issuer."
+            ) from None
+        except (jwt.PyJWTError, TypeError, ValueError):
+            raise self._refused() from None
+
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(), expected.encode())
