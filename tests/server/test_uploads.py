@@ -175,7 +175,7 @@ def test_the_limit_on_values_is_exact(value, indent, slice_size):
 def test_the_limit_on_open_files_is_raised_and_half_of_it_is_for_connections():
     script = """if True:
         import resource
-        from headrace.server import capacity
+        from headrace.server.http import capacity
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 1000))
         capacity.raise_open_files_limit()
         print(capacity.most_connections())

@@ -28,7 +28,7 @@ def _shared(name: str) -> Any:
 
 
 TheAgent = Annotated[Agent, _shared("agent")]
-TheBench = Annotated[DraftService, _shared("draft_service")]
+TheDraftService = Annotated[DraftService, _shared("draft_service")]
 TheTotals = Annotated[Totals, _shared("totals")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 

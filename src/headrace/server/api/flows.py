@@ -15,7 +15,7 @@ from headrace.engine.log import StoredRun
 from headrace.engine.result_waiters import is_settled
 from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.script.scope import MISSING
-from headrace.server.api.common import Body, Events, Json, TheBench
+from headrace.server.api.common import Body, Events, Json, TheDraftService
 from headrace.server.api.runs import NewRun, shown
 
 router = APIRouter(tags=["flows"])
@@ -58,36 +58,36 @@ async def list_node_types() -> Json:
 
 
 @router.get("/flows")
-async def list_flows(bench: TheBench) -> Json:
+async def list_flows(service: TheDraftService) -> Json:
     """Those on disk, those that are live, and drafts."""
-    flows = bench.drafts.all().values()
+    flows = service.drafts.all().values()
     return Json({"items": await asyncio.to_thread(lambda: [_summary(flow, flow.name) for flow in flows])})
 
 
 @router.post("/flows")
-async def create_flow(bench: TheBench, new: NewFlow) -> Json:
+async def create_flow(service: TheDraftService, new: NewFlow) -> Json:
     """A draft. Nothing is written to the project until it is deployed."""
     if new.text is None:
         heading = yaml_style.entry("name", new.name.strip(), 0)
-        flow = bench.drafts.create(new.name.lower(), f"{heading}\n\nnodes: []\n\nedges: []\n")
+        flow = service.drafts.create(new.name.lower(), f"{heading}\n\nnodes: []\n\nedges: []\n")
     else:
-        flow = bench.drafts.create(new.name, new.text)
-    await bench.agent.engine.journal.commit()
-    return Json(await _whole(bench, flow))
+        flow = service.drafts.create(new.name, new.text)
+    await service.agent.engine.journal.commit()
+    return Json(await _whole(service, flow))
 
 
 @router.get("/flows/{id}")
-async def get_flow(bench: TheBench, id: str) -> Json:
+async def get_flow(service: TheDraftService, id: str) -> Json:
     """Its draft or else its file, as text and as the canvas draws it, with its problems."""
-    bench.load_tools()
-    return Json(await _whole(bench, bench.drafts.all()[id]))
+    service.load_tools()
+    return Json(await _whole(service, service.drafts.all()[id]))
 
 
 @router.patch("/flows/{id}")
-async def change_flow(bench: TheBench, id: str, change: Change) -> Json:
+async def change_flow(service: TheDraftService, id: str, change: Change) -> Json:
     """Save a draft. If the flow is no longer as `seen`, this change is set aside, and 409 carries both texts."""
-    drafts = bench.drafts
-    async with bench.changing:
+    drafts = service.drafts
+    async with service.changing:
         text = change.seen if change.text is None else change.text
         if change.edits:
             text = await asyncio.to_thread(edit, text, id, change.edits)
@@ -99,10 +99,10 @@ async def change_flow(bench: TheBench, id: str, change: Change) -> Json:
         flow = drafts.all()[id]
         if flow.text not in (change.seen, text) or change.settles_disk not in (None, flow.disk):
             drafts.set_aside(flow.file, text, "Saved after a change elsewhere")
-            await bench.agent.engine.journal.commit()
+            await service.agent.engine.journal.commit()
             error = f"{flow.file} was changed elsewhere. Both texts are kept."
             return Json(
-                {"error": error, "code": "conflict", "mine": text, "flow": await _whole(bench, flow)}, 409
+                {"error": error, "code": "conflict", "mine": text, "flow": await _whole(service, flow)}, 409
             )
         if change.set_aside and flow.text not in (text, flow.live):
             drafts.set_aside(flow.file, flow.text, change.set_aside)
@@ -110,24 +110,27 @@ async def change_flow(bench: TheBench, id: str, change: Change) -> Json:
             drafts.set_aside(flow.file, change.settles_disk or "", "On disk during a conflict")
         flow = drafts.save(flow, text, settles_disk=change.settles_disk is not None)
         also = [drafts.save(other, followed).id for other, followed in followers.items()]
-        await bench.agent.engine.journal.commit()
-    return Json(await _whole(bench, flow) | {"alsoChanged": also})
+        await service.agent.engine.journal.commit()
+    return Json(await _whole(service, flow) | {"alsoChanged": also})
 
 
 @router.delete("/flows/{id}")
-async def delete_flow(bench: TheBench, id: str) -> Json:
+async def delete_flow(service: TheDraftService, id: str) -> Json:
     """Remove its draft and its file, and take it out of service."""
-    async with bench.changing:
-        await bench.delete(bench.drafts.all()[id])
+    async with service.changing:
+        await service.delete(service.drafts.all()[id])
     return Json({"id": id})
 
 
 @router.post("/flows/{id}/runs")
 async def try_flow(
-    bench: TheBench, id: str, new: NewRun, accept: Annotated[str, Header(include_in_schema=False)] = ""
+    service: TheDraftService,
+    id: str,
+    new: NewRun,
+    accept: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Response:
     """Run the draft, as the flow `ID~test`. Its actions are real. It streams as `POST /api/runs` does."""
-    agent, graph = bench.agent, await bench.trial(bench.drafts.all()[id])
+    agent, graph = service.agent, await service.trial(service.drafts.all()[id])
     admission = agent.admission(f"{id}{TEST_RUN_SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
     if "text/event-stream" in accept:
         return Events(shown(agent.engine.stream(None, wanted=is_settled, **admission)))
@@ -136,16 +139,16 @@ async def try_flow(
 
 
 @router.post("/flows/{id}/preview")
-async def preview_template(bench: TheBench, id: str, asked: Preview) -> Json:
+async def preview_template(service: TheDraftService, id: str, asked: Preview) -> Json:
     """A template's value at a node in an earlier run. Without a template, the paths that it could use."""
-    graph = await bench.check(bench.drafts.all()[id])
-    run = await StoredRun.load(bench.agent.engine.store, ids.read(asked.run_id)) if asked.run_id else None
+    graph = await service.check(service.drafts.all()[id])
+    run = await StoredRun.load(service.agent.engine.store, ids.read(asked.run_id)) if asked.run_id else None
     scope = await asyncio.to_thread(previews.visible, graph, asked.node, run, after=asked.after)
     if asked.template is not None:
         return Json(
             await asyncio.to_thread(previews.preview, asked.template, scope, is_condition=asked.is_condition)
         )
-    scope["memory"] = dict.fromkeys(bench.agent.project.settings.memory, MISSING) | scope["memory"]
+    scope["memory"] = dict.fromkeys(service.agent.project.settings.memory, MISSING) | scope["memory"]
     return Json({"items": await asyncio.to_thread(previews.completions, scope)})
 
 
@@ -153,10 +156,10 @@ def _summary(flow: FlowFile, name: str) -> dict[str, Any]:
     return {"id": flow.id, "file": flow.file, "name": name, "status": flow.status}
 
 
-async def _whole(bench: DraftService, flow: FlowFile) -> dict[str, Any]:
-    graph = await bench.check(flow)
-    checked, tools = graph.files[-1], sorted(bench.toolbox.tools)
-    drawn = await asyncio.to_thread(drawing, checked, bench.scrubbed([*flow.faults, *checked.problems]))
+async def _whole(service: DraftService, flow: FlowFile) -> dict[str, Any]:
+    graph = await service.check(flow)
+    checked, tools = graph.files[-1], sorted(service.toolbox.tools)
+    drawn = await asyncio.to_thread(drawing, checked, service.scrubbed([*flow.faults, *checked.problems]))
     jumps = [
         n.name if len(graph.by_name[n.name]) == 1 else n.id for n in graph.nodes.values() if n.takes_input
     ]
@@ -169,7 +172,7 @@ async def _whole(bench: DraftService, flow: FlowFile) -> dict[str, Any]:
             "toolName": tools,
             "tools": tools,
             "targetNodeId": jumps,
-            "broker": sorted(bench.agent.project.settings.brokers),
+            "broker": sorted(service.agent.project.settings.brokers),
             "flow": sorted(graph.flows),
         },
     }

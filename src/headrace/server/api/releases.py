@@ -11,7 +11,7 @@ from headrace.authoring.drafts import FlowFile
 from headrace.common.values import unpack
 from headrace.engine import ids
 from headrace.engine.clock import iso
-from headrace.server.api.common import Body, Json, TheAgent, TheBench
+from headrace.server.api.common import Body, Json, TheAgent, TheDraftService
 from headrace.server.api.deploys import shown
 from headrace.store.rows import SourceRow, VersionRow
 
@@ -26,38 +26,38 @@ class Release(Body):
 
 @router.get("/release")
 async def review_release(
-    bench: TheBench, flow: Annotated[list[str] | None, Query()] = None, around: str | None = None
+    service: TheDraftService, flow: Annotated[list[str] | None, Query()] = None, around: str | None = None
 ) -> Json:
     """Each flow that differs from what is live, and the problems that deploying the named ones would meet.
 
     `around` names one flow, and chooses with it the others that it cannot go live without.
     """
-    bench.load_tools()
-    flows = bench.drafts.all()
+    service.load_tools()
+    flows = service.drafts.all()
     changed = [each for each in flows.values() if each.status != "deployed"]
-    chosen = await bench.with_needed(flows[around]) if around else [flows[id] for id in flow or ()]
+    chosen = await service.with_needed(flows[around]) if around else [flows[id] for id in flow or ()]
     return Json(
         {
             "items": await asyncio.to_thread(lambda: list(map(_pending, changed))),
             "chosen": [each.id for each in chosen],
-            "problems": list(map(asdict, await bench.review(chosen))),
+            "problems": list(map(asdict, await service.review(chosen))),
         }
     )
 
 
 @router.post("/release")
-async def release(bench: TheBench, asked: Release) -> Json:
+async def release(service: TheDraftService, asked: Release) -> Json:
     """Write drafts to their files and make them live. If one has an error, none is written."""
-    async with bench.changing:
-        deployment = await bench.deploy(asked.flows)
-        await bench.agent.engine.journal.commit()
+    async with service.changing:
+        deployment = await service.deploy(asked.flows)
+        await service.agent.engine.journal.commit()
     return Json(shown(deployment))
 
 
 @router.get("/flows/{id}/versions")
-async def list_versions(bench: TheBench, id: str) -> Json:
+async def list_versions(service: TheDraftService, id: str) -> Json:
     """Each deploy that changed the flow, and each text that was set aside, newest first."""
-    flow, store = bench.drafts.all()[id], bench.agent.engine.store
+    flow, store = service.drafts.all()[id], service.agent.engine.store
     deploys = await asyncio.to_thread(_changes, await store.find(VersionRow), flow.file)
     versions: list[dict[str, Any]] = [
         {"id": version, "number": number, "text": (await store.find(SourceRow, digest))[0].text}
@@ -65,7 +65,7 @@ async def list_versions(bench: TheBench, id: str) -> Json:
     ]
     if versions:
         versions[-1]["isLive"] = versions[-1]["text"] == flow.live
-    versions += bench.drafts.texts_set_aside(flow.file)
+    versions += service.drafts.texts_set_aside(flow.file)
     items = [each | {"id": ids.show(each["id"]), "at": iso(ids.time_of(each["id"]))} for each in versions]
     return Json({"items": sorted(items, key=lambda item: item["id"], reverse=True)})
 

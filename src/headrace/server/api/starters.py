@@ -7,7 +7,7 @@ from headrace.authoring.drafts import write_file
 from headrace.common.errors import HeadraceError
 from headrace.config.document import Document, read_text
 from headrace.project.layout import SETTINGS_FILE
-from headrace.server.api.common import Json, TheBench
+from headrace.server.api.common import Json, TheDraftService
 
 router = APIRouter(tags=["flows"])
 
@@ -20,11 +20,11 @@ async def list_starters() -> Json:
 
 
 @router.post("/starters/{name}")
-async def use_starter(bench: TheBench, name: str) -> Json:
+async def use_starter(service: TheDraftService, name: str) -> Json:
     """Its flows become drafts. Its tools and tests are copied, and into an empty project its playbooks."""
-    root, files = bench.agent.project.root, starters.files_of(name)
+    root, files = service.agent.project.root, starters.files_of(name)
     flows = {path.stem: read_text(source) for path, source in files.items() if path.parts[0] == "flows"}
-    existing = bench.drafts.all()
+    existing = service.drafts.all()
     if taken := sorted(flows.keys() & existing.keys()):
         raise HeadraceError("conflict", f'This project already has the flow "{taken[0]}".')
     # A playbook joins every conversation prompt, so it would change the flows that are there.
@@ -32,9 +32,9 @@ async def use_starter(bench: TheBench, name: str) -> Json:
     copied = [p for p in files if p.parts[0] not in left_out and not (root / p).exists()]
     for path in copied:
         write_file(root / path, read_text(files[path]))
-    created = [bench.drafts.create(stem, text).id for stem, text in flows.items()]
-    await bench.agent.deploy(only=[path.as_posix() for path in copied])
-    await bench.agent.engine.journal.commit()
+    created = [service.drafts.create(stem, text).id for stem, text in flows.items()]
+    await service.agent.deploy(only=[path.as_posix() for path in copied])
+    await service.agent.engine.journal.commit()
     return Json(
         {"flows": sorted(created, key=lambda id: id != name), "files": [p.as_posix() for p in copied]}
     )
