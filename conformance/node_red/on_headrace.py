@@ -50,7 +50,7 @@ async def play(trial: Trial) -> Shown:
             return await call_next(call)
 
         async with Agent.prepare(folder, clock=clock) as agent:
-            engine, agent.drain_seconds = agent.engine, 0
+            engine, agent.drain_seconds = agent.embedded_engine, 0
             engine.middleware[Stage.STUB] = call_only_itself
             engine.observers.append(observe)
             await agent.start()

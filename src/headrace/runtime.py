@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,6 +15,7 @@ from headrace.common.extras import require_extra
 from headrace.common.values import from_python
 from headrace.config.problems import Problem, errors_in
 from headrace.engine import ids, operator, trace
+from headrace.engine.backend import Backend, Environment
 from headrace.engine.clock import Clock
 from headrace.engine.core import Engine
 from headrace.engine.log import Result, StoredRun
@@ -31,9 +32,9 @@ from headrace.project.data_folder import DataFolder
 from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
 from headrace.script.templates import as_identifier
+from headrace.store.database import Database
 from headrace.store.rows import OWN_SCOPE
 from headrace.store.sql import SqlStore
-from headrace.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from headrace.server.app import App
@@ -66,27 +67,11 @@ class Deployment:
 class Agent:
     deployment: Deployment
 
-    def __init__(
-        self,
-        project: Project,
-        data: DataFolder,
-        store: SqlStore,
-        clock: Clock,
-        make_engine: Callable[..., Engine] = Engine,
-    ) -> None:
+    def __init__(self, project: Project, data: DataFolder, database: Database, engine: Backend) -> None:
         self.project = project
         self.data = data
-        self.database = store.database
-        self.engine = make_engine(
-            project.root,
-            store,
-            project.settings,
-            project.secrets,
-            Toolbox(None),
-            lambda files: Graph(files, CATALOG),
-            _route,
-            clock,
-        )
+        self.database = database
+        self.engine = engine
         self.customers = Customers(self.engine, self.database, data)
         self.drain_seconds: float = DRAIN_SECONDS
         self._deploying = asyncio.Lock()
@@ -137,7 +122,8 @@ class Agent:
                 folder.lock()
                 stack.callback(folder.unlock)
             database = await stack.enter_async_context(databases.open_sqlite(folder.database))
-            agent = cls(project, folder, SqlStore(database), clock or Clock())
+            engine = Engine(environment(project, clock or Clock()), SqlStore(database))
+            agent = cls(project, folder, database, engine)
             await agent.engine.open()
             stack.push_async_callback(lambda: agent.engine.close(agent.drain_seconds))
             yield agent
@@ -260,6 +246,12 @@ class Agent:
         """How each `agentStates` node is doing."""
         return await mqtt_status.states(self.engine)
 
+    @property
+    def embedded_engine(self) -> Engine:
+        """For callers who have given the agent a `data` folder, or know otherwise that it is in no cluster."""
+        assert isinstance(self.engine, Engine)
+        return self.engine
+
     @cached_property
     def asgi(self) -> "App":
         """Webhooks, the API and the editor, to mount in another application."""
@@ -289,6 +281,11 @@ class Agent:
             ):  # Such as a chat in the editor, which has no token to read the customer from.
                 customer = named
         return {"trigger": node, "input": input, "session_id": named, "customer": customer, "graph": graph}
+
+
+def environment(project: Project, clock: Clock) -> Environment:
+    compile = partial(Graph, catalog=CATALOG)
+    return Environment(project.root, project.settings, project.secrets, clock, compile, _route)
 
 
 def require_cluster_extra() -> None:

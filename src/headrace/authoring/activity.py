@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from headrace.engine import ids
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.log import Result
 from headrace.engine.run import Run
 
@@ -12,7 +12,7 @@ LATEST_STEPS = 1000
 
 
 class Activity:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         self._engine = engine
         self._latest: dict[str, Run] = {}
         self._commits: Counter[str] = Counter()

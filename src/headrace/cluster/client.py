@@ -1,11 +1,11 @@
-"""The engine that callers meet in a cluster. It stores runs and orders for the partitions, and moves nothing itself."""
+"""The backend of a process in a cluster. It stores runs and commands for the workers, and takes no step itself."""
 
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import ExitStack, aclosing, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from headrace.cluster import commands, partitions
 from headrace.cluster.connections import ClusterConnections
@@ -16,8 +16,7 @@ from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.engine import idempotency
 from headrace.engine.admission import overloaded
-from headrace.engine.core import Engine
-from headrace.engine.dispatcher import Dispatcher
+from headrace.engine.backend import Backend, Environment
 from headrace.engine.idempotency import Key
 from headrace.engine.journal import Journal
 from headrace.engine.log import Result, StoredRun
@@ -38,8 +37,6 @@ _WAITS_AT = """
     SELECT 1 FROM conversations
     WHERE customer = ? AND flow = ? AND kind = ? AND id = ? AND waiting = ANY(?::varchar[])
 """
-_accepted: ContextVar[Result | None] = ContextVar("accepted", default=None)
-"""The run that this caller has just started, as it was stored."""
 
 
 class ClientStore(SqlStore):
@@ -59,20 +56,6 @@ class ClientStore(SqlStore):
             self._bus.send("state", scope)
 
 
-class _Forwarder(Dispatcher):
-    async def load(self) -> None:
-        """Unfinished runs are their partitions' business."""
-
-    def admit(self, run: Run) -> None:
-        """`ClusterClient.start_once` stores it."""
-        run.place = run.id
-
-    async def execute(self, command: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-        return await commands.send(
-            cast(ClusterClient, self._engine).connections, self._engine, command.__name__, arguments
-        )
-
-
 class _Rows(list[Row]):
     """Stands in for a journal, to take one run's first checkpoint."""
 
@@ -81,34 +64,36 @@ class _Rows(list[Row]):
     def after_commit(self, callback: object) -> None: ...
 
 
-class ClusterClient(Engine):
-    store: ClientStore
-    is_front = True
-    _has_served = False
+class _Accepted(NamedTuple):
+    stored: Result
 
-    def __init__(self, connections: ClusterConnections, *parts: Any) -> None:
-        super().__init__(*parts)
+
+_latest_accepted: ContextVar[_Accepted | None] = ContextVar("latest_accepted", default=None)
+"""The run that this caller has just started."""
+
+
+class ClusterClient(Backend):
+    store: ClientStore
+
+    def __init__(self, environment: Environment, connections: ClusterConnections) -> None:
+        super().__init__(environment, ClientStore(connections))
         self.connections = connections
         self.ids = connections.bus.ids
-        self.dispatcher = _Forwarder(self)
         self._last_seen: dict[int, float] = {}
         self._reading: dict[int, bool] = {}
         """The runs that are being read for their callers, and whether they have changed again since."""
 
     @property
     def is_serving(self) -> bool:
-        return self._has_served and self.connections.bus.is_up
+        return self._should_serve and self.connections.bus.is_up
 
-    @is_serving.setter
-    def is_serving(self, _: bool) -> None:
-        """It follows from the connection to the database."""
-
-    def start(self, *arguments: Any, **options: Any) -> Run:
-        raise HeadraceError("internal", "In a cluster, start a run with start_once.")
+    async def execute(self, command: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+        return cast(T, await commands.send(self.connections, self, command.__name__, arguments))
 
     async def start_once(self, key: Key, trigger: AnyTrigger, input: Any, **options: Any) -> int:
         subscriptions: ExitStack | None = options.pop("subscriptions", None)
-        run, rows, bus = super().start(trigger, input, **options), _Rows(), self.connections.bus
+        run, rows, bus = self.create_run(trigger, input, **options), _Rows(), self.connections.bus
+        run.place = run.id
         run.checkpoint(cast(Journal, rows))
         run.release()
         if subscriptions and run.listener:
@@ -130,17 +115,9 @@ class ClusterClient(Engine):
             return first
         assert signal
         self.background(self.connections.deliver(signal))
-        _accepted.set(run.checkpointed)
+        assert run.checkpointed
+        _latest_accepted.set(_Accepted(run.checkpointed))
         return run.id
-
-    async def result(self, run_id: int, wanted: Predicate, timeout: float | None = None) -> Result:
-        try:
-            return await super().result(run_id, wanted, timeout)
-        except HeadraceError as error:
-            accepted = _accepted.get()
-            if error.code == "unavailable" and accepted and accepted.number == run_id:
-                return accepted  # It will go on, so its caller must not be told to try again.
-            raise
 
     async def stream(
         self, key: Key, trigger: AnyTrigger, input: Any, wanted: Predicate, **options: Any
@@ -181,6 +158,13 @@ class ClusterClient(Engine):
             rows = await self.store.find(StateRow, scope)
             if commits == self.store.commits and not self.journal.is_writing:
                 return self.state.adopt(scope, rows)
+
+    async def _current_result(self, run_id: int) -> Result:
+        return await self.stored_result(run_id)
+
+    def _accepted(self, run_id: int) -> _Accepted | None:
+        accepted = _latest_accepted.get()
+        return accepted if accepted and accepted.stored.number == run_id else None
 
     async def _tell_callers(self, run_id: int) -> None:
         try:
@@ -230,10 +214,6 @@ class ClusterClient(Engine):
                 "The database went away while the run was being stored, so it may take place all the same."
             )
             raise HeadraceError("unavailable", message, transient=True) from error
-
-    def _switch_triggers(self, *, on: bool) -> None:
-        """Timers and subscriptions are the singleton partition's."""
-        self._has_served |= on
 
 
 async def _through_an_outage(attempt: Callable[[], Awaitable[T]]) -> T:

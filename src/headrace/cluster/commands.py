@@ -13,6 +13,7 @@ from headrace.cluster.connections import ClusterConnections
 from headrace.cluster.placement import SINGLETON
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack, unpack
+from headrace.engine.backend import Backend
 from headrace.engine.core import Engine
 from headrace.engine.log import StoredRun
 from headrace.engine.operator import COMMANDS
@@ -22,7 +23,7 @@ ANSWER_SECONDS = 30
 _REMOVE = "DELETE FROM orders WHERE id = ?"
 
 
-async def send(connections: ClusterConnections, engine: Engine, name: str, arguments: Sequence[Any]) -> Any:
+async def send(connections: ClusterConnections, engine: Backend, name: str, arguments: Sequence[Any]) -> Any:
     (partition, session), id = await _locate(connections, engine, arguments), engine.ids.next()
     answers: asyncio.Queue[list[Any]] = asyncio.Queue()
     with connections.bus.listen(f"answer {id}", answers.put_nowait):
@@ -69,7 +70,7 @@ async def execute(connections: ClusterConnections, engine: Engine, id: int, requ
 
 
 async def _locate(
-    connections: ClusterConnections, engine: Engine, arguments: Sequence[Any]
+    connections: ClusterConnections, engine: Backend, arguments: Sequence[Any]
 ) -> tuple[str, str | None]:
     """The usual partition and the session, if the arguments begin with a run's id or are a conversation's key."""
     if not arguments or isinstance(arguments[0], list):

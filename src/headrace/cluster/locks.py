@@ -83,6 +83,6 @@ class DistributedLocks(Locks):
     def _shared_name(self, key: Hashable) -> str | None:
         """All other locks guard what only one partition has: a session, a run, or the singleton partition's state."""
         match key:
-            case ("once" | "browser task", *_) | (_, _, "history", _):
+            case ("once", *_) | (_, _, "history", _):
                 return self._placement.name(key)
         return None

@@ -13,7 +13,8 @@ from headrace.cluster.partition_store import PartitionStore
 from headrace.cluster.partitions import Lease
 from headrace.common.errors import HeadraceError
 from headrace.engine import budget
-from headrace.engine.core import Engine, ServiceT
+from headrace.engine.backend import ServiceT
+from headrace.engine.core import Engine
 from headrace.engine.dispatcher import Dispatcher
 from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.engine.journal import Journal
@@ -95,19 +96,13 @@ class PartitionEngine(Engine):
         connections = client.connections
         ledger = SharedLedger(connections.database, lease, client.clock)
         store = PartitionStore(connections.database, lease, connections.placement, ledger)
-        parts = (
-            client.settings,
-            client.secrets,
-            client.toolbox,
-            lambda _: client.graph,
-            client.ask_for_route,
-        )
-        super().__init__(client.root, store, *parts, client.clock)
+        super().__init__(client.environment, store, client.graph)
+        self.toolbox = client.toolbox
         self.client, self._lease, self._on_loss = client, lease, on_loss
         self.ids, self.ledger = client.ids, ledger
         self.digest_key, self.restored_at = client.digest_key, client.restored_at
-        self.middleware = client.middleware | {Stage.LEASE: self._under_lease}
-        self.versions = Versions(client.store, client.versions.build)
+        self.middleware |= client.middleware | {Stage.LEASE: self._under_lease}
+        self.versions = Versions(client.store, client.environment.compile)
         self.dispatcher = PartitionDispatcher(self, lease)
         self.journal = Journal(store, self._on_failed_commit)
         self.locks = DistributedLocks(lease, connections.bus, connections.placement, self.background)
@@ -115,10 +110,6 @@ class PartitionEngine(Engine):
 
     async def open(self) -> None:
         self.state = SharedState(self.journal, map(restored, await self.store.find(StateRow)))
-
-    @property
-    def is_quiet(self) -> bool:
-        return not (self.dispatcher.is_busy or self._tasks or self.journal.is_writing)
 
     @property
     def is_acting(self) -> bool:
@@ -137,11 +128,8 @@ class PartitionEngine(Engine):
         for observer in self.client.observers:
             observer(run, result)
 
-    def _on_failed_commit(self) -> None:
-        """Commits wait out a database outage, so this means that the lease is lost or the runner must restart."""
-        self._switch_triggers(on=False)
-        self.dispatcher.abandon()
-        self.waiters.fail_all(HeadraceError("unavailable", self.journal.failure or "", transient=True))
+    def _restart(self) -> None:
+        """Commits wait out a database outage, so a failed one ends the runner. Temporal starts the next."""
         self._on_loss()
 
 
@@ -152,7 +140,7 @@ class ConversationEngine(PartitionEngine):
         self.state, self.versions, self.is_serving = _NO_STATE, self.client.versions, True
         self.dispatcher.short_wait = 5
 
-    def service(self, make: Callable[[Engine], ServiceT]) -> ServiceT:
+    def service(self, make: Callable[[Any], ServiceT]) -> ServiceT:
         return self.client.service(make)
 
     def _switch_triggers(self, *, on: bool) -> None:

@@ -84,7 +84,7 @@ class PartitionRunner:
                 self._make_room()
                 await wait_event(self._wake_up, _POLL_SECONDS)
                 pause = _SETTLING_SECONDS
-            elif engine.is_quiet and self._polled_at:
+            elif not engine.is_busy and self._polled_at:
                 return
             else:
                 await wait_event(self._wake_up, pause)

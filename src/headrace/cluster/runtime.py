@@ -5,10 +5,9 @@ import hashlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 
 from headrace.cluster import partitions, schema
-from headrace.cluster.client import ClientStore, ClusterClient
+from headrace.cluster.client import ClusterClient
 from headrace.cluster.connections import ClusterConnections
 from headrace.cluster.placement import SINGLETON, singleton_flows
 from headrace.cluster.waiting import wait_event
@@ -21,7 +20,7 @@ from headrace.engine.core import Engine
 from headrace.operations import retention
 from headrace.project.data_folder import DataFolder
 from headrace.project.folder import Project
-from headrace.runtime import Agent, Deployment
+from headrace.runtime import Agent, Deployment, environment
 from headrace.store.rows import OWN_SCOPE
 
 log = logging.getLogger("headrace")
@@ -43,7 +42,9 @@ class ClusterRuntime(Agent):
     def __init__(
         self, project: Project, data: DataFolder, connections: ClusterConnections, clock: Clock
     ) -> None:
-        super().__init__(project, data, ClientStore(connections), clock, partial(ClusterClient, connections))
+        super().__init__(
+            project, data, connections.database, ClusterClient(environment(project, clock), connections)
+        )
         self.connections = connections
         self.worker: Worker | None = None
         self.deployment = Deployment(ids.show(0), [], [], [])

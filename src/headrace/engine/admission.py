@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
@@ -19,14 +20,21 @@ def overloaded(whose: str) -> HeadraceError:
     return HeadraceError("overloaded", _TOO_MANY.format(whose), transient=True)
 
 
+@dataclass(slots=True)
+class _Held:
+    groups: tuple[Hashable, ...]
+    """Its flow, and its customer in that flow."""
+    input_bytes: int
+    bytes: int = 0
+
+
 class Admission:
     is_crowded = False
     """No share can be used up while half of the room is free."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
-        self._held: dict[int, tuple[tuple[Hashable, ...], int]] = {}
-        """For each run, the groups that it counts in, and its size."""
+        self._held: dict[int, _Held] = {}
         self._runs: Counter[Hashable] = Counter()
         self._bytes: Counter[Hashable] = Counter()
         self._total_bytes = 0
@@ -51,34 +59,31 @@ class Admission:
             return _TOO_LARGE.format(whose)
         return None
 
-    def add(self, run_id: int, flow: str, customer: str, size: int) -> None:
-        self._held[run_id] = (flow, (flow, customer)), 0
-        self._runs.update(self._held[run_id][0])
-        self.grow(run_id, size)
+    def add(self, run_id: int, flow: str, customer: str, input_bytes: int) -> None:
+        held = self._held[run_id] = _Held((flow, (flow, customer)), input_bytes)
+        self._runs.update(held.groups)
+        self.set_log_size(run_id, 0)
 
-    def grow(self, run_id: int, more: int) -> None:
-        if run_id in self._held:
-            groups, size = self._held[run_id]
-            self._held[run_id] = groups, size + more
-            self._total_bytes += more
-            for group in groups:
-                self._bytes[group] += more
-            self._measure()
+    def set_log_size(self, run_id: int, log_bytes: int) -> None:
+        if held := self._held.get(run_id):
+            self._resize(held, held.input_bytes + log_bytes)
 
-    def _measure(self) -> None:
+    def remove(self, run_id: int) -> None:
+        if held := self._held.pop(run_id, None):
+            self._resize(held, 0)
+            for group in held.groups:
+                self._runs[group] -= 1
+                if not self._runs[group]:
+                    del self._runs[group], self._bytes[group]
+
+    def _resize(self, held: _Held, size: int) -> None:
+        more, held.bytes = size - held.bytes, size
+        self._total_bytes += more
+        for group in held.groups:
+            self._bytes[group] += more
         self.is_crowded = (
             2 * len(self._held) >= limits.ACTIVE_RUNS or 2 * self._total_bytes >= self._most_bytes
         )
-
-    def remove(self, run_id: int) -> None:
-        groups, size = self._held.pop(run_id, ((), 0))
-        self._total_bytes -= size
-        for group in groups:
-            self._runs[group] -= 1
-            self._bytes[group] -= size
-            if not self._runs[group]:
-                del self._runs[group], self._bytes[group]
-        self._measure()
 
 
 def footprint(value: object) -> int:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from headrace.engine.fair_semaphore import FairSemaphore
 
 if TYPE_CHECKING:
-    from headrace.engine.core import Engine
+    from headrace.engine.backend import Backend
 
 _MOST_IN_ALL = 20_000
 _KEPT_FOR_OTHERS = 8
@@ -20,7 +20,7 @@ Slot = list[tuple[Hashable, FairSemaphore]]
 
 
 class CallSlots:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: "Backend") -> None:
         self._in_all = _most_calls()
         self._per_destination = min(engine.settings.limits.calls_per_destination, self._in_all // 2)
         self._semaphores: dict[Hashable, FairSemaphore] = {}

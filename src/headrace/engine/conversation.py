@@ -11,12 +11,12 @@ from headrace.engine.journal import Journal
 from headrace.store.rows import ConversationKey, ConversationRow, TurnRow
 
 if TYPE_CHECKING:
-    from headrace.engine.core import Engine
+    from headrace.engine.backend import Backend
     from headrace.engine.run import Run
 
 
 class Conversation(Struct, eq=False):
-    engine: "Engine"
+    engine: "Backend"
     key: ConversationKey
     is_kept: bool = False
     """A session that nobody named is only stored once there is a reason to come back to it."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from headrace.common import limits
@@ -137,10 +137,6 @@ class Dispatcher:
         else:
             loop.advance(run.root)
 
-    async def execute(self, command: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-        """Have an operator's order take effect where its run or conversation is, which here is this engine."""
-        return await command(self._engine, *arguments)
-
     async def change(self, run_id: int, action: Callable[[Run], None]) -> None:
         """Act on a run wherever it is, and let it go on from there."""
         if run_id in self.live and self.live[run_id].has_ended:
@@ -171,6 +167,7 @@ class Dispatcher:
             if timer := self._timers.pop(run.id, None):
                 timer.cancel()
             return
+        self.admission.set_log_size(run.id, run.stored_bytes)
         if result.status in NEEDS_OPERATOR:
             self.queues.blocked.add(session)
             self._mark_if_blocked(session)
@@ -221,8 +218,8 @@ class Dispatcher:
         self._reset()
 
     def _count(self, run: Run) -> None:
-        size = footprint(run.input) + run.stored_bytes
-        self.admission.add(run.id, run.session.key.flow, run.customer or run.session.id, size)
+        self.admission.add(run.id, run.session.key.flow, run.customer or run.session.id, footprint(run.input))
+        self.admission.set_log_size(run.id, run.stored_bytes)
 
     def _drop(self, run: Run) -> None:
         self.live.pop(run.id, None)

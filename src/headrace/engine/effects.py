@@ -48,10 +48,10 @@ class Effect:
     node: "AnyNode | None" = None
     """The node whose settings make it, if that is attached to the step's own."""
     runs_project_code: bool = False
-    is_composite: bool = False
-    """It is made of further effects, which are recorded one by one."""
+    parts_may_have_acted: Callable[[], bool] | None = None
+    """Set for a composite effect, which is made of further effects that are recorded one by one."""
     is_part: bool = False
-    """It is one of those, and its arguments mean nothing outside that whole."""
+    """It is one of a composite's effects, and its arguments mean nothing by themselves."""
 
     @property
     def is_repeatable(self) -> bool:
@@ -82,6 +82,13 @@ class EffectCall(Struct):
         record = self.record
         is_numbered = record and record.phase in ("started", "cleared") and record.data
         return int(record.data.get("try", 1)) if record and is_numbered else 1
+
+    @property
+    def was_reused(self) -> bool:
+        """It got an earlier result, so nothing was sent."""
+        records = reversed(self.step.run.records)
+        starts = (data for key, phase, _, data in records if (key, phase) == (self.key, "started"))
+        return "reused" in next(starts, ())
 
     def render_once(self) -> Once | None:
         template = self.effect.policy.once_key

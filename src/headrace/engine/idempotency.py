@@ -11,7 +11,7 @@ from headrace.engine.trigger import AnyTrigger
 from headrace.store.rows import RunRow
 
 if TYPE_CHECKING:
-    from headrace.engine.core import Engine
+    from headrace.engine.backend import Backend
 
 
 class DeliveryId(NamedTuple):
@@ -35,7 +35,7 @@ def digest_of(key: str | DeliveryId, trigger: AnyTrigger, input: Any, customer: 
 
 
 async def require_same_request(
-    engine: "Engine", key: Key, run_id: int, trigger: AnyTrigger, input: Any, options: dict[str, Any]
+    engine: "Backend", key: Key, run_id: int, trigger: AnyTrigger, input: Any, options: dict[str, Any]
 ) -> None:
     """Otherwise whoever guesses a key would get the reply to someone else's request."""
     rows = await engine.store.find(RunRow, run_id)

@@ -1,36 +1,38 @@
 """What a person can do to a run or a conversation. Each returns once the change is on disk."""
 
-from collections.abc import Awaitable, Callable
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from headrace.common.errors import HeadraceError
 from headrace.engine import approvals, effects, ending, ids, loop, once
+from headrace.engine.backend import Backend
+from headrace.engine.core import Engine
 from headrace.engine.run import Run, interrupt
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode
 from headrace.store.rows import UNFINISHED, ApprovalRow, ConversationKey, ConversationRow, RunRow, TurnRow
 
-if TYPE_CHECKING:
-    from headrace.engine.core import Engine
-
-F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
+P = ParamSpec("P")
+T = TypeVar("T")
 COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {}
+"""By name. A cluster stores the name, so it must not change."""
 
 
-def command(function: F) -> F:
-    """An order may be carried out by another process, so it takes plain values by position, and returns one."""
+def command(
+    function: Callable[Concatenate[Engine, P], Awaitable[T]],
+) -> Callable[Concatenate[Backend, P], Coroutine[Any, Any, T]]:
+    """A command may run in another process, so it takes plain values by position, and returns one."""
     COMMANDS[function.__name__] = function
 
-    @wraps(function)
-    async def send(engine: "Engine", *arguments: Any) -> Any:
-        return await engine.dispatcher.execute(function, *arguments)
+    async def send(backend: Backend, /, *arguments: P.args, **named: P.kwargs) -> T:
+        assert not named
+        return await backend.execute(function, *arguments)
 
-    return cast(F, send)
+    return send
 
 
 @command
-async def cancel(engine: "Engine", run_id: int) -> None:
+async def cancel(engine: Engine, run_id: int) -> None:
     """Start nothing more. An action that is under way finishes, so that its outcome is known."""
 
     def stop(run: Run) -> None:
@@ -50,7 +52,7 @@ async def cancel(engine: "Engine", run_id: int) -> None:
 
 
 @command
-async def retry(engine: "Engine", run_id: int) -> None:
+async def retry(engine: Engine, run_id: int) -> None:
     """Go on from the step that failed. Effects that finished are not repeated."""
 
     def reopen(run: Run) -> None:
@@ -77,7 +79,7 @@ async def retry(engine: "Engine", run_id: int) -> None:
 
 @command
 async def resolve(
-    engine: "Engine", run_id: int, happened: bool, result: Any = None, key: str | None = None
+    engine: Engine, run_id: int, happened: bool, result: Any = None, key: str | None = None
 ) -> None:
     """Say whether an uncertain effect happened. If so `result` is its result, and if not it is tried again."""
 
@@ -111,7 +113,7 @@ async def resolve(
 
 
 async def decide(
-    engine: "Engine", approval_id: int, approved: bool, by: str | None, note: str | None
+    engine: Backend, approval_id: int, approved: bool, by: str | None, note: str | None
 ) -> ApprovalRow:
     row = await find_approval(engine, approval_id)
     if row.status != "pending":
@@ -122,19 +124,19 @@ async def decide(
 
 @command
 async def _decide(
-    engine: "Engine", run_id: int, key: str, approved: bool, by: str | None, note: str | None
+    engine: Engine, run_id: int, key: str, approved: bool, by: str | None, note: str | None
 ) -> None:
     await engine.dispatcher.change(run_id, lambda run: approvals.decide(run, key, approved, by, note))
 
 
-async def find_approval(engine: "Engine", approval_id: int) -> ApprovalRow:
+async def find_approval(engine: Backend, approval_id: int) -> ApprovalRow:
     for row in await engine.store.find(ApprovalRow, approval_id):
         return row
     raise ids.not_found(ids.show(approval_id), "approval")
 
 
 @command
-async def clear(engine: "Engine", *conversation: Any) -> None:
+async def clear(engine: Engine, *conversation: Any) -> None:
     """Forget the session or history with this key."""
     key = ConversationKey(*conversation)
     async with engine.locks(*key):
@@ -146,7 +148,7 @@ async def clear(engine: "Engine", *conversation: Any) -> None:
 
 
 @command
-async def erase_state(engine: "Engine", customers: list[str]) -> None:
+async def erase_state(engine: Engine, customers: list[str]) -> None:
     """Remove what nodes keep between runs for these customers."""
     for customer in customers:
         engine.state.erase(customer)

@@ -57,8 +57,9 @@ def note_partial_action(call: EffectCall) -> None:
     run.record(call.key, "noted", run.engine.secrets.scrub(details))
 
 
-def orphaned_actions(run: Run) -> list[tuple[dict[str, Any], Record]]:
+def orphaned_actions(step: Step) -> list[tuple[dict[str, Any], Record]]:
     """What every model of the run is told of, with the outcomes. One batch item's actions are not for another's."""
+    run = step.run
     return list(_outcomes(run, [each for each in run.orphaned_actions if not each.item]))[-_MOST_TOLD:]
 
 
@@ -108,7 +109,7 @@ async def _in_conversation(conversation: Conversation, call_next: Handler, call:
 
 def _way_to(step: Step) -> Iterator[Entry]:
     """The steps of its frame that led to it, the nearest first."""
-    entry = Entry._make(step.run.entries[step.source])
+    entry = step.source_entry
     while entry.kind not in ("input", "branch"):
         yield entry
         entry = Entry._make(step.run.entries[entry.source])

@@ -33,7 +33,7 @@ def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
         if condition.holds(step):
             return take(step, edge)
     if routes.prompted:
-        return step.engine.ask_for_route(step, routes)
+        return step.engine.environment.ask_for_route(step, routes)
     return fall_back(step, routes)
 
 

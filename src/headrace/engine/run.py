@@ -201,6 +201,12 @@ class Run(Struct, eq=False):
             self.recoveries = 0
             self.touch()
 
+    def forget_crashes(self) -> None:
+        """The process is stopping in good order, so this run is not what crashed it before."""
+        if self.recoveries or self.interruptions:
+            self.recoveries = self.interruptions = 0
+            self.touch()
+
     def touch(self) -> None:
         if not self.is_detached:
             self.journal.touch(self)
@@ -213,7 +219,7 @@ class Run(Struct, eq=False):
 
     def notify(self, event: Event, details: Callable[..., RunEvent], **fields: Any) -> None:
         """Tell the project's handlers, once what they are told of is on disk."""
-        if event in self.engine.toolbox.handlers and self.engine.tells_handlers:
+        if event in self.engine.toolbox.handlers and self.engine.calls_handlers:
             self.notices += ((event, details(ids.show(self.id), self.session.id, **fields)),)
 
     # A run is parked when all its strands wait. Whoever wakes a strand counts it as busy first,
@@ -342,7 +348,7 @@ class Run(Struct, eq=False):
             entries, records = entries[self.flushed[0] :], records[self.flushed[1] :]
         if not self.has_ended and (entries or records):
             journal.put(row := LogRow(self.id, sum(self.flushed), pack((entries, records))))
-            self.engine.dispatcher.admission.grow(self.id, len(row.entries))
+            self.stored_bytes += len(row.entries)
             self.flushed, entries, records = (len(self.entries), len(self.records)), [], []
         if self.status in _MAY_GO_ON:
             progress = self._progress()

@@ -1,9 +1,10 @@
 """One visit to a node: its input, the names that its templates see, and all that it may do."""
 
+import asyncio
 from collections import ChainMap
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -11,8 +12,9 @@ from headrace.common.errors import HeadraceError
 from headrace.engine import budget, effects, ids, slow_scripts
 from headrace.engine.clock import is_misdated, iso
 from headrace.engine.conversation import Conversation
-from headrace.engine.log import Entry
+from headrace.engine.log import Entry, Record, Reply
 from headrace.engine.run_lock import RunLock
+from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
 from headrace.script.javascript import Outcome, Script
 from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, MISSING, WithBody
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from headrace.engine.core import Engine
     from headrace.engine.frame import Frame
     from headrace.engine.run import Run
+    from headrace.engine.trigger import AnyTrigger
 
 T = TypeVar("T")
 
@@ -49,6 +52,16 @@ class Go(Struct, gc=False):
     """Set to go on from that output of the nodes, without running them."""
 
 
+class Origin(Protocol):
+    """How a run began. The fields are explained in `Run`."""
+
+    trigger: "AnyTrigger"
+    input: Any
+    has_named_session: bool
+    verified_customer: str | None
+    deadline: float | None
+
+
 class Step(Struct, eq=False):
     """An async step that is cut off starts again from its top, and its finished effects return at once.
 
@@ -57,6 +70,7 @@ class Step(Struct, eq=False):
 
     run: "Run"
     frame: "Frame"
+    """Only the engine uses `run` and `frame`. Nodes use the members below."""
     node: AnyNode
     source: int
     """The position in the run's log of the entry that gave it its input."""
@@ -84,9 +98,63 @@ class Step(Struct, eq=False):
         return self.run.session
 
     @property
+    def graph(self) -> Graph:
+        """The version of the flows that its run began on."""
+        return self.run.graph
+
+    @property
+    def run_id(self) -> int:
+        return self.run.id
+
+    @property
+    def origin(self) -> Origin:
+        return self.run
+
+    @property
+    def is_in_branch(self) -> bool:
+        """It runs for a batch item or a tool call, so its output goes to a node and not to the user."""
+        return self.frame.parent is not None
+
+    @property
+    def branch_key(self) -> str:
+        """Empty outside a branch."""
+        return self.frame.key
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.run.listener is not None
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.run.is_cancelled
+
+    @property
+    def is_recovering(self) -> bool:
+        """Its run was cut off by a crash, and has made no progress since."""
+        return self.run.recoveries > 0
+
+    @property
+    def is_unloaded(self) -> bool:
+        """Its run has left memory, and this step will start again when the run comes back."""
+        return self.run.is_detached
+
+    @property
+    def source_entry(self) -> Entry:
+        """The entry of the run's log that gave it its input."""
+        return Entry._make(self.run.entries[self.source])
+
+    @property
     def ready_since(self) -> float:
         """Unlike `started`, this stays the same after a restart."""
-        return Entry._make(self.run.entries[self.source]).started
+        return self.source_entry.started
+
+    @property
+    def log_length(self) -> int:
+        return len(self.run.entries)
+
+    def log_entry(self, position: int) -> tuple[Entry, Any]:
+        """An entry of the run's log, and its output."""
+        return Entry._make(self.run.entries[position]), self.run.values[position]
 
     def key(self, name: str) -> str:
         """Names something that this visit does, the same way after a restart."""
@@ -133,6 +201,58 @@ class Step(Struct, eq=False):
         key = self.key(name)
         value: T = (self.run.latest.get(key) or self.run.record(key, "noted", compute())).data
         return value
+
+    def record(self, name: str, value: Any, *, prefix: str | None = None) -> None:
+        """Keep a value in the run's log. With an earlier visit's `key` as `prefix`, several visits share it."""
+        self.run.record(prefix + name if prefix else self.key(name), "noted", value)
+
+    def recorded(self, name: str, *, prefix: str | None = None) -> Record | None:
+        """The latest record of the effect or value with this name."""
+        return self.run.latest.get(prefix + name if prefix else self.key(name))
+
+    def records_under(self, prefix: str) -> Iterator[Record]:
+        """The latest record of each of this visit's names that starts with `prefix`."""
+        start = self.key(prefix)
+        return (record for key, record in self.run.latest.items() if key.startswith(start))
+
+    def forget(self, failure: effects.RecordedError) -> None:
+        """Have the effects behind this failure tried again when the step next comes to them."""
+        for key in failure.records:
+            self.run.record(key, "cleared")
+
+    async def commit(self) -> None:
+        """Wait until all changes so far are on disk."""
+        await self.run.journal.commit()
+
+    def run_again(self, carried: Any) -> None:
+        """Have the node visited once more with the same input. That step finds `carried` on itself."""
+        self.frame.add(self.node, self.source, carried=carried)
+
+    def new_lock(self) -> RunLock:
+        """A lock for work that this step runs side by side."""
+        return RunLock(self.run)
+
+    @asynccontextmanager
+    async def cancellable(self, name: str) -> AsyncIterator[None]:
+        """For a wait that changes nothing. Cancelling the run ends it."""
+        key, waits = self.key(name), self.run.reading
+        self.proceed()
+        try:
+            async with asyncio.timeout(None) as waits[key]:
+                yield
+        except TimeoutError:
+            raise effects.stopped() from None
+        finally:
+            del waits[key]
+
+    @contextmanager
+    def before_parking(self, callback: Callable[[], None]) -> Iterator[None]:
+        """Call back whenever the whole run comes to wait for an operator."""
+        self.run.before_parking.append(callback)
+        try:
+            yield
+        finally:
+            self.run.before_parking.remove(callback)
 
     def proceed(self) -> None:
         """Raise if the run has failed or been cancelled."""
@@ -181,6 +301,14 @@ class Step(Struct, eq=False):
         run.notify(Event.AI_MESSAGE, MessageEvent, node=self.node.name, message=text)
         self.tell("message", text=text)
 
+    @property
+    def has_responded(self) -> bool:
+        return self.run.reply is not None
+
+    def respond(self, reply: Reply) -> None:
+        """Set the HTTP response for the run's caller."""
+        self.run.reply = reply
+
     def tell(self, type: str, **fields: Any) -> None:
         """Show progress to a caller who is streaming this run."""
         if self.run.listener:
@@ -227,7 +355,7 @@ class Step(Struct, eq=False):
 
     def _last_node_result(self) -> Any:
         """It differs from the input after a wait, when the input is the user's new message."""
-        before = Entry(*self.run.entries[self.source])
+        before = self.source_entry
         if self.port:
             return self.frame.output(self.node.name)
         return (

@@ -11,9 +11,9 @@ from headrace.common.messages import Message, ModelChoice, Reply, Request, ToolC
 from headrace.common.values import from_json, to_text
 from headrace.config.policies import EffectPolicy
 from headrace.config.value_schemas import Shape
+from headrace.engine.backend import Backend
 from headrace.engine.branches import gather
 from headrace.engine.conversation import Conversation
-from headrace.engine.core import Engine
 from headrace.engine.effects import ENDS_THE_STEP, Effect, RecordedError
 from headrace.engine.repeats import orphaned_actions
 from headrace.engine.step import Step
@@ -26,7 +26,7 @@ _NO_POLICY = EffectPolicy()
 _DO_NOT_FIT = "do not fit the model's context"
 
 
-def models(engine: Engine) -> Models:
+def models(engine: Backend) -> Models:
     return Models(engine.settings, engine.secrets)
 
 
@@ -160,8 +160,9 @@ class AgentLoop:
         return messages
 
     def _state_of(self, index: int, error: HeadraceError | None) -> str:
-        key = self.step.key(self._name_of_call(index))
-        if any(record.key == key or record.key.startswith(f"{key}/") for record in self.step.run.unsettled):
+        name = self._name_of_call(index)
+        records = (self.step.recorded(name), *self.step.records_under(f"{name}/"))
+        if any(record and record.phase == "unknown" for record in records):
             return "It is not known whether this happened. Staff will find out. Do not try it again."
         if error is None:
             return "This waits for staff to approve it, and goes on by itself if they do. Do not ask for it again."
@@ -197,7 +198,7 @@ class AgentLoop:
                 if outcome.phase == "done"
                 else "may have happened"
             )
-            for action, outcome in orphaned_actions(self.step.run)
+            for action, outcome in orphaned_actions(self.step)
         ]
         return "\n".join(["Actions taken earlier in this run. Do not repeat them:", *lines]) if lines else ""
 
@@ -254,7 +255,7 @@ class AgentLoop:
         step, past, model = self.step, self.past, self._expanded_model()
         turns, first = past.turns if past else {}, self._first_turn
         has_question = bool(self.messages) and self.messages[0]["role"] == "user"
-        on_token = self._tell_token if self.streams and step.run.listener else None
+        on_token = self._tell_token if self.streams and step.is_streamed else None
         while True:
             messages = history_window.request_messages(turns, first, self.abridge(self.messages))
             if not self.sends_attachments:

@@ -41,13 +41,17 @@ _STATED: WeakKeyDictionary[Flow, _Stated] = WeakKeyDictionary()
 def message_limit(step: Step) -> int:
     """Routing has no settings of its own, and a message that one node takes must not be refused by the next."""
     own = isinstance(settings := step.node.settings, MessageLimit) and settings.max_message_length
-    return own or _stated(step.node.flow).message or _stated(step.run.trigger.flow).message or MESSAGE_LENGTH
+    return (
+        own or _stated(step.node.flow).message or _stated(step.origin.trigger.flow).message or MESSAGE_LENGTH
+    )
 
 
 def history_limit(step: Step) -> int:
     """For the session's messages. An agent's history has the limit of its memory node."""
     own = isinstance(settings := step.node.settings, HistoryLimit) and settings.max_history_length
-    return own or _stated(step.node.flow).history or _stated(step.run.trigger.flow).history or HISTORY_LENGTH
+    return (
+        own or _stated(step.node.flow).history or _stated(step.origin.trigger.flow).history or HISTORY_LENGTH
+    )
 
 
 def admit_prompt(step: Step, instructions: str, prompt: Message | None = None) -> None:
@@ -56,7 +60,7 @@ def admit_prompt(step: Step, instructions: str, prompt: Message | None = None) -
     length = text_length(prompt) if prompt else 0
     # A low limit is meant for the caller's words, and the author's instructions may well be longer.
     too_long = length > limit or len(instructions) > max(limit, MESSAGE_LENGTH)
-    if too_long and (sent := _input_length(step.run.trigger.body(step.run.input))) > limit:
+    if too_long and (sent := _input_length(step.origin.trigger.body(step.origin.input))) > limit:
         admit_question(step)
         raise _too_long(step, min(sent, max(length, len(instructions))), limit)
 
@@ -67,14 +71,14 @@ def admit_question(step: Step) -> None:
     if (number := latest_question(session.turns)) is None:
         return
     if (length := max(map(text_length, session.turns[number]))) > limit:
-        step.run.record(step.key("refused"), "noted", [number, session.turns[number]])
+        step.record("refused", [number, session.turns[number]])
         session.put(number, [])
         raise _too_long(step, length, limit)
 
 
 def restore_question(step: Step) -> None:
     """When a run is retried, its refused message is judged again."""
-    refused = step.run.latest.get(step.key("refused"))
+    refused = step.recorded("refused")
     if refused and refused.data[0] < step.session.length:  # The session may have been cleared.
         step.session.put(*refused.data)
 

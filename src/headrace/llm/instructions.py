@@ -25,7 +25,7 @@ async def converse(
     input_limits.restore_question(step)
     await agent_loop.load_past(step.session, input_limits.history_limit(step))
     input_limits.admit_question(step)
-    parts = [part for part in (*(book.prompt for book in step.run.graph.playbooks), *task) if part]
+    parts = [part for part in (*(book.prompt for book in step.graph.playbooks), *task) if part]
     stable: list[str] = []
     changing: list[str] = []
     for part in parts:
@@ -50,7 +50,7 @@ def _earlier_outputs(step: Step) -> dict[str, Any]:
         if value in seen:
             continue
         seen.append(value)
-        nodes = step.run.graph.by_name.get(name, ())
+        nodes = step.graph.by_name.get(name, ())
         if _is_request(value):  # Its headers are nothing for a model to read.
             value = value["body"] or value["query"]
         if any(node.is_trigger for node in nodes) or value is not seen[-1]:

@@ -11,7 +11,7 @@ from headrace.common.values import to_text
 from headrace.config.policies import EffectPolicy
 from headrace.config.settings import JsonSchema
 from headrace.config.value_schemas import Shape
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.incoming import attachments_in, other_attachments
 from headrace.engine.step import Step
 from headrace.flow.checks import Check
@@ -90,7 +90,7 @@ class ModelNode(Node[S]):
         if not self.settings.prompt and not is_only_a_model and not self.needs_no_prompt(check):
             self.error('"prompt" is required.')
 
-    async def warm_up(self, engine: Engine) -> None:
+    async def warm_up(self, engine: Backend) -> None:
         await engine.service(models).prepare(self.choice.model)
 
     def needs_no_prompt(self, check: Check) -> bool:
@@ -123,7 +123,7 @@ class ModelNode(Node[S]):
         return EffectPolicy.model_construct(timeout=self.settings.timeout, retry=self.settings.retry)
 
     def speaks(self, step: Step) -> bool:
-        return self.settings.send_ai_message and step.frame.parent is None
+        return self.settings.send_ai_message and not step.is_in_branch
 
     def output(self, agent_loop: AgentLoop, reply: Reply) -> dict[str, Any]:
         response = reply["message"]["content"]
@@ -158,7 +158,7 @@ def check_model(check: Check, node: AnyNode, model: str | None) -> None:
 
 def _attachments_for(step: Step) -> list[Attachment]:
     """The caller's files. In a batch or a tool, only the files in the step's own input."""
-    body = step.input if step.frame.parent else step.run.trigger.body(step.run.input)
+    body = step.input if step.is_in_branch else step.origin.trigger.body(step.origin.input)
     if others := other_attachments(body):
         note = 'Some items under "attachments" are neither files nor links, and were not sent.'
         step.note = {"leftOutAttachments": len(others), "note": note}

@@ -12,25 +12,22 @@ from headrace.llm.agent_loop import AgentLoop
 def keeping_calls(agent_loop: AgentLoop, conversation: Conversation) -> Iterator[None]:
     """Keep the turn while it waits for an operator, and for good if it fails. When it goes on, it is taken out."""
     step = agent_loop.step
-    run, key = step.run, step.key("partial")
 
     def withdraw() -> None:
-        if (kept := run.latest.get(key)) and kept.data is not None:
+        if (kept := step.recorded("partial")) and kept.data is not None:
             conversation.remove(kept.data)
-            run.record(key, "noted", None)
+            step.record("partial", None)
 
     def keep(error: HeadraceError | None = None) -> None:
         withdraw()
         if messages := agent_loop.closed(error):
-            run.record(key, "noted", conversation.append(messages))
+            step.record("partial", conversation.append(messages))
 
     withdraw()
     step.conversation, agent_loop.after_calls = conversation, withdraw
-    run.before_parking.append(keep)
     try:
-        yield
+        with step.before_parking(keep):
+            yield
     except HeadraceError as error:
         keep(error)
         raise
-    finally:
-        run.before_parking.remove(keep)

@@ -54,7 +54,7 @@ async def call(
     try:
         bound = tool.bind(arguments)
     except HeadraceError:
-        if step.key(name) not in step.run.latest:
+        if not step.recorded(name):
             raise
         bound = None  # A deploy has changed the tool since this call was made, and its outcome stands.
     # A node can add a gate to a tool, and cannot take the tool's own away.
@@ -83,7 +83,7 @@ async def call(
             raise
         except Exception as error:
             log.warning(
-                "The tool %s raised an error in run %s.", tool.name, ids.show(step.run.id), exc_info=True
+                "The tool %s raised an error in run %s.", tool.name, ids.show(step.run_id), exc_info=True
             )
             raise HeadraceError(
                 "tool_error",
@@ -142,7 +142,7 @@ async def approved(
             ({"expires": gate.expires} for gate in gates if not gate.when or gate.when.holds(scope)), None
         )
 
-    is_gated = gates or step.key(f"{name}.gate") in step.run.latest
+    is_gated = gates or step.recorded(f"{name}.gate")
     if not is_gated or (gate := step.recall(f"{name}.gate", first_gate_that_applies)) is None:
         return arguments
     listed = ", ".join(f"{key}={to_text(value)}" for key, value in arguments.items())
@@ -194,8 +194,7 @@ def _ask_model(step: Step, name: str) -> AskModel:
             with Traffic():  # A call to a model is none of the tool's own.
                 reply = await agent_loop.run(_JSON_TRIES)
         except RecordedError as error:
-            for key in error.records:  # The tool's own outcome is what counts, so its next try asks again.
-                step.run.record(key, "cleared")
+            step.forget(error)  # The tool's own outcome is what counts, so its next try asks again.
             raise
         return agent_loop.data if schema else reply["message"]["content"]
 

@@ -7,8 +7,8 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack, unpack
 from headrace.engine import ids, operator, trace
+from headrace.engine.backend import Backend
 from headrace.engine.conversation import Conversation
-from headrace.engine.core import Engine
 from headrace.engine.log import StoredRun
 from headrace.flow.graph import reach
 from headrace.operations import customer_queries, databases, erasure
@@ -24,7 +24,7 @@ _SECONDS_TO_END = 60
 
 
 class Customers:
-    def __init__(self, engine: Engine, database: Database, folder: DataFolder) -> None:
+    def __init__(self, engine: Backend, database: Database, folder: DataFolder) -> None:
         self._engine = engine
         self._database = database
         self._folder = folder

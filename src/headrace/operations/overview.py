@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from headrace.engine import ids, trace
+from headrace.engine.backend import Backend
 from headrace.engine.clock import iso
-from headrace.engine.core import Engine
 from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.store.database import Database
 from headrace.store.rows import UNFINISHED
@@ -43,7 +43,7 @@ class Total(NamedTuple):
 
 
 class Totals:
-    def __init__(self, database: Database, engine: Engine) -> None:
+    def __init__(self, database: Database, engine: Backend) -> None:
         self._database = database
         self._engine = engine
         self._remembered: dict[tuple[int, int], tuple[object, list[tuple[Any, ...]]]] = {}

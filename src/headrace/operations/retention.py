@@ -7,7 +7,7 @@ import time
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack, unpack
 from headrace.engine import budget, ids
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.store.database import Database
 from headrace.store.rows import OWN_SCOPE, UNFINISHED, RunRow, StateRow, own_value
 from headrace.store.sql import SqlStore
@@ -23,7 +23,7 @@ _CATCH_UP_SPEED = 24
 
 
 class Sweeper:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         self._engine = engine
         self._task: asyncio.Task[None] | None = None
 

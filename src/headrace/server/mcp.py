@@ -19,7 +19,7 @@ from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.common.values import from_json, from_python, to_json, to_text
 from headrace.config.value_schemas import Shape
 from headrace.engine import operator
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.log import Reply, Result
 from headrace.engine.result_waiters import is_answered
 from headrace.engine.trigger import AnyTrigger
@@ -42,7 +42,7 @@ class Served(NamedTuple):
     tool: types.Tool
 
 
-async def handle(engine: Engine, scope: Any, receive: Any, send: Any) -> None:
+async def handle(engine: Backend, scope: Any, receive: Any, send: Any) -> None:
     abandoned: list[Awaitable[int]] = []
 
     async def list_tools(*_: Any) -> types.ListToolsResult:
@@ -100,7 +100,7 @@ async def _keeping_alive(answer: Callable[[Send], Awaitable[None]], send: Send) 
         padding.cancel()
 
 
-def _served(engine: Engine) -> dict[str, Served]:
+def _served(engine: Backend) -> dict[str, Served]:
     served: dict[str, Served] = {}
     for each in engine.settings.mcp.flows:
         try:
@@ -116,7 +116,7 @@ def _served(engine: Engine) -> dict[str, Served]:
 
 
 async def _run(
-    engine: Engine, request: types.CallToolRequestParams, abandoned: list[Awaitable[int]]
+    engine: Backend, request: types.CallToolRequestParams, abandoned: list[Awaitable[int]]
 ) -> Result:
     served = _served(engine)
     if request.name not in served:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import unquote
 
 from headrace.common.errors import HeadraceError
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.flow.graph import Graph
 from headrace.web.request import Request
 from headrace.web.routes import Route, live_routes
@@ -16,7 +16,7 @@ Params = dict[str, str]
 
 
 class Router:
-    def __init__(self, engine: Engine, own: Mapping[str, Route]) -> None:
+    def __init__(self, engine: Backend, own: Mapping[str, Route]) -> None:
         """`own` are by the first part of the path, and each takes all that is under it."""
         self._engine, self._own = engine, own
         self._graph: Graph | None = None

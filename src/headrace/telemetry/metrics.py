@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.log import Result
 from headrace.engine.run import Run
 from headrace.integrations.mqtt.status import Status, brokers_in_use
@@ -39,7 +39,7 @@ class _Totals:
 
 
 class Metrics:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         self._engine = engine
         self._now = engine.clock.now
         self._totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)

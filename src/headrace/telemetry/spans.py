@@ -12,7 +12,7 @@ from opentelemetry.propagate import extract
 from headrace.common.errors import HeadraceError
 from headrace.common.extras import require_extra
 from headrace.engine import trace
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.log import Entry, Record, Result
 from headrace.engine.run import Run
 from headrace.llm.agent_loop import models
@@ -52,7 +52,7 @@ def exporting_by_otlp(agent: "Agent") -> Iterator[None]:
 
 
 class _Spans:
-    def __init__(self, engine: Engine, tracer: otel.Tracer) -> None:
+    def __init__(self, engine: Backend, tracer: otel.Tracer) -> None:
         self._engine = engine
         self._tracer = tracer
 

@@ -46,7 +46,7 @@ async def stage(
     with tempfile.TemporaryDirectory() as data:
         async with Agent.prepare(Project(root), data=Path(data), clock=clock) as agent:
             engine, project = agent.engine, agent.project
-            engine.is_offline, engine.tells_handlers = True, False
+            engine.is_offline, engine.calls_handlers = True, False
             toolbox = toolbox or project.toolbox()
             sources, unreadable = project.read() if sources is None else (sources, [])
             graph = await asyncio.to_thread(project.compile, sources, toolbox)
@@ -93,7 +93,7 @@ class Player:
                 yield Difference(("steps", index, *location), message)
 
     async def _act(self, move: Move) -> None:
-        agent, engine = self._agent, self._agent.engine
+        agent, engine = self._agent, self._agent.embedded_engine
         match move.action:
             case "send":
                 name = move.trigger or self._scenario.trigger or self._only_trigger()

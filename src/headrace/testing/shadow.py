@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
@@ -15,9 +15,9 @@ def data_folder(project: Project) -> Path:
     return project.root / DATA_FOLDER / "shadow"
 
 
-def shadow(engine: Engine) -> None:
+def shadow(engine: Backend) -> None:
     engine.middleware[Stage.STUB] = _only_read
-    engine.tells_handlers = False  # They send mail and messages, which are actions too.
+    engine.calls_handlers = False  # They send mail and messages, which are actions too.
 
 
 async def _only_read(call_next: Handler, call: EffectCall) -> Any:

@@ -61,7 +61,7 @@ class StubMiddleware:
         fitting = (
             each
             for each in script
-            if each.node in (None, step.node.name) and each.branch in (None, step.frame.key)
+            if each.node in (None, step.node.name) and each.branch in (None, step.branch_key)
         )
         if (taken := next(fitting, None)) is None:
             self.gaps.append(gap)

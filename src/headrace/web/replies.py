@@ -10,7 +10,7 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.common.values import to_text
 from headrace.engine import ids
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.log import Result, StoredRun, response_of
 from headrace.engine.result_waiters import is_stored
 from headrace.flow.graph import Graph
@@ -26,7 +26,7 @@ _FAILED = "The request could not be completed. If you report this, please quote 
 
 
 class Replies:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         self._engine = engine
 
     def send(self, request: Request, is_early: bool, outcome: Result | HeadraceError) -> None:

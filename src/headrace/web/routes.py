@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Protocol, TypeVar
 
 from headrace.common import limits
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.security.secrets import Secrets
 from headrace.web.request import Handler, Principal, Request
@@ -44,7 +44,7 @@ class Route:
 class HttpTrigger(Trigger[S]):
     """The base of a trigger that answers HTTP."""
 
-    def http_routes(self, engine: Engine) -> Iterable[Route]:
+    def http_routes(self, engine: Backend) -> Iterable[Route]:
         """Called once for each version of the flows that goes live."""
         raise NotImplementedError
 
@@ -53,6 +53,6 @@ class HttpTrigger(Trigger[S]):
         return Visibility(self)
 
 
-def live_routes(engine: Engine) -> list[Route]:
+def live_routes(engine: Backend) -> list[Route]:
     triggers = (node for node in engine.graph.nodes.values() if isinstance(node, HttpTrigger))
     return [route for trigger in triggers for route in trigger.http_routes(engine)]

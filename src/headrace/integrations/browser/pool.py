@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.common.errors import HeadraceError
 from headrace.common.extras import require_extra
 from headrace.common.tasks import Tasks
+from headrace.engine.backend import Backend
 from headrace.engine.clock import Timer
-from headrace.engine.core import Engine
 from headrace.security.secrets import is_sensitive
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ _FLAGS = (
 
 
 class Browsers:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         self._engine = engine
         self.windows: dict[Hashable, Window] = {}
         self._places = asyncio.Semaphore(AT_WORK)

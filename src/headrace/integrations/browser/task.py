@@ -11,7 +11,7 @@ from headrace.common.values import to_text
 from headrace.config.policies import Gate
 from headrace.config.value_schemas import Shape
 from headrace.engine import approvals
-from headrace.engine.run_lock import RunLock
+from headrace.engine.step import Step
 from headrace.integrations.browser import snapshots
 from headrace.integrations.browser.actions import Action
 from headrace.integrations.browser.visit import Visit
@@ -42,7 +42,7 @@ class Task:
         self.steps = 0
         self.page: Report = {}
         self.downloads: list[dict[str, Any]] = []
-        self._turns = RunLock(self._step.run)
+        self._turns = self._step.new_lock()
         self._reply_number = 0
         self._seen: Report = {}
         """The page that the model's latest reply is about."""
@@ -179,3 +179,16 @@ def abridge(messages: list[Message]) -> list[Message]:
 
 def _window_of(report: Report) -> str:
     return str(report["view"]).partition(".")[0]
+
+
+def may_have_sent(step: Step) -> bool:
+    """Whether any action of this step's task may have sent something to a site."""
+    return any(
+        each.phase == "unknown"
+        or each.data is None
+        or (
+            isinstance(each.data, dict)
+            and (each.data.get("sent") or each.data.get("code") == "outcome_unknown")
+        )
+        for each in step.records_under("model.")
+    )

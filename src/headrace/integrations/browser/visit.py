@@ -1,13 +1,12 @@
 """Puts a window behind the door for effects, and opens it again when it has been lost."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from headrace.common.errors import HeadraceError
 from headrace.config.policies import EffectPolicy
-from headrace.engine.effects import Effect, stopped
+from headrace.engine.effects import Effect
 from headrace.engine.step import Step
 from headrace.integrations.browser import files, profiles
 from headrace.integrations.browser.actions import READS, Action
@@ -28,9 +27,9 @@ class Visit:
         self._step = step
         self._rules = rules
         self.policy = policy
-        self._key = (step.run.id, step.key(""))
+        self._key = (step.run_id, step.key(""))
         self._pool = step.engine.service(Browsers)
-        self._remains = files.Sealed(step.engine, step.key(""), step.run.id)
+        self._remains = files.Sealed(step.engine, step.key(""), step.run_id)
         self._profile = profile
 
     async def open(self, url: str | None) -> Any:
@@ -67,18 +66,11 @@ class Visit:
 
     async def _claim(self) -> None:
         """Wait for a place, outside any action's time. Cancelling the run ends the wait."""
-        self._step.proceed()
-        reading, key = self._step.run.reading, self._step.key("place")
-        try:
-            async with asyncio.timeout(None) as reading[key]:
-                await self._pool.claim(self._key)
-        except TimeoutError:
-            raise stopped() from None
-        finally:
-            del reading[key]
+        async with self._step.cancellable("place"):
+            await self._pool.claim(self._key)
 
     def _is_live(self, name: str, effect: Effect) -> bool:
-        record = self._step.run.latest.get(self._step.key(name))
+        record = self._step.recorded(name)
         phase = record.phase if record else "cleared"
         is_due = phase == "cleared" or (phase == "started" and effect.is_repeatable)
         return is_due and not self._step.engine.is_offline
@@ -99,7 +91,7 @@ class Visit:
         remains = await self._remains.load() or {"url": "about:blank", "storage": None, "inputs": []}
         url = remains["url"] if remains["url"].startswith("http") else None
         names = (f"reopen.{n}" for n in count(1))
-        name = next(each for each in names if step.key(each) not in step.run.latest)
+        name = next(each for each in names if not step.recorded(each))
 
         async def start() -> "Report":
             return await self._open_window(url, remains["storage"], remains["inputs"])
@@ -162,7 +154,7 @@ class Visit:
         if self._profile:
             await profiles.update(self._step, self._profile, before, window.storage)
         self._remains.save(remains)
-        engine, run = self._step.engine, self._step.run.id
+        engine, run = self._step.engine, self._step.run_id
         if picture := report["screenshot"]:
             report["screenshot"] = files.keep(engine, run, "screenshot.jpg", "image/jpeg", picture)
         for download in report["downloads"]:

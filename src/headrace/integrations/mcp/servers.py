@@ -9,7 +9,7 @@ from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.common.values import map_leaves
 from headrace.config.mcp import McpServerSettings
 from headrace.config.project import ProjectSettings
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.security.secrets import is_sensitive
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def declared(settings: ProjectSettings, name: str) -> McpServerSettings:
 
 
 class Servers:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         self._engine = engine
         self._current: dict[str, Connection] = {}
         self._open: set[Connection] = set()

@@ -77,7 +77,7 @@ class StateCycle:
     def start(self) -> None:
         self._is_live = True
         self._engine.observers.append(self._on_commit)
-        if self.progress.run and self.progress.run not in self._engine.dispatcher.queues:
+        if self.progress.run and not self._engine.is_unfinished(self.progress.run):
             self._engine.background(self._look_into(self.progress.run))
         self._wake_at(self._engine.clock.now())
 

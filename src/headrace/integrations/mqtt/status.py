@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from headrace.common.errors import HeadraceError
 from headrace.engine import operator
+from headrace.engine.backend import Backend
 from headrace.engine.core import Engine
 
 if TYPE_CHECKING:
@@ -20,21 +21,21 @@ class HasCycle(Protocol):
     def cycle(self, engine: Engine) -> "StateCycle": ...
 
 
-async def brokers(engine: Engine) -> list[Status]:
+async def brokers(engine: Backend) -> list[Status]:
     return await _describe_brokers(engine) if engine.settings.brokers else []
 
 
-async def states(engine: Engine) -> list[Status]:
+async def states(engine: Backend) -> list[Status]:
     return await _describe_states(engine) if _with_cycles(engine) else []
 
 
-async def broker_faults(engine: Engine) -> list[str]:
+async def broker_faults(engine: Backend) -> list[str]:
     """For a health check: a sentence for each broker that the live flows need and cannot use. It never raises."""
     faulty = (each for each in await brokers_in_use(engine) if not each["healthy"])
     return [f'Broker "{each["name"]}": {each["error"] or "It is not connected yet."}' for each in faulty]
 
 
-async def brokers_in_use(engine: Engine) -> list[Status]:
+async def brokers_in_use(engine: Backend) -> list[Status]:
     """Answers within a few seconds. If no worker does, each has only `name`, `connected`, `healthy` and `error`."""
     if not engine.settings.brokers:
         return []
@@ -51,7 +52,7 @@ async def brokers_in_use(engine: Engine) -> list[Status]:
 class _Inquiry:
     """Callers share one question, so that frequent checks do not pile up while no worker answers."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         self._engine = engine
         self._task: asyncio.Task[list[Status]] | None = None
 
@@ -69,9 +70,8 @@ class _Inquiry:
 
 @operator.command
 async def _describe_brokers(engine: Engine) -> list[Status]:
-    from headrace.integrations.mqtt.broker import (
-        Brokers,  # A project without a broker never loads the client.
-    )
+    # A project without a broker never loads the client.
+    from headrace.integrations.mqtt.broker import Brokers
 
     return [broker.status() for broker in engine.service(Brokers).by_name.values()]
 
@@ -81,5 +81,5 @@ async def _describe_states(engine: Engine) -> list[Status]:
     return [node.cycle(engine).status() for node in _with_cycles(engine)]
 
 
-def _with_cycles(engine: Engine) -> list[HasCycle]:
+def _with_cycles(engine: Backend) -> list[HasCycle]:
     return [node for node in engine.graph.nodes.values() if isinstance(node, HasCycle)]

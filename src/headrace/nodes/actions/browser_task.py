@@ -9,16 +9,14 @@ from pydantic import BeforeValidator, Field
 from headrace.common.errors import HeadraceError
 from headrace.config.policies import Gate, as_gate
 from headrace.config.settings import JsonSchema, Settings
-from headrace.engine.core import Engine
-from headrace.engine.effects import Effect, Stage
+from headrace.engine.backend import Backend
+from headrace.engine.effects import Effect
 from headrace.engine.step import Emit, Step
 from headrace.flow.checks import Check
-from headrace.flow.graph import Graph
 from headrace.integrations.browser import actions, files
 from headrace.integrations.browser.hosts import Hosts, web_address
-from headrace.integrations.browser.once import whole_task
 from headrace.integrations.browser.pool import require_playwright
-from headrace.integrations.browser.task import Task, is_report
+from headrace.integrations.browser.task import Task, is_report, may_have_sent
 from headrace.integrations.browser.uploads import Uploads
 from headrace.integrations.browser.visit import Visit
 from headrace.integrations.http.policy import Policy
@@ -100,9 +98,6 @@ class BrowserTask(ModelNode[BrowserSettings]):
     def acts(self) -> bool:
         return True
 
-    def link(self, graph: Graph) -> None:
-        graph.middleware[Stage.COMPOSITE] = whole_task
-
     def check(self, check: Check) -> None:
         settings = self.settings
         check_model(check, self, self.choice.model or check.settings.model or DEFAULT_MODEL)
@@ -128,7 +123,7 @@ class BrowserTask(ModelNode[BrowserSettings]):
         if settings.approval:
             check.allow_names(settings.approval.when, ("url", "to", "action", "fields", "requests"))
 
-    async def warm_up(self, engine: Engine) -> None:
+    async def warm_up(self, engine: Backend) -> None:
         await engine.service(models).prepare(self._model(engine))
 
     async def run(self, step: Step) -> Any:
@@ -137,7 +132,14 @@ class BrowserTask(ModelNode[BrowserSettings]):
             "task": settings.prompt and settings.prompt.render(step),
             "url": settings.start_url and settings.start_url.render(step),
         }
-        task = Effect("browser", self.id, arguments, lambda _: self._visit(step), settings, is_composite=True)
+        task = Effect(
+            "browser",
+            self.id,
+            arguments,
+            lambda _: self._visit(step),
+            settings,
+            parts_may_have_acted=lambda: may_have_sent(step),
+        )
         try:
             return await step.effect("task", task)
         except HeadraceError as error:
@@ -191,10 +193,10 @@ class BrowserTask(ModelNode[BrowserSettings]):
         """A model that called this as a tool has no use for bytes."""
         if not downloads or self.attached_to or step.engine.is_offline:
             return downloads
-        await step.run.journal.commit()
+        await step.commit()
         return [each | {"data": (await files.fetch(step.engine, each["id"])).content} for each in downloads]
 
-    def _model(self, engine: Engine) -> str:
+    def _model(self, engine: Backend) -> str:
         return self.choice.model or engine.settings.model or DEFAULT_MODEL
 
     @property

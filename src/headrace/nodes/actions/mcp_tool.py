@@ -6,7 +6,7 @@ from headrace.common.messages import ToolSpec
 from headrace.common.values import from_json, to_json, to_text
 from headrace.config.policies import EffectPolicy, ToolPolicy
 from headrace.config.value_schemas import Shape
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.effects import Effect, EffectCall
 from headrace.engine.step import Emit, Step
 from headrace.flow.checks import Check
@@ -72,7 +72,7 @@ class McpTool(Node[McpToolSettings]):
         if self.sources and not settings.tool_name:
             self.error('on an edge it needs a "toolName".')
 
-    async def warm_up(self, engine: Engine) -> None:
+    async def warm_up(self, engine: Backend) -> None:
         await engine.service(Servers).prepare()
 
     async def run(self, step: Step) -> Any:
@@ -156,7 +156,7 @@ class McpTool(Node[McpToolSettings]):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         if settings.approval:
             arguments = await python_tools.approved(step, name, spec.name, arguments, [settings.approval])
-        record = step.run.latest.get(step.key(name))
+        record = step.recorded(name)
         failed_start: list[HeadraceError] = []
         if record is None or record.phase == "cleared":
             try:  # A slow start must not use up the call's time, and so leave its outcome in doubt.

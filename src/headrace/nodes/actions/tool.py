@@ -168,10 +168,8 @@ class ToolNode(Node[ToolSettings]):
         self, step: Step, arguments: dict[str, Any], result: Any, *, is_error: bool = False
     ) -> None:
         """So that later prompts know what was done. A batch's items would only crowd them."""
-        if step.frame.parent is None:
-            identity = hashlib.sha256(
-                f"{step.run.id} {len(step.run.entries)} {step.key('')}".encode()
-            ).hexdigest()
+        if not step.is_in_branch:
+            identity = hashlib.sha256(f"{step.run_id} {step.log_length} {step.key('')}".encode()).hexdigest()
             call: ToolCall = {
                 "id": f"call_{identity[:20]}",
                 "name": self.settings.tool_name,

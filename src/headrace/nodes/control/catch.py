@@ -3,7 +3,6 @@ from typing import Any
 
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.engine.effects import RecordedError
-from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode, Edge, Node
@@ -46,10 +45,10 @@ class Catch(Node[CatchSettings]):
     def run(self, step: Step) -> Any:
         if self.settings.fail_run:
             raise RecordedError(next(iter(step.input.values()))["error"], ())
-        entry = Entry._make(step.run.entries[step.source])
+        entry = step.source_entry
         if entry.port != "error":  # Another flow's catch has handed its failure on.
             return step.input
-        failure, failed, node = step.input["error"], step.input["input"], step.run.graph.nodes[entry.node]
+        failure, failed, node = step.input["error"], step.input["input"], step.graph.nodes[entry.node]
         message = failed if isinstance(failed, dict) else {"payload": failed}
         source: dict[str, Any] = {
             "id": node.name,

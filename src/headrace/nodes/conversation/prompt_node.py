@@ -77,6 +77,6 @@ class PromptNode(AgentNode[PromptSettings]):
         if self.speaks(step):
             step.session.append(agent_loop.messages)
             step.say(reply["message"]["content"])
-        elif step.frame.parent is None and any(message["role"] == "tool" for message in agent_loop.messages):
+        elif not step.is_in_branch and any(message["role"] == "tool" for message in agent_loop.messages):
             step.session.append(agent_loop.messages[:-1])
         return self.output(agent_loop, reply)

@@ -95,7 +95,10 @@ class AgentStates(Trigger[StatesSettings]):
         return Emit(("stale", step.input)) if "stale" in step.input else super().run(step)
 
     def _cache(self, step: Step) -> None:
-        message, origin = step.lookup("input"), step.run.input if isinstance(step.run.trigger, Input) else {}
+        message, origin = (
+            step.lookup("input"),
+            step.origin.input if isinstance(step.origin.trigger, Input) else {},
+        )
         topic, payload = child(message, "topic"), child(message, "payload")
         live = step.engine.graph.by_identity.get(
             self.identity
@@ -106,7 +109,7 @@ class AgentStates(Trigger[StatesSettings]):
             is_old = any(each.get(mark) for each in (message, origin) for mark in ("retain", "queued"))
             name = "default" if topic in (MISSING, None, "") else to_text(topic)
             readings = live.cycle(step.engine).readings
-            readings.put(name, payload, None if is_old or step.run.recoveries else step.engine.clock.now())
+            readings.put(name, payload, None if is_old or step.is_recovering else step.engine.clock.now())
             readings.store_with_next_commit()
 
     def _begin(self, engine: Engine, readings: Readings, now: float) -> Run:

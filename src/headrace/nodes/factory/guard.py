@@ -6,7 +6,6 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import ToolSpec
 from headrace.common.values import to_text
-from headrace.engine.log import Entry
 from headrace.engine.step import Emit, Step
 from headrace.flow.checks import Check
 from headrace.flow.graph import Graph
@@ -112,7 +111,7 @@ class Guard(Node[GuardSettings]):
                 fault = "changes it too fast" if settings.range.holds(asked) else "is out of range"
                 return self._reject(step, asked, f"{asked} {fault}: {allowed}.")
             value = plain(min(max(asked, allowed.low), allowed.high))
-        arrived = step.run.latest.get(step.key("arrived"))
+        arrived = step.recorded("arrived")
         step.note = {"arrived": arrived.data if arrived else step.started, "path": path}
         step.note |= {"clampedFrom": asked} if value != asked else {}
         if settings.has_history and self._supervisor.protected[self]:
@@ -193,7 +192,7 @@ class Guard(Node[GuardSettings]):
 
         async def call(name: str, arguments: dict[str, Any]) -> Any:
             output, frame = await offer.call(name, arguments), f"{step.key(name)}/"
-            for entry in map(Entry._make, reversed(step.run.entries)):
+            for entry, _ in map(step.log_entry, reversed(range(step.log_length))):
                 if (entry.frame, entry.node, entry.port) == (
                     frame,
                     self.id,
@@ -227,7 +226,7 @@ def _check_ways_round(node: AnyNode) -> None:
 
 
 def _is_called(step: Step) -> bool:
-    return Entry._make(step.run.entries[step.source]).port == "call"
+    return step.source_entry.port == "call"
 
 
 def _with(container: Any, path: Keys, value: float) -> Any:

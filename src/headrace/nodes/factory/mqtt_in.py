@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from headrace.common.errors import HeadraceError
+from headrace.engine.backend import Backend
 from headrace.engine.core import Engine
 from headrace.engine.run import Run
 from headrace.engine.step import Step
@@ -52,8 +53,9 @@ class MqttIn(Trigger[InSettings]):
         self._caches = caches if len(caches) == len(targets) else ()
         broker(engine, self.settings.broker).subscribe(self)
 
-    async def warm_up(self, engine: Engine) -> None:
-        await self.until_live(engine)
+    async def warm_up(self, engine: Backend) -> None:
+        if isinstance(engine, Engine):  # A cluster's client holds no subscriptions.
+            await self.until_live(engine)
 
     async def until_live(self, engine: Engine) -> None:
         await broker(engine, self.settings.broker).until_subscribed()
@@ -113,8 +115,8 @@ class MqttIn(Trigger[InSettings]):
     def run(self, step: Step) -> Any:
         if not step.source and "fault" in step.input:
             raise HeadraceError("bad_payload", step.input["fault"])
-        if not step.source and not step.run.verified_customer:
+        if not step.source and not step.origin.verified_customer:
             super().verified_customer(step.input)
-        if not step.source and not step.run.has_named_session:
+        if not step.source and not step.origin.has_named_session:
             super().session_id(step.input)
         return super().run(step)

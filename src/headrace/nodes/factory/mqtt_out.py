@@ -10,7 +10,6 @@ from headrace.common.messages import ToolSpec
 from headrace.config.settings import Duration
 from headrace.engine.core import Engine
 from headrace.engine.effects import Effect
-from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.flow.checks import Check
 from headrace.flow.node import AnyNode, Node
@@ -144,9 +143,9 @@ class MqttOut(Node[OutSettings]):
 
     def _expiry(self, step: Step, passed: Pass | None) -> float:
         """Time spent in line at the guard just before counts as waiting too."""
-        is_next = passed and Entry._make(step.run.entries[step.source]).node == passed.guard.id
+        is_next = passed and step.source_entry.node == passed.guard.id
         since: float = passed.note["arrived"] if passed and is_next else step.started
-        return min(since + (self.settings.expiry or EXPIRY), step.run.deadline or math.inf)
+        return min(since + (self.settings.expiry or EXPIRY), step.origin.deadline or math.inf)
 
     def _allowed(self, topic: str) -> str:
         try:

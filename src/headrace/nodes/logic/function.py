@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 from headrace.common.errors import HeadraceError
 from headrace.engine import ids
 from headrace.engine.core import Engine
+from headrace.engine.log import Record
 from headrace.engine.step import Emit, Step
 from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.flow.graph import Graph
@@ -165,7 +166,7 @@ class Function(Trigger[FunctionSettings]):
     def _message(self, step: Step) -> str:
         message = step.input
         if self._wants_id and isinstance(message, dict):
-            message = {"_msgid": ids.show(step.run.id)} | message
+            message = {"_msgid": ids.show(step.run_id)} | message
         return encode_message([message, step.customer] if self._reads_customer else [message])
 
     async def _take(self, step: Step, host: Host, call: Call, request: Request) -> Emit:
@@ -176,7 +177,7 @@ class Function(Trigger[FunctionSettings]):
                 raise HeadraceError(
                     "script_error", f"initialize has not finished after {START_UP_SECONDS} s."
                 )
-            host.when_ready.append(partial(step.engine.wake, step.run.id, key))
+            host.when_ready.append(partial(step.engine.wake, step.run_id, key))
             await step.pause(key, "running", until)
         if host.start_up_error:
             raise host.start_up_error.with_traceback(None)
@@ -185,10 +186,15 @@ class Function(Trigger[FunctionSettings]):
         return self._accept(step, host, call, request, turn)
 
     async def _take_next_timeout(self, step: Step, host: Host, call: Call) -> Emit:
-        def history() -> History:
-            return (step.run.latest[f"{call.key}{number}"].data for number in range(call.turns))
+        def turn(number: int) -> Record:
+            record = step.recorded(str(number), prefix=call.key)
+            assert record
+            return record
 
-        now, last_turn = step.engine.clock.now(), step.run.latest[f"{call.key}{call.turns - 1}"]
+        def history() -> History:
+            return (turn(number).data for number in range(call.turns))
+
+        now, last_turn = step.engine.clock.now(), turn(call.turns - 1)
         if now < last_turn.at:  # The clock has been set back.
             shift = step.recall("clock", lambda: last_turn.at - now)
             call = call._replace(timeouts=[(due - shift, timer) for due, timer in call.timeouts])
@@ -203,7 +209,7 @@ class Function(Trigger[FunctionSettings]):
                     await step.pause(call.key, "running", due)
         except HeadraceError as error:
             is_handled = "error" in self.routes and error.code != "stopped"
-            if step.run.is_cancelled or is_handled:  # No retry will come.
+            if step.is_cancelled or is_handled:  # No retry will come.
                 for _, timer in call.timeouts:
                     self._drop_timeout(host, timer)
             raise
@@ -227,11 +233,11 @@ class Function(Trigger[FunctionSettings]):
         now = step.engine.clock.now()
         added = [(now + seconds, timer) for timer, seconds, repeats in turn.timers if not repeats]
         for _, timer in added:
-            host.state.set(host.timers_scope, str(timer), [step.run.id, call.key])
+            host.state.set(host.timers_scope, str(timer), [step.run_id, call.key])
         if added or call.timeouts:
-            step.run.record(f"{call.key}{call.turns}", "noted", (request.start, host.notes_for_replay(turn)))
+            step.record(str(call.turns), (request.start, host.notes_for_replay(turn)), prefix=call.key)
             timeouts = sorted([*map(tuple, call.timeouts), *added]) if added else call.timeouts
-            step.frame.add(self, step.source, carried=(call.key, call.turns + 1, timeouts))
+            step.run_again((call.key, call.turns + 1, timeouts))
         if isinstance(request.start, int):
             self._drop_timeout(host, request.start)
         return emitted

@@ -88,7 +88,7 @@ class Join(Node[JoinSettings]):
 
     def _group(self, step: Step, sequence: str, parts: dict[str, Any]) -> Group:
         settings = self.settings
-        is_split_in_this_run = sequence.startswith(ids.show(step.run.id))
+        is_split_in_this_run = sequence.startswith(ids.show(step.run_id))
         is_object = (parts.get("type") if settings.build == "auto" else settings.build) == "object"
         key = None if is_object or (is_split_in_this_run and settings.build == "auto") else settings.key
         group = Group.of(step, key, across_sessions=settings.across_sessions or is_split_in_this_run)

@@ -126,7 +126,7 @@ class RateLimit(Node[RateSettings]):
                     await step.pause(waiter.key, "running", due, yields_session=self._holds_latest)
             return Emit((leaving.label, step.input)) if leaving.label else Emit()
         finally:
-            if not step.run.is_detached:  # A run that has only left memory keeps its place.
+            if not step.is_unloaded:  # A run that has only left memory keeps its place.
                 line.leave(waiter)
 
     def _due(self, step: Step, arrived: float) -> float:

@@ -41,7 +41,7 @@ class Split(Node[SplitSettings]):
     def run(self, step: Step) -> Any:
         settings, message, start = self.settings, step.input, 0
         value = settings.property.read(message)
-        parts: dict[str, Any] = {"id": f"{ids.show(step.run.id)}-{step.key('')}".rstrip(":")}
+        parts: dict[str, Any] = {"id": f"{ids.show(step.run_id)}-{step.key('')}".rstrip(":")}
         if isinstance(value, list):
             size = settings.batch
             pieces = value if size == 1 else [value[at : at + size] for at in range(0, len(value), size)]

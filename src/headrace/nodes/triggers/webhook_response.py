@@ -63,10 +63,9 @@ class WebhookResponse(Node[ResponseSettings]):
         return self._body.expressions if has_body else []
 
     def run(self, step: Step) -> Any:
-        run = step.run
-        if step.frame.parent:  # Its caller is a node, which takes the body as the result.
+        if step.is_in_branch:  # Its caller is a node, which takes the body as the result.
             return self._body.render(step)
-        if run.reply:
+        if step.has_responded:
             step.note = {"note": "The caller has been answered already."}
             return step.input
         content_type, headers = self._content_type, {}
@@ -89,7 +88,7 @@ class WebhookResponse(Node[ResponseSettings]):
                 step.note = {
                     "note": "A token or cookie is [redacted]. To give it to the caller, name it in a template."
                 }
-        run.reply = Reply(status, headers, b"" if status in WITHOUT_BODY else body)
+        step.respond(Reply(status, headers, b"" if status in WITHOUT_BODY else body))
         return step.input
 
 

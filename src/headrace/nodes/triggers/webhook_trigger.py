@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from headrace.common.bodies import parse_body, parse_query
 from headrace.common.values import to_text
 from headrace.config.document import Location
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.engine.idempotency import DeliveryId, Key
 from headrace.engine.log import Result
 from headrace.engine.result_waiters import Predicate, is_answered, is_stored
@@ -58,11 +58,11 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
         stated = settings.authentication
         self.authentication = stated if stated and stated.type != "none" else None
 
-    def http_routes(self, engine: Engine) -> Iterator[Route]:
+    def http_routes(self, engine: Backend) -> Iterator[Route]:
         handler = partial(self._call, engine, Replies(engine))
         yield Route(f"/webhook/{self.path}", self.methods, handler, self.authentication)
 
-    def _call(self, engine: Engine, replies: Replies, request: Request) -> Work:
+    def _call(self, engine: Backend, replies: Replies, request: Request) -> Work:
         headers, input = request.headers, self._input(request)
         key = self._key(request, input)
         is_anonymous = self.authentication is None and request.is_public

@@ -3,7 +3,7 @@ from importlib import import_module
 
 from fastapi import APIRouter, Response
 
-from headrace.engine.core import Engine
+from headrace.engine.backend import Backend
 from headrace.server.api.common import TheAgent
 from headrace.web.asgi import Receive, Scope, Send
 
@@ -13,7 +13,7 @@ router = APIRouter(tags=["mcp"])
 class Exchange(Response):
     """The SDK reads the request and writes the answer."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Backend) -> None:
         super().__init__()
         self._engine = engine
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 
 from headrace.common.errors import HeadraceError
 from headrace.engine.effects import EffectCall, Handler, Stage
-from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
@@ -71,14 +70,14 @@ class Supervisor:
 
     def passes(self, step: Step) -> list[Pass]:
         """What the step's guards let through on the way to it, the nearest first."""
-        run, waiting, found = step.run, {guard.id: guard for guard in self.guards.get(step.node, ())}, []
+        waiting, found = {guard.id: guard for guard in self.guards.get(step.node, ())}, []
         position, has_merged = step.source, False
         while waiting and position:
-            entry = Entry._make(run.entries[position])
-            if entry.kind == "step" and entry.node in waiting and step.frame.key.startswith(entry.frame):
+            entry, output = step.log_entry(position)
+            if entry.kind == "step" and entry.node in waiting and step.branch_key.startswith(entry.frame):
                 guard = waiting.pop(entry.node)
-                found += [Pass(guard, run.values[position], entry.note)] if entry.port == "main" else []
-            has_merged |= run.graph.nodes[entry.node].gathers  # The log names only one of a merge's sources.
+                found += [Pass(guard, output, entry.note)] if entry.port == "main" else []
+            has_merged |= step.graph.nodes[entry.node].gathers  # The log names only one of a merge's sources.
             position = position - 1 if has_merged else entry.source
         return found
 
@@ -96,7 +95,7 @@ class Supervisor:
 
     async def _send(self, call_next: Handler, call: EffectCall, counted: dict[History, Pass]) -> Any:
         step, key, effect = call.step, call.key, call.effect
-        attempt, record = f"{step.run.id}:{key}", step.run.latest.get(key)
+        attempt, record = f"{step.run_id}:{key}", call.record
         phase = record.phase if record else "cleared"
         if phase == "failed":  # It has been accounted for.
             return await call_next(call)
@@ -122,14 +121,14 @@ class Supervisor:
         try:
             result = await call_next(EffectCall(step, key, replace(effect, call=send)))
         except HeadraceError as error:
-            record = step.run.latest.get(key)
+            record = call.record
             is_open = record is not None and record.phase in ("started", "unknown")
             if not (was_cut_off or is_open or error.code == "outcome_unknown"):
                 for history in counted:
                     history.withdraw(attempt)
             raise
         for history, passed in counted.items():
-            if _was_reused(step, key):
+            if call.was_reused:
                 history.withdraw(attempt)
             else:
                 history.confirm(attempt, self.period(passed.guard))
@@ -178,11 +177,3 @@ def _judge(counted: dict[History, Pass]) -> None:
                 "rejected",
                 f'{output["value"]} is too far from the values sent meanwhile, for "{guard.name}": {allowed}.',
             )
-
-
-def _was_reused(step: Step, key: str) -> bool:
-    """Whether a `onceKey` gave an earlier run's result, so that nothing was sent."""
-    records = reversed(step.run.records)
-    return next(
-        ("reused" in data for each, phase, _, data in records if (each, phase) == (key, "started")), False
-    )

@@ -38,7 +38,7 @@ class Alarms:
         step, waiter, now = self._step, Waiter.of(self._step), self._engine.clock.now()
         self.clear(group)
         self._engine.state.set(self._scope, group, [*waiter, now, seconds])
-        step.frame.add(step.node, step.source, carried=(group, now + seconds, [*waiter]))
+        step.run_again((group, now + seconds, [*waiter]))
 
     def clear(self, group: str) -> None:
         if alarm := self._get(group):

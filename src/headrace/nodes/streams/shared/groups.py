@@ -24,12 +24,12 @@ class Group(NamedTuple):
     @classmethod
     def of(cls, step: Step, key: Path | None, *, across_sessions: bool) -> "Group":
         """An unattended trigger's session only orders its messages, so it does not set them apart."""
-        run = step.run
-        is_named = run.has_named_session and not run.trigger.is_unattended
-        if across_sessions or not (is_named or run.verified_customer):
+        origin, session = step.origin, step.session
+        is_named = origin.has_named_session and not origin.trigger.is_unattended
+        if across_sessions or not (is_named or origin.verified_customer):
             return cls("", key_in(step, key))
-        owner = customer_mark(run.session.key.customer)
-        return cls(f"{owner}{run.session.id if is_named else ''}", key_in(step, key))
+        owner = customer_mark(session.key.customer)
+        return cls(f"{owner}{session.id if is_named else ''}", key_in(step, key))
 
     @property
     def name(self) -> str:

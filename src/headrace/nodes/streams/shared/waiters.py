@@ -14,11 +14,11 @@ class Waiter(NamedTuple):
 
     @classmethod
     def of(cls, step: Step) -> "Waiter":
-        return cls(step.run.id, step.key("wait"), step.run.trigger.flow.id, step.session.id)
+        return cls(step.run_id, step.key("wait"), step.origin.trigger.flow.id, step.session.id)
 
     def wake(self, engine: Engine) -> None:
         engine.wake(self.run, self.key)
 
     def is_gone(self, engine: Engine) -> bool:
         """Its run has ended without tidying up, which a failure elsewhere in that run can cause."""
-        return self.run not in engine.dispatcher.queues
+        return not engine.is_unfinished(self.run)
