@@ -349,3 +349,25 @@ async def test_one_items_failure_is_nothing_to_the_next_item(project, mock, site
     """)
     assert ((await agent.invoke("go")).status, paid(site)) == ("completed", ["A1", "A1"])
     assert "A1" not in json.dumps(mock.requests[4].body["messages"])
+
+
+@pytest.mark.parametrize("has_helper", [False, True])
+async def test_a_new_session_of_the_same_history_cannot_start_it_again(project, mock, site, has_helper):
+    def answer(request):
+        role, text = request.messages[-1]
+        if role == "user" and "helper" in json.dumps(request.body["tools"]):
+            return Call("helper", {"task": text})
+        return insisting(request)
+
+    helper = """\
+      - {type: aiAgent, name: helper, prompt: "{{input.task}}", tools: [refund]}
+    edges:
+      - {source: helper, target: agent, type: tool}"""
+    with_refund_tool(project, site)
+    mock.answer, site.answer = answer, lose_the_answer
+    await project.open(
+        CHAT.replace(", tools: [refund]", "").replace("    edges:", helper) if has_helper else CHAT
+    )
+    for tab in ("tab-1", "tab-2"):
+        await say(project, "ann", "refund A1", sessionId=tab)
+    assert paid(site) == ["A1"]

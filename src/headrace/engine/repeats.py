@@ -186,7 +186,7 @@ async def _is_unfinished(step: Step, run_id: int) -> bool:
 
 
 def _signature(step: Step, action: str, subject: Any) -> str:
-    return step.engine.digest([action, step.run.customer, subject])
+    return step.engine.digest([action, subject])
 
 
 def _subject(value: Any, name: str = "") -> Any:

@@ -172,10 +172,11 @@ class Step(Struct, eq=False):
 
     @property
     def model_conversation(self) -> Conversation | None:
-        """The stored conversation whose model has chosen this step's actions, if there is one."""
-        if self.conversation and self.conversation.is_kept:
-            return self.conversation
-        return self.frame.caller.model_conversation if self.frame.caller else None
+        """The stored conversation whose model has chosen this step's actions. A history outlasts a session."""
+        own = self.conversation if self.conversation and self.conversation.is_kept else None
+        if own and own.key.kind == "history":
+            return own
+        return (self.frame.caller.model_conversation if self.frame.caller else None) or own
 
     @asynccontextmanager
     async def history(self, memory: AnyNode) -> AsyncIterator[Conversation]:
