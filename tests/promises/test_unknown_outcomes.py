@@ -371,3 +371,20 @@ async def test_a_new_session_of_the_same_history_cannot_start_it_again(project, 
     for tab in ("tab-1", "tab-2"):
         await say(project, "ann", "refund A1", sessionId=tab)
     assert paid(site) == ["A1"]
+
+
+async def test_retrying_a_run_does_not_carry_out_a_refused_repeat(project, mock, site):
+    with_refund_tool(project, site)
+    mock.script(Call("refund", {"order": "A1"}), Fail(400), Call("refund", {"order": "A1", "reason": "late"}))
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: go}
+          - {type: aiAgent, name: first, prompt: "{{go}}", tools: [refund]}
+          - {type: tool, name: second, toolName: refund}
+        edges: [{source: go, target: first}, {source: first, port: error, target: second}]
+    """)
+    run = await agent.invoke("go", "Refund A1")
+    assert run.error["code"] == "already_done"
+    await agent.retry(run.id)
+    await settled(project)
+    assert paid(site) == ["A1"]

@@ -30,7 +30,7 @@ _MOST_TOLD = 50
 def no_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
     if call.effect.is_repeatable or call.effect.is_part:
         return call_next(call)
-    if call.step.run.orphaned_actions and call.record is None:
+    if call.step.run.orphaned_actions and _starts_afresh(call):
         _compare_with_failed_steps(call)
     conversation = _conversation_of(call.step)
     return _in_conversation(conversation, call_next, call) if conversation else call_next(call)
@@ -86,6 +86,12 @@ async def awaiting_approval(step: Step, name: str, tool: str, arguments: Any) ->
             conversation.note_unsettled(own, None)
 
 
+def _starts_afresh(call: EffectCall) -> bool:
+    """Also when its run is retried, which says nothing of whether the same has been done elsewhere."""
+    record = call.record
+    return record is None or (record.phase == "cleared" and not record.data)
+
+
 def _conversation_of(step: Step) -> Conversation | None:
     return None if step.run.trigger.is_unattended else step.model_conversation
 
@@ -97,7 +103,7 @@ async def _in_conversation(conversation: Conversation, call_next: Handler, call:
         signature = _signature(
             call.step, call.identity, call.render_once() or _subject(call.effect.arguments)
         )
-        if call.record is None:
+        if _starts_afresh(call):
             await _compare_with_earlier_turns(call, conversation, signature)
         conversation.note_unsettled(own, signature)
     try:
