@@ -388,3 +388,35 @@ async def test_retrying_a_run_does_not_carry_out_a_refused_repeat(project, mock,
     await agent.retry(run.id)
     await settled(project)
     assert paid(site) == ["A1"]
+
+
+async def test_a_later_turn_sees_a_call_that_is_in_a_long_delay(project, mock, site):
+    def refund_unless_it_has_begun(request):
+        has_begun = any(role == "tool" for role, _ in request.messages)
+        return "It is on its way." if has_begun else Call("refund", {"order": "A1"})
+
+    project.flow(
+        f"""
+        nodes:
+          - {{type: trigger, name: start}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{site.url}", body: {{order: "{{{{input.order}}}}"}}}}
+          - {{type: delay, name: settling, duration: 1h}}
+        edges: [{{source: start, target: pay}}, {{source: pay, target: settling}}]
+        """,
+        "refunding",
+    )
+    as_a_tool = """\
+      - {type: runFlow, name: refund, flow: refunding}
+    edges:
+      - {source: refund, target: agent, type: tool}"""
+    mock.answer = refund_unless_it_has_begun
+    await project.open(CHAT.replace(", tools: [refund]", "").replace("    edges:", as_a_tool))
+    for message in ("Refund A1", "Any news?"):
+        body = {"user": "ann", "message": message}
+        await project.api("POST", "/runs", {"trigger": "chat", "input": body}, wait=False)
+
+    async def has_answered_or_paid_again():
+        return await runs(project, status="completed") or paid(site)[1:]
+
+    await until(has_answered_or_paid_again)
+    assert paid(site) == ["A1"]

@@ -173,11 +173,8 @@ class Dispatcher:
             self._mark_if_blocked(session)
         elif self._has_turn(run):
             self.queues.blocked.discard(session)
-        is_due_soon = (
-            run.status == "running" and (run.wake_at or 0) < self._engine.clock.now() + self.short_wait
-        )
         is_at_rest = result is run.checkpointed and not run.busy and not run.journal.is_behind(run)
-        if is_at_rest and (run.is_aside or not is_due_soon):
+        if is_at_rest and (run.is_aside or not run.is_due_soon):
             run.detach()
             self._drop(run)
             if run.is_aside:

@@ -138,7 +138,7 @@ class Run(Struct, eq=False):
     """Calls under way that change nothing, which cancelling the run cuts short."""
     waiting_for_slots: dict[str, asyncio.Timeout] = {}
     before_parking: list[Callable[[], None]] = []
-    """Called when all of the run comes to wait for an operator."""
+    """Called when all of the run comes to wait for an operator, or for a long time."""
     notices: publishing.Notices = ()
     announcing: asyncio.Task[None] | None = None
     published: Result | None = None
@@ -169,6 +169,13 @@ class Run(Struct, eq=False):
     def unsettled(self) -> list[Record]:
         """Its actions whose outcome is unknown."""
         return [record for record in self.latest.values() if record.phase == "unknown"]
+
+    @property
+    def is_due_soon(self) -> bool:
+        """It stays in memory, and so keeps the history that it holds."""
+        return (
+            self.status == "running" and (self.wake_at or 0) < self.now() + self.engine.dispatcher.short_wait
+        )
 
     def mark_queued(self) -> None:
         """It waits behind a run that needs an operator."""
@@ -310,7 +317,7 @@ class Run(Struct, eq=False):
             self.is_aside = self.session.is_kept and all(wait.yields_session for wait in self.waits.values())
             if self.is_aside:
                 ending.end_turn(self)
-            for callback in self.before_parking if self.status != "running" else ():
+            for callback in self.before_parking if self.is_aside or not self.is_due_soon else ():
                 callback()
             self.touch()
 

@@ -129,6 +129,10 @@ class Step(Struct, eq=False):
         return self.run.is_cancelled
 
     @property
+    def waits_for_operator(self) -> bool:
+        return self.run.status != "running"
+
+    @property
     def is_recovering(self) -> bool:
         """Its run was cut off by a crash, and has made no progress since."""
         return self.run.recoveries > 0
@@ -248,7 +252,7 @@ class Step(Struct, eq=False):
 
     @contextmanager
     def before_parking(self, callback: Callable[[], None]) -> Iterator[None]:
-        """Call back whenever the whole run comes to wait for an operator."""
+        """Call back whenever the whole run comes to wait for an operator, or for a long time."""
         self.run.before_parking.append(callback)
         try:
             yield

@@ -164,6 +164,8 @@ class AgentLoop:
         records = (self.step.recorded(name), *self.step.records_under(f"{name}/"))
         if any(record and record.phase == "unknown" for record in records):
             return "It is not known whether this happened. Staff will find out. Do not try it again."
+        if error is None and not self.step.waits_for_operator:
+            return "This is under way, and goes on by itself. Do not start it again."
         if error is None:
             return "This waits for staff to approve it, and goes on by itself if they do. Do not ask for it again."
         return "Cancelled." if error.code == "stopped" else f"Failed: {error.message}"

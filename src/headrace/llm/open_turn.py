@@ -10,7 +10,7 @@ from headrace.llm.agent_loop import AgentLoop
 
 @contextmanager
 def keeping_calls(agent_loop: AgentLoop, conversation: Conversation) -> Iterator[None]:
-    """Keep the turn while it waits for an operator, and for good if it fails. When it goes on, it is taken out."""
+    """Keep the turn while it is parked, and for good if it fails. When it goes on, it is taken out."""
     step = agent_loop.step
 
     def withdraw() -> None:
@@ -31,3 +31,4 @@ def keeping_calls(agent_loop: AgentLoop, conversation: Conversation) -> Iterator
     except HeadraceError as error:
         keep(error)
         raise
+    withdraw()
