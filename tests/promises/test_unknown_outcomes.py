@@ -30,6 +30,7 @@ CHECKED = (
 URLLIB = "urllib.request.urlopen(URL, BODY, timeout=0.3).close()"
 AIOHTTP = "async with aiohttp.request('POST', URL, data=BODY, raise_for_status=True): pass"
 POOLED = "answer = client.post(URL, content=BODY).json(); client.close(); return answer['reference']"
+IN_A_POOL = "await asyncio.get_running_loop().run_in_executor(None, requests.post, URL, BODY)"
 REFUSED = "with socket.socket() as end: end.bind(('127.0.0.1', 0)); requests.post('http://%s:%d' % end.getsockname())"
 MISSING = 'requests.request("METHOD", URL + "/missing").raise_for_status()'
 ANSWERS = {
@@ -55,7 +56,7 @@ async def three_tries(project, mock, url, code):
         {"client.get(URL)" if "client." in code else "pass"}
 
     @tool(once_key="{{{{order}}}}")
-    {"async " * code.startswith("async")}def refund(order: str):
+    {"async " * code.startswith(("async", "await"))}def refund(order: str):
         {code}
     """)
     mock.script(*[Call("refund", {"order": "A1"})] * 3, "Sorry.")
@@ -84,6 +85,7 @@ async def three_tries(project, mock, url, code):
         (f"{HTTPX}; {MISSING.replace('METHOD', 'GET')}", "200"),
         (f"{HTTPX}; {MISSING.replace('METHOD', 'POST')}", "200"),
         (AIOHTTP + "\n        return {}[order]", "200"),
+        (IN_A_POOL + "\n        return {}[order]", "200"),
     ],
 )
 async def test_a_tool_that_may_have_acted_is_not_called_again(project, mock, site, code, answer):

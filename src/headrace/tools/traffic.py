@@ -4,6 +4,8 @@ import re
 import socket
 import ssl
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -49,12 +51,31 @@ def _listen() -> None:
             _watch(socket.socket, name)
     _watch(ssl.SSLSocket, "send")
     _watch(ssl.SSLObject, "write")
+    _follow_into_pools()
 
     def hear(event: str, _: object) -> None:
         if event in _OTHER_WAYS_OUT and (traffic := _traffic.get()):
             traffic.note(event.encode())
 
     sys.addaudithook(hear)
+
+
+def _follow_into_pools() -> None:
+    """A pool's thread, as with `run_in_executor`, does not get the context of whoever gives it work."""
+    original = ThreadPoolExecutor.submit
+
+    def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def watched() -> Any:
+            token = _traffic.set(traffic)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                _traffic.reset(token)
+
+        traffic = _traffic.get()
+        return original(pool, watched) if traffic else original(pool, function, *args, **kwargs)
+
+    ThreadPoolExecutor.submit = submit  # type: ignore[assignment]
 
 
 def _watch(connection_type: type, method: str) -> None:
