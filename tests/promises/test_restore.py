@@ -159,3 +159,25 @@ async def test_a_restore_does_not_bring_back_a_customer_who_was_erased_since(pro
     await project.open()
     stored = await stored_bytes(project)
     assert (b"zebra" in stored, b"otter" in stored) == (False, True)
+
+
+async def test_a_conversation_that_waited_in_the_backup_asks_before_it_acts_again(project, site):
+    agent = await project.open(f"""
+        nodes:
+          - {{type: trigger, name: go}}
+          - {{type: say, name: ask, text: Which account, humanInTheLoop: true}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{site.url}", body: {{order: "{{{{input}}}}"}}}}
+        edges: [{{source: go, target: ask}}, {{source: ask, target: pay}}]
+    """)
+    await agent.invoke("go", "A refund, please", session_id="ann")
+    file = await back_up(project)
+    await agent.invoke("go", "Mine", session_id="ann")
+    await restore(project, file)
+    agent = await project.open()
+    assert ((await agent.invoke("go", "Thanks", session_id="ann")).status, paid(site)) == (
+        "uncertain",
+        ["Mine"],
+    )
+    for message in ("A refund, please", "Ours"):
+        await agent.invoke("go", message, session_id="bob")
+    assert paid(site) == ["Mine", "Ours"]

@@ -34,6 +34,8 @@ class Conversation(Struct, eq=False):
     """The identity of a trigger through which a verified customer has used it."""
     author: str | None = None
     """The customer who is adding turns, if not the owner."""
+    updated: float = 0.0
+    """When it was last stored, as of loading it."""
     length: int = 0
     turns: dict[int, list[Message]] = {}
     """Those that are loaded, by number."""
@@ -49,7 +51,7 @@ class Conversation(Struct, eq=False):
         self.is_kept, memory = True, {}
         for row in await self.engine.store.find(ConversationRow, *self.key):
             self.length = self._stored_length = row.turns
-            self.waiting = row.waiting
+            self.waiting, self.updated = row.waiting, row.updated
             memory, self.outputs, self.waiting_trigger, self.first_fitting, *newer = unpack(row.state)
             self.unsettled = newer[0] if newer else {}
             self.verified_by = newer[1] if newer[1:] else None

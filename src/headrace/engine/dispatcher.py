@@ -247,6 +247,8 @@ class Dispatcher:
         if any(node and node.flow in run.graph.flows_reading_messages for node in starts):
             await session.load_turns()
         if session.waiting_trigger == run.trigger.identity:
+            if session.waiting and session.updated < self._engine.restored_at:
+                run.due = session.updated  # The wait comes from a backup, and may have been answered since.
             run.root.outputs = run.graph.under_present_names(session.outputs) | run.root.outputs
         loop.advance(run.root)
 
