@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import jwt
 import pytest
 from aiohttp import web
 
@@ -284,3 +285,13 @@ async def test_a_run_that_starts_during_an_erasure_is_left_whole(shop, mock, mon
     may_answer.set()
     [run] = await settled(shop)
     assert (await agent.trace(run["id"]))["response"] == "Hello."
+
+
+async def test_naming_another_as_the_session_does_not_give_their_once_keys_result(shop, site):
+    async def is_shown(email, **more):
+        token = jwt.encode({"email": email}, SIGNING_KEY)
+        return "DE02" in (await say(shop, "", "refund A1", {"authorization": f"Bearer {token}"}, **more)).text
+
+    await shop.open(SIGNED_IN.replace("chat.body.user", "chat.auth.email"))
+    assert [await is_shown("ann"), await is_shown("bob", sessionId="ann")] == [True, False]
+    assert paid(site) == ["A1"]

@@ -32,8 +32,12 @@ async def is_same_customers(call: EffectCall, earlier: OnceRow) -> bool:
     if earlier.run == run.id or earlier.customer != run.customer:
         return earlier.run == run.id
     if run.customer:
-        rows = await store.find(RunRow, earlier.run) if run.is_guest else ()
-        return not any(row.verified_customer for row in rows)
+        # A caller may name any session, even where the flow decides which history is theirs.
+        has_other_history = not run.verified_customer and run.history not in (None, run.customer)
+        rows = await store.find(RunRow, earlier.run) if run.is_guest or has_other_history else ()
+        if has_other_history and not any(row.history in (None, run.history) for row in rows):
+            return False
+        return not (run.is_guest and any(row.verified_customer for row in rows))
     if not (run.is_public or (run.trigger.emits_request and call.step.is_chosen_by_model)):
         return True
     # Nothing but the arguments tells such callers apart, and a tool may have checked those.
