@@ -10,6 +10,7 @@ from aiohttp import web
 from headrace import HeadraceError
 from headrace.operations import erasure
 from tests.mock_models import Call
+from tests.processes import until
 from tests.promises.shop import (
     CHAT,
     SIGNING_KEY,
@@ -295,3 +296,21 @@ async def test_naming_another_as_the_session_does_not_give_their_once_keys_resul
     await shop.open(SIGNED_IN.replace("chat.body.user", "chat.auth.email"))
     assert [await is_shown("ann"), await is_shown("bob", sessionId="ann")] == [True, False]
     assert paid(site) == ["A1"]
+
+
+async def test_a_join_keeps_apart_customers_who_are_known_only_by_their_history(shop, mock):
+    await shop.open("""
+        nodes:
+          - {type: webhookTrigger, name: chat, responseMode: immediate}
+          - {type: join, name: burst, build: array, count: 2, property: body.message}
+          - {type: aiAgent, name: agent, prompt: "Answer these: {{input.body.message}}"}
+          - {type: simpleMemory, name: history, sessionId: "{{chat.body.user}}"}
+        edges:
+          - {source: chat, target: burst}
+          - {source: burst, target: agent}
+          - {source: history, target: agent, type: memory}
+    """)
+    for user, message in (("ann", "zebra"), ("bob", "otter"), ("bob", "beaver")):
+        await say(shop, user, message)
+    [request] = await until(lambda: mock.requests)
+    assert [word in request.messages[-1][1] for word in ("zebra", "otter", "beaver")] == [False, True, True]

@@ -59,6 +59,7 @@ class Origin(Protocol):
     input: Any
     has_named_session: bool
     verified_customer: str | None
+    history: str | None
     deadline: float | None
 
 

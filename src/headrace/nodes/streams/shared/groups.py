@@ -26,9 +26,11 @@ class Group(NamedTuple):
         """An unattended trigger's session only orders its messages, so it does not set them apart."""
         origin, session = step.origin, step.session
         is_named = origin.has_named_session and not origin.trigger.is_unattended
-        if across_sessions or not (is_named or origin.verified_customer):
+        by_history = origin.history if origin.trigger.emits_request else None
+        customer = session.key.customer if is_named or origin.verified_customer else by_history
+        if across_sessions or not customer:
             return cls("", key_in(step, key))
-        owner = customer_mark(session.key.customer)
+        owner = customer_mark(customer)
         return cls(f"{owner}{session.id if is_named else ''}", key_in(step, key))
 
     @property
