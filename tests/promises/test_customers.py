@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import time
 
 import jwt
 import pytest
 from aiohttp import web
 
 from headrace import HeadraceError
-from headrace.operations import erasure
+from headrace.operations import erasure, retention
 from tests.mock_models import Call
 from tests.processes import until
 from tests.promises.shop import (
@@ -314,3 +315,13 @@ async def test_a_join_keeps_apart_customers_who_are_known_only_by_their_history(
         await say(shop, user, message)
     [request] = await until(lambda: mock.requests)
     assert [word in request.messages[-1][1] for word in ("zebra", "otter", "beaver")] == [False, True, True]
+
+
+async def test_a_session_is_erased_with_its_history_when_their_runs_are_gone(shop):
+    agent = await shop.open(CHAT)
+    await say(shop, "ann", "refund A1 zebra", sessionId="tab-1")
+    await say(shop, "bob", "otter", sessionId="tab-2")
+    await retention.sweep(agent.database, time.time() + 1)
+    await agent.customers.erase("ann")
+    stored = await stored_bytes(shop)
+    assert [word in stored for word in (b"zebra", b"DE02", b"otter")] == [False, False, True]

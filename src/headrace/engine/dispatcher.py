@@ -129,6 +129,8 @@ class Dispatcher:
 
     def _set_moving(self, run: Run) -> None:
         run.mark_launched()
+        if run.history and not run.verified_customer and run.history != run.session.id:
+            run.session.author = run.history  # An erasure must still find the session when its runs are gone.
         if run.is_cancelled or run.error:
             loop.halt(run.root, stopped())
         if run.session.is_kept:

@@ -71,6 +71,7 @@ class Customers:
         erased = StateRow(erasure.SCOPE, self._engine.digest(customer), pack(self._engine.clock.now()))
         await database.transact(writes([erased]))
         await erasure.erase_customer(database, customer, runs)
+        await self._erase_leftovers({row.customer for row in conversations})
         await database.purge()
         for path in self._folder.other_databases():
             async with databases.open_sqlite(path) as other:
@@ -98,9 +99,7 @@ class Customers:
         )  # First, so that a second try still finds the session.
         for key in keys:
             await operator.clear(self._engine, *key)
-        for customer in {key.customer for key in keys}:
-            if not await self._conversations(customer):
-                await erasure.erase_what_outlived_its_run(database, customer)
+        await self._erase_leftovers({key.customer for key in keys})
         await database.purge()
 
     async def transcript(self, row: ConversationRow) -> dict[str, Any]:
@@ -127,6 +126,12 @@ class Customers:
                 raise HeadraceError("conflict", message)
         return len(unfinished)
 
+    async def _erase_leftovers(self, owners: set[str]) -> None:
+        """Results and approvals whose runs are gone, of those who have no conversation left."""
+        for owner in owners:
+            if not await self._conversations(owner):
+                await erasure.erase_what_outlived_its_run(self._database, owner)
+
     async def _conversations(self, customer: str) -> list[ConversationRow]:
         return await select(
             self._database, ConversationRow, "customer = ? ORDER BY updated DESC", (customer,)
@@ -134,8 +139,8 @@ class Customers:
 
     async def _rows(self, row_type: type[Row], table: Table, customer: str) -> list[dict[str, Any]]:
         """Of the turns, only those in histories that are not their own, which no transcript has shown."""
-        column = "author" if row_type is TurnRow else table.customer[0]
-        rows = await select(self._database, row_type, f"{column} = ?", (customer,))
+        where = "author = ? AND kind = 'history'" if row_type is TurnRow else f"{table.customer[0]} = ?"
+        rows = await select(self._database, row_type, where, (customer,))
         if table.run and table.expires_with_run:
             where = f"{table.run} IN (SELECT id FROM runs WHERE customer = ?)"
             rows += await select(self._database, row_type, where, (customer,))

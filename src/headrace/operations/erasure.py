@@ -39,9 +39,12 @@ async def conversations_of_customer(database: Database, customer: str) -> list[C
     rows = []
     for alias in await aliases(database, customer):
         rows += await select(database, ConversationRow, "customer = ? ORDER BY updated DESC", (alias,))
-    sessions = f"SELECT session, flow_identity, 'session', session FROM runs WHERE {_USES_ONLY_HISTORY}"
+    sessions = f"""
+        SELECT session, flow_identity, 'session', session FROM runs WHERE {_USES_ONLY_HISTORY}
+        UNION SELECT customer, flow, kind, id FROM turns WHERE author = ? AND kind = 'session'
+    """
     rows += await select(
-        database, ConversationRow, f"(customer, flow, kind, id) IN ({sessions})", (customer, customer)
+        database, ConversationRow, f"(customer, flow, kind, id) IN ({sessions})", (customer,) * 3
     )
     return list({row.key: row for row in rows}.values())
 
