@@ -27,6 +27,10 @@ from tests.promises.shop import (
 )
 
 SIGNED_IN = CHAT.replace("name: chat}", 'name: chat, authentication: {type: jwt, secret: "${env.JWT_KEY}"}}')
+WITH_GUESTS = SIGNED_IN.replace("chat.body.", "input.").replace(
+    "    edges:",
+    "      - {type: webhookTrigger, name: guest}\n    edges:\n      - {source: guest, target: agent}",
+)
 
 
 @pytest.fixture
@@ -325,3 +329,12 @@ async def test_a_session_is_erased_with_its_history_when_their_runs_are_gone(sho
     await agent.customers.erase("ann")
     stored = await stored_bytes(shop)
     assert [word in stored for word in (b"zebra", b"DE02", b"otter")] == [False, False, True]
+
+
+async def test_a_session_that_a_refused_guest_named_is_not_exported_or_erased_with_the_guest(shop):
+    agent = await shop.open(WITH_GUESTS)
+    await say(shop, "ann", "zebra", bearer("ann"), sessionId="ann")
+    await shop.http.post("/webhook/guest", json={"message": "Hi", "user": "bob", "sessionId": "ann"})
+    assert "zebra" not in str(await agent.customers.export("bob"))
+    await agent.customers.erase("bob")
+    assert len((await agent.customers.export("ann"))["conversations"]) == 2

@@ -128,3 +128,8 @@ class Conversation(Struct, eq=False):
         for number in self._removed:
             journal.delete(TurnRow, *self.key, number)
         self._unsaved = frozenset()
+
+
+def is_verified(row: ConversationRow) -> bool:
+    """Whether its state has a `verified_by`."""
+    return any(unpack(row.state)[5:6])

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from headrace.engine.conversation import is_verified
 from headrace.engine.state import customer_mark
 from headrace.store.database import Database, Statement
 from headrace.store.rows import ConversationKey, ConversationRow, Deletion, RunRow, StateRow, TurnRow
@@ -43,9 +44,10 @@ async def conversations_of_customer(database: Database, customer: str) -> list[C
         SELECT session, flow_identity, 'session', session FROM runs WHERE {_USES_ONLY_HISTORY}
         UNION SELECT customer, flow, kind, id FROM turns WHERE author = ? AND kind = 'session'
     """
-    rows += await select(
+    named = await select(
         database, ConversationRow, f"(customer, flow, kind, id) IN ({sessions})", (customer,) * 3
     )
+    rows += [row for row in named if not is_verified(row)]  # A guest may have named it, and been refused.
     return list({row.key: row for row in rows}.values())
 
 
