@@ -338,3 +338,16 @@ async def test_a_session_that_a_refused_guest_named_is_not_exported_or_erased_wi
     assert "zebra" not in str(await agent.customers.export("bob"))
     await agent.customers.erase("bob")
     assert len((await agent.customers.export("ann"))["conversations"]) == 2
+
+
+async def test_guests_stay_out_when_the_trigger_for_signing_in_is_renamed_and_changed(shop, mock):
+    agent = await shop.open(WITH_GUESTS)
+    await say(shop, "ann", "My PIN is 4711", bearer("ann"))
+    shop.flow(
+        WITH_GUESTS.replace("name: chat,", "name: members, path: chat,").replace(
+            "source: chat", "source: members"
+        )
+    )
+    assert (await agent.deploy()).ok
+    refused = await shop.http.post("/webhook/guest", json={"message": "What is my PIN?", "user": "ann"})
+    assert (refused.is_success, len(mock.requests)) == (False, 1)

@@ -62,10 +62,13 @@ class Conversation(Struct, eq=False):
         if run.verified_customer and not run.trigger.is_open:
             self.verified_by = run.trigger.identity
         elif self.verified_by and run.is_guest:
-            trigger = run.graph.by_identity.get(self.verified_by)
-            if not getattr(
-                trigger, "is_open", True
-            ):  # Otherwise the author has stopped telling callers apart.
+            # A trigger that was renamed and changed at once is not recognised, so any in the flow may be it.
+            known = run.graph.by_identity.get(self.verified_by)
+            triggers = (
+                [known] if known else [each for each in run.trigger.flow.nodes.values() if each.emits_request]
+            )
+            # If they are all open, the author has stopped telling callers apart.
+            if not all(getattr(each, "is_open", True) for each in triggers):
                 raise HeadraceError("forbidden", "This id belongs to a customer who signs in. Use another.")
 
     async def load_turns(self, last: int | None = None) -> None:
