@@ -53,7 +53,7 @@ class Toolbox:
         package = module_from_spec(ModuleSpec(f"{PACKAGE_PREFIX}{next(_imports)}", None, is_package=True))
         package.__path__.append(str(folder))
         sys.modules[package.__name__] = package
-        for name, module in list(sys.modules.items()):
+        for name, module in sys.modules.copy().items():  # Another thread or a finaliser may import meanwhile.
             if (
                 not name.startswith(PACKAGE_PREFIX)
                 and Path(getattr(module, "__dict__", {}).get("__file__") or "") in self._texts
