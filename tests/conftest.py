@@ -14,6 +14,7 @@ from hypothesis import settings
 from headrace import Agent
 from headrace.project.folder import Project
 from headrace.server.http import serving
+from tests.api_schema import checked
 from tests.mock_models import MockModels
 from tests.mosquitto import mosquitto  # noqa: F401
 from tests.processes import Server, command
@@ -159,7 +160,9 @@ class Workspace:
 
     async def api(self, method, path, json=None, **query):
         headers = {"authorization": f"Bearer {self.agent.asgi.token}"}
-        return await self.http.request(method, f"/api{path}", json=json, params=query, headers=headers)
+        return checked(
+            await self.http.request(method, f"/api{path}", json=json, params=query, headers=headers)
+        )
 
     async def crash(self):
         """Start again from what is on disk at this instant, as after a power cut."""

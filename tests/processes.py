@@ -10,6 +10,8 @@ from itertools import count
 
 import httpx2
 
+from tests.api_schema import checked
+
 HEADRACE = (sys.executable, "-m", "headrace")
 
 
@@ -92,7 +94,9 @@ class Server(Process):
 
     async def api(self, method, path, json=None, **query):
         headers = {"authorization": f"Bearer {self.token}"}
-        return await self.http.request(method, f"/api{path}", json=json, params=query, headers=headers)
+        return checked(
+            await self.http.request(method, f"/api{path}", json=json, params=query, headers=headers)
+        )
 
     async def kill(self):
         await super().kill()

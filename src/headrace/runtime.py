@@ -21,6 +21,7 @@ from headrace.engine.core import Engine
 from headrace.engine.log import Result, StoredRun
 from headrace.engine.result_waiters import is_settled
 from headrace.engine.step import Go, Step
+from headrace.engine.trace_types import Approval, RunTrace
 from headrace.flow import identities
 from headrace.flow.graph import Graph
 from headrace.flow.node import Routes
@@ -216,13 +217,13 @@ class Agent:
         """A run once it is no longer running."""
         return await self.engine.result(ids.read(run_id), is_settled, timeout)
 
-    async def trace(self, run_id: str) -> dict[str, Any]:
+    async def trace(self, run_id: str) -> RunTrace:
         """A run with every step and effect."""
         return trace.trace(await StoredRun.load(self.engine.store, ids.read(run_id)))
 
     async def decide(
         self, approval_id: str, approved: bool, *, by: str | None = None, note: str | None = None
-    ) -> dict[str, Any]:
+    ) -> Approval:
         return trace.approval(
             await operator.decide(self.engine, ids.read(approval_id, "approval"), approved, by, note)
         )
@@ -238,11 +239,11 @@ class Agent:
     async def retry(self, run_id: str) -> None:
         await operator.retry(self.engine, ids.read(run_id))
 
-    async def brokers(self) -> list[dict[str, Any]]:
+    async def brokers(self) -> list[mqtt_status.BrokerStatus]:
         """How each connection to an MQTT broker is doing."""
         return await mqtt_status.brokers(self.engine)
 
-    async def states(self) -> list[dict[str, Any]]:
+    async def states(self) -> list[mqtt_status.StateCycleStatus]:
         """How each `agentStates` node is doing."""
         return await mqtt_status.states(self.engine)
 

@@ -7,17 +7,20 @@ import time
 from contextlib import asynccontextmanager
 
 import httpx2
+import pytest
 from aiohttp import web
 from fastapi import FastAPI
 
 from headrace import Agent
 from headrace.engine import ids
+from tests.api_schema import checked, document
 from tests.mock_models import Call, Fail
 
 SAYING = """
     nodes: [{type: webhookTrigger, name: start}, {type: say, name: say, text: Hi}]
     edges: [{source: start, target: say}]
 """
+CHECKS = "not_a_server_error,response_schema_conformance"
 PUBLIC = {"", "assets", "results", "healthz"}
 
 
@@ -34,6 +37,42 @@ async def test_every_route_needs_the_token_except_the_public_ones(project):
     for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer"}):
         answers = {(await project.http.request(*route, headers=headers)).status_code for route in routes}
         assert answers == {401}
+
+
+def test_every_json_reply_has_a_model():
+    without = {
+        path
+        for path, operations in document()["paths"].items()
+        for operation in operations.values()
+        if "204" not in operation["responses"] and "content" not in operation["responses"]["200"]
+    }
+    # The MCP specification defines its own messages. Any other route must be annotated: -> Json[Model]
+    assert without == {"/api/mcp", "/api/files/{id}"}
+
+
+@pytest.mark.parametrize("body", [{}, {"id": 1}, {"id": "main", "undeclared": 1}])
+def test_a_reply_that_differs_from_its_model_fails_the_test(body):
+    request = httpx2.Request("DELETE", "http://localhost/api/flows/main")
+    with pytest.raises(AssertionError, match="delete_flow"):
+        checked(httpx2.Response(200, json=body, request=request))
+
+
+async def test_streamed_events_match_their_models(project, mock):
+    project.tools("""
+        @tool
+        def look_up():
+            return 1
+    """)
+    agent = await project.open("""
+        nodes: [{type: trigger, name: start}, {type: aiAgent, name: agent, prompt: Hi, tools: [look_up]}]
+        edges: [{source: start, target: agent}]
+    """)
+    headers = {"authorization": f"Bearer {agent.asgi.token}", "accept": "text/event-stream"}
+    for path in ("/api/runs", "/api/flows/main/runs"):
+        mock.script([Call("look_up", {})], "Done.")
+        reply = checked(await project.http.post(path, json={"trigger": "start"}, headers=headers))
+        types = set(re.findall(r"^event: (\w+)", reply.text, re.M))
+        assert types >= {"accepted", "node", "tool", "token", "done"}
 
 
 async def test_the_token_can_come_from_the_environment(project, monkeypatch):
@@ -191,13 +230,13 @@ async def test_a_planted_secret_is_in_no_table_log_trace_export_or_prompt(
     assert "[redacted]" in places["log"]
 
 
-async def test_schemathesis_finds_no_server_error(project):
+async def test_schemathesis_finds_no_server_error_and_no_undeclared_reply(project):
     project.flow(SAYING)
     server = await project.serve()
     await server.http.post("/webhook/start", json={"sessionId": "0"})
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/api/openapi.json"),
-        *("--header", f"Authorization: Bearer {server.token}", "--checks", "not_a_server_error"),
+        *("--header", f"Authorization: Bearer {server.token}", "--checks", CHECKS),
         *(
             "--seed",
             "1",

@@ -1,6 +1,7 @@
 import { createParser } from "eventsource-parser";
 import { create } from "zustand";
 import { fromJson, toJson } from "./json";
+import type { Routes } from "./types";
 
 const TOKEN_KEY = `headrace.token:${location.pathname}`;
 
@@ -40,16 +41,33 @@ export function path(literals: TemplateStringsArray, ...values: string[]): strin
   return String.raw(literals, ...values.map(encodeURIComponent));
 }
 
-export function withQuery(base: string, query: Record<string, string | number | null | undefined>): string {
-  const given = Object.entries(query).flatMap(([name, value]) =>
-    value == null || value === "" ? [] : [[name, String(value)]],
-  );
-  return given.length ? `${base}?${new URLSearchParams(given)}` : base;
+/** A method and a path, such as `GET /runs/{id}`. It decides the types of the parameters, the body and the reply. */
+export type Route = keyof Routes;
+export type ParamsOf<R extends Route> = Routes[R]["params"];
+export type BodyOf<R extends Route> = Routes[R] extends { body: infer T } ? T : never;
+export type ReplyOf<R extends Route> = Routes[R] extends { reply: infer T } ? T : never;
+type EventOf<R extends Route> = Routes[R] extends { event: infer T } ? T : never;
+type BodyArgument<R extends Route> = Routes[R] extends { body: infer T } ? [body: T] : [];
+
+/** The address under /api. A parameter that is not part of the path goes in the query, unless it is empty. */
+export function urlOf<R extends Route>(route: R, params: ParamsOf<R>): string {
+  let url = route.slice(route.indexOf(" ") + 1);
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries<unknown>(params)) {
+    if (url.includes(`{${name}}`)) url = url.replace(`{${name}}`, encodeURIComponent(String(value)));
+    else for (const each of [value].flat()) if (each != null && each !== "") query.append(name, String(each));
+  }
+  return query.size ? `${url}?${query}` : url;
 }
 
-export async function request(method: string, to: string, body?: unknown, accept = "application/json") {
-  const response = await fetch(`api${to}`, {
-    method,
+export async function request<R extends Route>(
+  route: R,
+  params: ParamsOf<R>,
+  body?: unknown,
+  accept = "application/json",
+) {
+  const response = await fetch(`api${urlOf(route, params)}`, {
+    method: route.split(" ")[0],
     headers: { authorization: `Bearer ${useToken.getState().token}`, accept },
     body: body === undefined ? undefined : toJson(body),
   }).catch(() => {
@@ -58,24 +76,29 @@ export async function request(method: string, to: string, body?: unknown, accept
   if (response.ok) return response;
   if (response.status === 401) useToken.setState({ token: null, wasRefused: true });
   const isJson = response.headers.get("content-type")?.includes("json");
-  const fault = isJson ? fromJson<Record<string, unknown>>(await response.text()) : {};
+  const reply = isJson ? fromJson<Record<string, unknown>>(await response.text()) : {};
   throw new ApiError(
-    String(fault.error ?? `The server answered ${response.status}.`),
+    String(reply.error ?? `The server answered ${response.status}.`),
     response.status,
-    fault,
+    reply,
   );
 }
 
-export async function api<T>(method: string, to: string, body?: unknown): Promise<T> {
-  return fromJson<T>(await (await request(method, to, body)).text());
+export async function api<R extends Route>(route: R, params: ParamsOf<R>, ...[body]: BodyArgument<R>) {
+  return fromJson<ReplyOf<R>>(await (await request(route, params, body)).text());
 }
 
 /** Hands events over in batches, ten a second at most, so that a flood of them costs few renders. */
-export async function stream<T>(to: string, body: unknown, onEvents: (events: T[]) => void) {
-  const response = await request("POST", to, body, "text/event-stream");
+export async function stream<R extends Route>(
+  route: R,
+  params: ParamsOf<R>,
+  body: BodyOf<R>,
+  onEvents: (events: EventOf<R>[]) => void,
+) {
+  const response = await request(route, params, body, "text/event-stream");
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
-  const events: T[] = [];
-  const parser = createParser({ onEvent: ({ data }) => events.push(fromJson<T>(data)) });
+  const events: EventOf<R>[] = [];
+  const parser = createParser({ onEvent: ({ data }) => events.push(fromJson<EventOf<R>>(data)) });
   const flush = () => events.length && onEvents(events.splice(0));
   const timer = setInterval(flush, 100);
   try {

@@ -7,8 +7,8 @@ import {
   useQuery,
 } from "@tanstack/react-query";
 import { useMemo } from "react";
-import { api, path, withQuery } from "./client";
-import type { Items, NodeType, Run, Schema } from "./types";
+import { api, type ParamsOf, type ReplyOf, type Route, urlOf } from "./client";
+import type { Routes } from "./types";
 
 export const UNFINISHED = ["running", "queued", "approval", "uncertain"];
 
@@ -16,21 +16,32 @@ export const queries = new QueryClient({
   defaultOptions: { queries: { retry: false, networkMode: "always" }, mutations: { networkMode: "always" } },
 });
 
-/** Reads a path of the API, or nothing while that is null. */
-export function useApi<T>(from: string | null, options: Partial<UseQueryOptions<T>> = {}) {
-  return useQuery<T>({
-    queryKey: [from],
-    queryFn: () => api("GET", from ?? ""),
-    enabled: !!from,
+type GetRoute = Extract<Route, `GET ${string}`>;
+type PagedRoute = { [R in GetRoute]: Routes[R] extends { reply: { next: unknown } } ? R : never }[GetRoute];
+
+const get = <R extends GetRoute>(route: R, params: ParamsOf<R>) =>
+  api<GetRoute>(route, params) as Promise<ReplyOf<R>>;
+
+/** Reads from the API. While `params` is null, it sends no request. */
+export function useApi<R extends GetRoute>(
+  route: R,
+  params: ParamsOf<R> | null,
+  options: Partial<UseQueryOptions<ReplyOf<R>>> = {},
+) {
+  return useQuery<ReplyOf<R>>({
+    queryKey: [params && urlOf(route, params)],
+    queryFn: () => get(route, params as ParamsOf<R>),
+    enabled: !!params,
     ...options,
   });
 }
 
-/** A listing, page by page. It stays fresh by itself until further pages are opened. */
-export function usePages<T>(base: string, query: Record<string, string | null>) {
+/** A listing, page by page. It is polled while only its first page is open. */
+export function usePages<R extends PagedRoute>(route: R, params: ParamsOf<R>) {
+  type Page = { items: Routes[R]["reply"]["items"][number][]; next: string | null };
   const pages = useInfiniteQuery({
-    queryKey: [base, query],
-    queryFn: ({ pageParam }) => api<Items<T>>("GET", withQuery(base, { ...query, cursor: pageParam })),
+    queryKey: [urlOf(route, params), "pages"],
+    queryFn: ({ pageParam }) => get(route, { ...params, cursor: pageParam }) as Promise<Page>,
     initialPageParam: "",
     getNextPageParam: (page) => page.next,
     refetchInterval: ({ state }) => (state.data?.pages.length === 1 ? 2000 : false),
@@ -58,13 +69,13 @@ export function useAction<T, A = void>(act: (argument: A) => Promise<T>, ...chan
 }
 
 export function useCatalog() {
-  const query = useApi<Items<NodeType> & { flow: Schema }>("/node-types", { staleTime: Infinity });
+  const query = useApi("GET /node-types", {}, { staleTime: Infinity });
   const types = useMemo(() => new Map(query.data?.items.map((each) => [each.type, each])), [query.data]);
   return { query, types };
 }
 
 export function useRun(id: string | null) {
-  return useApi<Run>(id && path`/runs/${id}`, {
+  return useApi("GET /runs/{id}", id ? { id } : null, {
     refetchInterval: ({ state }) => (UNFINISHED.includes(state.data?.status ?? "") ? 1000 : false),
   });
 }

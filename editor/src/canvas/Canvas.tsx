@@ -5,7 +5,7 @@ import { Background, Panel, ReactFlow, type ReactFlowProps, useReactFlow } from 
 import { Maximize, Minus, Plus } from "lucide-react";
 import { type ReactNode, useEffect, useEffectEvent, useLayoutEffect, useMemo, useRef, useState } from "react";
 import { useCatalog } from "../api/queries";
-import type { Drawing, Place } from "../api/types";
+import type { FlowDiagram, Place } from "../api/types";
 import type { Selection } from "../flow/view";
 import { IconButton } from "../ui/parts";
 import { EdgeLine, EdgeToolsContext, type Line } from "./EdgeLine";
@@ -21,7 +21,7 @@ const READABLE_ZOOM = 0.7;
 export const FIT = { padding: "36px", maxZoom: 1 } as const;
 
 interface Props extends Pick<ReactFlowProps<Card, Line>, "onConnectEnd" | "onNodeDoubleClick"> {
-  drawing: Drawing;
+  drawing: FlowDiagram;
   places: Record<string, Place>;
   selection: Selection;
   onSelect: (selection: Selection) => void;

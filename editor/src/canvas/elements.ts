@@ -2,7 +2,7 @@
 
 import { MarkerType } from "@xyflow/react";
 import { toJson, toText } from "../api/json";
-import type { Drawing, FlowEdge, FlowNode, NodeType, Place } from "../api/types";
+import type { FlowDiagram, FlowEdge, FlowNode, NodeType, Place } from "../api/types";
 import type { Line } from "./EdgeLine";
 import { drawnNodes, END, isAttachment } from "./layout";
 import { ATTACH, type Card, type CardData, INPUT, portHandle } from "./NodeCard";
@@ -21,7 +21,7 @@ const ARROW = {
 };
 
 export function cardsOf(
-  drawing: Drawing,
+  drawing: FlowDiagram,
   types: Types,
   places: Record<string, Place>,
   earlier: Card[],
@@ -69,7 +69,7 @@ export function cardsOf(
   });
 }
 
-export function linesOf(drawing: Drawing, earlier: Line[]): Line[] {
+export function linesOf(drawing: FlowDiagram, earlier: Line[]): Line[] {
   const before = new Map(earlier.map((line) => [line.id, line]));
   const wrong = new Set(drawing.problems.map((problem) => problem.edge));
   return drawing.edges.map((edge, index) => {

@@ -1,7 +1,7 @@
 /** Where nodes go when nobody has placed them: left to right, with a model above its host and memory and tools below. */
 
 import dagre from "@dagrejs/dagre";
-import type { Drawing, FlowEdge, FlowNode, Place } from "../api/types";
+import type { FlowDiagram, FlowEdge, FlowNode, Place } from "../api/types";
 
 export const END = "__end__";
 export const NODE_WIDTH = 200;
@@ -14,7 +14,7 @@ const LONGEST_ROW = 1500;
 const ASPECT = 1.4;
 const COLUMN = NODE_WIDTH + 24;
 
-type Shape = Pick<Drawing, "nodes" | "edges">;
+type Shape = Pick<FlowDiagram, "nodes" | "edges">;
 
 export const isAttachment = (edge: Pick<FlowEdge, "type">) => ["memory", "model", "tool"].includes(edge.type);
 
@@ -25,7 +25,7 @@ export function drawnNodes({ nodes, edges }: Shape): FlowNode[] {
 }
 
 /** The saved places. Nodes that have none are arranged below the rest. */
-export function placesOf(drawing: Shape & Pick<Drawing, "layout">): Record<string, Place> {
+export function placesOf(drawing: Shape & Pick<FlowDiagram, "layout">): Record<string, Place> {
   const nodes = drawnNodes(drawing);
   const unplaced = nodes.filter(({ name }) => !Object.hasOwn(drawing.layout, name));
   if (!unplaced.length) return drawing.layout;

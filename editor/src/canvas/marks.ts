@@ -1,7 +1,7 @@
 /** What lights up on the canvas. Each node watches its own entry, so traffic redraws only the nodes that it changes. */
 
 import { create } from "zustand";
-import type { Drawing, Run } from "../api/types";
+import type { FlowDiagram, RunTrace } from "../api/types";
 import { counted, duration } from "../ui/format";
 import type { Tone } from "../ui/parts";
 import { END } from "./layout";
@@ -30,7 +30,12 @@ export const useReadings = create<{ nodes: Map<string, Reading> }>(() => ({ node
 /** Without a target, it stands for every edge of an output whose edges all fire. */
 export const edgeKey = (source: string, port: string, target = "") => `${source}/${port}/${target}`;
 
-export function marksOf(run: Run, flow: string, drawing: Drawing | undefined, heldAt: string[]): Marks {
+export function marksOf(
+  run: RunTrace,
+  flow: string,
+  drawing: FlowDiagram | undefined,
+  heldAt: string[],
+): Marks {
   const nodes = new Map<string, Mark>();
   const edges = new Set<string>();
   const totals = new Map<string, { visits: number; seconds: number }>();

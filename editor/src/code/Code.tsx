@@ -5,7 +5,7 @@ import { diff } from "@codemirror/merge";
 import { Transaction } from "@codemirror/state";
 import { EditorView, keymap, lineNumbers, placeholder, tooltips } from "@codemirror/view";
 import { useEffect, useEffectEvent, useRef } from "react";
-import type { Problem } from "../api/types";
+import type { FlowProblem } from "../api/types";
 import { type Language, setup } from "./setup";
 
 interface Props {
@@ -19,7 +19,7 @@ interface Props {
   lines?: number;
   isInvalid?: boolean;
   /** Makes it the view of a whole file, with line numbers and these marked. */
-  problems?: Problem[];
+  problems?: FlowProblem[];
   /** A line to scroll to. */
   reveal?: { line: number };
 }

@@ -4,21 +4,12 @@ import { CircleCheck } from "lucide-react";
 import { useState } from "react";
 import { api } from "../api/client";
 import { announce, useAction } from "../api/queries";
-import type { Items, Problem } from "../api/types";
+import type { Problem } from "../api/types";
 import { Diff } from "../code/Diff";
 import { counted } from "../ui/format";
 import { Empty, Loaded, Notice } from "../ui/parts";
 import { useDraft, useFlow } from "./draft";
 import { closeDialog } from "./view";
-
-interface Pending {
-  id: string;
-  file: string;
-  name: string;
-  live: string | null;
-  text: string;
-  revision: string;
-}
 
 export function DeployDialog() {
   const draft = useDraft();
@@ -28,8 +19,7 @@ export function DeployDialog() {
     queryKey: ["/release", picked],
     queryFn: async () => {
       await draft.settled();
-      const query = new URLSearchParams(picked?.map((id) => ["flow", id]) ?? { around: draft.id });
-      return api<Items<Pending> & { chosen: string[]; problems: Problem[] }>("GET", `/release?${query}`);
+      return api("GET /release", picked ? { flow: picked } : { around: draft.id });
     },
     placeholderData: (earlier) => earlier,
     gcTime: 0,
@@ -41,9 +31,7 @@ export function DeployDialog() {
   const deploy = useAction(
     async () => {
       const flows = Object.fromEntries(included.map(({ id, revision }) => [id, revision]));
-      const { heldBack } = await api<{ heldBack: string[] }>("POST", "/release", { flows }).finally(() =>
-        draft.load(),
-      );
+      const { heldBack } = await api("POST /release", {}, { flows }).finally(() => draft.load());
       const failed = included.find(({ file }) => heldBack.includes(file));
       if (failed) throw new Error(`${failed.file} was written, but failed its check and is not live.`);
       announce(`${included.map(({ name }) => name).join(", ")} ${included.length > 1 ? "are" : "is"} live.`);
@@ -64,7 +52,7 @@ export function DeployDialog() {
               </Empty>
             );
           }
-          const blocks = ({ severity, file }: Problem) => severity === "error" && !file?.startsWith("tools/");
+          const blocks = ({ severity, file }: Problem) => severity === "error" && !file.startsWith("tools/");
           const errors = problems.filter(blocks).length;
           const ordered = items.toSorted((a, b) => Number(b.id === draft.id) - Number(a.id === draft.id));
           return (

@@ -4,7 +4,7 @@ import { type FinalConnectionState, useReactFlow } from "@xyflow/react";
 import { FileWarning, MousePointerClick, Network } from "lucide-react";
 import { useCallback, useMemo, useRef, useState } from "react";
 import { complain, useCatalog } from "../api/queries";
-import type { Flow, Place, Problem } from "../api/types";
+import type { Connect, FlowDetail, FlowProblem, Place } from "../api/types";
 import { Canvas, FIT } from "../canvas/Canvas";
 import { arrange, drawnNodes, NODE_HEIGHT, NODE_WIDTH, placesOf } from "../canvas/layout";
 import { ATTACH, type Card, INPUT } from "../canvas/NodeCard";
@@ -59,7 +59,7 @@ export function FlowCanvas() {
       if (attachesAs && to.id === INPUT) {
         return complain(`${kind?.title} attaches to a ${attachesAs} diamond. The main input is for data.`);
       }
-      const type = to.id ?? attachesAs ?? INPUT;
+      const type = (to.id ?? attachesAs ?? INPUT) as Connect["type"];
       const port = type === INPUT ? from.id?.slice("out:".length) : undefined;
       connect(draft, { source: from.nodeId, target: to.nodeId, type, port });
     },
@@ -149,7 +149,7 @@ export function FlowCanvas() {
   );
 }
 
-function Blank({ flow }: { flow: Flow }) {
+function Blank({ flow }: { flow: FlowDetail }) {
   const mend = (
     <Button variant="default" onClick={() => useView.setState({ panel: "yaml", reveal: flow.problems[0] })}>
       Open the YAML
@@ -171,12 +171,12 @@ function Blank({ flow }: { flow: Flow }) {
   );
 }
 
-function Problems({ problems }: { problems: Problem[] }) {
+function Problems({ problems }: { problems: FlowProblem[] }) {
   const [isOpen, setOpen] = useState(false);
   const errors = problems.filter(({ severity }) => severity === "error").length;
   if (!problems.length) return null;
 
-  function show({ node, edge, line }: Problem) {
+  function show({ node, edge, line }: FlowProblem) {
     setOpen(false);
     if (node) select({ nodes: [node] });
     else if (edge != null) select({ edges: [edge] });

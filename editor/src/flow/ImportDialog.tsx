@@ -5,24 +5,13 @@ import { useRef, useState } from "react";
 import { create } from "zustand";
 import { api } from "../api/client";
 import { complain, refresh, useAction } from "../api/queries";
-import type { Flow } from "../api/types";
+import type { ImportResult } from "../api/types";
 import { counted } from "../ui/format";
 import { Empty, Notice, Tag, type Tone } from "../ui/parts";
 import { Value } from "../ui/Value";
 import { openNode } from "./view";
 
-interface Imported {
-  name: string;
-  format: string;
-  flows: { id: string; text: string; disabled: boolean }[];
-  /** What headrace.yaml needs for them. */
-  settings: string;
-  report: {
-    nodes: number;
-    ready: number;
-    items: { kind: string; flow: string; node: string; message: string }[];
-  };
-}
+type Imported = ImportResult & { name: string };
 
 const FILE_BYTES = 8 * 1024 * 1024;
 const ITEMS_SHOWN = 200;
@@ -42,7 +31,7 @@ export async function importFile(file: File) {
     const content = await textOf(file);
     const stem = /^(.*)\.ya?ml$/i.exec(file.name)?.[1];
     if (stem) return await addDrafts([{ id: stem, text: content }]);
-    const converted = await api<Imported>("POST", "/import", { name: file.name, content });
+    const converted = await api("POST /import", {}, { name: file.name, content });
     useImport.setState({ imported: { ...converted, name: file.name } });
   } catch (error) {
     complain(error);
@@ -59,7 +48,7 @@ async function textOf(file: File) {
 
 async function addDrafts(flows: { id: string; text: string }[]) {
   const ids = [];
-  for (const { id, text } of flows) ids.push((await api<Flow>("POST", "/flows", { name: id, text })).id);
+  for (const { id, text } of flows) ids.push((await api("POST /flows", {}, { name: id, text })).id);
   await refresh("/flows");
   close();
   if (ids[0]) openNode({ flow: ids[0] });

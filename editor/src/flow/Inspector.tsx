@@ -107,7 +107,11 @@ function ConnectTo({ node, type }: { node: FlowNode; type: NodeType }) {
   const handle = type.attachesAs;
   const hosts = others.filter((each) => handle && types.get(each.type)?.handles.includes(handle));
   const edges = [
-    ...hosts.map(({ name }) => ({ label: `${name}, as its ${handle}`, target: name, type: handle ?? "" })),
+    ...hosts.map(({ name }) => ({
+      label: `${name}, as its ${handle}`,
+      target: name,
+      type: handle ?? undefined,
+    })),
     ...[...node.ports, ...(node.ports.length ? ["error"] : [])].flatMap((port) =>
       inputs.map((target) => ({
         label: (target === END ? "The end" : target) + (port === "main" ? "" : `, on ${port}`),

@@ -4,21 +4,13 @@ import { useState } from "react";
 import { Redirect, useLocation } from "wouter";
 import { api, path } from "../api/client";
 import { announce, useAction, useApi, useCatalog } from "../api/queries";
-import type { Flow, FlowSummary, Items } from "../api/types";
 import { NodeIcon } from "../canvas/NodeIcon";
 import { allowSameFile, Loaded, Page } from "../ui/parts";
 import { importFile } from "./ImportDialog";
 
-interface Starter {
-  id: string;
-  name: string;
-  description: string | null;
-  types: string[];
-}
-
 /** The flow that this tab had open, else the first, else the starters. */
 export function FirstFlow() {
-  const flows = useApi<Items<FlowSummary>>("/flows");
+  const flows = useApi("GET /flows", {});
   return (
     <Loaded query={flows}>
       {({ items }) => {
@@ -30,16 +22,16 @@ export function FirstFlow() {
 }
 
 export function StartPage() {
-  const starters = useApi<Items<Starter>>("/starters");
+  const starters = useApi("GET /starters", {});
   const { types } = useCatalog();
   const [, navigate] = useLocation();
   const [name, setName] = useState("");
   const create = useAction(async () => {
-    const { id } = await api<Flow>("POST", "/flows", { name: name.trim() || "My flow" });
+    const { id } = await api("POST /flows", {}, { name: name.trim() || "My flow" });
     navigate(path`/flows/${id}`);
   }, "/flows");
   const start = useAction(async (id: string) => {
-    const { flows, files } = await api<{ flows: string[]; files: string[] }>("POST", path`/starters/${id}`);
+    const { flows, files } = await api("POST /starters/{name}", { name: id });
     if (files.length) announce(`Also added ${files.join(", ")}.`);
     navigate(path`/flows/${flows[0] ?? id}`);
   }, "/flows");

@@ -15,7 +15,7 @@ import {
 import { Link } from "wouter";
 import { path } from "../api/client";
 import { useApi } from "../api/queries";
-import type { Flow, FlowSummary, Items } from "../api/types";
+import type { FlowDetail } from "../api/types";
 import { download } from "../ui/download";
 import { IconButton, Status } from "../ui/parts";
 import { useDraft, useDraftState, useFlow } from "./draft";
@@ -80,8 +80,8 @@ export function Toolbar() {
   );
 }
 
-function FlowMenu({ flow }: { flow: Flow }) {
-  const flows = useApi<Items<FlowSummary>>("/flows");
+function FlowMenu({ flow }: { flow: FlowDetail }) {
+  const flows = useApi("GET /flows", {});
   return (
     <Menu position="bottom-start" width={340} onOpen={() => flows.refetch()}>
       <h1>

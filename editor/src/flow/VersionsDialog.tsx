@@ -1,34 +1,23 @@
 import { Button, Group, Modal, Stack, Text } from "@mantine/core";
 import { History } from "lucide-react";
 import { useState } from "react";
-import { path } from "../api/client";
 import { useApi } from "../api/queries";
-import type { Items } from "../api/types";
+import type { FlowVersion } from "../api/types";
 import { Diff } from "../code/Diff";
 import { when } from "../ui/format";
 import { Empty, Loaded, Tag } from "../ui/parts";
 import { useDraft, useFlow } from "./draft";
 import { closeDialog, showDialog } from "./view";
 
-interface Version {
-  id: string;
-  at: string;
-  text: string;
-  /** A deploy has a number, and a text that was set aside has a reason. */
-  number?: number;
-  reason?: string;
-  isLive?: boolean;
-}
-
-const titleOf = ({ number }: Version) => (number ? `Version ${number}` : "Set aside");
+const titleOf = ({ number }: FlowVersion) => (number ? `Version ${number}` : "Set aside");
 
 export function VersionsDialog() {
   const draft = useDraft();
   const flow = useFlow();
-  const versions = useApi<Items<Version>>(path`/flows/${flow.id}/versions`, { gcTime: 0 });
+  const versions = useApi("GET /flows/{id}/versions", { id: flow.id }, { gcTime: 0 });
   const [chosenId, choose] = useState<string>();
 
-  async function restore({ text }: Version, next?: "deploy") {
+  async function restore({ text }: FlowVersion, next?: "deploy") {
     if (await draft.change(() => ({ text, setAside: "The draft before a restore" }))) showDialog(next);
   }
   return (

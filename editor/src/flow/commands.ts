@@ -1,7 +1,7 @@
 /** What a person can do to the flow on the canvas, whether by mouse, key or button. */
 
 import { toJson } from "../api/json";
-import type { Edit, Flow, FlowEdge, NodeType, Place } from "../api/types";
+import type { Connect, Edit, FlowDetail, FlowEdge, NodeType, Place } from "../api/types";
 import { END, isAttachment, NODE_HEIGHT, NODE_WIDTH, placesOf } from "../canvas/layout";
 import { toYaml } from "../forms/schema";
 import type { Draft } from "./draft";
@@ -10,7 +10,7 @@ import { type Selection, select, useView } from "./view";
 type Types = Map<string, NodeType>;
 
 /** The first node that is placed by hand fixes the others too, or they would be arranged anew around it. */
-export function moving(flow: Flow, places: Record<string, Place> = {}): Edit[] {
+export function moving(flow: FlowDetail, places: Record<string, Place> = {}): Edit[] {
   const unsaved = Object.entries(placesOf(flow)).filter(([name]) => !Object.hasOwn(flow.layout, name));
   const all = { ...Object.fromEntries(unsaved), ...places };
   return Object.keys(all).length ? [{ op: "move", places: all }] : [];
@@ -36,7 +36,7 @@ export const blank = (type: string) => toYaml({ nodes: [{ type, name: type }] })
 /** Beside the selected node and connected to it, if the two fit. Otherwise in the first free spot from `centre`. */
 export async function addBeside(draft: Draft, type: NodeType, types: Types, centre: Place) {
   await draft.settled();
-  const flow = draft.flow as Flow;
+  const flow = draft.flow as FlowDetail;
   const places = placesOf(flow);
   const chosen = useView.getState().selection.nodes;
   const host = chosen.length === 1 ? flow.nodes.find(({ name }) => name === chosen[0]) : undefined;
@@ -68,7 +68,7 @@ function freeSpot([x, y]: Place, places: Record<string, Place>): Place {
   return isTaken ? freeSpot([x, y + 40], places) : [x, y];
 }
 
-export async function connect(draft: Draft, edge: Omit<Edit & { op: "connect" }, "op">) {
+export async function connect(draft: Draft, edge: Omit<Connect, "op">) {
   const edges = (await draft.edit([{ op: "connect", ...edge }])) ? (draft.flow?.edges ?? []) : [];
   if (edges.at(-1)?.type.endsWith("Condition")) select({ edges: [edges.length - 1] });
 }
@@ -104,7 +104,7 @@ export function indexNow(draft: Draft, seen: FlowEdge[], index: number): number 
 }
 
 /** Nodes with the edges between them, in the form of a flow file. */
-export function copy(flow: Flow, names: string[]): string {
+export function copy(flow: FlowDetail, names: string[]): string {
   const places = placesOf(flow);
   const chosen = new Set(names);
   const edges = flow.edges
@@ -126,7 +126,7 @@ export function copy(flow: Flow, names: string[]): string {
 
 export async function duplicate(draft: Draft, names: string[]) {
   await draft.settled();
-  const flow = draft.flow as Flow;
+  const flow = draft.flow as FlowDetail;
   const places = placesOf(flow);
   const own = names.map((name): Place => places[name] ?? [0, 0]);
   const below: Place = [Math.min(...own.map(([x]) => x)), Math.max(...own.map(([, y]) => y))];

@@ -2,9 +2,9 @@
 
 import { createContext, use } from "react";
 import { createStore, useStore } from "zustand";
-import { ApiError, api, path } from "../api/client";
+import { ApiError, api } from "../api/client";
 import { announce, complain, refresh } from "../api/queries";
-import type { Edit, Flow } from "../api/types";
+import type { Edit, EditConflict, FlowChange, FlowDetail, SavedFlow } from "../api/types";
 import { openFlow, select, useView } from "./view";
 
 const UNDO_STEPS = 200;
@@ -19,14 +19,10 @@ interface Point {
   renamed: Rename[];
 }
 
-interface Change extends Partial<Point> {
-  edits?: Edit[];
-  setAside?: string;
-  settlesDisk?: string;
-}
+type Change = Omit<FlowChange, "seen">;
 
 interface State {
-  flow?: Flow;
+  flow?: FlowDetail;
   error?: Error;
   /** Who made the latest change. A field does not take its own back while it is being typed in. */
   origin?: string;
@@ -64,7 +60,7 @@ export class Draft {
   load() {
     return this.inTurn(async () => {
       try {
-        const flow = await api<Flow>("GET", path`/flows/${this.id}`);
+        const flow = await api("GET /flows/{id}", { id: this.id });
         // What is being typed builds on the text that is shown. Saving it will bring any conflict to light.
         if (this.flow && this.store.getState().unsaved) return;
         // Undoing past someone else's change would silently take that away too.
@@ -77,11 +73,11 @@ export class Draft {
   }
 
   /** `make` runs when its turn comes, and so sees what earlier changes did. Resolves to whether it was saved. */
-  edit(make: Edit[] | ((flow: Flow) => Edit[]), origin?: string) {
+  edit(make: Edit[] | ((flow: FlowDetail) => Edit[]), origin?: string) {
     return this.change((flow) => ({ edits: Array.isArray(make) ? make : make(flow) }), origin);
   }
 
-  change(make: (flow: Flow) => Change, origin?: string) {
+  change(make: (flow: FlowDetail) => Change, origin?: string) {
     return this.save(make, origin, (before, state) => {
       const continues = origin && origin === state.origin && Date.now() - this.changedAt < GROUP_MS;
       this.changedAt = Date.now();
@@ -112,7 +108,7 @@ export class Draft {
   }
 
   private save(
-    make: (flow: Flow) => Change,
+    make: (flow: FlowDetail) => Change,
     origin: string | undefined,
     history: (before: Point, state: State) => Partial<State>,
   ): Promise<boolean> {
@@ -132,14 +128,13 @@ export class Draft {
           origin,
         }));
         for (const rename of renames) this.follow(rename);
-        if (flow.alsoChanged?.length)
-          announce(`The new name is also used in ${flow.alsoChanged.join(", ")}.`);
+        if (flow.alsoChanged.length) announce(`The new name is also used in ${flow.alsoChanged.join(", ")}.`);
         if (flow.status !== before.status || flow.name !== before.name) refresh("/flows");
         return true;
       } catch (error) {
         if (error instanceof ApiError && typeof error.body.mine === "string") {
-          const flow = error.body.flow as Flow;
-          this.store.setState({ flow, rejected: error.body.mine, past: [], future: [], origin: undefined });
+          const { flow, mine } = error.body as unknown as EditConflict;
+          this.store.setState({ flow, rejected: mine, past: [], future: [], origin: undefined });
         } else complain(error);
         return false;
       }
@@ -154,11 +149,11 @@ export class Draft {
   }
 
   /** Keeps trying while the server is away. A change that arrives twice is harmless. */
-  private async send(change: Change & { seen: string }): Promise<Flow> {
+  private async send(change: FlowChange): Promise<SavedFlow> {
     try {
       for (;;) {
         try {
-          return await api<Flow>("PATCH", path`/flows/${this.id}`, change);
+          return await api("PATCH /flows/{id}", { id: this.id }, change);
         } catch (error) {
           if (!(error instanceof ApiError && [0, 401, 502, 503, 504].includes(error.status))) throw error;
           this.store.setState({ isOffline: true });
@@ -204,4 +199,4 @@ export function useDraftState<T>(select: (state: State) => T): T {
   return useStore(useDraft().store, select);
 }
 
-export const useFlow = () => useDraftState((state) => state.flow as Flow);
+export const useFlow = () => useDraftState((state) => state.flow as FlowDetail);

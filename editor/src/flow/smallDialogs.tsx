@@ -1,6 +1,6 @@
 import { Kbd, Modal, Table } from "@mantine/core";
 import { useLocation } from "wouter";
-import { api, path } from "../api/client";
+import { api } from "../api/client";
 import { queries, useAction, useCatalog } from "../api/queries";
 import { SettingsForm } from "../forms/SettingsForm";
 import { Confirm } from "../ui/parts";
@@ -22,7 +22,7 @@ export function DeleteDialog() {
   const { id, name, file, status } = useFlow();
   const [, navigate] = useLocation();
   const action = useAction(async () => {
-    await api("DELETE", path`/flows/${id}`);
+    await api("DELETE /flows/{id}", { id });
     drafts.delete(id);
     queries.removeQueries({ queryKey: ["/flows"] });
     navigate("/flows");

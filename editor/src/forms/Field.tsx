@@ -1,7 +1,7 @@
 import { Autocomplete, Input, Select, Stack, Switch, TagsInput, Textarea, TextInput } from "@mantine/core";
 import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { isObject, toText } from "../api/json";
-import type { Problem, Schema } from "../api/types";
+import type { FlowProblem, Schema } from "../api/types";
 import { useFlow } from "../flow/draft";
 import { label as labelOf } from "../ui/format";
 import { Help } from "../ui/parts";
@@ -12,7 +12,7 @@ import { useTyping } from "./useTyping";
 
 export interface Form {
   root: Schema;
-  problems: Problem[];
+  problems: FlowProblem[];
   seat?: Seat;
   save: (at: string[], value: unknown, origin?: string) => Promise<unknown>;
 }
@@ -40,7 +40,7 @@ const HINTS: Partial<Record<Kind, string>> = {
 };
 
 /** A message without the node's name, which the form already shows. */
-export function briefly({ message, field }: Problem): string {
+export function briefly({ message, field }: FlowProblem): string {
   const cause = message.replace(/^"[^"]*": /, "").replace(`${field}: `, "");
   return cause === `"${field}" is required.`
     ? "This is required."

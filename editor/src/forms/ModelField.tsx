@@ -3,7 +3,6 @@ import { useQueries } from "@tanstack/react-query";
 import { useState } from "react";
 import { api, path } from "../api/client";
 import { useApi } from "../api/queries";
-import type { Items, Provider } from "../api/types";
 import { openKeys, providerName } from "../shell/KeysDialog";
 
 const NEED_NO_KEY = ["local", "openai-compatible"];
@@ -11,7 +10,7 @@ const NEED_NO_KEY = ["local", "openai-compatible"];
 /** Lists the models of one provider, or else of all that have a key. Any other name can be typed. */
 export function ModelField({ provider, ...props }: AutocompleteProps & { provider?: string }) {
   const [isWanted, setWanted] = useState(false);
-  const keys = useApi<Items<Provider>>("/keys").data?.items;
+  const keys = useApi("GET /keys", {}).data?.items;
   const usable = (keys ?? []).filter(
     ({ name, kind, source }) =>
       kind !== "secret" && (!provider || name === provider) && (source || NEED_NO_KEY.includes(kind)),
@@ -19,7 +18,7 @@ export function ModelField({ provider, ...props }: AutocompleteProps & { provide
   const lists = useQueries({
     queries: usable.map(({ name }) => ({
       queryKey: [path`/providers/${name}/models`],
-      queryFn: () => api<Items<string>>("GET", path`/providers/${name}/models`),
+      queryFn: () => api("GET /providers/{name}/models", { name }),
       staleTime: 600_000,
       enabled: isWanted,
     })),

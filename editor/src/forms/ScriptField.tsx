@@ -1,10 +1,10 @@
 import type { CompletionContext } from "@codemirror/autocomplete";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
-import { api, path } from "../api/client";
+import { api } from "../api/client";
 import { toJson } from "../api/json";
 import { queries } from "../api/queries";
-import type { Items } from "../api/types";
+import type { Items_Completion_, PreviewRequest, TemplatePreview } from "../api/types";
 import { Code } from "../code/Code";
 import { useDraft } from "../flow/draft";
 import { useView } from "../flow/view";
@@ -43,7 +43,6 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
       );
     }
   });
-  const address = path`/flows/${draft.id}/preview`;
 
   async function complete(context: CompletionContext) {
     const word = context.matchBefore(/[\p{L}\d_$.[\]'"-]*/u);
@@ -51,8 +50,9 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
     const isInside = before.lastIndexOf("{{") > before.lastIndexOf("}}");
     if (!seat || !word || !(kind === "javascript" ? word.text || context.explicit : isInside)) return null;
     const { items } = await queries.fetchQuery({
-      queryKey: ["paths", address, seat, runId],
-      queryFn: () => api<Items<{ path: string; value: string | null }>>("POST", address, { ...seat, runId }),
+      queryKey: ["paths", draft.id, seat, runId],
+      queryFn: () =>
+        api("POST /flows/{id}/preview", { id: draft.id }, { ...seat, runId }) as Promise<Items_Completion_>,
       staleTime: 2000,
     });
     const isClosed = kind === "javascript" || /^[^{]*\}\}/.test(context.state.sliceDoc(context.pos));
@@ -79,16 +79,16 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
         </div>
       )}
       {seat && hasTemplate && !rest.isInvalid && (
-        <Preview address={address} asked={{ ...seat, runId, template: value, isCondition }} />
+        <Preview flow={draft.id} asked={{ ...seat, runId, template: value, isCondition }} />
       )}
     </>
   );
 }
 
-function Preview({ address, asked }: { address: string; asked: Record<string, unknown> }) {
+function Preview({ flow, asked }: { flow: string; asked: PreviewRequest }) {
   const { data } = useQuery({
-    queryKey: ["preview", address, toJson(asked)],
-    queryFn: () => api<{ value?: string; error?: string }>("POST", address, asked),
+    queryKey: ["preview", flow, toJson(asked)],
+    queryFn: () => api("POST /flows/{id}/preview", { id: flow }, asked) as Promise<TemplatePreview>,
     placeholderData: keepPreviousData,
   });
   if (!data) return null;

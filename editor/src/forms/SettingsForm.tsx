@@ -1,5 +1,5 @@
 import { Accordion, Button, Stack } from "@mantine/core";
-import type { Flow, Problem, Schema, Values } from "../api/types";
+import type { FlowDetail, FlowProblem, Schema, Values } from "../api/types";
 import { useDraft } from "../flow/draft";
 import { Notice, Tag } from "../ui/parts";
 import { briefly, Field, FormContext } from "./Field";
@@ -12,7 +12,7 @@ interface Props {
   schema: Schema;
   sections?: Record<string, string>;
   values: Values;
-  problems: Problem[];
+  problems: FlowProblem[];
 }
 
 const LEADING = ["systemPrompt", "prompt", "path"];
@@ -24,7 +24,7 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
   const properties = schema.properties ?? {};
 
   const save = (at: string[], value: unknown, origin?: string) =>
-    draft.edit((flow: Flow) => {
+    draft.edit((flow: FlowDetail) => {
       const [key = "", inner] = at;
       const owner = node && draft.nameNow(node);
       const current = (owner ? flow.nodes.find(({ name }) => name === owner)?.settings : flow.settings)?.[
@@ -45,7 +45,7 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
     (a, b) => Number(a === "displayName") - Number(b === "displayName"),
   );
   const folded = [...bySection].filter(([section]) => section);
-  const topField = ({ field }: Problem) => field.split(".")[0] ?? "";
+  const topField = ({ field }: FlowProblem) => field.split(".")[0] ?? "";
 
   const fields = (shown: string[]) => (
     <Stack gap="md">

@@ -2,34 +2,25 @@ import { Button, Group, Stack, Text, TextInput } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { MessagesSquare, Search } from "lucide-react";
 import { useState } from "react";
-import { api, path, withQuery } from "../api/client";
+import { api, urlOf } from "../api/client";
 import { useAction, useApi, usePages } from "../api/queries";
-import type { Items, Message, Values } from "../api/types";
+import type { ConversationSummary } from "../api/types";
 import { FlowFilter, showRuns } from "../runs/RunsPage";
 import { counted, when, withCustomer } from "../ui/format";
 import { Confirm, Empty, FlowName, Loaded, MorePages, Page, Tag } from "../ui/parts";
 import { Bubble, Value } from "../ui/Value";
 
-interface Conversation {
-  id: string;
-  flow: string;
-  kind: "session" | "history";
-  customer: string;
-  waitingOn: string | null;
-  updatedAt: string;
-}
-
 const KINDS = { session: "Session", history: "Agent memory" };
 const MESSAGES_AT_ONCE = 200;
-const addressOf = ({ id, flow, kind, customer }: Conversation) =>
-  withQuery(path`/sessions/${id}`, { flow, kind, customer });
+const paramsOf = ({ id, flow, kind, customer }: ConversationSummary) => ({ id, flow, kind, customer });
+const keyOf = (conversation: ConversationSummary) => urlOf("GET /sessions/{id}", paramsOf(conversation));
 
 export function ConversationsPage() {
   const [flow, setFlow] = useState<string | null>(null);
   const [search, setSearch] = useState("");
   const [id] = useDebouncedValue(search.trim(), 250);
-  const conversations = usePages<Conversation>("/sessions", { flow, id });
-  const [chosen, choose] = useState<Conversation>();
+  const conversations = usePages("GET /sessions", { flow, id });
+  const [chosen, choose] = useState<ConversationSummary>();
   const newest = conversations.data?.[0];
   // It stays chosen when another becomes the newest.
   if (!chosen && newest) choose(newest);
@@ -50,7 +41,7 @@ export function ConversationsPage() {
       <div className="card flush">
         <Loaded query={conversations}>
           {(items) => {
-            const shown = items.find((each) => chosen && addressOf(each) === addressOf(chosen)) ?? items[0];
+            const shown = items.find((each) => chosen && keyOf(each) === keyOf(chosen)) ?? items[0];
             return shown ? (
               <div className="conversations">
                 <div>
@@ -58,7 +49,7 @@ export function ConversationsPage() {
                     {items.map((each) => (
                       <button
                         type="button"
-                        key={addressOf(each)}
+                        key={keyOf(each)}
                         aria-current={each === shown}
                         onClick={() => choose(each)}
                       >
@@ -74,7 +65,7 @@ export function ConversationsPage() {
                   </div>
                   <MorePages pages={conversations} />
                 </div>
-                <Transcript key={addressOf(shown)} conversation={shown} />
+                <Transcript key={keyOf(shown)} conversation={shown} />
               </div>
             ) : (
               <Empty
@@ -91,16 +82,16 @@ export function ConversationsPage() {
   );
 }
 
-function Transcript({ conversation }: { conversation: Conversation }) {
+function Transcript({ conversation }: { conversation: ConversationSummary }) {
   const { id, flow, kind, customer, waitingOn } = conversation;
   const title = withCustomer(id, customer);
-  const whole = useApi<Items<{ memory: Values; messages: Message[] }>>(addressOf(conversation), {
-    queryKey: ["transcript", addressOf(conversation), conversation.updatedAt],
+  const whole = useApi("GET /sessions/{id}", paramsOf(conversation), {
+    queryKey: ["transcript", keyOf(conversation), conversation.updatedAt],
     placeholderData: (earlier) => earlier,
   });
   const [isClearing, setClearing] = useState(false);
   const [count, setCount] = useState(MESSAGES_AT_ONCE);
-  const clear = useAction(() => api("DELETE", addressOf(conversation)), "/sessions");
+  const clear = useAction(() => api("DELETE /sessions/{id}", paramsOf(conversation)), "/sessions");
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it
     <section aria-label="Messages" tabIndex={0}>

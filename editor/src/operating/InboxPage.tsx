@@ -3,7 +3,7 @@ import { SegmentedControl, Stack } from "@mantine/core";
 import { History, Inbox } from "lucide-react";
 import { useMemo, useState } from "react";
 import { useApi, usePages, useRun } from "../api/queries";
-import type { Approval, Items, Run, RunSummary } from "../api/types";
+import type { Approval, RunTrace } from "../api/types";
 import { Empty, Loaded, MorePages, Page } from "../ui/parts";
 import { ApprovalCard, UncertainCard } from "./decisions";
 
@@ -13,8 +13,8 @@ const SHOWN = 20;
 
 /** All that waits for an operator. */
 export function useInbox() {
-  const approvals = useApi<Items<Approval>>("/approvals", POLLING);
-  const runs = useApi<Items<RunSummary>>(`/runs?status=uncertain&limit=${SHOWN}`, POLLING);
+  const approvals = useApi("GET /approvals", {}, POLLING);
+  const runs = useApi("GET /runs", { status: "uncertain", limit: SHOWN }, POLLING);
   const data = approvals.data && runs.data && { approvals: approvals.data.items, runs: runs.data.items };
   const count = data && data.approvals.length + data.runs.length;
   return {
@@ -25,14 +25,14 @@ export function useInbox() {
   };
 }
 
-export function useApprovalsOf(run?: Run): Approval[] {
+export function useApprovalsOf(run?: RunTrace): Approval[] {
   const id = run?.status === "approval" || run?.status === "uncertain" ? run.id : undefined;
-  const { data } = useApi<Items<Approval>>(id ? "/approvals?limit=1000" : null, { ...POLLING, gcTime: 0 });
+  const { data } = useApi("GET /approvals", id ? { limit: 1000 } : null, { ...POLLING, gcTime: 0 });
   return useMemo(() => data?.items.filter(({ runId }) => runId === id) ?? [], [data, id]);
 }
 
 /** What one run waits for, to be decided on the spot. */
-export function Pending({ run }: { run: Run }) {
+export function Pending({ run }: { run: RunTrace }) {
   const approvals = useApprovalsOf(run);
   const uncertain =
     run.status === "uncertain" ? run.effects.filter(({ status }) => status === "uncertain") : [];
@@ -91,7 +91,7 @@ function UncertainRun({ id }: { id: string }) {
 }
 
 function Decided() {
-  const approvals = usePages<Approval>("/approvals", { status: "all" });
+  const approvals = usePages("GET /approvals", { status: "all" });
   return (
     <Loaded query={approvals}>
       {(items) => {

@@ -1,22 +1,13 @@
+import type { Period } from "../api/types";
 import "@mantine/charts/styles.layer.css";
 import { BarChart, LineChart } from "@mantine/charts";
 import { Group, SegmentedControl, Text } from "@mantine/core";
 import { ChartColumn } from "lucide-react";
 import { type ReactNode, useState } from "react";
-import { withQuery } from "../api/client";
 import { useApi } from "../api/queries";
-import type { Items } from "../api/types";
 import { FlowFilter } from "../runs/RunsPage";
 import { compact, dollars, duration, spent } from "../ui/format";
 import { Empty, Loaded, Page } from "../ui/parts";
-
-type Period = Record<"runs" | "failed" | "tokens", number> & {
-  cost: number | null;
-  unpricedCalls: number;
-  start: string;
-  median: number | null;
-  p95: number | null;
-};
 
 const CLOCK = { hour: "numeric", minute: "2-digit" } as const;
 const RANGES = {
@@ -31,9 +22,13 @@ export default function OverviewPage() {
   const [flow, setFlow] = useState<string | null>(null);
   const { format, ...periods } = RANGES[range];
   const offset = -60 * new Date().getTimezoneOffset();
-  const overview = useApi<Items<Period>>(withQuery("/overview", { ...periods, offset, flow }), {
-    refetchInterval: 30_000,
-  });
+  const overview = useApi(
+    "GET /overview",
+    { ...periods, offset, flow },
+    {
+      refetchInterval: 30_000,
+    },
+  );
   const tools = (
     <>
       <FlowFilter value={flow} onChange={setFlow} />

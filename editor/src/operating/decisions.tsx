@@ -4,7 +4,7 @@ import { Link } from "wouter";
 import { api, path } from "../api/client";
 import { fromJson } from "../api/json";
 import { useAction } from "../api/queries";
-import type { Approval, Effect, Run } from "../api/types";
+import type { Approval, RunTrace, TraceEffect } from "../api/types";
 import { BrowserFiles } from "../runs/BrowserFiles";
 import { when } from "../ui/format";
 import { FlowName, Status } from "../ui/parts";
@@ -14,7 +14,7 @@ export function ApprovalCard({ approval }: { approval: Approval }) {
   const { id, summary, status, askedAt, expiresAt } = approval;
   const [note, setNote] = useState("");
   const decide = useAction(
-    (approved: boolean) => api("POST", path`/approvals/${id}`, { approved, note: note.trim() || null }),
+    (approved: boolean) => api("POST /approvals/{id}", { id }, { approved, note: note.trim() || null }),
     "/approvals",
     "/runs",
   );
@@ -46,15 +46,19 @@ export function ApprovalCard({ approval }: { approval: Approval }) {
   );
 }
 
-export function UncertainCard({ run, effect }: { run: Run; effect: Effect }) {
+export function UncertainCard({ run, effect }: { run: RunTrace; effect: TraceEffect }) {
   const [result, setResult] = useState("");
   const resolve = useAction(
     (happened: boolean) =>
-      api("POST", path`/runs/${run.id}/resolve`, {
-        happened,
-        effect: effect.key,
-        result: jsonOrText(result),
-      }),
+      api(
+        "POST /runs/{id}/resolve",
+        { id: run.id },
+        {
+          happened,
+          effect: effect.key,
+          result: jsonOrText(result),
+        },
+      ),
     "/runs",
   );
   const about = { flow: run.flow, node: effect.node, runId: run.id, times: when(run.startedAt) };

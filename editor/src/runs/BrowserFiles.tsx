@@ -1,6 +1,6 @@
 import { Anchor, Modal, Text } from "@mantine/core";
 import { useEffect, useState } from "react";
-import { path, request } from "../api/client";
+import { request } from "../api/client";
 import { isObject } from "../api/json";
 import { complain } from "../api/queries";
 import { download } from "../ui/download";
@@ -8,7 +8,7 @@ import { download } from "../ui/download";
 const FILE_ID = /^[\da-f]{16}-[\da-f]{16}$/;
 
 /** Files need the token, which an address in an element cannot carry. */
-const fetchFile = async (id: string) => (await request("GET", path`/files/${id}`)).blob();
+const fetchFile = async (id: string) => (await request("GET /files/{id}", { id })).blob();
 
 /** The screenshot and the downloads that a browser task's step or approval refers to. */
 export function BrowserFiles({ report }: { report: unknown }) {

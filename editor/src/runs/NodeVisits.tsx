@@ -2,25 +2,17 @@ import "./runs.css";
 import { Button, Group, Modal, Pagination, Stack, Text } from "@mantine/core";
 import { CircleSlash } from "lucide-react";
 import { useState } from "react";
-import { path, withQuery } from "../api/client";
 import { isObject, toText } from "../api/json";
 import { useApi } from "../api/queries";
-import type { Effect, FlowEdge, Message, Run } from "../api/types";
+import type { FlowEdge, Reply as ModelReply, RunTrace, TraceEffect } from "../api/types";
 import { isAttachment } from "../canvas/layout";
 import { counted, duration, label, realId, spent, testId } from "../ui/format";
 import { Empty, Loaded, Notice, Tag } from "../ui/parts";
 import { Bubble, Value } from "../ui/Value";
 import { BrowserFiles } from "./BrowserFiles";
 
-interface ModelReply {
-  model: string;
-  message: Message;
-  usage: { prompt_tokens: number; completion_tokens: number; total_tokens: number; estimated?: boolean };
-  cost?: number;
-}
-
 interface Props {
-  run: Run;
+  run: RunTrace;
   flow: string;
   edges: FlowEdge[];
   node: string;
@@ -134,7 +126,7 @@ export function Facts({ facts }: { facts: Record<string, string> }) {
   );
 }
 
-function EffectCard({ runId, effect }: { runId: string; effect: Effect }) {
+function EffectCard({ runId, effect }: { runId: string; effect: TraceEffect }) {
   const [showsPrompt, setShowsPrompt] = useState(false);
   const reply = effect.kind === "model" ? (effect.result as ModelReply | undefined) : undefined;
   const action = isObject(effect.arguments) ? toText(effect.arguments.action) : "";
@@ -183,10 +175,8 @@ function EffectCard({ runId, effect }: { runId: string; effect: Effect }) {
   );
 }
 
-function Prompt({ runId, effect, onClose }: { runId: string; effect: Effect; onClose: () => void }) {
-  const prompt = useApi<{ instructions: string; context: string; tools: string[]; messages: Message[] }>(
-    withQuery(path`/runs/${runId}/prompt`, { effect: effect.key }),
-  );
+function Prompt({ runId, effect, onClose }: { runId: string; effect: TraceEffect; onClose: () => void }) {
+  const prompt = useApi("GET /runs/{id}/prompt", { id: runId, effect: effect.key });
   const reply = effect.result as ModelReply | undefined;
   return (
     <Modal opened title={`What ${effect.name} was sent`} size={720} onClose={onClose}>

@@ -1,11 +1,11 @@
 import { Anchor, Text } from "@mantine/core";
 import { Link } from "wouter";
 import { path } from "../api/client";
-import type { Run } from "../api/types";
+import type { RunTrace } from "../api/types";
 import { when } from "../ui/format";
 import { Status } from "../ui/parts";
 
-export function RunLine({ run }: { run: Run }) {
+export function RunLine({ run }: { run: RunTrace }) {
   return (
     <>
       <Status of={run.status} />

@@ -3,9 +3,9 @@ import { ReactFlowProvider } from "@xyflow/react";
 import { ArrowLeft, Ban, FlaskConical, PenLine, RotateCw, X } from "lucide-react";
 import { useCallback, useEffect, useMemo, useState } from "react";
 import { useLocation } from "wouter";
-import { api, path } from "../api/client";
+import { api } from "../api/client";
 import { announce, UNFINISHED, useAction, useApi, useCatalog, useRun } from "../api/queries";
-import type { Drawing, Run } from "../api/types";
+import type { RunTrace } from "../api/types";
 import { Canvas } from "../canvas/Canvas";
 import { placesOf } from "../canvas/layout";
 import { marksOf, NO_MARKS, useMarks } from "../canvas/marks";
@@ -21,10 +21,10 @@ export function RunPage({ id }: { id: string }) {
   return <Loaded query={useRun(id)}>{(run) => <RunView run={run} />}</Loaded>;
 }
 
-const useDrawing = (run: Run, flow: string) =>
-  useApi<Drawing>(path`/versions/${run.version}/flows/${flow}`, { staleTime: Infinity });
+const useDrawing = (run: RunTrace, flow: string) =>
+  useApi("GET /versions/{version}/flows/{id}", { version: run.version, id: flow }, { staleTime: Infinity });
 
-function RunView({ run }: { run: Run }) {
+function RunView({ run }: { run: RunTrace }) {
   const [{ flow, node, key }, setFocus] = useState<{ flow: string; node?: string; key?: string }>({
     flow: run.flow,
   });
@@ -70,11 +70,15 @@ function RunView({ run }: { run: Run }) {
   );
 }
 
-function RunToolbar({ run, onEdit }: { run: Run; onEdit: () => void }) {
+function RunToolbar({ run, onEdit }: { run: RunTrace; onEdit: () => void }) {
   const [, navigate] = useLocation();
-  const act = useAction((verb: string) => api("POST", path`/runs/${run.id}/${verb}`), "/runs", "/approvals");
+  const act = useAction(
+    (verb: "cancel" | "retry") => api(`POST /runs/{id}/${verb}`, { id: run.id }),
+    "/runs",
+    "/approvals",
+  );
   const save = useAction(async () => {
-    const { file } = await api<{ file: string }>("POST", path`/runs/${run.id}/scenario`, {});
+    const { file } = await api("POST /runs/{id}/scenario", { id: run.id }, {});
     announce(`Saved as ${file}. Run it with: headrace test`);
   });
   return (
@@ -123,7 +127,12 @@ function RunToolbar({ run, onEdit }: { run: Run; onEdit: () => void }) {
 }
 
 /** The flow as it was when the run began, with the way that the run took. */
-function Path(props: { run: Run; flow: string; node?: string; onSelect: (selection: Selection) => void }) {
+function Path(props: {
+  run: RunTrace;
+  flow: string;
+  node?: string;
+  onSelect: (selection: Selection) => void;
+}) {
   const { run, flow, node, onSelect } = props;
   const drawing = useDrawing(run, flow);
   const catalog = useCatalog().query;
@@ -152,7 +161,7 @@ function Path(props: { run: Run; flow: string; node?: string; onSelect: (selecti
   );
 }
 
-function Summary({ run }: { run: Run }) {
+function Summary({ run }: { run: RunTrace }) {
   return (
     <Stack gap="sm">
       <Facts

@@ -5,11 +5,18 @@ import { Link, useLocation } from "wouter";
 import { create } from "zustand";
 import { path } from "../api/client";
 import { useApi, usePages } from "../api/queries";
-import type { FlowSummary, Items, RunSummary } from "../api/types";
+import type { RunSummary } from "../api/types";
 import { duration, spent, testId, when, withCustomer } from "../ui/format";
 import { Empty, FlowName, Loaded, MorePages, Page, RUN_STATUSES, Status } from "../ui/parts";
 
-const NO_FILTER = { flow: null as string | null, status: null as string | null, session: "", customer: "" };
+type RunStatus = RunSummary["status"];
+
+const NO_FILTER = {
+  flow: null as string | null,
+  status: null as RunStatus | null,
+  session: "",
+  customer: "",
+};
 const useFilter = create(() => NO_FILTER);
 
 export function showRuns(filter: Partial<typeof NO_FILTER>) {
@@ -22,7 +29,7 @@ export function FlowFilter(props: {
   onChange: (flow: string | null) => void;
   withTests?: boolean;
 }) {
-  const flows = useApi<Items<FlowSummary>>("/flows").data?.items ?? [];
+  const flows = useApi("GET /flows", {}).data?.items ?? [];
   const data = flows.flatMap(({ id }) => [
     { value: id, label: id },
     ...(props.withTests ? [{ value: testId(id), label: `${id} (tests)` }] : []),
@@ -44,7 +51,7 @@ export function FlowFilter(props: {
 export function RunsPage() {
   const { flow, status, session, customer } = useFilter();
   const [sessionId] = useDebouncedValue(session.trim(), 250);
-  const runs = usePages<RunSummary>("/runs", { flow, status, session: sessionId, customer });
+  const runs = usePages("GET /runs", { flow, status, session: sessionId, customer });
   const [, navigate] = useLocation();
   const tools = (
     <>
@@ -74,7 +81,7 @@ export function RunsPage() {
         maxDropdownHeight={320}
         data={Object.entries(RUN_STATUSES).map(([value, [label]]) => ({ value, label }))}
         value={status}
-        onChange={(chosen) => useFilter.setState({ status: chosen })}
+        onChange={(chosen) => useFilter.setState({ status: chosen as RunStatus | null })}
       />
     </>
   );

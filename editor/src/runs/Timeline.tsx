@@ -1,6 +1,6 @@
 import { Button } from "@mantine/core";
 import { useState } from "react";
-import type { Run, Step } from "../api/types";
+import type { RunTrace, TraceStep } from "../api/types";
 import { duration, realId } from "../ui/format";
 
 const PAGE = 200;
@@ -10,13 +10,13 @@ export function Timeline({
   chosen,
   onChoose,
 }: {
-  run: Run;
+  run: RunTrace;
   chosen?: string;
-  onChoose: (step: Step) => void;
+  onChoose: (step: TraceStep) => void;
 }) {
   const [shown, setShown] = useState(PAGE);
   const steps = run.steps.filter(({ kind }) => kind === "step" || kind === "route");
-  const startOf = (step: Step) => (Date.parse(step.startedAt) - Date.parse(run.startedAt)) / 1000;
+  const startOf = (step: TraceStep) => (Date.parse(step.startedAt) - Date.parse(run.startedAt)) / 1000;
   const length = steps.reduce((end, step) => Math.max(end, startOf(step) + step.seconds), 0.001);
   const share = (seconds: number) => `${Math.max(0, (seconds / length) * 100)}%`;
   return (

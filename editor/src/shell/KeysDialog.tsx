@@ -3,9 +3,9 @@ import { useMutation } from "@tanstack/react-query";
 import { Check, Plus } from "lucide-react";
 import { useState } from "react";
 import { create } from "zustand";
-import { api, path } from "../api/client";
+import { api } from "../api/client";
 import { refresh, useAction, useApi } from "../api/queries";
-import type { Items, Provider } from "../api/types";
+import type { KeyInfo } from "../api/types";
 import { counted } from "../ui/format";
 import { Loaded, Notice } from "../ui/parts";
 
@@ -21,7 +21,7 @@ const SOURCES: Record<string, string> = {
   settings: "The key comes from headrace.yaml, and is used instead of any that you store here.",
 };
 const COMMAND_LINE_REMEDY = / [^.]*headrace keys set.*/;
-const NEW_SECRET: Provider = { name: "", kind: "secret", address: null, source: null };
+const NEW_SECRET: KeyInfo = { name: "", kind: "secret", address: null, source: null };
 
 const useKeysDialog = create<{ isOpen: boolean; chosen?: string }>(() => ({ isOpen: false }));
 
@@ -30,7 +30,7 @@ export const providerName = (name: string) => NAMES[name] ?? name;
 
 export function KeysDialog() {
   const { isOpen, chosen } = useKeysDialog();
-  const keys = useApi<Items<Provider>>(isOpen ? "/keys" : null);
+  const keys = useApi("GET /keys", isOpen ? {} : null);
   return (
     <Modal
       opened={isOpen}
@@ -67,16 +67,14 @@ export function KeysDialog() {
   );
 }
 
-function KeyForm({ provider }: { provider: Provider }) {
+function KeyForm({ provider }: { provider: KeyInfo }) {
   const [value, setValue] = useState("");
   const [name, setName] = useState(provider.name);
   const isSecret = provider.kind === "secret";
   const store = useMutation({
     mutationFn: async (validates: boolean) => {
-      const given = value ? { value } : {};
-      const found =
-        validates && (await api<{ models: string[] }>("POST", path`/keys/${name}/validate`, given));
-      if (value) await api("PUT", path`/keys/${name}`, given);
+      const found = validates && (await api("POST /keys/{name}/validate", { name }, value ? { value } : {}));
+      if (value) await api("PUT /keys/{name}", { name }, { value });
       setValue("");
       if (isSecret) openKeys(name);
       await refresh("/keys", "/providers");
@@ -85,7 +83,11 @@ function KeyForm({ provider }: { provider: Provider }) {
         : "Saved.";
     },
   });
-  const remove = useAction(() => api("DELETE", path`/keys/${name}`).then(store.reset), "/keys", "/providers");
+  const remove = useAction(
+    () => api("DELETE /keys/{name}", { name }).then(store.reset),
+    "/keys",
+    "/providers",
+  );
   return (
     <form
       onSubmit={(event) => {

@@ -5,7 +5,7 @@ import { FlaskConical, Play } from "lucide-react";
 import { useState } from "react";
 import { fromJson, toJson } from "../api/json";
 import { useRun } from "../api/queries";
-import type { Trigger } from "../api/types";
+import type { FlowTrigger } from "../api/types";
 import { Code } from "../code/Code";
 import { useDraft, useFlow } from "../flow/draft";
 import { Pending } from "../operating/InboxPage";
@@ -40,7 +40,7 @@ export function TestPanel() {
   );
 }
 
-function Trial({ trigger }: { trigger: Trigger }) {
+function Trial({ trigger }: { trigger: FlowTrigger }) {
   const draft = useDraft();
   const [typed, setTyped] = useLocalStorage<{ text?: string }>({
     key: `headrace.sample:${location.pathname}${draft.id}/${trigger.name}`,

@@ -2,7 +2,7 @@
 
 import { create } from "zustand";
 import { fromJson, isObject, toText } from "../api/json";
-import type { Message, Outcome, RunEvent, Trigger } from "../api/types";
+import type { FlowTrigger, Message, RunEvent, RunOutcome } from "../api/types";
 import type { Draft } from "../flow/draft";
 import { run, withFields } from "./running";
 
@@ -12,7 +12,7 @@ export interface Turn {
   said: string[];
   writing: string;
   activity?: string;
-  outcome?: Outcome;
+  outcome?: RunOutcome;
   error?: string;
 }
 
@@ -25,7 +25,7 @@ export const useChats = create<Record<string, Chat | undefined>>(() => ({}));
 export const chatKey = (flow: string, isLive: boolean) => `${flow}/${isLive}`;
 export const forget = (key: string) => useChats.setState({ [key]: undefined });
 
-export async function send(draft: Draft, trigger: Trigger, isLive: boolean, asked: Message) {
+export async function send(draft: Draft, trigger: FlowTrigger, isLive: boolean, asked: Message) {
   const key = chatKey(draft.id, isLive);
   const random = [...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36));
   const { session, turns } = useChats.getState()[key] ?? { session: `editor-${random.join("")}`, turns: [] };
@@ -47,7 +47,7 @@ export async function send(draft: Draft, trigger: Trigger, isLive: boolean, aske
 }
 
 /** A flow that never reads `message` gets the text in the first field that it does read. */
-function bodyOf({ fields, idFields }: Trigger, { content, attachments }: Message, session: string) {
+function bodyOf({ fields, idFields }: FlowTrigger, { content, attachments }: Message, session: string) {
   const readsMessage = fields.some(([first, ...rest]) => first === "message" && !rest.length);
   const body = { message: content, ...(attachments?.length && { attachments }) };
   return withFields(withFields(body, readsMessage ? [] : fields.slice(0, 1), content), idFields, session);
@@ -69,7 +69,7 @@ function heard(turn: Turn, event: RunEvent): Turn {
 }
 
 /** What the flow said, or else what it answered its webhook with. */
-export function answerOf({ response, reply }: Outcome): string | undefined {
+export function answerOf({ response, reply }: RunOutcome): string | undefined {
   if (response !== null || !reply) return response ?? undefined;
   try {
     const body = fromJson(reply.body);

@@ -3,7 +3,7 @@
 import { path, stream } from "../api/client";
 import { isObject } from "../api/json";
 import { queries } from "../api/queries";
-import type { Outcome, RunEvent, Trigger } from "../api/types";
+import type { FlowTrigger, RunEvent, RunOutcome } from "../api/types";
 import { NO_MARKS, useMarks } from "../canvas/marks";
 import type { Draft } from "../flow/draft";
 import { openFlow, useView } from "../flow/view";
@@ -11,7 +11,7 @@ import { withValue } from "../forms/schema";
 import { realId } from "../ui/format";
 
 interface Start {
-  trigger: Trigger;
+  trigger: FlowTrigger;
   input: unknown;
   sessionId?: string;
   /** Run what is deployed, and not the draft. */
@@ -25,23 +25,20 @@ export async function run(
   draft: Draft,
   start: Start,
   onEvents?: (events: RunEvent[]) => void,
-): Promise<Outcome> {
+): Promise<RunOutcome> {
   await draft.settled();
   const { trigger, isLive, ...rest } = start;
-  const to = isLive ? "/runs" : path`/flows/${draft.id}/runs`;
   let ending: RunEvent | undefined;
   streaming.add(draft.id);
   useMarks.setState(NO_MARKS);
   try {
-    await stream<RunEvent>(
-      to,
-      { ...rest, trigger: isLive ? `${draft.id}/${trigger.name}` : trigger.name },
-      (events) => {
-        ending = events.at(-1);
-        if (openFlow() === draft.id) light(draft.id, events);
-        onEvents?.(events);
-      },
-    );
+    const onBatch = (events: RunEvent[]) => {
+      ending = events.at(-1);
+      if (openFlow() === draft.id) light(draft.id, events);
+      onEvents?.(events);
+    };
+    if (isLive) await stream("POST /runs", {}, { ...rest, trigger: `${draft.id}/${trigger.name}` }, onBatch);
+    else await stream("POST /flows/{id}/runs", { id: draft.id }, { ...rest, trigger: trigger.name }, onBatch);
   } finally {
     streaming.delete(draft.id);
     if (ending?.type !== "done") useMarks.setState(NO_MARKS);
@@ -81,7 +78,7 @@ export function withFields(body: unknown, fields: string[][], value: unknown): u
 }
 
 /** An input with each field that the flow reads. */
-export function sampleInput({ fields, idFields, isChat }: Trigger): unknown {
+export function sampleInput({ fields, idFields, isChat }: FlowTrigger): unknown {
   const leaves = fields.filter(
     (field) => !fields.some((other) => other.join().startsWith(`${field.join()},`)),
   );

@@ -1,26 +1,14 @@
 /** Keeps the canvas in step with the engine: the run that is shown, live traffic, and brokers. */
 
 import { useCallback, useEffect, useEffectEvent, useRef } from "react";
-import { withQuery } from "../api/client";
 import { useApi, useCatalog, useRun } from "../api/queries";
-import type { Items, RunSummary } from "../api/types";
+import type { FlowActivity, Schema } from "../api/types";
 import { type Mark, marksOf, NO_MARKS, type Reading, useMarks, useReadings } from "../canvas/marks";
 import { useDraft, useFlow } from "../flow/draft";
 import { useView } from "../flow/view";
 import { useApprovalsOf } from "../operating/InboxPage";
 import { counted, isTest, testId } from "../ui/format";
 import { streaming } from "./running";
-
-interface Activity {
-  version: string;
-  run: { id: string; commits: number; visited: string[]; running: string[]; failed: string | null } | null;
-}
-
-interface Broker {
-  name: string;
-  connected: boolean;
-  error: string | null;
-}
 
 /** Polled, so that the page's work does not grow with the traffic. */
 const POLL_MS = 500;
@@ -45,8 +33,8 @@ export function useLiveMarks() {
 /** So that previews have values as soon as the flow opens. */
 function useLatestRun(flow: string) {
   const options = { gcTime: 0, refetchOnWindowFocus: false };
-  const live = useApi<Items<RunSummary>>(withQuery("/runs", { flow, limit: 1 }), options).data;
-  const tried = useApi<Items<RunSummary>>(withQuery("/runs", { flow: testId(flow), limit: 1 }), options).data;
+  const live = useApi("GET /runs", { flow, limit: 1 }, options).data;
+  const tried = useApi("GET /runs", { flow: testId(flow), limit: 1 }, options).data;
   const ids = live && tried ? [...live.items, ...tried.items].map(({ id }) => id) : [];
   const latest = ids.sort().at(-1);
   useEffect(() => {
@@ -56,11 +44,10 @@ function useLatestRun(flow: string) {
 
 function useTraffic() {
   const draft = useDraft();
-  const from = withQuery("/activity", { flow: draft.id });
-  const { data } = useApi<Activity>(from, { refetchInterval: POLL_MS, gcTime: 0 });
-  const before = useRef<Activity>(undefined);
+  const { data } = useApi("GET /activity", { flow: draft.id }, { refetchInterval: POLL_MS, gcTime: 0 });
+  const before = useRef<FlowActivity>(undefined);
 
-  const onActivity = useEffectEvent(({ run, version }: Activity, earlier: Activity) => {
+  const onActivity = useEffectEvent(({ run, version }: FlowActivity, earlier: FlowActivity) => {
     if (version !== earlier.version) draft.load();
     if (!run || run.commits === earlier.run?.commits || streaming.has(draft.id)) return;
     const { selection, runId, panel } = useView.getState();
@@ -98,12 +85,15 @@ function useTraffic() {
 function useBrokers() {
   const { id, nodes } = useFlow();
   const { types } = useCatalog();
-  const usesBroker = useCallback((type: string) => !!types.get(type)?.schema.properties?.broker, [types]);
+  const usesBroker = useCallback(
+    (type: string) => !!(types.get(type)?.schema as Schema | undefined)?.properties?.broker,
+    [types],
+  );
   const has = (test: (type: string) => boolean) => nodes.some(({ type }) => test(type));
   const polling = { refetchInterval: 4 * POLL_MS };
-  const brokers = useApi<Items<Broker>>(has(usesBroker) ? "/brokers" : null, polling).data;
-  const caches = has((type) => type === "agentStates") ? "/states" : null;
-  const states = useApi<Items<{ node: string; topics: number }>>(caches, polling).data;
+  const brokers = useApi("GET /brokers", has(usesBroker) ? {} : null, polling).data;
+  const hasStates = has((type) => type === "agentStates");
+  const states = useApi("GET /states", hasStates ? {} : null, polling).data;
 
   useEffect(() => {
     const readings = new Map<string, Reading>();

@@ -38,7 +38,10 @@ export function Value({ title, value }: { title: string; value: unknown }) {
 
 const PICTURES = /^image\/(png|jpeg|gif|webp)$/;
 
-export function Bubble({ message, showsRole }: { message: Message; showsRole?: boolean }) {
+/** The role may also be a heading of the caller's own, such as "tools". */
+type ShownMessage = Omit<Message, "role"> & { role: string };
+
+export function Bubble({ message, showsRole }: { message: ShownMessage; showsRole?: boolean }) {
   return (
     <div className="bubble" data-role={message.role}>
       {showsRole && (

@@ -1,7 +1,8 @@
 """What the canvas needs to light up. The engine pays two assignments a commit, however many editors are open."""
 
 from collections import Counter
-from typing import Any
+
+from typing_extensions import TypedDict
 
 from headrace.engine import ids
 from headrace.engine.backend import Backend
@@ -9,6 +10,16 @@ from headrace.engine.log import Result
 from headrace.engine.run import Run
 
 LATEST_STEPS = 1000
+
+
+class LatestRun(TypedDict):
+    id: str
+    commits: int
+    """Changes whenever any run of the flow makes progress."""
+    visited: list[str]
+    running: list[str]
+    failed: str | None
+    """The node at which it failed."""
 
 
 class Activity:
@@ -21,8 +32,8 @@ class Activity:
     async def close(self) -> None:
         self._engine.observers.remove(self._note)
 
-    def latest_run(self, flow: str) -> dict[str, Any] | None:
-        """The last to have moved in this flow. `commits` changes whenever one does."""
+    def latest_run(self, flow: str) -> LatestRun | None:
+        """The run of this flow that was committed last."""
         if (run := self._latest.get(flow)) is None:
             return None
         visited = (entry[1].partition("/") for entry in run.with_log().entries[-LATEST_STEPS:])
@@ -33,7 +44,7 @@ class Activity:
             "commits": self._commits[flow],
             "visited": sorted({name for owner, _, name in visited if owner == flow}),
             "running": sorted({node.name for node in running if node.flow.id == flow}),
-            "failed": run.error and run.error["node"],
+            "failed": run.error["node"] if run.error else None,
         }
 
     def _note(self, run: Run, result: Result) -> None:

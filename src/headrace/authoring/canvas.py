@@ -1,17 +1,78 @@
 """A flow as the canvas draws it. It shows all that is written, whether or not that passes its check."""
 
-from typing import Any
+from typing import Any, Literal
 
-from headrace.authoring.edits import edge_type, layout_of
+from typing_extensions import TypedDict
+
+from headrace.authoring.edits import Place, edge_type, layout_of
 from headrace.authoring.inputs import fields_read
 from headrace.authoring.node_types import sketch
 from headrace.authoring.renaming import name_of, parts
 from headrace.config.problems import Problem
 from headrace.engine.trigger import AnyTrigger, Trigger
 from headrace.flow.graph import Flow
+from headrace.script.scope import Keys
 
 
-def drawing(flow: Flow, problems: list[Problem]) -> dict[str, Any]:
+class JumpTarget(TypedDict):
+    flow: str
+    node: str
+
+
+class FlowNode(TypedDict):
+    name: str
+    type: str
+    settings: dict[str, Any]
+    """As written in the file."""
+    ports: list[str]
+    jump: JumpTarget | None
+    """Where the node jumps to, or which flow it calls."""
+
+
+class FlowEdge(TypedDict):
+    source: str
+    target: str
+    type: str
+    port: str
+    condition: Any
+    prompt: Any
+
+
+class FlowTrigger(TypedDict):
+    name: str
+    type: str
+    isChat: bool
+    fields: list[Keys]
+    """The paths in the body that the flow reads, apart from `idFields`."""
+    idFields: list[Keys]
+    """The paths that sessions and histories take their ids from."""
+    webhook: str | None
+    """The path under /webhook/."""
+
+
+class FlowProblem(TypedDict):
+    line: int
+    severity: Literal["error", "warning"]
+    message: str
+    node: str
+    """Empty if the problem is not in a node."""
+    edge: int | None
+    """An index into `edges`."""
+    field: str
+
+
+class FlowDiagram(TypedDict):
+    isReadable: bool
+    """False if the file is not a YAML mapping."""
+    settings: dict[str, Any]
+    nodes: list[FlowNode]
+    edges: list[FlowEdge]
+    layout: dict[str, Place]
+    triggers: list[FlowTrigger]
+    problems: list[FlowProblem]
+
+
+def drawing(flow: Flow, problems: list[Problem]) -> FlowDiagram:
     data = flow.document.data
     written = data if isinstance(data, dict) else {}
     nodes = {name_of(node): node for node in reversed(parts(written, "nodes")) if name_of(node)}
@@ -30,7 +91,7 @@ def drawing(flow: Flow, problems: list[Problem]) -> dict[str, Any]:
     }
 
 
-def _node(flow: Flow, name: str, written: dict[str, Any]) -> dict[str, Any]:
+def _node(flow: Flow, name: str, written: dict[str, Any]) -> FlowNode:
     node = flow.nodes.get(name) or sketch(written)
     # A jump or a call has an edge that is written nowhere, and so shares the node's own location.
     edges = (edge for routes in node.routes.values() for edge in routes.edges)
@@ -39,12 +100,12 @@ def _node(flow: Flow, name: str, written: dict[str, Any]) -> dict[str, Any]:
         "name": name,
         "type": node.settings.type,
         "settings": written,
-        "ports": node.ports,
-        "jump": jump and {"flow": jump.flow.real_id, "node": jump.name},
+        "ports": list(node.ports),
+        "jump": {"flow": jump.flow.real_id, "node": jump.name} if jump else None,
     }
 
 
-def _edge(written: dict[str, Any]) -> dict[str, Any]:
+def _edge(written: dict[str, Any]) -> FlowEdge:
     return {
         "source": name_of(written, "source"),
         "target": name_of(written, "target"),
@@ -67,7 +128,7 @@ def _edge_lines(flow: Flow) -> dict[int, int]:
     return lines
 
 
-def _problem(problem: Problem, edge_at: dict[int, int]) -> dict[str, Any]:
+def _problem(problem: Problem, edge_at: dict[int, int]) -> FlowProblem:
     edge = edge_at.get(problem.line)
     return {
         "line": problem.line,
@@ -79,7 +140,7 @@ def _problem(problem: Problem, edge_at: dict[int, int]) -> dict[str, Any]:
     }
 
 
-def _trigger(trigger: AnyTrigger) -> dict[str, Any]:
+def _trigger(trigger: AnyTrigger) -> FlowTrigger:
     fields, id_fields = fields_read(trigger)
     return {
         "name": trigger.name,

@@ -8,7 +8,7 @@ from codecs import BOM_UTF8
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
@@ -20,6 +20,7 @@ from headrace.runtime import Agent
 SET_ASIDE_KEPT = 50
 """For each flow."""
 _DRAFTS, _SET_ASIDE = "editor.drafts", "editor.setAside"
+FlowStatus = Literal["draft", "changed", "deployed"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class FlowFile:
         return hashlib.sha256(self.text.encode()).hexdigest()
 
     @property
-    def status(self) -> str:
+    def status(self) -> FlowStatus:
         return "draft" if self.live is None else "deployed" if self.live == self.text else "changed"
 
     @property

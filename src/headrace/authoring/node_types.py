@@ -8,11 +8,12 @@ from functools import cache
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
+from typing_extensions import TypedDict
 
 from headrace.config.policies import EffectPolicy
 from headrace.flow.graph import Flow
 from headrace.flow.node import AnyNode, Node
-from headrace.flow.schema import AttachableSettings, EffectSettings, FlowSettings, NodeSettings
+from headrace.flow.schema import AttachableSettings, EffectSettings, FlowSettings, Handle, NodeSettings
 from headrace.project.catalog import CATALOG
 from headrace.script.conditions import Condition
 
@@ -27,8 +28,24 @@ _SECTIONS: dict[str, type[BaseModel]] = {
 _NOWHERE = Flow("", "", {})
 
 
+class NodeType(TypedDict):
+    type: str
+    title: str
+    category: str
+    help: str
+    schema: dict[str, Any]
+    """The JSON Schema of its settings."""
+    sections: dict[str, str]
+    """For each setting that many types share, the section of the form that shows it."""
+    handles: list[Handle]
+    """What can be attached to it."""
+    attachesAs: Handle | None
+    takesInput: bool
+    isTrigger: bool
+
+
 @cache
-def node_types() -> list[dict[str, Any]]:
+def node_types() -> list[NodeType]:
     described = []
     for name in CATALOG:
         try:
@@ -74,7 +91,7 @@ class _Unknown(Node[NodeSettings]):
     type_name = "node of unknown type"
 
 
-def _describe(node_type: type[AnyNode]) -> dict[str, Any]:
+def _describe(node_type: type[AnyNode]) -> NodeType:
     words = [word[0].upper() + word[1:] for word in re.split(r"(?<=.)(?=[A-Z])", node_type.type_name)]
     model = node_type.settings_model
     shared = {
@@ -90,7 +107,7 @@ def _describe(node_type: type[AnyNode]) -> dict[str, Any]:
         "help": inspect.cleandoc(node_type.__doc__ or ""),
         "schema": model.model_json_schema(),
         "sections": shared,
-        "handles": node_type.handles,
+        "handles": list(node_type.handles),
         "attachesAs": node_type.attaches_as,
         "takesInput": node_type.takes_input,
         "isTrigger": node_type.is_trigger,

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from headrace.authoring.edits import edge_type
 from headrace.authoring.references import IDENTIFIER
 from headrace.authoring.renaming import name_of, parts
@@ -20,6 +22,19 @@ from headrace.script.templates import Template
 PATHS_PER_NAME = 200
 PREVIEW_LENGTH = 2000
 _DEPTH = 5
+
+
+class Completion(TypedDict):
+    path: str
+    value: str | None
+    """The start of its value, if the run has one."""
+
+
+class TemplatePreview(TypedDict, total=False):
+    """Empty if the run has no value for a name that the template uses."""
+
+    value: str
+    error: str
 
 
 def visible(graph: Graph, node: str, run: StoredRun | None, *, after: bool) -> dict[str, Any]:
@@ -50,7 +65,7 @@ def visible(graph: Graph, node: str, run: StoredRun | None, *, after: bool) -> d
     return outputs | {"input": input, "memory": memory, "system": system, "messages": MISSING}
 
 
-def completions(scope: dict[str, Any]) -> list[dict[str, Any]]:
+def completions(scope: dict[str, Any]) -> list[Completion]:
     return [
         {"path": path, "value": None if _is_unknown(value) else to_text(value)[:80]}
         for name, whole in scope.items()
@@ -60,8 +75,8 @@ def completions(scope: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def preview(template: Any, scope: dict[str, Any], *, is_condition: bool) -> dict[str, Any]:
-    """Empty if the run has no value for a name that the template uses. Secrets are not looked up."""
+def preview(template: Any, scope: dict[str, Any], *, is_condition: bool) -> TemplatePreview:
+    """Evaluate a template or condition in this scope. Secrets are not looked up."""
     known = {name: value for name, value in scope.items() if not _is_unknown(value)}
     try:
         compiled = Condition(template) if is_condition else Template(template)

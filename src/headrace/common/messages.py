@@ -5,7 +5,9 @@ Messages and replies are plain values, because they are stored and flows read th
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic can describe only this one.
 
 
 class Attachment(TypedDict):

@@ -1,17 +1,29 @@
 """A stored run as the API and the command line show it."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from headrace.common.values import to_text, unpack
 from headrace.engine import ids
 from headrace.engine.clock import iso
 from headrace.engine.log import Record, Result, StoredRun
+from headrace.engine.trace_types import (
+    Approval,
+    ConversationSummary,
+    EffectStatus,
+    RunError,
+    RunOutcome,
+    RunSummary,
+    RunTrace,
+    Spending,
+    TraceEffect,
+    TraceStep,
+)
 from headrace.flow.graph import Graph
 from headrace.store.rows import ApprovalRow, ConversationRow, RunRow
 
 _STEP_OF_EFFECT = re.compile(r"(.*/([^/]*)#\d+):[^#]*", re.DOTALL)
-_STATUS = {
+_STATUS: dict[str, EffectStatus] = {
     "started": "running",
     "done": "done",
     "failed": "failed",
@@ -20,7 +32,8 @@ _STATUS = {
 }
 
 
-def outcome(result: Result) -> dict[str, Any]:
+def outcome(result: Result) -> RunOutcome:
+    reply = result.reply
     return {
         "id": result.id,
         "runId": result.id,
@@ -32,8 +45,8 @@ def outcome(result: Result) -> dict[str, Any]:
         "response": result.response,
         "output": result.output,
         "memory": result.memory,
-        "error": result.error,
-        "reply": result.reply and {"statusCode": result.reply.status, "body": to_text(result.reply.body)},
+        "error": cast("RunError | None", result.error),
+        "reply": {"statusCode": reply.status, "body": to_text(reply.body)} if reply else None,
     }
 
 
@@ -41,7 +54,7 @@ def shown_event(event: dict[str, Any]) -> dict[str, Any]:
     return event | {"run": outcome(event["run"])} if event["type"] == "done" else event
 
 
-def summary(row: RunRow) -> dict[str, Any]:
+def summary(row: RunRow) -> RunSummary:
     """What a listing shows. It needs none of the run's log."""
     return {
         "id": ids.show(row.id),
@@ -57,13 +70,13 @@ def summary(row: RunRow) -> dict[str, Any]:
     }
 
 
-def spending(tokens: int, cost: float, unpriced: int) -> dict[str, Any]:
+def spending(tokens: int, cost: float, unpriced: int) -> Spending:
     """`cost` leaves out the calls whose price is not known, and is None if that is all of them."""
     return {"tokens": tokens, "cost": None if unpriced and not cost else cost, "unpricedCalls": unpriced}
 
 
-def trace(stored: StoredRun) -> dict[str, Any]:
-    steps = [
+def trace(stored: StoredRun) -> RunTrace:
+    steps: list[TraceStep] = [
         {
             "key": entry.key,
             "kind": entry.kind,
@@ -74,7 +87,7 @@ def trace(stored: StoredRun) -> dict[str, Any]:
             "output": value if entry.port else None,
             "startedAt": iso(entry.started),
             "seconds": round(entry.ended - entry.started, 6),
-            **(entry.note or {}),
+            **(entry.note or {}),  # type: ignore[typeddict-item]
         }
         for entry, value in zip(stored.entries[1:], stored.values[1:], strict=True)
     ]
@@ -88,9 +101,9 @@ def trace(stored: StoredRun) -> dict[str, Any]:
     }
 
 
-def effects(records: list[Record]) -> list[dict[str, Any]]:
+def effects(records: list[Record]) -> list[TraceEffect]:
     """Each effect once, as its latest record leaves it."""
-    by_key: dict[str, dict[str, Any]] = {}
+    by_key: dict[str, Any] = {}
     started: dict[str, float] = {}
     for key, phase, at, data in records:
         if phase == "started" and (place := _STEP_OF_EFFECT.fullmatch(key)):
@@ -112,7 +125,7 @@ def _error(phase: str, data: dict[str, Any]) -> dict[str, Any]:
     return {"code": "outcome_unknown", "message": data["message"]} if phase == "unknown" else data
 
 
-def conversation(row: ConversationRow, graph: Graph) -> dict[str, Any]:
+def conversation(row: ConversationRow, graph: Graph) -> ConversationSummary:
     waiting = graph.by_identity.get(row.waiting or "")
     return {
         "id": row.id,
@@ -124,7 +137,8 @@ def conversation(row: ConversationRow, graph: Graph) -> dict[str, Any]:
     }
 
 
-def approval(row: ApprovalRow) -> dict[str, Any]:
+def approval(row: ApprovalRow) -> Approval:
+    details = unpack(row.details)
     return {
         "id": ids.show(row.id),
         "runId": ids.show(row.run),
@@ -133,7 +147,10 @@ def approval(row: ApprovalRow) -> dict[str, Any]:
         "customer": row.customer,
         "status": row.status,
         "askedAt": iso(ids.time_of(row.id)),
-        "expiresAt": row.expires_at and iso(row.expires_at),
-        "decidedAt": row.decided_at and iso(row.decided_at),
-        **unpack(row.details),
+        "expiresAt": iso(row.expires_at) if row.expires_at else None,
+        "decidedAt": iso(row.decided_at) if row.decided_at else None,
+        "summary": details["summary"],
+        "arguments": details["arguments"],
+        "by": details["by"],
+        "note": details["note"],
     }

@@ -4,9 +4,20 @@ from typing import Any
 
 from headrace.engine import ids, trace
 from headrace.engine.clock import iso
+from headrace.engine.trace_types import Spending
 from headrace.store.database import Database
 
 _SUMS = "COUNT(*), SUM(tokens), SUM(cost), SUM(unpriced)"
+
+
+class CustomerUsage(Spending):
+    id: str
+    runs: int
+
+
+class CustomerSummary(CustomerUsage):
+    conversations: int
+    lastSeenAt: str | None
 
 
 async def page(database: Database, limit: int, after: str) -> list[str]:
@@ -19,7 +30,7 @@ async def page(database: Database, limit: int, after: str) -> list[str]:
     return [id for (id,) in await database.fetch(sql, (after, limit, after, limit, limit), slow=True)]
 
 
-async def summary(database: Database, customer: str) -> dict[str, Any]:
+async def summary(database: Database, customer: str) -> CustomerSummary:
     sql = f"SELECT MAX(updated), {_SUMS} FROM runs WHERE customer = ?"
     [(last_run, *sums)] = await database.fetch(sql, (customer,), slow=True)
     sql = "SELECT COUNT(*), MAX(updated) FROM conversations WHERE customer = ?"
@@ -32,7 +43,7 @@ async def summary(database: Database, customer: str) -> dict[str, Any]:
     }
 
 
-async def usage(database: Database, since: float, limit: int) -> list[dict[str, Any]]:
+async def usage(database: Database, since: float, limit: int) -> list[CustomerUsage]:
     """Those who have cost the most come first."""
     # The expression keeps the planner off the index by customer, which would have it visit every run.
     sql = f"""
@@ -44,5 +55,5 @@ async def usage(database: Database, since: float, limit: int) -> list[dict[str, 
     ]
 
 
-def _spending(customer: str, runs: int, tokens: Any, cost: float | None, unpriced: Any) -> dict[str, Any]:
+def _spending(customer: str, runs: int, tokens: Any, cost: float | None, unpriced: Any) -> CustomerUsage:
     return {"id": customer, "runs": runs, **trace.spending(int(tokens or 0), cost or 0, int(unpriced or 0))}

@@ -2,14 +2,18 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
+
+from typing_extensions import TypedDict
 
 from headrace.common.errors import HeadraceError
+from headrace.common.messages import Message
 from headrace.common.values import pack, unpack
 from headrace.engine import ids, operator, trace
 from headrace.engine.backend import Backend
 from headrace.engine.conversation import Conversation
 from headrace.engine.log import StoredRun
+from headrace.engine.trace_types import ConversationSummary, RunSummary, RunTrace, allows_extra_fields
 from headrace.flow.graph import reach
 from headrace.operations import customer_queries, databases, erasure
 from headrace.project.data_folder import DataFolder
@@ -23,13 +27,40 @@ _LATEST_RUNS = 20
 _SECONDS_TO_END = 60
 
 
+class CustomerDetail(customer_queries.CustomerSummary):
+    sessions: list[ConversationSummary]
+    latestRuns: list[RunSummary]
+
+
+class Transcript(ConversationSummary):
+    memory: dict[str, Any]
+    messages: list[Message]
+
+
+@allows_extra_fields
+class CustomerExport(TypedDict):
+    """Each further field is named after a table, and lists the customer's rows in it."""
+
+    id: str
+    runs: list[RunTrace]
+    conversations: list[Transcript]
+
+
+class ErasureReport(TypedDict):
+    id: str
+    runs: int
+    conversations: int
+    cancelled: int
+    """How many of the runs were unfinished."""
+
+
 class Customers:
     def __init__(self, engine: Backend, database: Database, folder: DataFolder) -> None:
         self._engine = engine
         self._database = database
         self._folder = folder
 
-    async def show(self, customer: str) -> dict[str, Any]:
+    async def show(self, customer: str) -> CustomerDetail:
         summary = await customer_queries.summary(self._database, customer)
         if not summary["lastSeenAt"]:
             raise ids.not_found(customer, "customer")
@@ -37,9 +68,9 @@ class Customers:
         sessions = [
             trace.conversation(row, self._engine.graph) for row in await self._conversations(customer)
         ]
-        return summary | {"sessions": sessions, "latestRuns": list(map(trace.summary, runs))}
+        return {**summary, "sessions": sessions, "latestRuns": list(map(trace.summary, runs))}
 
-    async def export(self, customer: str) -> dict[str, Any]:
+    async def export(self, customer: str) -> CustomerExport:
         """Their runs with every step, their conversations with every message, and their rows in each other table."""
         database, store = self._database, self._engine.store
         conversations = await erasure.conversations_of_customer(database, customer)
@@ -56,9 +87,9 @@ class Customers:
                     export.setdefault(table.name, []).extend(await self._rows(row_type, table, alias))
         if not any(export.values()):
             raise ids.not_found(customer, "customer")
-        return {"id": customer, **export}
+        return cast(CustomerExport, {"id": customer, **export})
 
-    async def erase(self, customer: str) -> dict[str, Any]:
+    async def erase(self, customer: str) -> ErasureReport:
         """Their unfinished runs are cancelled. What prevents a repeat stays, as does who decided each approval."""
         database = self._database
         runs = await erasure.runs_of_customer(database, customer)
@@ -102,12 +133,12 @@ class Customers:
         await self._erase_leftovers({key.customer for key in keys})
         await database.purge()
 
-    async def transcript(self, row: ConversationRow) -> dict[str, Any]:
+    async def transcript(self, row: ConversationRow) -> Transcript:
         conversation = Conversation(self._engine, row.key)
         await conversation.load()
         await conversation.load_turns()
-        content = {"memory": conversation.memory, "messages": conversation.messages}
-        return trace.conversation(row, self._engine.graph) | content
+        summary = trace.conversation(row, self._engine.graph)
+        return {**summary, "memory": conversation.memory, "messages": conversation.messages}
 
     async def _cancel(self, runs: list[int]) -> int:
         unfinished = await erasure.open_runs(self._database, runs)

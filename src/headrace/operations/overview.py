@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from headrace.engine import ids, trace
 from headrace.engine.backend import Backend
 from headrace.engine.clock import iso
+from headrace.engine.trace_types import Spending
 from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.store.database import Database
 from headrace.store.rows import UNFINISHED
@@ -30,6 +31,15 @@ _MAY_CHANGE = f"""
 """Only unfinished runs, and failed ones by a retry. It reads nothing but the index by status."""
 
 
+class Period(Spending):
+    start: str
+    runs: int
+    failed: int
+    median: float | None
+    """Latency in seconds. Null if no run completed."""
+    p95: float | None
+
+
 class Total(NamedTuple):
     runs: int
     failed: int
@@ -38,7 +48,7 @@ class Total(NamedTuple):
     unpriced: int
 
     @property
-    def spending(self) -> dict[str, Any]:
+    def spending(self) -> Spending:
         return trace.spending(self.tokens, self.cost, self.unpriced)
 
 
@@ -64,7 +74,7 @@ class Totals:
             by_flow.setdefault(flow, []).append(sums)
         return {flow: _added(sums) for flow, sums in by_flow.items()}
 
-    async def period(self, start: float, end: float, flow: str | None) -> dict[str, Any]:
+    async def period(self, start: float, end: float, flow: str | None) -> Period:
         """One point of the editor's charts: for one flow, or else for all but test runs."""
         by_flow = await self.between(start, end)
         total = _added(

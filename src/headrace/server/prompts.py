@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from typing_extensions import TypedDict
+
+from headrace.common.messages import Message
 from headrace.common.values import unpack
 from headrace.engine import ids
 from headrace.engine.log import StoredRun
@@ -10,7 +13,16 @@ from headrace.llm.history_window import request_messages
 from headrace.store.rows import Store, TurnRow
 
 
-async def prompt_of(store: Store, stored: StoredRun, key: str) -> dict[str, Any]:
+class Prompt(TypedDict):
+    model: str
+    instructions: str
+    context: str
+    """The part of the system prompt that changes from call to call."""
+    tools: list[str]
+    messages: list[Message]
+
+
+async def prompt_of(store: Store, stored: StoredRun, key: str) -> Prompt:
     recorded = effects(stored.records)
     calls = {effect["key"]: effect for effect in recorded if effect["kind"] == "model"}
     if key not in calls:

@@ -2,15 +2,15 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from headrace.engine.backend import Backend
 from headrace.engine.log import Result
 from headrace.engine.run import Run
-from headrace.integrations.mqtt.status import Status, brokers_in_use
+from headrace.integrations.mqtt.status import brokers_in_use
 from headrace.store.rows import Status as RunStatus
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Metrics:
         self._now = engine.clock.now
         self._totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)
         self._unfinished: Counter[tuple[str, RunStatus]] = Counter()
-        self._brokers: list[Status] = []
+        self._brokers: Sequence[Mapping[str, Any]] = []
         engine.observers.append(self._observe)
 
     async def exposition(self) -> bytes:

@@ -1,7 +1,7 @@
 """Writes each run that ends as OpenTelemetry spans, in the GenAI conventions. They hold no prompt or payload."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -87,7 +87,7 @@ class _Spans:
             name, parent, (entry.started, entry.ended), attributes, (entry.note or {}).get("error")
         )
 
-    def _effect(self, effect: dict[str, Any], parent: "Context") -> None:
+    def _effect(self, effect: Mapping[str, Any], parent: "Context") -> None:
         name, kind = f"{effect['kind']} {effect['name']}", otel.SpanKind.CLIENT
         attributes: dict[str, Any] = {}
         if effect["kind"] == "model":
@@ -110,7 +110,7 @@ class _Spans:
         parent: "Context | None",
         times: tuple[float, float],
         attributes: dict[str, Any],
-        error: dict[str, Any] | None,
+        error: Mapping[str, Any] | None,
         kind: otel.SpanKind = otel.SpanKind.INTERNAL,
     ) -> "Context":
         span = self._tracer.start_span(name, parent, kind, attributes, start_time=int(times[0] * 1e9))
@@ -121,7 +121,7 @@ class _Spans:
         return otel.set_span_in_context(span)
 
 
-def _of_model_call(provider: str, model: str, effect: dict[str, Any]) -> dict[str, Any]:
+def _of_model_call(provider: str, model: str, effect: Mapping[str, Any]) -> dict[str, Any]:
     attributes: dict[str, Any] = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": _PROVIDER_NAMES.get(provider, provider),

@@ -127,7 +127,7 @@ class Player:
         found = []
         if move.expect:
             outcome: dict[str, Any] = (
-                trace.outcome(latest) if latest else dict.fromkeys(("status", "response", "error"))
+                dict(trace.outcome(latest)) if latest else dict.fromkeys(("status", "response", "error"))
             )
             read_reply(outcome)
             actual = {

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -115,8 +115,8 @@ def _waits(run: StoredRun) -> Iterator[dict[str, Any]]:
             yield decision
 
 
-def _expectation(run: StoredRun, effects: list[dict[str, Any]]) -> dict[str, Any]:
-    shown = trace.trace(run)
+def _expectation(run: StoredRun, effects: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    shown: Mapping[str, Any] = trace.trace(run)
     scripted = {effect["node"] for effect in effects}
     computed = [
         step
@@ -134,11 +134,11 @@ def _expectation(run: StoredRun, effects: list[dict[str, Any]]) -> dict[str, Any
     return {name: value for name, value in expected.items() if value or name == "calls"}
 
 
-def _name(effect: dict[str, Any]) -> str:
+def _name(effect: Mapping[str, Any]) -> str:
     return str(effect["name"].rpartition("/")[2])
 
 
-def _scripted(effect: dict[str, Any]) -> dict[str, Any]:
+def _scripted(effect: Mapping[str, Any]) -> dict[str, Any]:
     branch = effect["step"].rsplit("/", 2)[0] + "/" if effect["step"].count("/") > 1 else None
     fields = {"node": effect["node"] if effect["kind"] == "model" else None, "branch": branch}
     if effect["status"] != "done":
@@ -153,13 +153,13 @@ def _scripted(effect: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value}
 
 
-def _answer(effect: dict[str, Any]) -> dict[str, Any]:
+def _answer(effect: Mapping[str, Any]) -> dict[str, Any]:
     message = effect.get("result", {}).get("message", {})
     calls = [{"call": call["name"], "arguments": call["arguments"]} for call in message.get("toolCalls", ())]
     return {name: value for name, value in (("text", message.get("content")), ("calls", calls)) if value}
 
 
-def _stub(effect: dict[str, Any]) -> dict[str, Any]:
+def _stub(effect: Mapping[str, Any]) -> dict[str, Any]:
     match effect:
         case {"result": {"$memory": memory, "$result": result}}:
             return {"result": result, "memory": memory}

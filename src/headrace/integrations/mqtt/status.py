@@ -1,7 +1,9 @@
 """How the brokers and the state cycles are doing. In a cluster, the process that holds them answers."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, cast, runtime_checkable
+
+from typing_extensions import TypedDict
 
 from headrace.common.errors import HeadraceError
 from headrace.engine import operator
@@ -13,7 +15,37 @@ if TYPE_CHECKING:
 
 _ANSWER_SECONDS = 3
 
-Status = dict[str, Any]
+
+class BrokerHealth(TypedDict):
+    name: str
+    connected: bool
+    healthy: bool
+    """It is connected, no subscription has failed, and no backlog is full."""
+    error: str | None
+
+
+class BrokerStatus(BrokerHealth):
+    url: str | None
+    since: str | None
+    """When the connection was made."""
+    version: str | None
+    """The MQTT version in use."""
+    subscriptions: list[str]
+    failedSubscriptions: list[str]
+    received: int
+    waiting: int
+    dropped: int
+    droppedByBroker: int
+    published: int
+
+
+class StateCycleStatus(TypedDict):
+    node: str
+    topics: int
+    dropped: int
+    lastSnapshot: str | None
+    runId: str | None
+    """The run of the cycle that is in progress."""
 
 
 @runtime_checkable
@@ -21,11 +53,11 @@ class HasCycle(Protocol):
     def cycle(self, engine: Engine) -> "StateCycle": ...
 
 
-async def brokers(engine: Backend) -> list[Status]:
+async def brokers(engine: Backend) -> list[BrokerStatus]:
     return await _describe_brokers(engine) if engine.settings.brokers else []
 
 
-async def states(engine: Backend) -> list[Status]:
+async def states(engine: Backend) -> list[StateCycleStatus]:
     return await _describe_states(engine) if _with_cycles(engine) else []
 
 
@@ -35,7 +67,7 @@ async def broker_faults(engine: Backend) -> list[str]:
     return [f'Broker "{each["name"]}": {each["error"] or "It is not connected yet."}' for each in faulty]
 
 
-async def brokers_in_use(engine: Backend) -> list[Status]:
+async def brokers_in_use(engine: Backend) -> list[BrokerHealth]:
     """Answers within a few seconds. If no worker does, each has only `name`, `connected`, `healthy` and `error`."""
     if not engine.settings.brokers:
         return []
@@ -54,9 +86,9 @@ class _Inquiry:
 
     def __init__(self, engine: Backend) -> None:
         self._engine = engine
-        self._task: asyncio.Task[list[Status]] | None = None
+        self._task: asyncio.Task[list[BrokerStatus]] | None = None
 
-    async def ask(self) -> list[Status]:
+    async def ask(self) -> list[BrokerStatus]:
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(brokers(self._engine))
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -69,16 +101,16 @@ class _Inquiry:
 
 
 @operator.command
-async def _describe_brokers(engine: Engine) -> list[Status]:
+async def _describe_brokers(engine: Engine) -> list[BrokerStatus]:
     # A project without a broker never loads the client.
     from headrace.integrations.mqtt.broker import Brokers
 
-    return [broker.status() for broker in engine.service(Brokers).by_name.values()]
+    return [cast(BrokerStatus, broker.status()) for broker in engine.service(Brokers).by_name.values()]
 
 
 @operator.command
-async def _describe_states(engine: Engine) -> list[Status]:
-    return [node.cycle(engine).status() for node in _with_cycles(engine)]
+async def _describe_states(engine: Engine) -> list[StateCycleStatus]:
+    return [cast(StateCycleStatus, node.cycle(engine).status()) for node in _with_cycles(engine)]
 
 
 def _with_cycles(engine: Backend) -> list[HasCycle]:

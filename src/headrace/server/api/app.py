@@ -1,11 +1,14 @@
 """Puts the API together. The token has been checked before a request gets here."""
 
 import pkgutil
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
+from typing import Any, cast
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
@@ -16,31 +19,18 @@ from headrace.common.values import to_json
 from headrace.operations.overview import Totals
 from headrace.runtime import Agent
 from headrace.server import api
-from headrace.server.api.common import Json
+from headrace.server.api.common import PREFIX, ErrorReply, Json
+from headrace.server.api.openapi import build_document
 from headrace.web import asgi
 from headrace.web.request import JSON, Request, describe
 
 
 class Api:
     def __init__(self, agent: Agent) -> None:
-        self.fastapi = FastAPI(
-            title="Headrace",
-            version=version("headrace"),
-            openapi_url=None,
-            default_response_class=Json,
-            dependencies=[Depends(HTTPBearer(auto_error=False))],
-            exception_handlers=dict.fromkeys(
-                (HeadraceError, RequestValidationError, HTTPException), _explain
-            ),
-        )
+        self.fastapi = _create_app()
         state = self.fastapi.state
         state.agent, state.draft_service = agent, DraftService(agent)
         state.totals = Totals(agent.database, agent.engine)
-        # FastAPI's own route would build the description on the event loop.
-        self.fastapi.add_api_route("/api/openapi.json", self.fastapi.openapi, include_in_schema=False)
-        for module in pkgutil.iter_modules(api.__path__):
-            if router := getattr(import_module(f"{api.__name__}.{module.name}"), "router", None):
-                self.fastapi.include_router(router, prefix="/api")
 
     async def handle(self, request: Request) -> None:
         """Bodies are read by the same rules and limits as a webhook's, so `curl -d` needs no header."""
@@ -49,12 +39,41 @@ class Api:
         await asgi.call(self.fastapi, request)
 
 
-async def _explain(_: object, error: Exception) -> Json:
+@cache
+def openapi_document() -> dict[str, Any]:
+    routes = (route for router in _routers() for route in router.routes if isinstance(route, APIRoute))
+    return build_document(_create_app(), routes)
+
+
+def _create_app() -> FastAPI:
+    app = FastAPI(
+        title="Headrace",
+        version=version("headrace"),
+        openapi_url=None,
+        default_response_class=Json,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        exception_handlers=dict.fromkeys(
+            (HeadraceError, RequestValidationError, HTTPException), _error_reply
+        ),
+    )
+    # FastAPI's own route would build the document on the event loop.
+    app.add_api_route(f"{PREFIX}/openapi.json", lambda: Json(openapi_document()), include_in_schema=False)
+    for router in _routers():
+        app.include_router(router, prefix=PREFIX)
+    return app
+
+
+def _routers() -> list[APIRouter]:
+    modules = (import_module(f"{api.__name__}.{each.name}") for each in pkgutil.iter_modules(api.__path__))
+    return [module.router for module in modules if hasattr(module, "router")]
+
+
+async def _error_reply(_: object, error: Exception) -> Json[ErrorReply]:
     if isinstance(error, HeadraceError):
         status, body, headers = describe(error)
-        return Json(body, status, headers)
+        return Json(cast(ErrorReply, body), status, headers)
     if isinstance(error, HTTPException):
         return Json({"error": error.detail, "code": "http"}, error.status_code, error.headers)
-    faults = error.errors() if isinstance(error, RequestValidationError) else []
-    message = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+    problems = error.errors() if isinstance(error, RequestValidationError) else []
+    message = "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems)
     return Json({"error": f"{message}.", "code": "bad_request"}, 422)

@@ -1,13 +1,15 @@
 from typing import Literal
 
-from fastapi import APIRouter
 from pydantic import StrictBool
 
 from headrace.engine import ids, operator, trace
-from headrace.server.api.common import Body, Json, Limit, TheAgent, page
+from headrace.engine.trace_types import (
+    Approval,
+)
+from headrace.server.api.common import Body, Json, Limit, Page, TheAgent, api_router, page
 from headrace.store import listings
 
-router = APIRouter(tags=["approvals"])
+router = api_router("approvals")
 
 
 class Decision(Body):
@@ -24,7 +26,7 @@ async def list_approvals(
     status: Literal["pending", "approved", "rejected", "expired", "withdrawn", "all"] = "pending",
     cursor: str | None = None,
     limit: Limit = 100,
-) -> Json:
+) -> Json[Page[Approval]]:
     before = ids.read(cursor, "approval") if cursor else None
     rows = await listings.approvals(
         agent.database, limit + 1, before=before, status=None if status == "all" else status
@@ -33,11 +35,11 @@ async def list_approvals(
 
 
 @router.get("/approvals/{id}")
-async def get_approval(agent: TheAgent, id: str) -> Json:
+async def get_approval(agent: TheAgent, id: str) -> Json[Approval]:
     return Json(trace.approval(await operator.find_approval(agent.engine, ids.read(id, "approval"))))
 
 
 @router.post("/approvals/{id}")
-async def decide(agent: TheAgent, id: str, decision: Decision) -> Json:
+async def decide(agent: TheAgent, id: str, decision: Decision) -> Json[Approval]:
     """An approval is decided once. A second decision gets 409 and changes nothing."""
     return Json(await agent.decide(id, decision.approved, by=decision.by, note=decision.note))

@@ -1,34 +1,54 @@
 import asyncio
-from dataclasses import asdict
-from typing import Any
 
-from fastapi import APIRouter
+from typing_extensions import TypedDict
 
 from headrace.authoring.inputs import fields_read
+from headrace.config.problems import Problem
 from headrace.engine.trigger import AnyTrigger, Trigger
 from headrace.runtime import Deployment
-from headrace.server.api.common import Json, TheAgent
+from headrace.server.api.common import Json, TheAgent, api_router
 
-router = APIRouter(tags=["deploys"])
+router = api_router("deploys")
+
+
+class DeployResult(TypedDict):
+    ok: bool
+    version: str
+    flows: list[str]
+    """The flows that are live."""
+    heldBack: list[str]
+    """The files that failed their check."""
+    problems: list[Problem]
+
+
+class LiveTrigger(TypedDict):
+    id: str
+    type: str
+    isChat: bool
+    idFields: list[str]
+    """The fields of the body that sessions and histories take their ids from. A chat must fill them."""
+
+
+class LiveDeployment(DeployResult):
+    triggers: list[LiveTrigger]
 
 
 @router.get("/deploy")
-async def get_deployment(agent: TheAgent) -> Json:
+async def get_deployment(agent: TheAgent) -> Json[LiveDeployment]:
     """What is live, with its triggers, and what the last deploy found."""
     nodes = agent.engine.graph.nodes.values()
     triggers = [node for node in nodes if isinstance(node, Trigger) and node.is_trigger]
     described = await asyncio.to_thread(lambda: list(map(_trigger, triggers)))
-    return Json(shown(agent.deployment) | {"triggers": described})
+    return Json({**deploy_result(agent.deployment), "triggers": described})
 
 
 @router.post("/deploy")
-async def deploy(agent: TheAgent) -> Json:
+async def deploy(agent: TheAgent) -> Json[DeployResult]:
     """Make the files on disk live. One that fails its check keeps its working version."""
-    return Json(shown(await agent.deploy()))
+    return Json(deploy_result(await agent.deploy()))
 
 
-def _trigger(trigger: AnyTrigger) -> dict[str, Any]:
-    """`idFields` are those of its body that sessions and histories take their ids from, which a chat must fill."""
+def _trigger(trigger: AnyTrigger) -> LiveTrigger:
     return {
         "id": trigger.id,
         "type": trigger.type_name,
@@ -37,11 +57,11 @@ def _trigger(trigger: AnyTrigger) -> dict[str, Any]:
     }
 
 
-def shown(deployment: Deployment) -> dict[str, Any]:
+def deploy_result(deployment: Deployment) -> DeployResult:
     return {
         "ok": deployment.ok,
         "version": deployment.version,
         "flows": deployment.flows,
         "heldBack": deployment.held_back,
-        "problems": [asdict(problem) for problem in deployment.problems],
+        "problems": deployment.problems,
     }

@@ -1,11 +1,11 @@
 from urllib.parse import quote
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from headrace.integrations.browser import files
-from headrace.server.api.common import TheAgent
+from headrace.server.api.common import TheAgent, api_router
 
-router = APIRouter(tags=["files"])
+router = api_router("files")
 
 
 @router.get("/files/{id}")

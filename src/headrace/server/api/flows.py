@@ -1,24 +1,39 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Response
+from fastapi import Header
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from headrace.authoring import previews, renaming, yaml_style
-from headrace.authoring.canvas import drawing
+from headrace.authoring.canvas import FlowDiagram, drawing
 from headrace.authoring.draft_service import DraftService
-from headrace.authoring.drafts import FlowFile
+from headrace.authoring.drafts import FlowFile, FlowStatus
 from headrace.authoring.edits import Edit, Rename, edit
-from headrace.authoring.node_types import flow_settings, node_types
+from headrace.authoring.node_types import NodeType, flow_settings, node_types
+from headrace.authoring.previews import Completion, TemplatePreview
 from headrace.engine import ids, trace
 from headrace.engine.log import StoredRun
 from headrace.engine.result_waiters import is_settled
+from headrace.engine.trace_types import (
+    RunOutcome,
+)
 from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.script.scope import MISSING
-from headrace.server.api.common import Body, Events, Json, TheDraftService
-from headrace.server.api.runs import NewRun, shown
+from headrace.server.api.common import (
+    Body,
+    Conflict,
+    ErrorReply,
+    Events,
+    Items,
+    Json,
+    TheDraftService,
+    api_router,
+)
+from headrace.server.api.events import RunEvent, stream_run
+from headrace.server.api.runs import NewRun
 
-router = APIRouter(tags=["flows"])
+router = api_router("flows")
 
 
 class NewFlow(Body):
@@ -27,7 +42,7 @@ class NewFlow(Body):
     """By default, an empty flow of that name."""
 
 
-class Change(Body):
+class FlowChange(Body):
     seen: str
     """The flow's text as the author last saw it."""
     text: str | None = None
@@ -41,7 +56,7 @@ class Change(Body):
     """The text on disk, once the author has seen that it changed and has chosen what to keep."""
 
 
-class Preview(Body):
+class PreviewRequest(Body):
     node: str
     after: bool = False
     """See what the node's edges see."""
@@ -51,21 +66,57 @@ class Preview(Body):
     """The template is an edge's JavaScript."""
 
 
+class NodeCatalog(TypedDict):
+    items: list[NodeType]
+    flow: dict[str, Any]
+    """The JSON Schema of a flow's own settings."""
+
+
+class FlowSummary(TypedDict):
+    id: str
+    file: str
+    name: str
+    status: FlowStatus
+
+
+class FlowDetail(FlowSummary, FlowDiagram):
+    text: str
+    diskText: str | None
+    """Set if the file changed on disk after the draft began."""
+    suggestions: dict[str, list[str]]
+    """Values to suggest in forms, by the name of the setting."""
+
+
+class SavedFlow(FlowDetail):
+    alsoChanged: list[str]
+    """The other flows whose references to a renamed node were updated."""
+
+
+class EditConflict(ErrorReply):
+    mine: str
+    """The text that this request would have saved."""
+    flow: FlowDetail
+
+
+class DeletedFlow(TypedDict):
+    id: str
+
+
 @router.get("/node-types")
-async def list_node_types() -> Json:
+async def list_node_types() -> Json[NodeCatalog]:
     """Each node type with the JSON Schema of its settings, and the schema of a flow's own."""
     return Json({"items": await asyncio.to_thread(node_types), "flow": flow_settings()})
 
 
 @router.get("/flows")
-async def list_flows(service: TheDraftService) -> Json:
+async def list_flows(service: TheDraftService) -> Json[Items[FlowSummary]]:
     """Those on disk, those that are live, and drafts."""
     flows = service.drafts.all().values()
     return Json({"items": await asyncio.to_thread(lambda: [_summary(flow, flow.name) for flow in flows])})
 
 
 @router.post("/flows")
-async def create_flow(service: TheDraftService, new: NewFlow) -> Json:
+async def create_flow(service: TheDraftService, new: NewFlow) -> Json[FlowDetail]:
     """A draft. Nothing is written to the project until it is deployed."""
     if new.text is None:
         heading = yaml_style.entry("name", new.name.strip(), 0)
@@ -73,18 +124,20 @@ async def create_flow(service: TheDraftService, new: NewFlow) -> Json:
     else:
         flow = service.drafts.create(new.name, new.text)
     await service.agent.engine.journal.commit()
-    return Json(await _whole(service, flow))
+    return Json(await _detail(service, flow))
 
 
 @router.get("/flows/{id}")
-async def get_flow(service: TheDraftService, id: str) -> Json:
+async def get_flow(service: TheDraftService, id: str) -> Json[FlowDetail]:
     """Its draft or else its file, as text and as the canvas draws it, with its problems."""
     service.load_tools()
-    return Json(await _whole(service, service.drafts.all()[id]))
+    return Json(await _detail(service, service.drafts.all()[id]))
 
 
 @router.patch("/flows/{id}")
-async def change_flow(service: TheDraftService, id: str, change: Change) -> Json:
+async def change_flow(
+    service: TheDraftService, id: str, change: FlowChange
+) -> Json[SavedFlow] | Conflict[EditConflict]:
     """Save a draft. If the flow is no longer as `seen`, this change is set aside, and 409 carries both texts."""
     drafts = service.drafts
     async with service.changing:
@@ -101,9 +154,13 @@ async def change_flow(service: TheDraftService, id: str, change: Change) -> Json
             drafts.set_aside(flow.file, text, "Saved after a change elsewhere")
             await service.agent.engine.journal.commit()
             error = f"{flow.file} was changed elsewhere. Both texts are kept."
-            return Json(
-                {"error": error, "code": "conflict", "mine": text, "flow": await _whole(service, flow)}, 409
-            )
+            conflict: EditConflict = {
+                "error": error,
+                "code": "conflict",
+                "mine": text,
+                "flow": await _detail(service, flow),
+            }
+            return Conflict(conflict)
         if change.set_aside and flow.text not in (text, flow.live):
             drafts.set_aside(flow.file, flow.text, change.set_aside)
         if change.settles_disk not in (None, text):
@@ -111,11 +168,11 @@ async def change_flow(service: TheDraftService, id: str, change: Change) -> Json
         flow = drafts.save(flow, text, settles_disk=change.settles_disk is not None)
         also = [drafts.save(other, followed).id for other, followed in followers.items()]
         await service.agent.engine.journal.commit()
-    return Json(await _whole(service, flow) | {"alsoChanged": also})
+    return Json({**await _detail(service, flow), "alsoChanged": also})
 
 
 @router.delete("/flows/{id}")
-async def delete_flow(service: TheDraftService, id: str) -> Json:
+async def delete_flow(service: TheDraftService, id: str) -> Json[DeletedFlow]:
     """Remove its draft and its file, and take it out of service."""
     async with service.changing:
         await service.delete(service.drafts.all()[id])
@@ -128,18 +185,20 @@ async def try_flow(
     id: str,
     new: NewRun,
     accept: Annotated[str, Header(include_in_schema=False)] = "",
-) -> Response:
+) -> Json[RunOutcome] | Events[RunEvent]:
     """Run the draft, as the flow `ID~test`. Its actions are real. It streams as `POST /api/runs` does."""
     agent, graph = service.agent, await service.trial(service.drafts.all()[id])
     admission = agent.admission(f"{id}{TEST_RUN_SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
     if "text/event-stream" in accept:
-        return Events(shown(agent.engine.stream(None, wanted=is_settled, **admission)))
+        return stream_run(agent.engine.stream(None, wanted=is_settled, **admission))
     run_id = await agent.engine.start_once(None, **admission)
     return Json(trace.outcome(await agent.engine.result(run_id, is_settled)))
 
 
 @router.post("/flows/{id}/preview")
-async def preview_template(service: TheDraftService, id: str, asked: Preview) -> Json:
+async def preview_template(
+    service: TheDraftService, id: str, asked: PreviewRequest
+) -> Json[TemplatePreview] | Json[Items[Completion]]:
     """A template's value at a node in an earlier run. Without a template, the paths that it could use."""
     graph = await service.check(service.drafts.all()[id])
     run = await StoredRun.load(service.agent.engine.store, ids.read(asked.run_id)) if asked.run_id else None
@@ -149,14 +208,15 @@ async def preview_template(service: TheDraftService, id: str, asked: Preview) ->
             await asyncio.to_thread(previews.preview, asked.template, scope, is_condition=asked.is_condition)
         )
     scope["memory"] = dict.fromkeys(service.agent.project.settings.memory, MISSING) | scope["memory"]
-    return Json({"items": await asyncio.to_thread(previews.completions, scope)})
+    completions: Items[Completion] = {"items": await asyncio.to_thread(previews.completions, scope)}
+    return Json(completions)
 
 
-def _summary(flow: FlowFile, name: str) -> dict[str, Any]:
+def _summary(flow: FlowFile, name: str) -> FlowSummary:
     return {"id": flow.id, "file": flow.file, "name": name, "status": flow.status}
 
 
-async def _whole(service: DraftService, flow: FlowFile) -> dict[str, Any]:
+async def _detail(service: DraftService, flow: FlowFile) -> FlowDetail:
     graph = await service.check(flow)
     checked, tools = graph.files[-1], sorted(service.toolbox.tools)
     drawn = await asyncio.to_thread(drawing, checked, service.scrubbed([*flow.faults, *checked.problems]))

@@ -1,11 +1,12 @@
 import asyncio
+from typing import Literal, cast
 
-from fastapi import APIRouter
 from pydantic import Field
+from typing_extensions import TypedDict
 
-from headrace.server.api.common import Body, Json, TheAgent
+from headrace.server.api.common import Body, Json, TheAgent, api_router
 
-router = APIRouter(tags=["flows"])
+router = api_router("flows")
 
 
 class Upload(Body):
@@ -15,8 +16,39 @@ class Upload(Body):
     """Its text: a Node-RED or MachinaOs export."""
 
 
+class ImportedFlow(TypedDict):
+    id: str
+    file: str
+    text: str
+    disabled: bool
+
+
+class ImportNote(TypedDict):
+    kind: Literal["placeholder", "difference", "todo"]
+    flow: str
+    node: str
+    message: str
+
+
+class ImportReport(TypedDict):
+    nodes: int
+    ready: int
+    """How many of the nodes can run here."""
+    share: float
+    items: list[ImportNote]
+    text: str
+
+
+class ImportResult(TypedDict):
+    format: str
+    flows: list[ImportedFlow]
+    settings: str
+    """The YAML that these flows need in headrace.yaml."""
+    report: ImportReport
+
+
 @router.post("/import")
-async def import_flows(agent: TheAgent, upload: Upload) -> Json:
+async def import_flows(agent: TheAgent, upload: Upload) -> Json[ImportResult]:
     """Translates a file into flows, under ids that are free. It writes nothing, and leaves credentials out."""
     from headrace.authoring.drafts import Drafts
     from headrace.importers import import_text
@@ -26,11 +58,11 @@ async def import_flows(agent: TheAgent, upload: Upload) -> Json:
     )
     for name in bundle.secrets:
         bundle.report.add("todo", f"A credential in the file is left out. Store it: headrace keys set {name}")
-    flows = [
+    flows: list[ImportedFlow] = [
         {"id": draft.id, "file": draft.file, "text": bundle.files[draft.file], "disabled": draft.is_disabled}
         for draft in bundle.drafts
     ]
-    report = bundle.report.as_json()
+    report = cast(ImportReport, bundle.report.as_json())
     return Json(
         {"format": bundle.format, "flows": flows, "settings": bundle.settings_text(), "report": report}
     )

@@ -1,14 +1,15 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path
+from fastapi import Path
 from pydantic import StringConstraints
+from typing_extensions import TypedDict
 
 from headrace.llm.agent_loop import models
 from headrace.runtime import Agent
 from headrace.security.keys import Key
-from headrace.server.api.common import Body, Json, TheAgent
+from headrace.server.api.common import Body, Items, Json, TheAgent, api_router
 
-router = APIRouter(tags=["keys"])
+router = api_router("keys")
 Name = Annotated[
     str, Path(pattern=r"^[\w.-]{1,100}$", description="A provider, or the NAME of a ${secret.NAME}.")
 ]
@@ -24,28 +25,46 @@ class Candidate(Body):
     """A key to try without storing it. By default, the one in use."""
 
 
+class KeyInfo(TypedDict):
+    name: str
+    kind: str
+    """The kind of provider, or `secret`."""
+    address: str | None
+    source: Literal["store", "environment", "settings"] | None
+    """Null if there is no key."""
+
+
+class StoredKey(TypedDict):
+    name: str
+    address: str | None
+
+
+class RemovedKey(TypedDict):
+    name: str
+
+
+class ValidatedKey(TypedDict):
+    name: str
+    models: list[str]
+
+
 @router.get("/keys")
-async def list_keys(agent: TheAgent) -> Json:
+async def list_keys(agent: TheAgent) -> Json[Items[KeyInfo]]:
     """Each provider with where its key comes from, and each named secret. Never a value."""
     providers = agent.engine.service(models).providers()
-    items = [
+    items: list[KeyInfo] = [
         {"name": each.name, "kind": each.kind, "address": each.address, "source": each.key_source}
         for each in providers
     ]
     secrets = set(agent.engine.secrets.keys.names()) - {each.name for each in providers}
-    return Json(
-        {
-            "items": items
-            + [
-                {"name": name, "kind": "secret", "address": None, "source": "store"}
-                for name in sorted(secrets)
-            ]
-        }
-    )
+    items += [
+        {"name": name, "kind": "secret", "address": None, "source": "store"} for name in sorted(secrets)
+    ]
+    return Json({"items": items})
 
 
 @router.put("/keys/{name}")
-async def set_key(agent: TheAgent, name: Name, key: NewKey) -> Json:
+async def set_key(agent: TheAgent, name: Name, key: NewKey) -> Json[StoredKey]:
     """A provider's key is tied to that provider's present address."""
     name, address = _provider(agent, name)
     agent.engine.secrets.keys.set(name, Key(agent.engine.secrets.hide(key.value), address))
@@ -53,13 +72,13 @@ async def set_key(agent: TheAgent, name: Name, key: NewKey) -> Json:
 
 
 @router.delete("/keys/{name}")
-async def remove_key(agent: TheAgent, name: Name) -> Json:
+async def remove_key(agent: TheAgent, name: Name) -> Json[RemovedKey]:
     agent.engine.secrets.keys.remove(_provider(agent, name)[0])
     return Json({"name": name})
 
 
 @router.post("/keys/{name}/validate")
-async def validate_key(agent: TheAgent, name: Name, candidate: Candidate | None = None) -> Json:
+async def validate_key(agent: TheAgent, name: Name, candidate: Candidate | None = None) -> Json[ValidatedKey]:
     """Asks the provider for its models, which it only lists for a good key."""
     key = candidate.value if candidate else None
     return Json(
@@ -71,7 +90,7 @@ async def validate_key(agent: TheAgent, name: Name, candidate: Candidate | None 
 
 
 @router.get("/providers/{name}/models")
-async def list_models(agent: TheAgent, name: Name) -> Json:
+async def list_models(agent: TheAgent, name: Name) -> Json[Items[str]]:
     return Json({"items": await agent.engine.service(models).list_models(name)})
 
 

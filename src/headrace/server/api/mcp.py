@@ -1,16 +1,20 @@
 import asyncio
 from importlib import import_module
 
-from fastapi import APIRouter, Response
+from fastapi import Response
 
 from headrace.engine.backend import Backend
-from headrace.server.api.common import TheAgent
+from headrace.server.api.common import TheAgent, api_router
 from headrace.web.asgi import Receive, Scope, Send
 
-router = APIRouter(tags=["mcp"])
+router = api_router("mcp")
+_ERROR = {
+    "description": "A JSON-RPC error, or an error of the API",
+    "content": {"application/json": {"schema": {}}},
+}
 
 
-class Exchange(Response):
+class McpResponse(Response):
     """The SDK reads the request and writes the answer."""
 
     def __init__(self, engine: Backend) -> None:
@@ -22,7 +26,7 @@ class Exchange(Response):
         await serving.handle(self._engine, scope, receive, send)
 
 
-@router.post("/mcp")
+@router.post("/mcp", responses={"default": _ERROR})
 async def speak_mcp(agent: TheAgent) -> Response:
     """MCP over streamable HTTP. Its tools are the flows under `mcp` in headrace.yaml."""
-    return Exchange(agent.engine)
+    return McpResponse(agent.engine)

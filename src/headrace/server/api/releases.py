@@ -1,21 +1,22 @@
 import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired, cast
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 from pydantic import Field
+from typing_extensions import TypedDict
 
-from headrace.authoring.canvas import drawing
+from headrace.authoring.canvas import FlowDiagram, drawing
 from headrace.authoring.drafts import FlowFile
 from headrace.common.values import unpack
+from headrace.config.problems import Problem
 from headrace.engine import ids
 from headrace.engine.clock import iso
-from headrace.server.api.common import Body, Json, TheAgent, TheDraftService
-from headrace.server.api.deploys import shown
+from headrace.server.api.common import Body, Items, Json, TheAgent, TheDraftService, api_router
+from headrace.server.api.deploys import DeployResult, deploy_result
 from headrace.store.rows import SourceRow, VersionRow
 
-router = APIRouter(tags=["flows"])
+router = api_router("flows")
 VERSIONS_LISTED = 100
 
 
@@ -24,10 +25,38 @@ class Release(Body):
     """The `revision` of each flow to deploy, by its id."""
 
 
+class ChangedFlow(TypedDict):
+    id: str
+    file: str
+    name: str
+    live: str | None
+    """The text that is live. Null for a new flow."""
+    text: str
+    revision: str
+
+
+class ReleasePlan(TypedDict):
+    items: list[ChangedFlow]
+    chosen: list[str]
+    """The ids of the flows that `problems` is about."""
+    problems: list[Problem]
+
+
+class FlowVersion(TypedDict):
+    """A deploy has a `number`. A text that was set aside has a `reason`."""
+
+    id: str
+    at: str
+    text: str
+    number: NotRequired[int]
+    reason: NotRequired[str]
+    isLive: NotRequired[bool]
+
+
 @router.get("/release")
 async def review_release(
     service: TheDraftService, flow: Annotated[list[str] | None, Query()] = None, around: str | None = None
-) -> Json:
+) -> Json[ReleasePlan]:
     """Each flow that differs from what is live, and the problems that deploying the named ones would meet.
 
     `around` names one flow, and chooses with it the others that it cannot go live without.
@@ -38,27 +67,27 @@ async def review_release(
     chosen = await service.with_needed(flows[around]) if around else [flows[id] for id in flow or ()]
     return Json(
         {
-            "items": await asyncio.to_thread(lambda: list(map(_pending, changed))),
+            "items": await asyncio.to_thread(lambda: list(map(_changed_flow, changed))),
             "chosen": [each.id for each in chosen],
-            "problems": list(map(asdict, await service.review(chosen))),
+            "problems": await service.review(chosen),
         }
     )
 
 
 @router.post("/release")
-async def release(service: TheDraftService, asked: Release) -> Json:
+async def release(service: TheDraftService, asked: Release) -> Json[DeployResult]:
     """Write drafts to their files and make them live. If one has an error, none is written."""
     async with service.changing:
         deployment = await service.deploy(asked.flows)
         await service.agent.engine.journal.commit()
-    return Json(shown(deployment))
+    return Json(deploy_result(deployment))
 
 
 @router.get("/flows/{id}/versions")
-async def list_versions(service: TheDraftService, id: str) -> Json:
+async def list_versions(service: TheDraftService, id: str) -> Json[Items[FlowVersion]]:
     """Each deploy that changed the flow, and each text that was set aside, newest first."""
     flow, store = service.drafts.all()[id], service.agent.engine.store
-    deploys = await asyncio.to_thread(_changes, await store.find(VersionRow), flow.file)
+    deploys = await asyncio.to_thread(_deploys_that_changed, await store.find(VersionRow), flow.file)
     versions: list[dict[str, Any]] = [
         {"id": version, "number": number, "text": (await store.find(SourceRow, digest))[0].text}
         for number, (version, digest) in [*enumerate(deploys, 1)][-VERSIONS_LISTED:]
@@ -66,12 +95,15 @@ async def list_versions(service: TheDraftService, id: str) -> Json:
     if versions:
         versions[-1]["isLive"] = versions[-1]["text"] == flow.live
     versions += service.drafts.texts_set_aside(flow.file)
-    items = [each | {"id": ids.show(each["id"]), "at": iso(ids.time_of(each["id"]))} for each in versions]
+    items = [
+        cast(FlowVersion, each | {"id": ids.show(each["id"]), "at": iso(ids.time_of(each["id"]))})
+        for each in versions
+    ]
     return Json({"items": sorted(items, key=lambda item: item["id"], reverse=True)})
 
 
 @router.get("/versions/{version}/flows/{id}")
-async def get_version(agent: TheAgent, version: str, id: str) -> Json:
+async def get_version(agent: TheAgent, version: str, id: str) -> Json[FlowDiagram]:
     """A flow as it was drawn when a run took it."""
     versions = agent.engine.versions
     graph = await asyncio.to_thread(versions.build, await versions.sources(ids.read(version, "version")))
@@ -80,11 +112,18 @@ async def get_version(agent: TheAgent, version: str, id: str) -> Json:
     return Json(await asyncio.to_thread(drawing, graph.flows[id], []))
 
 
-def _pending(flow: FlowFile) -> dict[str, Any]:
-    return {name: getattr(flow, name) for name in ("id", "file", "name", "live", "text", "revision")}
+def _changed_flow(flow: FlowFile) -> ChangedFlow:
+    return {
+        "id": flow.id,
+        "file": flow.file,
+        "name": flow.name,
+        "live": flow.live,
+        "text": flow.text,
+        "revision": flow.revision,
+    }
 
 
-def _changes(rows: Sequence[VersionRow], file: str) -> list[tuple[int, str]]:
+def _deploys_that_changed(rows: Sequence[VersionRow], file: str) -> list[tuple[int, str]]:
     changes: list[tuple[int, str]] = []
     for row in rows:
         digest = row.deployed and unpack(row.files).get(file)

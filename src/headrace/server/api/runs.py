@@ -1,21 +1,24 @@
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import Header, Query, Request
 
 from headrace.common import limits
 from headrace.engine import ids, trace
 from headrace.engine.log import StoredRun
 from headrace.engine.result_waiters import is_settled, is_stored
-from headrace.security.sealed_tokens import conceal
-from headrace.server.api.common import Body, Events, Json, Limit, TheAgent, page
-from headrace.server.prompts import prompt_of
+from headrace.engine.trace_types import (
+    RunOutcome,
+    RunSummary,
+    RunTrace,
+)
+from headrace.server.api.common import Body, Events, Json, Limit, Page, TheAgent, api_router, page
+from headrace.server.api.events import RunEvent, stream_run
+from headrace.server.prompts import Prompt, prompt_of
 from headrace.store import listings
 from headrace.store.rows import Status
 
-router = APIRouter(tags=["runs"])
+router = api_router("runs")
 Wait = Annotated[bool, Query(description="Answer only when the run is no longer running.")]
 
 
@@ -46,7 +49,7 @@ async def list_runs(
     customer: str | None = None,
     cursor: str | None = None,
     limit: Limit = 50,
-) -> Json:
+) -> Json[Page[RunSummary]]:
     """Newest first. Pass `next` as `cursor` for the following page."""
     before = ids.read(cursor) if cursor else None
     rows = await listings.runs(
@@ -63,18 +66,18 @@ async def start_run(
     wait: Wait = True,
     accept: Annotated[str, Header(include_in_schema=False)] = "",
     idempotency_key: Annotated[str | None, Header()] = None,
-) -> Response:
+) -> Json[RunOutcome] | Events[RunEvent]:
     """With `Accept: text/event-stream`, the run's events are streamed."""
     admission = agent.admission(new.trigger, new.input, new.session_id, customer=new.customer)
     if "text/event-stream" in accept:
-        return Events(shown(agent.engine.stream(idempotency_key, wanted=is_settled, **admission)))
+        return stream_run(agent.engine.stream(idempotency_key, wanted=is_settled, **admission))
     run_id = await agent.engine.start_once(idempotency_key, **admission)
-    patience = None if request.state.is_local else limits.REPLY_SECONDS  # A proxy would give up first.
-    return Json(trace.outcome(await agent.engine.result(run_id, is_settled if wait else is_stored, patience)))
+    timeout = None if request.state.is_local else limits.REPLY_SECONDS  # A proxy would give up first.
+    return Json(trace.outcome(await agent.engine.result(run_id, is_settled if wait else is_stored, timeout)))
 
 
 @router.get("/runs/{id}")
-async def get_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
+async def get_run(agent: TheAgent, id: str, wait: Wait = False) -> Json[RunTrace]:
     """The run with every step and effect."""
     if wait:
         await agent.result(id)
@@ -83,14 +86,14 @@ async def get_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
 
 
 @router.get("/runs/{id}/prompt")
-async def get_prompt(agent: TheAgent, id: str, effect: str) -> Json:
+async def get_prompt(agent: TheAgent, id: str, effect: str) -> Json[Prompt]:
     """All that one of the run's model calls was sent."""
     store = agent.engine.store
     return Json(await prompt_of(store, await StoredRun.load(store, ids.read(id)), effect))
 
 
 @router.post("/runs/{id}/cancel")
-async def cancel_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
+async def cancel_run(agent: TheAgent, id: str, wait: Wait = False) -> Json[RunTrace]:
     """Start nothing more. An action that is under way finishes first."""
     await agent.cancel(id)
     await agent.result(id, timeout=1)
@@ -98,20 +101,14 @@ async def cancel_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
 
 
 @router.post("/runs/{id}/retry")
-async def retry_run(agent: TheAgent, id: str, wait: Wait = False) -> Json:
+async def retry_run(agent: TheAgent, id: str, wait: Wait = False) -> Json[RunTrace]:
     """Go on from the step that failed."""
     await agent.retry(id)
     return await get_run(agent, id, wait)
 
 
 @router.post("/runs/{id}/resolve")
-async def resolve_run(agent: TheAgent, id: str, resolution: Resolution, wait: Wait = False) -> Json:
+async def resolve_run(agent: TheAgent, id: str, resolution: Resolution, wait: Wait = False) -> Json[RunTrace]:
     """Say whether an uncertain effect happened. If it did not, it is tried again."""
     await agent.resolve(id, resolution.happened, resolution.result, effect=resolution.effect)
     return await get_run(agent, id, wait)
-
-
-async def shown(events: AsyncGenerator[dict[str, Any], None]) -> AsyncGenerator[dict[str, Any], None]:
-    async with aclosing(events):
-        async for event in events:
-            yield conceal(trace.shown_event(event))

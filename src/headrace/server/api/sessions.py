@@ -1,16 +1,20 @@
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 
 from headrace.common.errors import HeadraceError
 from headrace.engine import ids, trace
+from headrace.engine.trace_types import (
+    ConversationSummary,
+)
+from headrace.operations.customers import Transcript
 from headrace.runtime import Agent
-from headrace.server.api.common import Json, Limit, TheAgent, page
+from headrace.server.api.common import Items, Json, Limit, Page, TheAgent, api_router, page
 from headrace.store import listings
 from headrace.store.rows import ConversationRow, Kind
 
-router = APIRouter(tags=["sessions"])
-_MOST_NAMESAKES = 1000
+router = api_router("sessions")
+_MAX_WITH_SAME_ID = 1000
 
 
 @router.get("/sessions")
@@ -22,26 +26,26 @@ async def list_sessions(
     customer: str | None = None,
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,12}\.[0-9]{1,20}:[0-9]{1,9}$")] = None,
     limit: Limit = 50,
-) -> Json:
+) -> Json[Page[ConversationSummary]]:
     """Sessions, and the histories of memory nodes, most recently changed first."""
-    time, _, shown = (cursor or ":0").partition(":")
-    until, skip, graph = float(time) if time else None, int(shown), agent.engine.graph
+    time, _, skipped = (cursor or ":0").partition(":")
+    until, skip, graph = float(time) if time else None, int(skipped), agent.engine.graph
     flow = flow and graph.flow_identity(flow)
     rows = await listings.conversations(
         agent.database, limit + 1, until=until, skip=skip, flow=flow, kind=kind, id=id, customer=customer
     )
 
-    def after(last: ConversationRow) -> str:
-        at_once = sum(row.updated == last.updated for row in rows[:limit]) + skip * (last.updated == until)
-        return f"{last.updated}:{at_once}"
+    def cursor_after(last: ConversationRow) -> str:
+        same_time = sum(row.updated == last.updated for row in rows[:limit]) + skip * (last.updated == until)
+        return f"{last.updated}:{same_time}"
 
-    return page(rows, limit, lambda row: trace.conversation(row, graph), after)
+    return page(rows, limit, lambda row: trace.conversation(row, graph), cursor_after)
 
 
 @router.get("/sessions/{id:path}")
 async def get_session(
     agent: TheAgent, id: str, flow: str | None = None, kind: Kind | None = None, customer: str | None = None
-) -> Json:
+) -> Json[Items[Transcript]]:
     """Each session and history with this id, with its memory and messages."""
     rows = await _find(agent, id, flow, kind, customer)
     return Json({"items": [await agent.customers.transcript(row) for row in rows]})
@@ -50,7 +54,7 @@ async def get_session(
 @router.delete("/sessions/{id:path}")
 async def clear_session(
     agent: TheAgent, id: str, flow: str | None = None, kind: Kind | None = None, customer: str | None = None
-) -> Json:
+) -> Json[Items[ConversationSummary]]:
     """Erase one customer's sessions and histories with this id, and their runs."""
     rows = await _find(agent, id, flow, kind, customer)
     if len({row.customer for row in rows}) > 1:
@@ -64,7 +68,7 @@ async def _find(
 ) -> list[ConversationRow]:
     flow = flow and agent.engine.graph.flow_identity(flow)
     rows = await listings.conversations(
-        agent.database, _MOST_NAMESAKES, flow=flow, kind=kind, id=id, customer=customer
+        agent.database, _MAX_WITH_SAME_ID, flow=flow, kind=kind, id=id, customer=customer
     )
     if not rows:
         raise ids.not_found(id, "session")

@@ -1,26 +1,39 @@
-from typing import Any
-
-from fastapi import APIRouter
+from typing_extensions import TypedDict
 
 from headrace import starters
 from headrace.authoring.drafts import write_file
 from headrace.common.errors import HeadraceError
 from headrace.config.document import Document, read_text
 from headrace.project.layout import SETTINGS_FILE
-from headrace.server.api.common import Json, TheDraftService
+from headrace.server.api.common import Items, Json, TheDraftService, api_router
 
-router = APIRouter(tags=["flows"])
+router = api_router("flows")
+
+
+class Starter(TypedDict):
+    id: str
+    name: str
+    description: str | None
+    types: list[str]
+    """The node types that it uses."""
+
+
+class InstalledStarter(TypedDict):
+    flows: list[str]
+    """The ids of the new drafts, with the main one first."""
+    files: list[str]
+    """The other files that were copied."""
 
 
 @router.get("/starters")
-async def list_starters() -> Json:
+async def list_starters() -> Json[Items[Starter]]:
     return Json(
         {"items": [_starter(name) for name in sorted(starters.names(), key=lambda name: name != "chat")]}
     )
 
 
 @router.post("/starters/{name}")
-async def use_starter(service: TheDraftService, name: str) -> Json:
+async def use_starter(service: TheDraftService, name: str) -> Json[InstalledStarter]:
     """Its flows become drafts. Its tools and tests are copied, and into an empty project its playbooks."""
     root, files = service.agent.project.root, starters.files_of(name)
     flows = {path.stem: read_text(source) for path, source in files.items() if path.parts[0] == "flows"}
@@ -40,7 +53,7 @@ async def use_starter(service: TheDraftService, name: str) -> Json:
     )
 
 
-def _starter(name: str) -> dict[str, Any]:
+def _starter(name: str) -> Starter:
     files = {path: source for path, source in starters.files_of(name).items() if path.parts[0] == "flows"}
     flows = [Document("", read_text(files[p])).data for p in sorted(files, key=lambda p: p.stem != name)]
     return {

@@ -1,11 +1,17 @@
-from fastapi import APIRouter
+from typing_extensions import TypedDict
 
-from headrace.server.api.common import Json, TheAgent
+from headrace.server.api.common import Json, TheAgent, api_router
 
-router = APIRouter(tags=["tokens"])
+router = api_router("tokens")
+
+
+class ScopedTokens(TypedDict):
+    mcp: str
+    metrics: str
 
 
 @router.get("/scoped-tokens")
-async def get_scoped_tokens(agent: TheAgent) -> Json:
+async def get_scoped_tokens(agent: TheAgent) -> Json[ScopedTokens]:
     """`mcp` opens only /api/mcp, and `metrics` only /metrics. Both change when the server's own token does."""
-    return Json(agent.asgi.tokens.scoped, headers={"cache-control": "no-store"})
+    tokens = agent.asgi.tokens.scoped
+    return Json({"mcp": tokens["mcp"], "metrics": tokens["metrics"]}, headers={"cache-control": "no-store"})
