@@ -9,7 +9,7 @@ import { QueryClientProvider } from "@tanstack/react-query";
 import { createRoot } from "react-dom/client";
 import { Router } from "wouter";
 import { useHashLocation } from "wouter/use-hash-location";
-import { queries } from "./api/queries";
+import { queryClient } from "./api/queries";
 import { App } from "./shell/App";
 import { NONCE, theme, variables } from "./shell/theme";
 
@@ -24,7 +24,7 @@ createRoot(document.getElementById("root") as HTMLElement).render(
     getStyleNonce={() => NONCE}
   >
     <Notifications position="bottom-center" autoClose={5000} limit={3} />
-    <QueryClientProvider client={queries}>
+    <QueryClientProvider client={queryClient}>
       <Router hook={useHashLocation}>
         <App />
       </Router>

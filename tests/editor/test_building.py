@@ -266,7 +266,7 @@ async def test_changes_wait_while_the_server_is_away(open_editor):
     await editor.node("greet").click()
     await editor.server.kill()
     await editor.field("Text").fill("Typed meanwhile")
-    await editor.sees("Not saved: the server is away")
+    await editor.sees("Not saved: the server cannot be reached")
     await editor.go("Runs")
     await editor.sees("The server cannot be reached")
     await editor.audit("server away")

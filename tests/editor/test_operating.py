@@ -77,7 +77,7 @@ async def test_a_yaml_conversation_is_held_followed_and_cleared(project, mock, o
     await editor.audit("conversations")
     assert not await page.evaluate("window.ran")
     await editor.button("Clear").click()
-    await editor.button("Clear for good").click()
+    await editor.button("Clear permanently").click()
     await editor.sees("No conversations yet")
 
 

@@ -36,7 +36,7 @@ export class ApiError extends Error {
   }
 }
 
-/** A path whose inserted values stay within their segment. */
+/** A template tag that URL-encodes the inserted values. */
 export function path(literals: TemplateStringsArray, ...values: string[]): string {
   return String.raw(literals, ...values.map(encodeURIComponent));
 }
@@ -88,7 +88,7 @@ export async function api<R extends Route>(route: R, params: ParamsOf<R>, ...[bo
   return fromJson<ReplyOf<R>>(await (await request(route, params, body)).text());
 }
 
-/** Hands events over in batches, ten a second at most, so that a flood of them costs few renders. */
+/** Passes events on in batches, at most ten a second, so that a fast stream causes few renders. */
 export async function stream<R extends Route>(
   route: R,
   params: ParamsOf<R>,

@@ -12,8 +12,11 @@ import type { Routes } from "./types";
 
 export const UNFINISHED = ["running", "queued", "approval", "uncertain"];
 
-export const queries = new QueryClient({
-  defaultOptions: { queries: { retry: false, networkMode: "always" }, mutations: { networkMode: "always" } },
+export const queryClient = new QueryClient({
+  defaultOptions: {
+    queries: { retry: false, networkMode: "always" },
+    mutations: { networkMode: "always" },
+  },
 });
 
 type GetRoute = Extract<Route, `GET ${string}`>;
@@ -50,22 +53,22 @@ export function usePages<R extends PagedRoute>(route: R, params: ParamsOf<R>) {
 }
 
 export function refresh(...prefixes: string[]) {
-  return queries.invalidateQueries({
+  return queryClient.invalidateQueries({
     predicate: ({ queryKey }) => prefixes.some((prefix) => String(queryKey[0]).startsWith(prefix)),
   });
 }
 
-export function complain(error: unknown) {
+export function showError(error: unknown) {
   notifications.show({ color: "red", message: error instanceof Error ? error.message : String(error) });
 }
 
-export function announce(message: string) {
+export function showNotification(message: string) {
   notifications.show({ message });
 }
 
-/** Something that a button does. It reports its own failure, and refreshes the paths that it may change. */
+/** A mutation for a button. It shows any error, and then refetches the API paths that start with `changes`. */
 export function useAction<T, A = void>(act: (argument: A) => Promise<T>, ...changes: string[]) {
-  return useMutation({ mutationFn: act, onError: complain, onSettled: () => refresh(...changes) });
+  return useMutation({ mutationFn: act, onError: showError, onSettled: () => refresh(...changes) });
 }
 
 export function useCatalog() {

@@ -5,7 +5,7 @@ import type { FlowChange, FlowDiagram, Routes } from "./generated";
 export type * from "./generated";
 
 export type Values = Record<string, unknown>;
-export type Place = FlowDiagram["layout"][string];
+export type Point = FlowDiagram["layout"][string];
 export type Edit = NonNullable<FlowChange["edits"]>[number];
 export type RunEvent = Routes["POST /runs"]["event"];
 

@@ -5,9 +5,9 @@ import { Background, Panel, ReactFlow, type ReactFlowProps, useReactFlow } from 
 import { Maximize, Minus, Plus } from "lucide-react";
 import { type ReactNode, useEffect, useEffectEvent, useLayoutEffect, useMemo, useRef, useState } from "react";
 import { useCatalog } from "../api/queries";
-import type { FlowDiagram, Place } from "../api/types";
+import type { FlowDiagram, Point } from "../api/types";
 import type { Selection } from "../flow/view";
-import { IconButton } from "../ui/parts";
+import { IconButton } from "../ui/components";
 import { EdgeLine, EdgeToolsContext, type Line } from "./EdgeLine";
 import { cardsOf, linesOf } from "./elements";
 import { NODE_HEIGHT, NODE_WIDTH } from "./layout";
@@ -16,24 +16,24 @@ import { type Card, NodeCard } from "./NodeCard";
 const NODE_TYPES = { card: NodeCard };
 const EDGE_TYPES = { line: EdgeLine };
 const GRID: [number, number] = [8, 8];
-const SELECTS_MORE = ["Meta", "Control"];
+const MULTI_SELECT_KEYS = ["Meta", "Control"];
 const READABLE_ZOOM = 0.7;
 export const FIT = { padding: "36px", maxZoom: 1 } as const;
 
 interface Props extends Pick<ReactFlowProps<Card, Line>, "onConnectEnd" | "onNodeDoubleClick"> {
-  drawing: FlowDiagram;
-  places: Record<string, Place>;
+  diagram: FlowDiagram;
+  positions: Record<string, Point>;
   selection: Selection;
   onSelect: (selection: Selection) => void;
-  /** Without it, the canvas is only for looking at. */
-  onMove?: (places: Record<string, Place>) => void;
+  /** Without it, the canvas is read-only. */
+  onMove?: (positions: Record<string, Point>) => void;
   edgeEditor?: (index: number) => ReactNode;
   tools?: ReactNode;
 }
 
 export function Canvas({
-  drawing,
-  places,
+  diagram,
+  positions,
   selection,
   onSelect,
   onMove,
@@ -44,8 +44,8 @@ export function Canvas({
   const { types } = useCatalog();
   const flow = useReactFlow<Card, Line>();
   const scheme = useComputedColorScheme("light", { getInitialValueInEffect: false });
-  const [cards, setCards] = useState(() => cardsOf(drawing, types, places, []));
-  const [lines, setLines] = useState(() => linesOf(drawing, []));
+  const [cards, setCards] = useState(() => cardsOf(diagram, types, positions, []));
+  const [lines, setLines] = useState(() => linesOf(diagram, []));
   const [fitsAtFirst] = useState(cards.length > 0);
   const frame = useRef<HTMLDivElement>(null);
   const chosen = useRef(selection);
@@ -59,17 +59,17 @@ export function Canvas({
 
   useLayoutEffect(() => {
     setCards((earlier) =>
-      withSelection(cardsOf(drawing, types, places, earlier), new Set(chosen.current.nodes)),
+      withSelection(cardsOf(diagram, types, positions, earlier), new Set(chosen.current.nodes)),
     );
     setLines((earlier) =>
-      withSelection(linesOf(drawing, earlier), new Set(chosen.current.edges.map(String))),
+      withSelection(linesOf(diagram, earlier), new Set(chosen.current.edges.map(String))),
     );
-  }, [drawing, types, places]);
+  }, [diagram, types, positions]);
 
   const only = selection.nodes.length + selection.edges.length === 1 ? selection : undefined;
   const bringIntoView = useEffectEvent((name?: string) => {
     const [place, box] = [
-      name === undefined ? undefined : places[name],
+      name === undefined ? undefined : positions[name],
       frame.current?.getBoundingClientRect(),
     ];
     if (!place || !box) return;
@@ -83,7 +83,7 @@ export function Canvas({
   });
   useEffect(() => bringIntoView(only?.nodes[0]), [only]);
 
-  // When a panel covers part of a flow that was wholly in view, it is fitted again, if that leaves it readable.
+  // If a panel opens over a flow that was fully visible, zoom to fit again, provided that it stays readable.
   const onNarrowing = useEffectEvent((before: number, width: number) => {
     const { x, zoom } = flow.getViewport();
     const bounds = flow.getNodesBounds(flow.getNodes());
@@ -113,7 +113,7 @@ export function Canvas({
     [openEdge, edgeEditor, onSelect],
   );
 
-  /** These keep their identity, or else every node would be drawn again at each move of a drag. */
+  /** Memoized, or every node would render again at each step of a drag. */
   const own = useMemo(() => {
     function choose<K extends keyof Selection>(kind: K, id: Selection[K][number], isSelected: boolean) {
       const others = (chosen.current[kind] as unknown[]).filter((each) => each !== id);
@@ -162,7 +162,7 @@ export function Canvas({
         elevateEdgesOnSelect={false}
         zoomOnDoubleClick={false}
         deleteKeyCode={null}
-        multiSelectionKeyCode={SELECTS_MORE}
+        multiSelectionKeyCode={MULTI_SELECT_KEYS}
         connectionRadius={24}
         snapToGrid
         snapGrid={GRID}

@@ -9,10 +9,10 @@ import {
 } from "@xyflow/react";
 import { Braces, Plus, Sparkles } from "lucide-react";
 import { createContext, memo, type ReactNode, use } from "react";
+import { edgeKey, useHighlights } from "./highlights";
 import { isAttachment } from "./layout";
-import { edgeKey, useMarks } from "./marks";
 
-export type LineData = { index: number; type: string; port: string; label: string; isWrong: boolean };
+export type LineData = { index: number; type: string; port: string; label: string; hasProblem: boolean };
 export type Line = Edge<LineData, "line">;
 
 export interface EdgeTools {
@@ -28,7 +28,7 @@ export const EdgeLine = memo((props: EdgeProps<Line>) => {
   const { source, target, markerEnd, sourceX, sourceY, targetX, targetY, sourcePosition, targetPosition } =
     props;
   const data = props.data as LineData;
-  const isTaken = useMarks(
+  const isTaken = useHighlights(
     ({ edges, nodes }) =>
       edges.has(edgeKey(source, data.port, target)) ||
       (data.type === "stepForward" && edges.has(edgeKey(source, data.port)) && nodes.has(target)),
@@ -50,9 +50,9 @@ export const EdgeLine = memo((props: EdgeProps<Line>) => {
         data-type={data.type}
         data-port={data.port}
         data-taken={isTaken || undefined}
-        data-wrong={data.isWrong || undefined}
+        data-wrong={data.hasProblem || undefined}
       />
-      {(data.label || data.isWrong || props.selected) && <Label data={data} x={x} y={y} />}
+      {(data.label || data.hasProblem || props.selected) && <Label data={data} x={x} y={y} />}
     </>
   );
 });
@@ -65,7 +65,7 @@ function Label({ data, x, y }: { data: LineData; x: number; y: number }) {
     <button
       type="button"
       className="edge-label nodrag nopan"
-      data-wrong={data.isWrong || undefined}
+      data-wrong={data.hasProblem || undefined}
       data-open={open === data.index || undefined}
       title={data.label}
       aria-label={data.label || "Edit this edge"}

@@ -12,8 +12,8 @@ import {
 import { memo, useEffect, useRef } from "react";
 import type { FlowNode, NodeType } from "../api/types";
 import { openNode } from "../flow/view";
+import { useHighlights, useStatusLines } from "./highlights";
 import { END } from "./layout";
-import { useMarks, useReadings } from "./marks";
 import { NodeIcon } from "./NodeIcon";
 
 export type CardData = {
@@ -36,12 +36,12 @@ export const ATTACH = "attach";
 export const INPUT = "stepForward";
 export const portHandle = (port: string) => `out:${port}`;
 
-const MARK_ICONS = { running: LoaderCircle, done: Check, failed: X, held: Pause };
+const HIGHLIGHT_ICONS = { running: LoaderCircle, done: Check, failed: X, held: Pause };
 
 export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
   const { name, kind, used, problem, jump } = data;
-  const mark = useMarks((marks) => marks.nodes.get(name));
-  const reading = useReadings((readings) => readings.nodes.get(name));
+  const highlight = useHighlights((highlights) => highlights.nodes.get(name));
+  const statusLine = useStatusLines((statusLines) => statusLines.nodes.get(name));
   const isOnlyAttached =
     used.includes(ATTACH) && !used.some((each) => each === INPUT || each.startsWith("out:"));
   const extraPorts = isOnlyAttached ? [] : data.ports.filter((port) => port !== "main");
@@ -57,10 +57,15 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
       {...more}
     />
   );
-  const MarkIcon = mark && MARK_ICONS[mark.state];
+  const HighlightIcon = highlight && HIGHLIGHT_ICONS[highlight.state];
   const ProblemIcon = problem?.severity === "error" ? CircleAlert : TriangleAlert;
   return (
-    <div className="node" data-state={mark?.state} data-problem={problem?.severity} data-end={name === END}>
+    <div
+      className="node"
+      data-state={highlight?.state}
+      data-problem={problem?.severity}
+      data-end={name === END}
+    >
       <div className="node-head">
         <NodeIcon type={data.type} category={kind?.category} />
         <div className="node-text">
@@ -103,9 +108,9 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
           {handle("source", portHandle(port), Position.Right)}
         </div>
       ))}
-      {reading && (
-        <div className="node-reading" data-tone={reading.tone} title={reading.text}>
-          <span className="clipped">{reading.text}</span>
+      {statusLine && (
+        <div className="node-reading" data-tone={statusLine.tone} title={statusLine.text}>
+          <span className="clipped">{statusLine.text}</span>
         </div>
       )}
       {data.ports.length > 0 &&
@@ -136,13 +141,13 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
           "data-aside": takesInput && kind.handles.includes("model"),
           "data-quiet": kind.attachesAs === "tool" && takesInput,
         })}
-      {MarkIcon && (
+      {HighlightIcon && (
         <span className="node-mark">
-          <MarkIcon size={11} strokeWidth={3} role="img" aria-label={mark.state} />
-          {mark.note}
+          <HighlightIcon size={11} strokeWidth={3} role="img" aria-label={highlight.state} />
+          {highlight.note}
         </span>
       )}
-      {problem && !MarkIcon && (
+      {problem && !HighlightIcon && (
         <span className="node-problem" title={problem.message}>
           <ProblemIcon size={13} role="img" aria-label={problem.severity} />
         </span>

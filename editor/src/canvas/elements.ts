@@ -1,16 +1,16 @@
-/** Turns a flow into what React Flow draws. What has not changed keeps its identity, and so is not drawn again. */
+/** Converts a flow to React Flow's nodes and edges. Unchanged objects are reused, so they do not render again. */
 
 import { MarkerType } from "@xyflow/react";
 import { toJson, toText } from "../api/json";
-import type { FlowDiagram, FlowEdge, FlowNode, NodeType, Place } from "../api/types";
+import type { FlowDiagram, FlowEdge, FlowNode, NodeType, Point } from "../api/types";
 import type { Line } from "./EdgeLine";
 import { drawnNodes, END, isAttachment } from "./layout";
 import { ATTACH, type Card, type CardData, INPUT, portHandle } from "./NodeCard";
 
 type Types = Map<string, NodeType>;
 
-/** The setting that says most about a node, if it has one. */
-const TELLING = ["path", "topic", "toolName", "targetNodeId", "cronExpression", "url", "model"];
+/** A node's subtitle is the first of these settings that it has. */
+const SUBTITLE_SETTINGS = ["path", "topic", "toolName", "targetNodeId", "cronExpression", "url", "model"];
 const ARROW = {
   type: MarkerType.Arrow,
   width: 22,
@@ -21,16 +21,16 @@ const ARROW = {
 };
 
 export function cardsOf(
-  drawing: FlowDiagram,
+  diagram: FlowDiagram,
   types: Types,
-  places: Record<string, Place>,
+  positions: Record<string, Point>,
   earlier: Card[],
 ): Card[] {
   const before = new Map(earlier.map((card) => [card.id, card]));
-  const leaving = Map.groupBy(drawing.edges, (edge) => edge.source);
-  const arriving = Map.groupBy(drawing.edges, (edge) => edge.target);
-  const problems = Map.groupBy(drawing.problems, (problem) => problem.node);
-  return drawnNodes(drawing).map((node) => {
+  const leaving = Map.groupBy(diagram.edges, (edge) => edge.source);
+  const arriving = Map.groupBy(diagram.edges, (edge) => edge.target);
+  const problems = Map.groupBy(diagram.problems, (problem) => problem.node);
+  return drawnNodes(diagram).map((node) => {
     const type = types.get(node.type);
     const out = leaving.get(node.name) ?? [];
     const own = problems.get(node.name) ?? [];
@@ -54,7 +54,7 @@ export function cardsOf(
       },
     };
     const old = before.get(node.name);
-    const [x, y] = places[node.name] ?? [0, 0];
+    const [x, y] = positions[node.name] ?? [0, 0];
     const stays = old && (old.dragging || (old.position.x === x && old.position.y === y));
     if (stays && toJson(old.data) === toJson(data)) return old;
     const position = stays ? old.position : { x, y };
@@ -69,14 +69,14 @@ export function cardsOf(
   });
 }
 
-export function linesOf(drawing: FlowDiagram, earlier: Line[]): Line[] {
+export function linesOf(diagram: FlowDiagram, earlier: Line[]): Line[] {
   const before = new Map(earlier.map((line) => [line.id, line]));
-  const wrong = new Set(drawing.problems.map((problem) => problem.edge));
-  return drawing.edges.map((edge, index) => {
+  const wrong = new Set(diagram.problems.map((problem) => problem.edge));
+  return diagram.edges.map((edge, index) => {
     const { source, target, type, port } = edge;
     const fallback = type.endsWith("Condition") ? "Set a condition" : "";
     const label = toText(edge.condition ?? edge.prompt ?? fallback);
-    const data = { index, type, port, label, isWrong: wrong.has(index) };
+    const data = { index, type, port, label, hasProblem: wrong.has(index) };
     const old = before.get(String(index));
     if (old?.source === source && old.target === target && toJson(old.data) === toJson(data)) return old;
     return {
@@ -98,7 +98,7 @@ const targetHandle = (edge: FlowEdge) => (isAttachment(edge) ? edge.type : INPUT
 
 function subtitleOf({ name, type, settings }: FlowNode, known?: NodeType): string {
   if (name === END) return "";
-  const key = TELLING.find((each) => typeof settings[each] === "string");
+  const key = SUBTITLE_SETTINGS.find((each) => typeof settings[each] === "string");
   if (!key) return known?.title ?? `Unknown type ${type}`;
   return key === "path" ? `/webhook/${String(settings.path).replace(/^\//, "")}` : String(settings[key]);
 }

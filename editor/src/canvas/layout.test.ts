@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
-import type { Place } from "../api/types";
-import { NODE_HEIGHT, NODE_WIDTH, placesOf } from "./layout";
+import type { Point } from "../api/types";
+import { NODE_HEIGHT, NODE_WIDTH, positionsOf } from "./layout";
 
-function drawing(edges: string[][], layout: Record<string, Place> = {}) {
+function diagram(edges: string[][], layout: Record<string, Point> = {}) {
   const names = new Set(edges.flatMap((edge) => edge.slice(0, 2)));
   return {
     layout,
@@ -18,8 +18,8 @@ function drawing(edges: string[][], layout: Record<string, Place> = {}) {
   };
 }
 
-function overlapping(places: Record<string, Place>) {
-  const all = Object.entries(places);
+function overlapping(positions: Record<string, Point>) {
+  const all = Object.entries(positions);
   return all.flatMap(([one, [x, y]], index) =>
     all
       .slice(index + 1)
@@ -29,8 +29,8 @@ function overlapping(places: Record<string, Place>) {
 }
 
 test("steps go left to right, with the model above and the memory below", () => {
-  const places = placesOf(
-    drawing([
+  const positions = positionsOf(
+    diagram([
       ["hook", "agent"],
       ["agent", "reply"],
       ["m", "agent", "memory"],
@@ -38,7 +38,7 @@ test("steps go left to right, with the model above and the memory below", () => 
     ]),
   );
   const by = (axis: 0 | 1, names: string[]) =>
-    names.toSorted((a, b) => (places[a]?.[axis] ?? 0) - (places[b]?.[axis] ?? 0));
+    names.toSorted((a, b) => (positions[a]?.[axis] ?? 0) - (positions[b]?.[axis] ?? 0));
   expect(by(0, ["reply", "hook", "agent"])).toEqual(["hook", "agent", "reply"]);
   expect(by(1, ["m", "gpt", "agent"])).toEqual(["gpt", "agent", "m"]);
 });
@@ -57,12 +57,12 @@ test("nothing overlaps in a chain of agents with many tools, loops and odd names
     edges.push([`${host}-memory`, host, "memory"], [`${host}-model`, `${host}-memory`, "model"]);
     for (const number of [1, 2, 3]) edges.push([`${host}-tool${number}`, host, "tool"]);
   }
-  expect(overlapping(placesOf(drawing(edges)))).toEqual([]);
+  expect(overlapping(positionsOf(diagram(edges)))).toEqual([]);
 });
 
 test("saved places stay, and other nodes go clear of them", () => {
-  const places = placesOf(
-    drawing(
+  const positions = positionsOf(
+    diagram(
       [
         ["a", "b"],
         ["b", "c"],
@@ -70,6 +70,6 @@ test("saved places stay, and other nodes go clear of them", () => {
       { a: [40, 40] },
     ),
   );
-  expect(places.a).toEqual([40, 40]);
-  expect(overlapping(places)).toEqual([]);
+  expect(positions.a).toEqual([40, 40]);
+  expect(overlapping(positions)).toEqual([]);
 });

@@ -18,7 +18,7 @@ interface Props {
   hint?: string;
   lines?: number;
   isInvalid?: boolean;
-  /** Makes it the view of a whole file, with line numbers and these marked. */
+  /** If given, the editor shows a whole file, with line numbers and with these problems marked. */
   problems?: FlowProblem[];
   /** A line to scroll to. */
   reveal?: { line: number };

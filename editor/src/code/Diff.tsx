@@ -8,7 +8,7 @@ interface Props {
   titles: [string, string];
   before: string;
   after: string;
-  /** Lets the right side be edited, and take changes over from the left. */
+  /** If given, the user can edit the right side, and copy changes to it from the left. */
   onMerge?: (text: string) => void;
 }
 

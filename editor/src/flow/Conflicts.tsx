@@ -1,7 +1,7 @@
 import { Button, Group, Modal, Stack, Text } from "@mantine/core";
 import { useState } from "react";
 import { Diff } from "../code/Diff";
-import { Notice } from "../ui/parts";
+import { Notice } from "../ui/components";
 import { useDraft, useDraftState, useFlow } from "./draft";
 
 /** Whichever text is not chosen is kept among the versions. */

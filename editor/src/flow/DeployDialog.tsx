@@ -3,11 +3,11 @@ import { useQuery } from "@tanstack/react-query";
 import { CircleCheck } from "lucide-react";
 import { useState } from "react";
 import { api } from "../api/client";
-import { announce, useAction } from "../api/queries";
+import { showNotification, useAction } from "../api/queries";
 import type { Problem } from "../api/types";
 import { Diff } from "../code/Diff";
-import { counted } from "../ui/format";
-import { Empty, Loaded, Notice } from "../ui/parts";
+import { Empty, Loaded, Notice } from "../ui/components";
+import { pluralize } from "../ui/format";
 import { useDraft, useFlow } from "./draft";
 import { closeDialog } from "./view";
 
@@ -18,12 +18,12 @@ export function DeployDialog() {
   const review = useQuery({
     queryKey: ["/release", picked],
     queryFn: async () => {
-      await draft.settled();
+      await draft.flush();
       return api("GET /release", picked ? { flow: picked } : { around: draft.id });
     },
     placeholderData: (earlier) => earlier,
     gcTime: 0,
-    // What is deployed must be what was looked at.
+    // Deploy exactly the revision that the user reviewed.
     refetchOnWindowFocus: false,
   });
   const chosen = picked ?? review.data?.chosen ?? [];
@@ -34,7 +34,9 @@ export function DeployDialog() {
       const { heldBack } = await api("POST /release", {}, { flows }).finally(() => draft.load());
       const failed = included.find(({ file }) => heldBack.includes(file));
       if (failed) throw new Error(`${failed.file} was written, but failed its check and is not live.`);
-      announce(`${included.map(({ name }) => name).join(", ")} ${included.length > 1 ? "are" : "is"} live.`);
+      showNotification(
+        `${included.map(({ name }) => name).join(", ")} ${included.length > 1 ? "are" : "is"} live.`,
+      );
       closeDialog();
     },
     "/flows",
@@ -84,8 +86,8 @@ export function DeployDialog() {
               <Group className="dialog-foot" gap="xs">
                 <Text size="sm" c="dimmed" flex={1}>
                   {errors
-                    ? `Mend ${counted(errors, "error")} first.`
-                    : "This writes the file. Runs that are under way stay on their version."}
+                    ? `Fix ${pluralize(errors, "error")} first.`
+                    : "This writes the file. Runs in progress stay on their version."}
                 </Text>
                 <Button variant="default" onClick={closeDialog}>
                   Cancel
@@ -95,7 +97,7 @@ export function DeployDialog() {
                   loading={deploy.isPending}
                   onClick={() => deploy.mutate()}
                 >
-                  Deploy {counted(included.length, "flow")}
+                  Deploy {pluralize(included.length, "flow")}
                 </Button>
               </Group>
             </Stack>

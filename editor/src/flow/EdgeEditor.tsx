@@ -3,24 +3,24 @@ import { Trash2 } from "lucide-react";
 import { useRef, useState } from "react";
 import type { FlowEdge, Values } from "../api/types";
 import { isAttachment } from "../canvas/layout";
-import { briefly } from "../forms/Field";
+import { shortMessage } from "../forms/Field";
 import { ScriptField } from "../forms/ScriptField";
-import { IconButton } from "../ui/parts";
-import { indexNow, remove } from "./commands";
+import { IconButton } from "../ui/components";
+import { currentEdgeIndex, remove } from "./commands";
 import { useDraft, useFlow } from "./draft";
 
-const WAYS = {
-  always: { label: "Always", help: "Every run that gets here goes on along this edge." },
+const EDGE_MODES = {
+  always: { label: "Always", help: "Every run that gets here follows this edge." },
   condition: {
     label: "If",
-    help: "JavaScript. Conditions are tried in order, and the first that holds wins.",
+    help: "JavaScript. Conditions are tried in order, and the first that is true wins.",
   },
   prompt: { label: "Model decides", help: "Describe when to go this way, and a model chooses." },
-  otherwise: { label: "Else", help: "Taken when no other condition of this output holds." },
+  otherwise: { label: "Else", help: "Taken when no other condition of this output is true." },
 };
-type Way = keyof typeof WAYS;
+type EdgeMode = keyof typeof EDGE_MODES;
 
-function wayOf({ type, condition }: FlowEdge): Way {
+function modeOf({ type, condition }: FlowEdge): EdgeMode {
   if (String(condition).trim().toLowerCase() === "else") return "otherwise";
   return type === "logicalCondition" ? "condition" : type === "promptCondition" ? "prompt" : "always";
 }
@@ -29,19 +29,19 @@ export function EdgeEditor({ index }: { index: number }) {
   const draft = useDraft();
   const { edges, problems } = useFlow();
   const edge = edges[index];
-  const [clicked, setClicked] = useState<Way>();
-  /** So that trying another kind and coming back loses nothing. */
+  const [clicked, setClicked] = useState<EdgeMode>();
+  /** The condition and prompt from before a switch of mode, so that switching back restores them. */
   const earlier = useRef<Values>({});
   if (!edge) return null;
-  const way = wayOf(edge);
+  const mode = modeOf(edge);
   const problem = problems.find((each) => each.edge === index);
   const set = (values: Values, origin?: string) =>
-    draft.edit(() => [{ op: "set", edge: indexNow(draft, edges, index), values }], origin);
+    draft.edit(() => [{ op: "set", edge: currentEdgeIndex(draft, edges, index), values }], origin);
 
-  async function choose(chosen: Way) {
+  async function choose(chosen: EdgeMode) {
     setClicked(chosen);
-    await draft.settled();
-    if (way === "condition" || way === "prompt") earlier.current[way] = draft.flow?.edges[index]?.[way];
+    await draft.flush();
+    if (mode === "condition" || mode === "prompt") earlier.current[mode] = draft.flow?.edges[index]?.[mode];
     const values = {
       always: {},
       condition: { type: "logicalCondition", condition: earlier.current.condition ?? null },
@@ -52,7 +52,7 @@ export function EdgeEditor({ index }: { index: number }) {
     setClicked(undefined);
   }
 
-  const isUnwritten = (way === "condition" || way === "prompt") && edge[way] == null;
+  const isUnwritten = (mode === "condition" || mode === "prompt") && edge[mode] == null;
   return (
     <Stack gap="xs">
       <Group justify="space-between" wrap="nowrap">
@@ -69,33 +69,33 @@ export function EdgeEditor({ index }: { index: number }) {
       {!isAttachment(edge) && (
         <SegmentedControl
           aria-label="When to take this edge"
-          value={clicked ?? way}
-          onChange={(chosen) => choose(chosen as Way)}
-          data={Object.entries(WAYS).map(([value, { label }]) => ({ value, label }))}
+          value={clicked ?? mode}
+          onChange={(chosen) => choose(chosen as EdgeMode)}
+          data={Object.entries(EDGE_MODES).map(([value, { label }]) => ({ value, label }))}
         />
       )}
-      {(way === "condition" || way === "prompt") && (
+      {(mode === "condition" || mode === "prompt") && (
         <div>
           <ScriptField
-            key={way}
-            label={way === "prompt" ? "Description" : "Condition"}
-            kind={way === "prompt" ? "template" : "javascript"}
-            hint={way === "prompt" ? "The customer asks for a refund." : "input.amount > 100"}
-            value={edge[way]}
-            seat={{ node: edge.source, after: true }}
+            key={mode}
+            label={mode === "prompt" ? "Description" : "Condition"}
+            kind={mode === "prompt" ? "template" : "javascript"}
+            hint={mode === "prompt" ? "The customer asks for a refund." : "input.amount > 100"}
+            value={edge[mode]}
+            scope={{ node: edge.source, after: true }}
             lines={2}
             isInvalid={problem?.severity === "error" && !isUnwritten}
-            save={(value, origin) => set({ [way]: value }, origin)}
+            save={(value, origin) => set({ [mode]: value }, origin)}
           />
         </div>
       )}
       {problem && !isUnwritten && (
         <div className="field-fault" role="alert">
-          {briefly(problem)}
+          {shortMessage(problem)}
         </div>
       )}
       <Text fz={12} c="dimmed">
-        {isAttachment(edge) ? `Attaches a ${edge.type}. It carries no data.` : WAYS[way].help}
+        {isAttachment(edge) ? `Attaches a ${edge.type}. It carries no data.` : EDGE_MODES[mode].help}
       </Text>
     </Stack>
   );

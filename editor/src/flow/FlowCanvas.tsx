@@ -3,14 +3,14 @@ import { useHotkeys, useWindowEvent } from "@mantine/hooks";
 import { type FinalConnectionState, useReactFlow } from "@xyflow/react";
 import { FileWarning, MousePointerClick, Network } from "lucide-react";
 import { useCallback, useMemo, useRef, useState } from "react";
-import { complain, useCatalog } from "../api/queries";
-import type { Connect, FlowDetail, FlowProblem, Place } from "../api/types";
+import { showError, useCatalog } from "../api/queries";
+import type { Connect, FlowDetail, FlowProblem, Point } from "../api/types";
 import { Canvas, FIT } from "../canvas/Canvas";
-import { arrange, drawnNodes, NODE_HEIGHT, NODE_WIDTH, placesOf } from "../canvas/layout";
+import { arrange, drawnNodes, NODE_HEIGHT, NODE_WIDTH, positionsOf } from "../canvas/layout";
 import { ATTACH, type Card, INPUT } from "../canvas/NodeCard";
-import { counted } from "../ui/format";
-import { Empty, IconButton, Tag } from "../ui/parts";
-import { add, blank, connect, copy, duplicate, moving, remove } from "./commands";
+import { Empty, IconButton, Tag } from "../ui/components";
+import { pluralize } from "../ui/format";
+import { add, connect, copy, duplicate, moveEdits, newNodeYaml, remove } from "./commands";
 import { useDraft, useFlow } from "./draft";
 import { EdgeEditor } from "./EdgeEditor";
 import { DRAGGED_TYPE } from "./Palette";
@@ -26,15 +26,15 @@ export function FlowCanvas() {
   const view = useReactFlow();
   const selection = useView((state) => state.selection);
   const pointer = useRef({ x: innerWidth / 2, y: innerHeight / 2 });
-  // A node stays where it was dropped, also if the answer to an earlier change comes first.
-  const [dropped, setDropped] = useState<Record<string, Place>[]>([]);
-  const saved = useMemo(() => placesOf(flow), [flow]);
-  const places = useMemo(() => Object.assign({}, saved, ...dropped), [saved, dropped]);
+  // A node stays where it was dropped, even if the reply to an earlier change arrives first.
+  const [dropped, setDropped] = useState<Record<string, Point>[]>([]);
+  const saved = useMemo(() => positionsOf(flow), [flow]);
+  const positions = useMemo(() => Object.assign({}, saved, ...dropped), [saved, dropped]);
 
   const move = useCallback(
-    async (moved: Record<string, Place>) => {
+    async (moved: Record<string, Point>) => {
       setDropped((earlier) => [...earlier, moved]);
-      await draft.edit((current) => moving(current, moved));
+      await draft.edit((current) => moveEdits(current, moved));
       setDropped((earlier) => earlier.slice(1));
     },
     [draft],
@@ -47,17 +47,17 @@ export function FlowCanvas() {
       const other = toHandle?.nodeId ?? under?.dataset.id;
       if (!fromHandle || !other || other === fromHandle.nodeId) return;
       if (toHandle?.type === fromHandle.type) {
-        return complain(
+        return showError(
           `Both ends are ${toHandle.type === "source" ? "outputs" : "inputs"}. Join an output to an input.`,
         );
       }
-      // An end that is let go on a node, and not on a handle, takes the handle that fits.
+      // If the edge is dropped on a node and not on a handle, use the handle that fits.
       const loose = { nodeId: other, id: undefined, ...toHandle };
       const [from, to] = fromHandle.type === "source" ? [fromHandle, loose] : [loose, fromHandle];
       const kind = types.get(draft.flow?.nodes.find(({ name }) => name === from.nodeId)?.type ?? "");
       const attachesAs = from.id === ATTACH ? kind?.attachesAs : undefined;
       if (attachesAs && to.id === INPUT) {
-        return complain(`${kind?.title} attaches to a ${attachesAs} diamond. The main input is for data.`);
+        return showError(`${kind?.title} attaches to a ${attachesAs} diamond. The main input is for data.`);
       }
       const type = (to.id ?? attachesAs ?? INPUT) as Connect["type"];
       const port = type === INPUT ? from.id?.slice("out:".length) : undefined;
@@ -66,12 +66,12 @@ export function FlowCanvas() {
     [draft, types],
   );
 
-  function placeAt(point: { x: number; y: number }): Place {
+  function positionAt(point: { x: number; y: number }): Point {
     const { x, y } = view.screenToFlowPosition(point);
     return [x - NODE_WIDTH / 2, y - NODE_HEIGHT / 2];
   }
 
-  async function tidy() {
+  async function autoLayout() {
     await move(arrange(drawnNodes(flow), flow.edges));
     view.fitView({ ...FIT, duration: 200 });
   }
@@ -89,28 +89,28 @@ export function FlowCanvas() {
     ["F2", () => [useView.setState({ inspectorTab: "settings" }), focus("node-name")]],
     ["N", () => [useView.setState({ panel: "nodes" }), focus("node-search")]],
     ["F", () => view.fitView({ ...FIT, duration: 200 })],
-    ["L", tidy],
+    ["L", autoLayout],
   ];
-  const isCovered = () => !!document.querySelector("[aria-modal=true], [role=menu]");
+  const isOverlayOpen = () => !!document.querySelector("[aria-modal=true], [role=menu]");
   useHotkeys(
     keys.map(([key, act]) => [
       key,
       (event) => {
-        if (isCovered()) return;
+        if (isOverlayOpen()) return;
         event.preventDefault();
         act();
       },
       { preventDefault: false },
     ]),
   );
-  useHotkeys([["mod+S", () => !isCovered() && showDialog("deploy")]], [], true);
+  useHotkeys([["mod+S", () => !isOverlayOpen() && showDialog("deploy")]], [], true);
 
   function onClipboard(event: ClipboardEvent) {
     const isTyping = document.activeElement?.closest("input, textarea, [contenteditable=true]");
-    if (isTyping || isCovered()) return;
+    if (isTyping || isOverlayOpen()) return;
     if (event.type === "paste") {
       const text = event.clipboardData?.getData("text/plain");
-      if (text) add(draft, text, placeAt(pointer.current));
+      if (text) add(draft, text, positionAt(pointer.current));
     } else if (selection.nodes.length && !getSelection()?.toString()) {
       event.clipboardData?.setData("text/plain", copy(flow, selection.nodes));
       event.preventDefault();
@@ -129,28 +129,28 @@ export function FlowCanvas() {
       onDragOver={(event) => event.dataTransfer.types.includes(DRAGGED_TYPE) && event.preventDefault()}
       onDrop={({ dataTransfer, clientX, clientY }) => {
         const type = dataTransfer.getData(DRAGGED_TYPE);
-        if (type) add(draft, blank(type), placeAt({ x: clientX, y: clientY }));
+        if (type) add(draft, newNodeYaml(type), positionAt({ x: clientX, y: clientY }));
       }}
     >
       <Canvas
-        drawing={flow}
-        places={places}
+        diagram={flow}
+        positions={positions}
         selection={selection}
         onSelect={select}
         onMove={move}
         onConnectEnd={onConnectEnd}
         onNodeDoubleClick={openJump}
         edgeEditor={edgeEditor}
-        tools={<IconButton label="Arrange automatically" keys="L" icon={Network} onClick={tidy} />}
+        tools={<IconButton label="Arrange automatically" keys="L" icon={Network} onClick={autoLayout} />}
       />
-      {!flow.nodes.length && <Blank flow={flow} />}
+      {!flow.nodes.length && <EmptyCanvas flow={flow} />}
       <Problems problems={flow.problems} />
     </section>
   );
 }
 
-function Blank({ flow }: { flow: FlowDetail }) {
-  const mend = (
+function EmptyCanvas({ flow }: { flow: FlowDetail }) {
+  const openYaml = (
     <Button variant="default" onClick={() => useView.setState({ panel: "yaml", reveal: flow.problems[0] })}>
       Open the YAML
     </Button>
@@ -163,7 +163,7 @@ function Blank({ flow }: { flow: FlowDetail }) {
           diamonds.
         </Empty>
       ) : (
-        <Empty icon={FileWarning} title="This file cannot be drawn" action={mend}>
+        <Empty icon={FileWarning} title="This file cannot be drawn" action={openYaml}>
           Line {flow.problems[0]?.line}: {flow.problems[0]?.message}
         </Empty>
       )}
@@ -186,8 +186,10 @@ function Problems({ problems }: { problems: FlowProblem[] }) {
     <Popover opened={isOpen} onChange={setOpen} position="bottom-start" width={420} shadow="md" trapFocus>
       <Popover.Target>
         <button type="button" className="problems-button" onClick={() => setOpen(!isOpen)}>
-          {errors > 0 && <Tag tone="bad">{counted(errors, "error")}</Tag>}
-          {errors < problems.length && <Tag tone="warn">{counted(problems.length - errors, "warning")}</Tag>}
+          {errors > 0 && <Tag tone="bad">{pluralize(errors, "error")}</Tag>}
+          {errors < problems.length && (
+            <Tag tone="warn">{pluralize(problems.length - errors, "warning")}</Tag>
+          )}
         </button>
       </Popover.Target>
       <Popover.Dropdown p={6} className="choices problems">

@@ -8,20 +8,20 @@ import { Link } from "wouter";
 import { useStore } from "zustand";
 import { ApiError } from "../api/client";
 import { useCatalog } from "../api/queries";
-import { ChatPanel } from "../trying/ChatPanel";
-import { TestPanel } from "../trying/TestPanel";
-import { useLiveMarks } from "../trying/useLiveMarks";
-import { Empty, Loaded } from "../ui/parts";
+import { ChatPanel } from "../test-runs/ChatPanel";
+import { TestPanel } from "../test-runs/TestPanel";
+import { useLiveHighlights } from "../test-runs/useLiveHighlights";
+import { Empty, Loaded } from "../ui/components";
 import { Conflicts } from "./Conflicts";
 import { DeployDialog } from "./DeployDialog";
+import { DeleteDialog, SettingsDialog, ShortcutsDialog } from "./dialogs";
 import { DraftContext, draftOf } from "./draft";
 import { FlowCanvas } from "./FlowCanvas";
 import { Inspector } from "./Inspector";
 import { Palette } from "./Palette";
-import { DeleteDialog, SettingsDialog, ShortcutsDialog } from "./smallDialogs";
 import { Toolbar } from "./Toolbar";
 import { VersionsDialog } from "./VersionsDialog";
-import { NOTHING, type Panel, select, useView } from "./view";
+import { EMPTY_SELECTION, type Panel, select, useView } from "./view";
 import { YamlPanel } from "./YamlPanel";
 
 const PANELS = {
@@ -44,7 +44,7 @@ export function FlowPage({ id }: { id: string }) {
   const error = useStore(draft.store, (state) => state.error);
   const catalog = useCatalog().query;
   useLayoutEffect(() => {
-    useView.setState({ selection: NOTHING, runId: null, dialog: undefined, reveal: undefined });
+    useView.setState({ selection: EMPTY_SELECTION, runId: null, dialog: undefined, reveal: undefined });
     sessionStorage.setItem("headrace.flow", draft.id);
     draft.load();
   }, [draft]);
@@ -70,7 +70,7 @@ export function FlowPage({ id }: { id: string }) {
         <DraftContext value={draft}>
           <ReactFlowProvider>
             <Workspace />
-            <Background />
+            <LiveUpdates />
           </ReactFlowProvider>
         </DraftContext>
       )}
@@ -113,17 +113,17 @@ function Workspace() {
   );
 }
 
-/** Apart from the workspace, so that polling redraws nothing. */
-function Background() {
-  useLiveMarks();
-  const arrivingAt = useView((view) => view.arrivingAt);
+/** A separate component, so that polling does not render the workspace again. */
+function LiveUpdates() {
+  useLiveHighlights();
+  const nodeToSelect = useView((view) => view.nodeToSelect);
   useEffect(() => {
     // By now the page is that of the node's flow, and the canvas has fitted itself.
     const timer = setTimeout(() => {
-      if (arrivingAt) select({ nodes: [arrivingAt] });
-      useView.setState({ arrivingAt: undefined });
+      if (nodeToSelect) select({ nodes: [nodeToSelect] });
+      useView.setState({ nodeToSelect: undefined });
     }, 150);
     return () => clearTimeout(timer);
-  }, [arrivingAt]);
+  }, [nodeToSelect]);
   return null;
 }

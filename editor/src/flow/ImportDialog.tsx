@@ -4,10 +4,10 @@ import { Upload } from "lucide-react";
 import { useRef, useState } from "react";
 import { create } from "zustand";
 import { api } from "../api/client";
-import { complain, refresh, useAction } from "../api/queries";
+import { refresh, showError, useAction } from "../api/queries";
 import type { ImportResult } from "../api/types";
-import { counted } from "../ui/format";
-import { Empty, Notice, Tag, type Tone } from "../ui/parts";
+import { Empty, Notice, Tag, type Tone } from "../ui/components";
+import { pluralize } from "../ui/format";
 import { Value } from "../ui/Value";
 import { openNode } from "./view";
 
@@ -34,7 +34,7 @@ export async function importFile(file: File) {
     const converted = await api("POST /import", {}, { name: file.name, content });
     useImport.setState({ imported: { ...converted, name: file.name } });
   } catch (error) {
-    complain(error);
+    showError(error);
   }
 }
 
@@ -58,20 +58,20 @@ export function ImportDialog() {
   const imported = useImport((state) => state.imported);
   return (
     <>
-      <DropCover />
+      <DropOverlay />
       {imported && <Report {...imported} />}
     </>
   );
 }
 
-function DropCover() {
+function DropOverlay() {
   const [isShown, setShown] = useState(false);
   const timer = useRef(0);
   useWindowEvent("dragover", (event) => {
     const [item] = event.dataTransfer?.items ?? [];
     if (!event.dataTransfer?.types.includes("Files")) return;
     event.preventDefault();
-    // No event says that a drag was given up outside the window, but these stop coming.
+    // No event reports a drag that ends outside the window, so hide the overlay when dragover events stop.
     setShown(!item?.type.startsWith("image/"));
     clearTimeout(timer.current);
     timer.current = window.setTimeout(() => setShown(false), 400);
@@ -101,8 +101,8 @@ function Report({ name, format, flows, settings, report }: Imported) {
     <Modal opened title={`Import ${name}`} size={760} onClose={close}>
       <Stack gap="sm">
         <Notice tone={report.ready === report.nodes ? "good" : "warn"}>
-          {report.ready} of {counted(report.nodes, `${format} node`)} can run here, in{" "}
-          {counted(flows.length, "flow")}.
+          {report.ready} of {pluralize(report.nodes, `${format} node`)} can run here, in{" "}
+          {pluralize(flows.length, "flow")}.
           {disabled.length > 0 && ` Switched off in ${format}: ${disabled.join(", ")}.`}
         </Notice>
         {report.items.slice(0, ITEMS_SHOWN).map(({ kind, flow, node, message }, index) => (
@@ -125,7 +125,7 @@ function Report({ name, format, flows, settings, report }: Imported) {
             Cancel
           </Button>
           <Button loading={add.isPending} disabled={!flows.length} onClick={() => add.mutate()}>
-            Add {counted(flows.length, "draft")}
+            Add {pluralize(flows.length, "draft")}
           </Button>
         </Group>
       </Stack>

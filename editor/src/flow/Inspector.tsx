@@ -8,7 +8,7 @@ import { NodeIcon } from "../canvas/NodeIcon";
 import { SettingsForm } from "../forms/SettingsForm";
 import { NodeVisits } from "../runs/NodeVisits";
 import { RunLine } from "../runs/RunLine";
-import { Empty, Help, IconButton, Loaded } from "../ui/parts";
+import { Empty, Help, IconButton, Loaded } from "../ui/components";
 import { Value } from "../ui/Value";
 import { connect, duplicate, remove } from "./commands";
 import { useDraft, useFlow } from "./draft";
@@ -21,10 +21,10 @@ export function Inspector() {
   const selection = useView((view) => view.selection);
   const tab = useView((view) => view.inspectorTab);
   const node = selection.nodes.length === 1 && flow.nodes.find(({ name }) => name === selection.nodes[0]);
-  // The form is the same one after a rename, or the field that is being typed in would lose the focus.
+  // Keep the form's key across a rename, or the field that is being typed in would lose the focus.
   const [openedAs, setOpenedAs] = useState("");
   if (!node) return null;
-  if (draft.nameNow(openedAs) !== node.name) setOpenedAs(node.name);
+  if (draft.currentName(openedAs) !== node.name) setOpenedAs(node.name);
   const type = types.get(node.type);
   const webhook = flow.triggers.find(({ name }) => name === node.name)?.webhook;
   return (
@@ -79,14 +79,14 @@ function Name({ node }: { node: FlowNode }) {
   async function rename() {
     const to = name.trim();
     if (to === node.name) return;
-    draft.settled();
+    draft.flush();
     if (!(await draft.edit([{ op: "rename", node: node.name, to }]))) setName(node.name);
   }
   return (
     <TextInput
       id="node-name"
       label="Name"
-      description="Edges and templates that use it follow a change."
+      description="Renaming also updates the edges and templates that use it."
       autoComplete="off"
       spellCheck={false}
       value={name}
@@ -98,7 +98,7 @@ function Name({ node }: { node: FlowNode }) {
   );
 }
 
-/** Connecting without a mouse. */
+/** Lets the user add an edge with the keyboard. */
 function ConnectTo({ node, type }: { node: FlowNode; type: NodeType }) {
   const draft = useDraft();
   const { types } = useCatalog();

@@ -6,13 +6,13 @@ import { useCatalog } from "../api/queries";
 import type { NodeType } from "../api/types";
 import { NODE_HEIGHT, NODE_WIDTH } from "../canvas/layout";
 import { NodeIcon } from "../canvas/NodeIcon";
-import { Help } from "../ui/parts";
+import { Help } from "../ui/components";
 import { addBeside } from "./commands";
 import { useDraft } from "./draft";
 
 export const DRAGGED_TYPE = "application/x-headrace-node";
-const IMPORTS_ONLY = "placeholder";
-const FIRST = ["Triggers", "Agents", "Models", "Conversation", "Actions", "Logic", "Control"];
+const IMPORT_PLACEHOLDER_TYPE = "placeholder";
+const CATEGORY_ORDER = ["Triggers", "Agents", "Models", "Conversation", "Actions", "Logic", "Control"];
 
 export function Palette() {
   const draft = useDraft();
@@ -21,9 +21,10 @@ export function Palette() {
   const [search, setSearch] = useState("");
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
   const has = (text: string) => words.every((word) => text.toLowerCase().includes(word));
-  const order = ({ category }: NodeType) => (FIRST.indexOf(category) + FIRST.length + 1) % (FIRST.length + 1);
+  const order = ({ category }: NodeType) =>
+    (CATEGORY_ORDER.indexOf(category) + CATEGORY_ORDER.length + 1) % (CATEGORY_ORDER.length + 1);
   const all = [...types.values()]
-    .filter(({ type }) => type !== IMPORTS_ONLY)
+    .filter(({ type }) => type !== IMPORT_PLACEHOLDER_TYPE)
     .sort((a, b) => order(a) - order(b) || Number(b.isTrigger) - Number(a.isTrigger));
   const named = all.filter(({ title, type }) => has(`${title} ${type}`));
   const related = all.filter((each) => !named.includes(each) && has(`${each.category} ${each.help}`));

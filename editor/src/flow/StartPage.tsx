@@ -3,9 +3,9 @@ import { Upload } from "lucide-react";
 import { useState } from "react";
 import { Redirect, useLocation } from "wouter";
 import { api, path } from "../api/client";
-import { announce, useAction, useApi, useCatalog } from "../api/queries";
+import { showNotification, useAction, useApi, useCatalog } from "../api/queries";
 import { NodeIcon } from "../canvas/NodeIcon";
-import { allowSameFile, Loaded, Page } from "../ui/parts";
+import { allowSameFile, Loaded, Page } from "../ui/components";
 import { importFile } from "./ImportDialog";
 
 /** The flow that this tab had open, else the first, else the starters. */
@@ -32,7 +32,7 @@ export function StartPage() {
   }, "/flows");
   const start = useAction(async (id: string) => {
     const { flows, files } = await api("POST /starters/{name}", { name: id });
-    if (files.length) announce(`Also added ${files.join(", ")}.`);
+    if (files.length) showNotification(`Also added ${files.join(", ")}.`);
     navigate(path`/flows/${flows[0] ?? id}`);
   }, "/flows");
 

@@ -16,8 +16,8 @@ import { Link } from "wouter";
 import { path } from "../api/client";
 import { useApi } from "../api/queries";
 import type { FlowDetail } from "../api/types";
+import { IconButton, Status } from "../ui/components";
 import { download } from "../ui/download";
-import { IconButton, Status } from "../ui/parts";
 import { useDraft, useDraftState, useFlow } from "./draft";
 import { showDialog } from "./view";
 
@@ -27,7 +27,7 @@ export function Toolbar() {
   const canUndo = useDraftState((state) => state.past.length > 0);
   const canRedo = useDraftState((state) => state.future.length > 0);
   const saving = useDraftState(({ isOffline, unsaved }) =>
-    isOffline ? "Not saved: the server is away. Trying again…" : unsaved ? "Saving…" : undefined,
+    isOffline ? "Not saved: the server cannot be reached. Trying again…" : unsaved ? "Saving…" : undefined,
   );
   const isDeployed = flow.status === "deployed";
   return (

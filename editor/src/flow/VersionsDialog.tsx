@@ -4,8 +4,8 @@ import { useState } from "react";
 import { useApi } from "../api/queries";
 import type { FlowVersion } from "../api/types";
 import { Diff } from "../code/Diff";
-import { when } from "../ui/format";
-import { Empty, Loaded, Tag } from "../ui/parts";
+import { Empty, Loaded, Tag } from "../ui/components";
+import { formatTime } from "../ui/format";
 import { useDraft, useFlow } from "./draft";
 import { closeDialog, showDialog } from "./view";
 
@@ -49,7 +49,7 @@ export function VersionsDialog() {
                     <span className="clipped">
                       {titleOf(version)}
                       <Text fz={12} c="dimmed" component="span" display="block">
-                        {when(version.at)}
+                        {formatTime(version.at)}
                       </Text>
                     </span>
                     {version.isLive && <Tag tone="good">Live</Tag>}

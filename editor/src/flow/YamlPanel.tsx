@@ -1,5 +1,5 @@
 import { Code } from "../code/Code";
-import { useTyping } from "../forms/useTyping";
+import { useDebouncedSave } from "../forms/useDebouncedSave";
 import { useDraft, useFlow } from "./draft";
 import { useView } from "./view";
 
@@ -7,7 +7,7 @@ export function YamlPanel() {
   const draft = useDraft();
   const flow = useFlow();
   const reveal = useView((view) => view.reveal);
-  const { text, type, flush } = useTyping(flow.text, (typed, origin) =>
+  const { text, type, flush } = useDebouncedSave(flow.text, (typed, origin) =>
     draft.change(() => ({ text: typed }), origin),
   );
   return (

@@ -1,27 +1,30 @@
-/** What a person can do to the flow on the canvas, whether by mouse, key or button. */
+/** The editing commands of the canvas, shared by the mouse, the keyboard and the buttons. */
 
 import { toJson } from "../api/json";
-import type { Connect, Edit, FlowDetail, FlowEdge, NodeType, Place } from "../api/types";
-import { END, isAttachment, NODE_HEIGHT, NODE_WIDTH, placesOf } from "../canvas/layout";
+import type { Connect, Edit, FlowDetail, FlowEdge, NodeType, Point } from "../api/types";
+import { END, isAttachment, NODE_HEIGHT, NODE_WIDTH, positionsOf } from "../canvas/layout";
 import { toYaml } from "../forms/schema";
 import type { Draft } from "./draft";
 import { type Selection, select, useView } from "./view";
 
 type Types = Map<string, NodeType>;
 
-/** The first node that is placed by hand fixes the others too, or they would be arranged anew around it. */
-export function moving(flow: FlowDetail, places: Record<string, Place> = {}): Edit[] {
-  const unsaved = Object.entries(placesOf(flow)).filter(([name]) => !Object.hasOwn(flow.layout, name));
-  const all = { ...Object.fromEntries(unsaved), ...places };
+/** Also saves the automatic positions of the other nodes, or they would be laid out again and jump. */
+export function moveEdits(flow: FlowDetail, positions: Record<string, Point> = {}): Edit[] {
+  const unsaved = Object.entries(positionsOf(flow)).filter(([name]) => !Object.hasOwn(flow.layout, name));
+  const all = { ...Object.fromEntries(unsaved), ...positions };
   return Object.keys(all).length ? [{ op: "move", places: all }] : [];
 }
 
 /** Adds the nodes in a piece of YAML, selects them, and returns their names. */
-export async function add(draft: Draft, yaml: string, at: Place, origin?: string): Promise<string[]> {
+export async function add(draft: Draft, yaml: string, at: Point, origin?: string): Promise<string[]> {
   let count = 0;
   const isSaved = await draft.edit((flow) => {
     count = flow.nodes.length;
-    return [...moving(flow), { op: "add", yaml, at: [Math.round(at[0] / 8) * 8, Math.round(at[1] / 8) * 8] }];
+    return [
+      ...moveEdits(flow),
+      { op: "add", yaml, at: [Math.round(at[0] / 8) * 8, Math.round(at[1] / 8) * 8] },
+    ];
   }, origin);
   const nodes = isSaved ? (draft.flow?.nodes.slice(count).map(({ name }) => name) ?? []) : [];
   if (nodes.length) {
@@ -31,17 +34,17 @@ export async function add(draft: Draft, yaml: string, at: Place, origin?: string
   return nodes;
 }
 
-export const blank = (type: string) => toYaml({ nodes: [{ type, name: type }] });
+export const newNodeYaml = (type: string) => toYaml({ nodes: [{ type, name: type }] });
 
-/** Beside the selected node and connected to it, if the two fit. Otherwise in the first free spot from `centre`. */
-export async function addBeside(draft: Draft, type: NodeType, types: Types, centre: Place) {
-  await draft.settled();
+/** Adds a node beside the selected one and connects them, if they fit. Otherwise it goes near `centre`. */
+export async function addBeside(draft: Draft, type: NodeType, types: Types, centre: Point) {
+  await draft.flush();
   const flow = draft.flow as FlowDetail;
-  const places = placesOf(flow);
+  const positions = positionsOf(flow);
   const chosen = useView.getState().selection.nodes;
   const host = chosen.length === 1 ? flow.nodes.find(({ name }) => name === chosen[0]) : undefined;
   const hostType = types.get(host?.type ?? "");
-  const [x, y] = (host && places[host.name]) ?? centre;
+  const [x, y] = (host && positions[host.name]) ?? centre;
   const handle = type.attachesAs;
   const attaches = handle && hostType?.handles.includes(handle) && (handle !== "tool" || !type.takesInput);
   let at = centre;
@@ -57,15 +60,15 @@ export async function addBeside(draft: Draft, type: NodeType, types: Types, cent
     connect = (target) => ({ op: "connect", source: host.name, target });
   }
   const origin = `add-${performance.now()}`;
-  const [name] = await add(draft, blank(type.type), freeSpot(at, places), origin);
+  const [name] = await add(draft, newNodeYaml(type.type), freeSpot(at, positions), origin);
   if (name && connect) await draft.edit([connect(name)], origin);
 }
 
-function freeSpot([x, y]: Place, places: Record<string, Place>): Place {
-  const isTaken = Object.values(places).some(
+function freeSpot([x, y]: Point, positions: Record<string, Point>): Point {
+  const isTaken = Object.values(positions).some(
     ([left, top]) => Math.abs(left - x) < NODE_WIDTH + 8 && Math.abs(top - y) < NODE_HEIGHT + 24,
   );
-  return isTaken ? freeSpot([x, y + 40], places) : [x, y];
+  return isTaken ? freeSpot([x, y + 40], positions) : [x, y];
 }
 
 export async function connect(draft: Draft, edge: Omit<Connect, "op">) {
@@ -76,22 +79,22 @@ export async function connect(draft: Draft, edge: Omit<Connect, "op">) {
 export function remove(draft: Draft, { nodes, edges }: Selection) {
   if (!nodes.length && !edges.length) return;
   const seen = draft.flow?.edges ?? [];
-  draft.settled();
+  draft.flush();
   select({});
   draft.edit(() => [
     {
       op: "remove",
-      nodes: nodes.map((name) => draft.nameNow(name)),
-      edges: edges.map((index) => indexNow(draft, seen, index)).filter((index) => index >= 0),
+      nodes: nodes.map((name) => draft.currentName(name)),
+      edges: edges.map((index) => currentEdgeIndex(draft, seen, index)).filter((index) => index >= 0),
     },
   ]);
 }
 
-/** Where one of the edges that were seen is now, after the changes that were still on their way. -1 if it is gone. */
-export function indexNow(draft: Draft, seen: FlowEdge[], index: number): number {
+/** The current index of `seen[index]`, which saves that were pending may have changed. -1 if it was removed. */
+export function currentEdgeIndex(draft: Draft, seen: FlowEdge[], index: number): number {
   const now = draft.flow?.edges ?? [];
   const ends = ({ source, target, port }: FlowEdge) =>
-    toJson([draft.nameNow(source), draft.nameNow(target), port]);
+    toJson([draft.currentName(source), draft.currentName(target), port]);
   const meant = seen[index];
   if (!meant) return -1;
   const parallel = (edges: FlowEdge[]) => edges.filter((edge) => ends(edge) === ends(meant));
@@ -105,7 +108,7 @@ export function indexNow(draft: Draft, seen: FlowEdge[], index: number): number 
 
 /** Nodes with the edges between them, in the form of a flow file. */
 export function copy(flow: FlowDetail, names: string[]): string {
-  const places = placesOf(flow);
+  const positions = positionsOf(flow);
   const chosen = new Set(names);
   const edges = flow.edges
     .filter(({ source, target }) => chosen.has(source) && (chosen.has(target) || target === END))
@@ -120,15 +123,15 @@ export function copy(flow: FlowDetail, names: string[]): string {
   return toYaml({
     nodes: flow.nodes.filter(({ name }) => chosen.has(name)).map(({ settings }) => settings),
     ...(edges.length > 0 && { edges }),
-    layout: Object.fromEntries(names.map((name) => [name, places[name]])),
+    layout: Object.fromEntries(names.map((name) => [name, positions[name]])),
   });
 }
 
 export async function duplicate(draft: Draft, names: string[]) {
-  await draft.settled();
+  await draft.flush();
   const flow = draft.flow as FlowDetail;
-  const places = placesOf(flow);
-  const own = names.map((name): Place => places[name] ?? [0, 0]);
-  const below: Place = [Math.min(...own.map(([x]) => x)), Math.max(...own.map(([, y]) => y))];
-  if (names.length) await add(draft, copy(flow, names), freeSpot(below, places));
+  const positions = positionsOf(flow);
+  const own = names.map((name): Point => positions[name] ?? [0, 0]);
+  const below: Point = [Math.min(...own.map(([x]) => x)), Math.max(...own.map(([, y]) => y))];
+  if (names.length) await add(draft, copy(flow, names), freeSpot(below, positions));
 }

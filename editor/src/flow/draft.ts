@@ -3,9 +3,9 @@
 import { createContext, use } from "react";
 import { createStore, useStore } from "zustand";
 import { ApiError, api } from "../api/client";
-import { announce, complain, refresh } from "../api/queries";
+import { refresh, showError, showNotification } from "../api/queries";
 import type { Edit, EditConflict, FlowChange, FlowDetail, SavedFlow } from "../api/types";
-import { openFlow, select, useView } from "./view";
+import { currentFlowId, select, useView } from "./view";
 
 const UNDO_STEPS = 200;
 const RETRY_MS = 1500;
@@ -13,8 +13,8 @@ const GROUP_MS = 2000;
 
 type Rename = [from: string, to: string];
 
-/** A text to go back or forward to, with the nodes that it names differently, for other flows to follow. */
-interface Point {
+/** An undo or redo step: the text, and the node renames that other flows need when it is restored. */
+interface UndoStep {
   text: string;
   renamed: Rename[];
 }
@@ -24,10 +24,10 @@ type Change = Omit<FlowChange, "seen">;
 interface State {
   flow?: FlowDetail;
   error?: Error;
-  /** Who made the latest change. A field does not take its own back while it is being typed in. */
+  /** The field that made the latest change. That field ignores the saved value, so that typing is not disturbed. */
   origin?: string;
-  past: Point[];
-  future: Point[];
+  past: UndoStep[];
+  future: UndoStep[];
   /** Changes that are typed or sent, and not saved yet. */
   unsaved: number;
   isOffline: boolean;
@@ -37,8 +37,8 @@ interface State {
 
 export class Draft {
   readonly store = createStore<State>(() => ({ past: [], future: [], unsaved: 0, isOffline: false }));
-  /** Each sends what a field still holds back. */
-  readonly typing = new Set<() => void>();
+  /** One callback for each text field, which saves its debounced text at once. */
+  readonly pendingFlushes = new Set<() => void>();
   private queue: Promise<unknown> = Promise.resolve();
   private changedAt = 0;
   private readonly newNames = new Map<string, string>();
@@ -49,21 +49,21 @@ export class Draft {
     return this.store.getState().flow;
   }
 
-  /** What a node is called after the renames that were saved since it had this name. */
-  nameNow(name: string): string {
+  /** The current name of a node that may have been renamed. */
+  currentName(name: string): string {
     const next = this.newNames.get(name);
     return next === undefined || this.flow?.nodes.some((node) => node.name === name)
       ? name
-      : this.nameNow(next);
+      : this.currentName(next);
   }
 
   load() {
-    return this.inTurn(async () => {
+    return this.enqueue(async () => {
       try {
         const flow = await api("GET /flows/{id}", { id: this.id });
-        // What is being typed builds on the text that is shown. Saving it will bring any conflict to light.
+        // Unsaved typing is based on the text that is shown, so keep that. The save will detect any conflict.
         if (this.flow && this.store.getState().unsaved) return;
-        // Undoing past someone else's change would silently take that away too.
+        // Clear the undo history after someone else's change, or an undo would silently revert that too.
         const history = flow.text === this.flow?.text ? {} : { past: [], future: [], origin: undefined };
         this.store.setState({ flow, error: undefined, ...history });
       } catch (error) {
@@ -72,7 +72,7 @@ export class Draft {
     });
   }
 
-  /** `make` runs when its turn comes, and so sees what earlier changes did. Resolves to whether it was saved. */
+  /** `make` runs after the queued changes are saved, and so sees their result. Resolves to whether it was saved. */
   edit(make: Edit[] | ((flow: FlowDetail) => Edit[]), origin?: string) {
     return this.change((flow) => ({ edits: Array.isArray(make) ? make : make(flow) }), origin);
   }
@@ -85,12 +85,12 @@ export class Draft {
     });
   }
 
-  undo = () => this.travel("past", "future");
-  redo = () => this.travel("future", "past");
+  undo = () => this.moveInHistory("past", "future");
+  redo = () => this.moveInHistory("future", "past");
 
-  /** Resolves once all that has been typed is saved. */
-  settled() {
-    for (const send of this.typing) send();
+  /** Saves all debounced typing, and resolves when the queue is empty. */
+  flush() {
+    for (const send of this.pendingFlushes) send();
     return this.queue;
   }
 
@@ -98,8 +98,8 @@ export class Draft {
     this.store.setState(({ unsaved }) => ({ unsaved: unsaved + added }));
   }
 
-  private travel(from: "past" | "future", to: "past" | "future") {
-    this.settled();
+  private moveInHistory(from: "past" | "future", to: "past" | "future") {
+    this.flush();
     return this.save(
       () => this.store.getState()[from].at(-1) ?? {},
       undefined,
@@ -110,14 +110,14 @@ export class Draft {
   private save(
     make: (flow: FlowDetail) => Change,
     origin: string | undefined,
-    history: (before: Point, state: State) => Partial<State>,
+    history: (before: UndoStep, state: State) => Partial<State>,
   ): Promise<boolean> {
     this.countUnsaved(1);
-    return this.inTurn(async () => {
+    return this.enqueue(async () => {
       const { flow: before, rejected } = this.store.getState();
       if (!before) return false;
       try {
-        // Changes that were queued behind a conflict build on this tab's side of it.
+        // Changes that were queued behind a conflict apply to this tab's rejected text.
         const change = make(before);
         const flow = await this.send({ seen: rejected ?? before.text, ...change });
         const renames = renamesIn(change);
@@ -127,28 +127,29 @@ export class Draft {
           flow,
           origin,
         }));
-        for (const rename of renames) this.follow(rename);
-        if (flow.alsoChanged.length) announce(`The new name is also used in ${flow.alsoChanged.join(", ")}.`);
+        for (const rename of renames) this.trackRename(rename);
+        if (flow.alsoChanged.length)
+          showNotification(`The new name is also used in ${flow.alsoChanged.join(", ")}.`);
         if (flow.status !== before.status || flow.name !== before.name) refresh("/flows");
         return true;
       } catch (error) {
         if (error instanceof ApiError && typeof error.body.mine === "string") {
           const { flow, mine } = error.body as unknown as EditConflict;
           this.store.setState({ flow, rejected: mine, past: [], future: [], origin: undefined });
-        } else complain(error);
+        } else showError(error);
         return false;
       }
     }).finally(() => this.countUnsaved(-1));
   }
 
-  private follow([from, to]: Rename) {
+  private trackRename([from, to]: Rename) {
     this.newNames.set(from, to).delete(to);
     const { selection } = useView.getState();
-    if (openFlow() === this.id)
-      select({ ...selection, nodes: selection.nodes.map((name) => this.nameNow(name)) });
+    if (currentFlowId() === this.id)
+      select({ ...selection, nodes: selection.nodes.map((name) => this.currentName(name)) });
   }
 
-  /** Keeps trying while the server is away. A change that arrives twice is harmless. */
+  /** Retries while the server is unreachable. Sending a change twice is harmless. */
   private async send(change: FlowChange): Promise<SavedFlow> {
     try {
       for (;;) {
@@ -165,7 +166,7 @@ export class Draft {
     }
   }
 
-  private inTurn<T>(work: () => Promise<T>): Promise<T> {
+  private enqueue<T>(work: () => Promise<T>): Promise<T> {
     const result = this.queue.then(work);
     this.queue = result;
     return result;
@@ -176,7 +177,7 @@ function renamesIn({ renamed, edits = [] }: Change): Rename[] {
   return renamed ?? edits.flatMap((edit): Rename[] => (edit.op === "rename" ? [[edit.node, edit.to]] : []));
 }
 
-/** They outlive their page, so that undo and unsaved changes survive a look at the runs. */
+/** Kept outside React, so that undo and unsaved changes survive a visit to another page. */
 export const drafts = new Map<string, Draft>();
 
 export function draftOf(id: string): Draft {
@@ -187,7 +188,7 @@ export function draftOf(id: string): Draft {
 
 addEventListener("beforeunload", (event) => {
   for (const draft of drafts.values()) {
-    draft.settled();
+    draft.flush();
     if (draft.store.getState().unsaved) event.preventDefault();
   }
 });

@@ -3,17 +3,17 @@ import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { isObject, toText } from "../api/json";
 import type { FlowProblem, Schema } from "../api/types";
 import { useFlow } from "../flow/draft";
+import { Help } from "../ui/components";
 import { label as labelOf } from "../ui/format";
-import { Help } from "../ui/parts";
 import { ModelField } from "./ModelField";
-import { ScriptField, type Seat } from "./ScriptField";
+import { ScriptField, type TemplateScope } from "./ScriptField";
 import { type Kind, kindOf, read, resolve, write } from "./schema";
-import { useTyping } from "./useTyping";
+import { useDebouncedSave } from "./useDebouncedSave";
 
 export interface Form {
   root: Schema;
   problems: FlowProblem[];
-  seat?: Seat;
+  scope?: TemplateScope;
   save: (at: string[], value: unknown, origin?: string) => Promise<unknown>;
 }
 
@@ -26,7 +26,7 @@ interface Props {
   isRequired?: boolean;
 }
 
-interface Frame {
+interface WrapperProps {
   label: string;
   description?: ReactNode;
   error?: string;
@@ -40,7 +40,7 @@ const HINTS: Partial<Record<Kind, string>> = {
 };
 
 /** A message without the node's name, which the form already shows. */
-export function briefly({ message, field }: FlowProblem): string {
+export function shortMessage({ message, field }: FlowProblem): string {
   const cause = message.replace(/^"[^"]*": /, "").replace(`${field}: `, "");
   return cause === `"${field}" is required.`
     ? "This is required."
@@ -48,17 +48,17 @@ export function briefly({ message, field }: FlowProblem): string {
 }
 
 export function Field({ at, schema: declared, value, isRequired }: Props) {
-  const { root, problems, seat, save } = use(FormContext);
+  const { root, problems, scope, save } = use(FormContext);
   const schema = resolve(declared, root);
   const kind = kindOf(schema, value);
-  const place = at.join(".");
+  const path = at.join(".");
   const problem = problems.find(
-    ({ field }) => field === place || (kind !== "group" && field.startsWith(`${place}.`)),
+    ({ field }) => field === path || (kind !== "group" && field.startsWith(`${path}.`)),
   );
-  const frame: Frame = {
+  const wrapper: WrapperProps = {
     label: labelOf(at.at(-1) ?? ""),
     description: schema.description && <Help text={schema.description} />,
-    error: problem && briefly(problem),
+    error: problem && shortMessage(problem),
     withAsterisk: isRequired,
   };
   const fallback = schema.default == null ? undefined : toText(schema.default).replaceAll("\n", "\\n");
@@ -69,7 +69,7 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
       case "switch":
         return (
           <Toggle
-            frame={frame}
+            wrapper={wrapper}
             isOn={Boolean(value ?? schema.default)}
             save={(isOn) => save(at, isOn === schema.default ? null : isOn)}
           />
@@ -79,7 +79,7 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
         const written = toText(value ?? schema.default).toLowerCase();
         return (
           <Select
-            {...frame}
+            {...wrapper}
             data={choices.map(String)}
             value={choices.map(String).find((choice) => choice.toLowerCase() === written) ?? null}
             allowDeselect={!isRequired && fallback === undefined}
@@ -88,22 +88,22 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
         );
       }
       case "group":
-        return <Group at={at} schema={schema} value={value} frame={frame} />;
+        return <Group at={at} schema={schema} value={value} wrapper={wrapper} />;
       case "list":
-        return <List at={at} value={value} frame={frame} />;
+        return <List at={at} value={value} wrapper={wrapper} />;
       case "model":
       case "number":
       case "text":
-        return <Line at={at} schema={schema} value={value} frame={frame} kind={kind} hint={fallback} />;
+        return <Line at={at} schema={schema} value={value} wrapper={wrapper} kind={kind} hint={fallback} />;
       default:
         return (
-          <Input.Wrapper {...frame} labelElement="div">
+          <Input.Wrapper {...wrapper} labelElement="div">
             <ScriptField
-              label={frame.label}
+              label={wrapper.label}
               kind={kind}
               value={value}
               save={(typed, origin) => save(at, typed, origin)}
-              seat={schema.format && !schema.multiline ? seat : undefined}
+              scope={schema.format && !schema.multiline ? scope : undefined}
               hint={fallback || (schema.format || schema.type === "object" ? HINTS[kind] : undefined)}
               lines={schema.format === "prompt" ? 3 : schema.multiline ? 6 : 1}
               isInvalid={problem?.severity === "error"}
@@ -119,21 +119,29 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
   );
 }
 
-/** The project's own tools, nodes, flows or brokers. A node that names a server means that server's tools. */
+/** Suggests the project's tools, nodes, flows or brokers. A node with a `server` uses that server's tools instead. */
 function useSuggestions(at: string[]) {
   const { root } = use(FormContext);
   const { suggestions } = useFlow();
   return root.properties?.server ? undefined : suggestions[at.join(".")];
 }
 
-function Toggle({ frame, isOn, save }: { frame: Frame; isOn: boolean; save: (isOn: boolean) => unknown }) {
+function Toggle({
+  wrapper,
+  isOn,
+  save,
+}: {
+  wrapper: WrapperProps;
+  isOn: boolean;
+  save: (isOn: boolean) => unknown;
+}) {
   const [shown, setShown] = useState(isOn);
   useEffect(() => setShown(isOn), [isOn]);
   return (
     <Switch
-      label={frame.label}
-      description={frame.description}
-      error={frame.error}
+      label={wrapper.label}
+      description={wrapper.description}
+      error={wrapper.error}
       checked={shown}
       onChange={({ target }) => {
         setShown(target.checked);
@@ -143,7 +151,7 @@ function Toggle({ frame, isOn, save }: { frame: Frame; isOn: boolean; save: (isO
   );
 }
 
-function Group({ at, schema, value, frame }: Props & { frame: Frame }) {
+function Group({ at, schema, value, wrapper }: Props & { wrapper: WrapperProps }) {
   const { save } = use(FormContext);
   const isOn = value != null && value !== false;
   // A bare word, as in `authentication: none`, is short for the group's first field.
@@ -151,7 +159,7 @@ function Group({ at, schema, value, frame }: Props & { frame: Frame }) {
   const values = isObject(value) ? value : typeof value === "string" ? { [first]: value } : {};
   return (
     <>
-      <Toggle frame={frame} isOn={isOn} save={(on) => save(at, on ? {} : null)} />
+      <Toggle wrapper={wrapper} isOn={isOn} save={(on) => save(at, on ? {} : null)} />
       {isOn && (
         <Stack gap="sm" className="field-group">
           {Object.entries(schema.properties ?? {}).map(([name, field]) => (
@@ -169,15 +177,15 @@ function Group({ at, schema, value, frame }: Props & { frame: Frame }) {
   );
 }
 
-function List({ at, value, frame }: Omit<Props, "schema"> & { frame: Frame }) {
+function List({ at, value, wrapper }: Omit<Props, "schema"> & { wrapper: WrapperProps }) {
   const { save } = use(FormContext);
   const suggestions = useSuggestions(at);
-  const { text, type } = useTyping([value ?? []].flat().join("\n"), (typed, origin) =>
+  const { text, type } = useDebouncedSave([value ?? []].flat().join("\n"), (typed, origin) =>
     save(at, typed ? typed.split("\n") : null, origin),
   );
   return (
     <TagsInput
-      {...frame}
+      {...wrapper}
       data={suggestions}
       splitChars={[]}
       placeholder="Type, then Enter"
@@ -187,15 +195,22 @@ function List({ at, value, frame }: Omit<Props, "schema"> & { frame: Frame }) {
   );
 }
 
-function Line({ at, schema, value, frame, kind, hint }: Props & { frame: Frame; kind: Kind; hint?: string }) {
+function Line({
+  at,
+  schema,
+  value,
+  wrapper,
+  kind,
+  hint,
+}: Props & { wrapper: WrapperProps; kind: Kind; hint?: string }) {
   const { save } = use(FormContext);
   const suggestions = useSuggestions(at) ?? schema.examples?.map(String);
-  const { text, type, flush } = useTyping(write(value, kind), (typed, origin) =>
+  const { text, type, flush } = useDebouncedSave(write(value, kind), (typed, origin) =>
     save(at, read(typed, kind), origin),
   );
   const placeholder = hint ?? (schema.format === "duration-text" ? "Such as 20s or 5m" : undefined);
   const shared = {
-    ...frame,
+    ...wrapper,
     value: text,
     placeholder,
     onBlur: flush,

@@ -3,16 +3,16 @@ import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import { api } from "../api/client";
 import { toJson } from "../api/json";
-import { queries } from "../api/queries";
+import { queryClient } from "../api/queries";
 import type { Items_Completion_, PreviewRequest, TemplatePreview } from "../api/types";
 import { Code } from "../code/Code";
 import { useDraft } from "../flow/draft";
 import { useView } from "../flow/view";
 import { type Kind, read, write } from "./schema";
-import { useTyping } from "./useTyping";
+import { useDebouncedSave } from "./useDebouncedSave";
 
-/** Whose view of the run a field has: a node's, or with `after`, that of its edges. */
-export interface Seat {
+/** Where a field's templates are evaluated: at a node, or with `after`, on its outgoing edges. */
+export interface TemplateScope {
   node: string;
   after?: boolean;
 }
@@ -22,23 +22,23 @@ interface Props {
   kind: Kind;
   value: unknown;
   save: (value: unknown, origin: string) => Promise<unknown>;
-  seat?: Seat;
+  scope?: TemplateScope;
   hint?: string;
   lines?: number;
   isInvalid?: boolean;
 }
 
 /** A template, a script or a structure. It completes from earlier nodes, and previews its value. */
-export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
+export function ScriptField({ kind, value, save, scope, ...rest }: Props) {
   const draft = useDraft();
   const runId = useView((view) => view.runId);
-  const [fault, setFault] = useState("");
-  const { text, type, flush } = useTyping(write(value, kind), (typed, origin) => {
+  const [parseError, setParseError] = useState("");
+  const { text, type, flush } = useDebouncedSave(write(value, kind), (typed, origin) => {
     try {
-      setFault("");
+      setParseError("");
       return save(read(typed, kind), origin);
     } catch (error) {
-      setFault(
+      setParseError(
         `Not saved, because this is not valid YAML: ${(error as Error).message}. If it is text, put it in quotes.`,
       );
     }
@@ -48,11 +48,11 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
     const word = context.matchBefore(/[\p{L}\d_$.[\]'"-]*/u);
     const before = context.state.sliceDoc(0, context.pos);
     const isInside = before.lastIndexOf("{{") > before.lastIndexOf("}}");
-    if (!seat || !word || !(kind === "javascript" ? word.text || context.explicit : isInside)) return null;
-    const { items } = await queries.fetchQuery({
-      queryKey: ["paths", draft.id, seat, runId],
+    if (!scope || !word || !(kind === "javascript" ? word.text || context.explicit : isInside)) return null;
+    const { items } = await queryClient.fetchQuery({
+      queryKey: ["paths", draft.id, scope, runId],
       queryFn: () =>
-        api("POST /flows/{id}/preview", { id: draft.id }, { ...seat, runId }) as Promise<Items_Completion_>,
+        api("POST /flows/{id}/preview", { id: draft.id }, { ...scope, runId }) as Promise<Items_Completion_>,
       staleTime: 2000,
     });
     const isClosed = kind === "javascript" || /^[^{]*\}\}/.test(context.state.sliceDoc(context.pos));
@@ -68,31 +68,31 @@ export function ScriptField({ kind, value, save, seat, ...rest }: Props) {
   const language = kind === "template" || kind === "javascript" ? kind : "yaml";
   const isCondition = kind === "javascript";
   const hasTemplate = isCondition
-    ? seat?.after && value != null
+    ? scope?.after && value != null
     : /\{\{|\{(memory|system)\./.test(toJson(value));
   return (
     <>
       <Code {...rest} language={language} value={text} onChange={type} onBlur={flush} complete={complete} />
-      {fault && (
+      {parseError && (
         <div className="field-fault" role="alert">
-          {fault}
+          {parseError}
         </div>
       )}
-      {seat && hasTemplate && !rest.isInvalid && (
-        <Preview flow={draft.id} asked={{ ...seat, runId, template: value, isCondition }} />
+      {scope && hasTemplate && !rest.isInvalid && (
+        <Preview flow={draft.id} request={{ ...scope, runId, template: value, isCondition }} />
       )}
     </>
   );
 }
 
-function Preview({ flow, asked }: { flow: string; asked: PreviewRequest }) {
+function Preview({ flow, request }: { flow: string; request: PreviewRequest }) {
   const { data } = useQuery({
-    queryKey: ["preview", flow, toJson(asked)],
-    queryFn: () => api("POST /flows/{id}/preview", { id: flow }, asked) as Promise<TemplatePreview>,
+    queryKey: ["preview", flow, toJson(request)],
+    queryFn: () => api("POST /flows/{id}/preview", { id: flow }, request) as Promise<TemplatePreview>,
     placeholderData: keepPreviousData,
   });
   if (!data) return null;
-  const waiting = asked.runId
+  const waiting = request.runId
     ? "The latest run has no value for this."
     : "Run the flow once to see the value.";
   return (

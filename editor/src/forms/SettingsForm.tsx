@@ -1,8 +1,8 @@
 import { Accordion, Button, Stack } from "@mantine/core";
 import type { FlowDetail, FlowProblem, Schema, Values } from "../api/types";
 import { useDraft } from "../flow/draft";
-import { Notice, Tag } from "../ui/parts";
-import { briefly, Field, FormContext } from "./Field";
+import { Notice, Tag } from "../ui/components";
+import { Field, FormContext, shortMessage } from "./Field";
 import { resolve, withValue } from "./schema";
 import "./forms.css";
 
@@ -26,7 +26,7 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
   const save = (at: string[], value: unknown, origin?: string) =>
     draft.edit((flow: FlowDetail) => {
       const [key = "", inner] = at;
-      const owner = node && draft.nameNow(node);
+      const owner = node && draft.currentName(node);
       const current = (owner ? flow.nodes.find(({ name }) => name === owner)?.settings : flow.settings)?.[
         key
       ];
@@ -62,7 +62,7 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
   );
 
   return (
-    <FormContext value={{ root: schema, problems, seat: node ? { node } : undefined, save }}>
+    <FormContext value={{ root: schema, problems, scope: node ? { node } : undefined, save }}>
       <Stack gap="md">
         {problems
           .filter((problem) => !names.includes(topField(problem)))
@@ -78,7 +78,7 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
                 )
               }
             >
-              {briefly(problem)}
+              {shortMessage(problem)}
             </Notice>
           ))}
         {fields(own)}
@@ -86,11 +86,11 @@ export function SettingsForm({ node, schema, sections = {}, values, problems }: 
           <Accordion multiple className="sections" transitionDuration={0}>
             {folded.map(([section, shown]) => {
               const set = shown.filter((name) => values[name] != null).length;
-              const isWrong = problems.some((problem) => shown.includes(topField(problem)));
+              const hasProblem = problems.some((problem) => shown.includes(topField(problem)));
               return (
                 <Accordion.Item key={section} value={section}>
                   <Accordion.Control>
-                    {section} {isWrong ? <Tag tone="warn">Check</Tag> : set > 0 && <Tag>{set} set</Tag>}
+                    {section} {hasProblem ? <Tag tone="warn">Check</Tag> : set > 0 && <Tag>{set} set</Tag>}
                   </Accordion.Control>
                   <Accordion.Panel>{fields(shown)}</Accordion.Panel>
                 </Accordion.Item>

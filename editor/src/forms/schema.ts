@@ -17,7 +17,7 @@ export type Kind =
   | "anything"
   | "structure";
 
-/** Without its references and its `null` side. */
+/** The schema with `$ref` resolved, and without its `null` alternative. */
 export function resolve(schema: Schema, root: Schema): Schema {
   const { $ref, anyOf, ...own } = schema;
   if ($ref) return { ...resolve(root.$defs?.[$ref.split("/").at(-1) ?? ""] ?? {}, root), ...own };

@@ -2,12 +2,12 @@ import { Anchor, Modal, Text } from "@mantine/core";
 import { useEffect, useState } from "react";
 import { request } from "../api/client";
 import { isObject } from "../api/json";
-import { complain } from "../api/queries";
+import { showError } from "../api/queries";
 import { download } from "../ui/download";
 
 const FILE_ID = /^[\da-f]{16}-[\da-f]{16}$/;
 
-/** Files need the token, which an address in an element cannot carry. */
+/** Files need the Authorization header, which an `src` or `href` cannot send. */
 const fetchFile = async (id: string) => (await request("GET /files/{id}", { id })).blob();
 
 /** The screenshot and the downloads that a browser task's step or approval refers to. */
@@ -23,7 +23,7 @@ export function BrowserFiles({ report }: { report: unknown }) {
           component="button"
           fz={12}
           ta="left"
-          onClick={() => fetchFile(String(id)).then((file) => download(String(name), file), complain)}
+          onClick={() => fetchFile(String(id)).then((file) => download(String(name), file), showError)}
         >
           Download {String(name)}
         </Anchor>

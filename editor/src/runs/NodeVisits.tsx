@@ -6,8 +6,8 @@ import { isObject, toText } from "../api/json";
 import { useApi } from "../api/queries";
 import type { FlowEdge, Reply as ModelReply, RunTrace, TraceEffect } from "../api/types";
 import { isAttachment } from "../canvas/layout";
-import { counted, duration, label, realId, spent, testId } from "../ui/format";
-import { Empty, Loaded, Notice, Tag } from "../ui/parts";
+import { Empty, Loaded, Notice, Tag } from "../ui/components";
+import { duration, formatCost, label, pluralize, realId, testId } from "../ui/format";
 import { Bubble, Value } from "../ui/Value";
 import { BrowserFiles } from "./BrowserFiles";
 
@@ -20,13 +20,13 @@ interface Props {
   visit?: string;
 }
 
-/** What one node was given and did, each time that the run came to it. */
+/** A node's input, output and effects, for each time that the run visited it. */
 export function NodeVisits({ run, flow, edges, node, visit }: Props) {
   const steps = run.steps.filter((step) => realId(step.flow) === flow && step.node === node);
   const effects = run.effects.filter(
     (each) => each.node === node && [flow, testId(flow)].some((id) => each.step.includes(`${id}/${node}#`)),
   );
-  // A choice among its edges belongs to the visit before it. A visit that is under way only has effects so far.
+  // A `route` step belongs to the visit before it. A visit in progress has effects, but no step yet.
   const visits: string[][] = [];
   const seen = new Set<string>();
   for (const { key, kind } of [...steps, ...effects.map(({ step }) => ({ key: step, kind: "step" }))]) {
@@ -51,7 +51,7 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
     }
     return (
       <Empty icon={CircleSlash} title="No step in this run">
-        The run did not come here, or is still on its way.
+        The run has not reached this node.
       </Empty>
     );
   }
@@ -85,12 +85,12 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
           Tokens: replies.length
             ? about + sum(replies.map(({ usage }) => usage.total_tokens)).toLocaleString()
             : "–",
-          Cost: spent(replies),
+          Cost: formatCost(replies),
         }}
       />
       {last?.error && <Notice tone="bad">{last.error.message}</Notice>}
       {own.map(({ to, end, note, rejected }, index) => {
-        const remark = to ? `Went on to ${to}.` : (end ?? rejected ?? note);
+        const remark = to ? `Continued to ${to}.` : (end ?? rejected ?? note);
         return (
           remark && (
             <Notice key={index} tone="plain">
@@ -135,7 +135,7 @@ function EffectCard({ runId, effect }: { runId: string; effect: TraceEffect }) {
     reply &&
       `${reply.usage.prompt_tokens.toLocaleString()} in, ${reply.usage.completion_tokens.toLocaleString()} out`,
     reply?.usage.estimated && "estimated",
-    effect.attempts > 1 && counted(effect.attempts, "attempt"),
+    effect.attempts > 1 && pluralize(effect.attempts, "attempt"),
   ];
   return (
     <div className="effect">

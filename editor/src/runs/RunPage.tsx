@@ -4,15 +4,15 @@ import { ArrowLeft, Ban, FlaskConical, PenLine, RotateCw, X } from "lucide-react
 import { useCallback, useEffect, useMemo, useState } from "react";
 import { useLocation } from "wouter";
 import { api } from "../api/client";
-import { announce, UNFINISHED, useAction, useApi, useCatalog, useRun } from "../api/queries";
+import { showNotification, UNFINISHED, useAction, useApi, useCatalog, useRun } from "../api/queries";
 import type { RunTrace } from "../api/types";
 import { Canvas } from "../canvas/Canvas";
-import { placesOf } from "../canvas/layout";
-import { marksOf, NO_MARKS, useMarks } from "../canvas/marks";
+import { highlightsOf, NO_HIGHLIGHTS, useHighlights } from "../canvas/highlights";
+import { positionsOf } from "../canvas/layout";
 import { openNode, type Selection } from "../flow/view";
-import { Pending, useApprovalsOf } from "../operating/InboxPage";
-import { duration, realId, spent, when } from "../ui/format";
-import { FlowName, IconButton, Loaded, Notice, Status } from "../ui/parts";
+import { PendingDecisions, useApprovalsOf } from "../operations/InboxPage";
+import { FlowName, IconButton, Loaded, Notice, Status } from "../ui/components";
+import { duration, formatCost, formatTime, realId } from "../ui/format";
 import { Value } from "../ui/Value";
 import { Facts, NodeVisits } from "./NodeVisits";
 import { Timeline } from "./Timeline";
@@ -21,14 +21,14 @@ export function RunPage({ id }: { id: string }) {
   return <Loaded query={useRun(id)}>{(run) => <RunView run={run} />}</Loaded>;
 }
 
-const useDrawing = (run: RunTrace, flow: string) =>
+const useDiagram = (run: RunTrace, flow: string) =>
   useApi("GET /versions/{version}/flows/{id}", { version: run.version, id: flow }, { staleTime: Infinity });
 
 function RunView({ run }: { run: RunTrace }) {
   const [{ flow, node, key }, setFocus] = useState<{ flow: string; node?: string; key?: string }>({
     flow: run.flow,
   });
-  const edges = useDrawing(run, flow).data?.edges ?? [];
+  const edges = useDiagram(run, flow).data?.edges ?? [];
   const onSelect = useCallback(
     ({ nodes }: Selection) => setFocus(({ flow }) => ({ flow, node: nodes.at(-1) })),
     [],
@@ -79,7 +79,7 @@ function RunToolbar({ run, onEdit }: { run: RunTrace; onEdit: () => void }) {
   );
   const save = useAction(async () => {
     const { file } = await api("POST /runs/{id}/scenario", { id: run.id }, {});
-    announce(`Saved as ${file}. Run it with: headrace test`);
+    showNotification(`Saved as ${file}. Run it with: headrace test`);
   });
   return (
     <div className="toolbar">
@@ -89,7 +89,7 @@ function RunToolbar({ run, onEdit }: { run: RunTrace; onEdit: () => void }) {
       </h1>
       <Status of={run.status} />
       <Text fz={12} c="dimmed" flex={1} truncate>
-        {when(run.startedAt)} · {run.id}
+        {formatTime(run.startedAt)} · {run.id}
       </Text>
       <Button variant="default" leftSection={<PenLine size={14} />} onClick={onEdit}>
         Edit flow
@@ -126,7 +126,7 @@ function RunToolbar({ run, onEdit }: { run: RunTrace; onEdit: () => void }) {
   );
 }
 
-/** The flow as it was when the run began, with the way that the run took. */
+/** The flow as it was when the run began, with the run's path highlighted. */
 function Path(props: {
   run: RunTrace;
   flow: string;
@@ -134,27 +134,29 @@ function Path(props: {
   onSelect: (selection: Selection) => void;
 }) {
   const { run, flow, node, onSelect } = props;
-  const drawing = useDrawing(run, flow);
+  const diagram = useDiagram(run, flow);
   const catalog = useCatalog().query;
   const approvals = useApprovalsOf(run);
-  const places = useMemo(() => (drawing.data ? placesOf(drawing.data) : {}), [drawing.data]);
+  const positions = useMemo(() => (diagram.data ? positionsOf(diagram.data) : {}), [diagram.data]);
   const selection = useMemo(() => ({ nodes: node ? [node] : [], edges: [] }), [node]);
   useEffect(() => {
-    useMarks.setState(
-      marksOf(
+    useHighlights.setState(
+      highlightsOf(
         run,
         flow,
-        drawing.data,
+        diagram.data,
         approvals.map((approval) => approval.node),
       ),
     );
-    return () => useMarks.setState(NO_MARKS);
-  }, [run, flow, drawing.data, approvals]);
+    return () => useHighlights.setState(NO_HIGHLIGHTS);
+  }, [run, flow, diagram.data, approvals]);
   return (
     <Loaded query={catalog}>
       {() => (
-        <Loaded query={drawing}>
-          {(loaded) => <Canvas drawing={loaded} places={places} selection={selection} onSelect={onSelect} />}
+        <Loaded query={diagram}>
+          {(loaded) => (
+            <Canvas diagram={loaded} positions={positions} selection={selection} onSelect={onSelect} />
+          )}
         </Loaded>
       )}
     </Loaded>
@@ -168,11 +170,11 @@ function Summary({ run }: { run: RunTrace }) {
         facts={{
           Time: duration(run.seconds),
           Tokens: run.tokens ? run.tokens.toLocaleString() : "–",
-          Cost: spent([run]),
+          Cost: formatCost([run]),
         }}
       />
       {run.error && <Notice tone="bad">{`${run.error.node}: ${run.error.message}`}</Notice>}
-      <Pending run={run} />
+      <PendingDecisions run={run} />
       {run.response !== null && <Value title="Response" value={run.response} />}
       {run.reply && <Value title={`Reply (${run.reply.statusCode})`} value={run.reply.body} />}
       <Value title="Input" value={run.input} />

@@ -6,8 +6,8 @@ import { create } from "zustand";
 import { path } from "../api/client";
 import { useApi, usePages } from "../api/queries";
 import type { RunSummary } from "../api/types";
-import { duration, spent, testId, when, withCustomer } from "../ui/format";
-import { Empty, FlowName, Loaded, MorePages, Page, RUN_STATUSES, Status } from "../ui/parts";
+import { Empty, FlowName, Loaded, MorePages, Page, RUN_STATUSES, Status } from "../ui/components";
+import { duration, formatCost, formatTime, testId, withCustomer } from "../ui/format";
 
 type RunStatus = RunSummary["status"];
 
@@ -131,7 +131,7 @@ export function RunsPage() {
                     >
                       <Table.Td>
                         <Anchor component={Link} to={path`/runs/${run.id}`} fz="inherit" c="inherit">
-                          {when(run.startedAt)}
+                          {formatTime(run.startedAt)}
                         </Anchor>
                       </Table.Td>
                       <Table.Td>
@@ -144,7 +144,7 @@ export function RunsPage() {
                       <Table.Td c="dimmed">{withCustomer(run.sessionId, run.customer)}</Table.Td>
                       <Table.Td ta="right">{duration(run.seconds)}</Table.Td>
                       <Table.Td ta="right">{run.tokens ? run.tokens.toLocaleString() : "–"}</Table.Td>
-                      <Table.Td ta="right">{spent([run])}</Table.Td>
+                      <Table.Td ta="right">{formatCost([run])}</Table.Td>
                     </Table.Tr>
                   ))}
                 </Table.Tbody>

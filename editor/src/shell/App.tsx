@@ -6,55 +6,35 @@ import {
   useComputedColorScheme,
   useMantineColorScheme,
 } from "@mantine/core";
-import { ChartColumn, Inbox, KeyRound, List, MessagesSquare, Moon, Sun, Workflow } from "lucide-react";
-import { Component, lazy, type ReactNode, Suspense, useState } from "react";
+import { KeyRound, Moon, Sun } from "lucide-react";
+import { Component, type ReactNode, Suspense, useState } from "react";
 import { Link, Redirect, Route, Switch, useLocation } from "wouter";
 import { signIn, useToken } from "../api/client";
-import { FlowPage } from "../flow/FlowPage";
 import { ImportDialog } from "../flow/ImportDialog";
-import { FirstFlow, StartPage } from "../flow/StartPage";
-import { openFlow } from "../flow/view";
-import { ConversationsPage } from "../operating/ConversationsPage";
-import { InboxPage, useInbox } from "../operating/InboxPage";
-import { RunPage } from "../runs/RunPage";
-import { RunsPage } from "../runs/RunsPage";
-import { Failed, IconButton, Loading, Tag } from "../ui/parts";
+import { useInbox } from "../operations/InboxPage";
+import { Failed, IconButton, Loading, Tag } from "../ui/components";
 import { KeysDialog, openKeys } from "./KeysDialog";
 import logo from "./logo.svg";
-
-const OverviewPage = lazy(() => import("../operating/OverviewPage"));
-
-const SECTIONS = [
-  { to: "/flows", name: "Flows", icon: Workflow },
-  { to: "/runs", name: "Runs", icon: List },
-  { to: "/inbox", name: "Inbox", icon: Inbox },
-  { to: "/conversations", name: "Conversations", icon: MessagesSquare },
-  { to: "/overview", name: "Overview", icon: ChartColumn },
-];
+import { homeOf, isCurrent, PAGES, sectionOf } from "./pages";
 
 export function App() {
   const token = useToken((state) => state.token);
-  const [place] = useLocation();
+  const [path] = useLocation();
   if (!token) return <SignIn />;
   return (
     <div className="app">
       <TopBar />
       <main>
-        <Boundary key={place.split("/")[1]}>
+        <ErrorBoundary key={sectionOf(path)}>
           <Suspense fallback={<Loading />}>
             <Switch>
-              <Route path="/flows" component={FirstFlow} />
-              <Route path="/flows/:id">{({ id }) => <FlowPage key={id} id={openFlow() ?? id} />}</Route>
-              <Route path="/new" component={StartPage} />
-              <Route path="/runs" component={RunsPage} />
-              <Route path="/runs/:id">{({ id }) => <RunPage key={id} id={id} />}</Route>
-              <Route path="/inbox" component={InboxPage} />
-              <Route path="/conversations" component={ConversationsPage} />
-              <Route path="/overview" component={OverviewPage} />
+              {PAGES.flatMap(({ routes }) => Object.entries(routes)).map(([pattern, component]) => (
+                <Route key={pattern} path={pattern} component={component} />
+              ))}
               <Redirect to="/flows" replace />
             </Switch>
           </Suspense>
-        </Boundary>
+        </ErrorBoundary>
       </main>
       <KeysDialog />
       <ImportDialog />
@@ -63,11 +43,10 @@ export function App() {
 }
 
 function TopBar() {
-  const [place] = useLocation();
+  const [path] = useLocation();
   const { setColorScheme } = useMantineColorScheme();
   const isDark = useComputedColorScheme("light", { getInitialValueInEffect: false }) === "dark";
   const inbox = useInbox();
-  const current = place === "/new" ? "/flows" : place;
   return (
     <header className="top-bar">
       <span className="brand">
@@ -75,11 +54,11 @@ function TopBar() {
         Headrace
       </span>
       <nav aria-label="Sections">
-        {SECTIONS.map(({ to, name, icon: Icon }) => (
-          <Link key={to} to={to} aria-current={current.startsWith(to) ? "page" : undefined}>
-            <Icon size={15} />
-            {name}
-            {to === "/inbox" && inbox.count && <Tag tone="warn">{inbox.count}</Tag>}
+        {PAGES.map((page) => (
+          <Link key={page.name} to={homeOf(page)} aria-current={isCurrent(page, path) ? "page" : undefined}>
+            <page.icon size={15} />
+            {page.name}
+            {page.Badge && <page.Badge />}
           </Link>
         ))}
       </nav>
@@ -133,7 +112,7 @@ function SignIn() {
   );
 }
 
-class Boundary extends Component<{ children: ReactNode }, { error?: Error }> {
+class ErrorBoundary extends Component<{ children: ReactNode }, { error?: Error }> {
   state: { error?: Error } = {};
   static getDerivedStateFromError = (error: Error) => ({ error });
 

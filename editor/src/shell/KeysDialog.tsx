@@ -6,8 +6,8 @@ import { create } from "zustand";
 import { api } from "../api/client";
 import { refresh, useAction, useApi } from "../api/queries";
 import type { KeyInfo } from "../api/types";
-import { counted } from "../ui/format";
-import { Loaded, Notice } from "../ui/parts";
+import { Loaded, Notice } from "../ui/components";
+import { pluralize } from "../ui/format";
 
 const NAMES: Record<string, string> = {
   openai: "OpenAI",
@@ -79,7 +79,7 @@ function KeyForm({ provider }: { provider: KeyInfo }) {
       if (isSecret) openKeys(name);
       await refresh("/keys", "/providers");
       return found
-        ? `The key works${value ? " and is saved" : ""}. ${counted(found.models.length, "model")} to choose from.`
+        ? `The key works${value ? " and is saved" : ""}. ${pluralize(found.models.length, "model")} to choose from.`
         : "Saved.";
     },
   });

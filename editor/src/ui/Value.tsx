@@ -4,8 +4,8 @@ import { Check, Copy } from "lucide-react";
 import { useMemo, useState } from "react";
 import { toText } from "../api/json";
 import type { Message } from "../api/types";
+import { IconButton } from "./components";
 import { label } from "./format";
-import { IconButton } from "./parts";
 
 const SHOWN_AT_FIRST = 10_000;
 

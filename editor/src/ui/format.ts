@@ -1,6 +1,6 @@
 const TEST_SUFFIX = "~test";
 
-/** Test runs of a draft go under a flow id of their own. */
+/** Test runs of a draft use a separate flow id. */
 export const testId = (flow: string) => flow + TEST_SUFFIX;
 export const isTest = (flow: string) => flow.endsWith(TEST_SUFFIX);
 export const realId = (flow: string) => (isTest(flow) ? flow.slice(0, -TEST_SUFFIX.length) : flow);
@@ -14,9 +14,9 @@ const DATE = new Intl.DateTimeFormat(undefined, {
 });
 const COMPACT = new Intl.NumberFormat(undefined, { notation: "compact", maximumSignificantDigits: 3 });
 
-export const when = (time: string) => DATE.format(new Date(time));
+export const formatTime = (time: string) => DATE.format(new Date(time));
 export const compact = (value: number) => COMPACT.format(value);
-export const counted = (count: number, noun: string) =>
+export const pluralize = (count: number, noun: string) =>
   `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 
 export function duration(seconds: number): string {
@@ -34,14 +34,14 @@ export function dollars(cost: number): string {
 }
 
 /** What model calls cost together. The known costs are only a lower bound if a price is missing. */
-export function spent(parts: { cost?: number | null; unpricedCalls?: number }[]): string {
+export function formatCost(parts: { cost?: number | null; unpricedCalls?: number }[]): string {
   const total = parts.reduce((sum, { cost }) => sum + (cost ?? 0), 0);
   const isWhole = parts.every(({ cost, unpricedCalls }) => typeof cost === "number" && !unpricedCalls);
   if (isWhole) return total ? dollars(total) : "–";
   return total ? `At least ${dollars(total)}` : "Unknown";
 }
 
-/** Several customers may use one id, so a customer who is more than that id is named too. */
+/** Several customers may use the same session id, so show the customer too if it differs from the id. */
 export function withCustomer(id: string, customer: string | null): string {
   return customer && customer !== id ? `${customer} · ${id}` : id;
 }

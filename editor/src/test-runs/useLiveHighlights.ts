@@ -1,19 +1,26 @@
-/** Keeps the canvas in step with the engine: the run that is shown, live traffic, and brokers. */
+/** Keeps the canvas in sync with the engine: the run that is shown, live traffic, and brokers. */
 
 import { useCallback, useEffect, useEffectEvent, useRef } from "react";
 import { useApi, useCatalog, useRun } from "../api/queries";
 import type { FlowActivity, Schema } from "../api/types";
-import { type Mark, marksOf, NO_MARKS, type Reading, useMarks, useReadings } from "../canvas/marks";
+import {
+  highlightsOf,
+  NO_HIGHLIGHTS,
+  type NodeHighlight,
+  type StatusLine,
+  useHighlights,
+  useStatusLines,
+} from "../canvas/highlights";
 import { useDraft, useFlow } from "../flow/draft";
 import { useView } from "../flow/view";
-import { useApprovalsOf } from "../operating/InboxPage";
-import { counted, isTest, testId } from "../ui/format";
-import { streaming } from "./running";
+import { useApprovalsOf } from "../operations/InboxPage";
+import { isTest, pluralize, testId } from "../ui/format";
+import { streaming } from "./startRun";
 
 /** Polled, so that the page's work does not grow with the traffic. */
 const POLL_MS = 500;
 
-export function useLiveMarks() {
+export function useLiveHighlights() {
   const draft = useDraft();
   const runId = useView((view) => view.runId);
   const { data: run } = useRun(runId);
@@ -24,18 +31,20 @@ export function useLiveMarks() {
 
   useEffect(() => {
     if (!run || streaming.has(draft.id)) return;
-    const heldAt = approvals.map(({ node }) => node);
-    useMarks.setState(marksOf(run, isTest(run.flow) ? testId(draft.id) : draft.id, draft.flow, heldAt));
+    const awaitingApproval = approvals.map(({ node }) => node);
+    useHighlights.setState(
+      highlightsOf(run, isTest(run.flow) ? testId(draft.id) : draft.id, draft.flow, awaitingApproval),
+    );
   }, [run, approvals, draft]);
-  useEffect(() => () => useMarks.setState(NO_MARKS), []);
+  useEffect(() => () => useHighlights.setState(NO_HIGHLIGHTS), []);
 }
 
-/** So that previews have values as soon as the flow opens. */
+/** Selects the latest run, so that previews have values as soon as the flow opens. */
 function useLatestRun(flow: string) {
   const options = { gcTime: 0, refetchOnWindowFocus: false };
   const live = useApi("GET /runs", { flow, limit: 1 }, options).data;
-  const tried = useApi("GET /runs", { flow: testId(flow), limit: 1 }, options).data;
-  const ids = live && tried ? [...live.items, ...tried.items].map(({ id }) => id) : [];
+  const tests = useApi("GET /runs", { flow: testId(flow), limit: 1 }, options).data;
+  const ids = live && tests ? [...live.items, ...tests.items].map(({ id }) => id) : [];
   const latest = ids.sort().at(-1);
   useEffect(() => {
     if (latest) useView.setState(({ runId }) => ({ runId: runId ?? latest }));
@@ -51,13 +60,13 @@ function useTraffic() {
     if (version !== earlier.version) draft.load();
     if (!run || run.commits === earlier.run?.commits || streaming.has(draft.id)) return;
     const { selection, runId, panel } = useView.getState();
-    // A run that is being looked at or tried out stays on show.
+    // Do not replace a run that the user is inspecting or testing.
     if (run.id === runId || (runId && (selection.nodes.length || panel === "chat" || panel === "test")))
       return;
-    const nodes = new Map<string, Mark>(run.visited.map((name) => [name, { state: "done" }]));
+    const nodes = new Map<string, NodeHighlight>(run.visited.map((name) => [name, { state: "done" }]));
     for (const name of run.running) nodes.set(name, { state: "running" });
     if (run.failed) nodes.set(run.failed, { state: "failed" });
-    useMarks.setState({ ...NO_MARKS, nodes });
+    useHighlights.setState({ ...NO_HIGHLIGHTS, nodes });
   });
   useEffect(() => {
     if (data && before.current) onActivity(data, before.current);
@@ -96,21 +105,22 @@ function useBrokers() {
   const states = useApi("GET /states", hasStates ? {} : null, polling).data;
 
   useEffect(() => {
-    const readings = new Map<string, Reading>();
+    const statusLines = new Map<string, StatusLine>();
     for (const { name, type, settings } of nodes) {
       const broker =
         usesBroker(type) && brokers?.items.find((each) => each.name === (settings.broker ?? "default"));
       const state = states?.items.find(({ node }) => node === `${id}/${name}`);
-      if (state) readings.set(name, { tone: "info", text: `${counted(state.topics, "topic")} cached` });
+      if (state) statusLines.set(name, { tone: "info", text: `${pluralize(state.topics, "topic")} cached` });
       if (broker) {
         const tone = broker.error ? "bad" : broker.connected ? "good" : "plain";
-        readings.set(name, {
+        statusLines.set(name, {
           tone,
           text: broker.error ?? (broker.connected ? "Connected" : "Not connected"),
         });
       }
     }
-    if (readings.size || useReadings.getState().nodes.size) useReadings.setState({ nodes: readings });
+    if (statusLines.size || useStatusLines.getState().nodes.size)
+      useStatusLines.setState({ nodes: statusLines });
   }, [id, nodes, brokers, states, usesBroker]);
-  useEffect(() => () => useReadings.setState({ nodes: new Map() }), []);
+  useEffect(() => () => useStatusLines.setState({ nodes: new Map() }), []);
 }

@@ -1,42 +1,42 @@
-/** What lights up on the canvas. Each node watches its own entry, so traffic redraws only the nodes that it changes. */
+/** Highlights a run's path on the canvas. Each node subscribes to its own entry, so only changed nodes render. */
 
 import { create } from "zustand";
 import type { FlowDiagram, RunTrace } from "../api/types";
-import { counted, duration } from "../ui/format";
-import type { Tone } from "../ui/parts";
+import type { Tone } from "../ui/components";
+import { duration, pluralize } from "../ui/format";
 import { END } from "./layout";
 
-export interface Mark {
+export interface NodeHighlight {
   state: "running" | "done" | "failed" | "held";
   note?: string;
 }
 
-export interface Marks {
-  nodes: Map<string, Mark>;
-  /** Those taken, by `edgeKey`. */
+export interface Highlights {
+  nodes: Map<string, NodeHighlight>;
+  /** The edges that the run took, by `edgeKey`. */
   edges: Set<string>;
 }
 
 /** A line under a node, such as its broker's status. */
-export interface Reading {
+export interface StatusLine {
   tone: Tone;
   text: string;
 }
 
-export const NO_MARKS: Marks = { nodes: new Map(), edges: new Set() };
-export const useMarks = create<Marks>(() => NO_MARKS);
-export const useReadings = create<{ nodes: Map<string, Reading> }>(() => ({ nodes: new Map() }));
+export const NO_HIGHLIGHTS: Highlights = { nodes: new Map(), edges: new Set() };
+export const useHighlights = create<Highlights>(() => NO_HIGHLIGHTS);
+export const useStatusLines = create<{ nodes: Map<string, StatusLine> }>(() => ({ nodes: new Map() }));
 
 /** Without a target, it stands for every edge of an output whose edges all fire. */
 export const edgeKey = (source: string, port: string, target = "") => `${source}/${port}/${target}`;
 
-export function marksOf(
+export function highlightsOf(
   run: RunTrace,
   flow: string,
-  drawing: FlowDiagram | undefined,
-  heldAt: string[],
-): Marks {
-  const nodes = new Map<string, Mark>();
+  diagram: FlowDiagram | undefined,
+  awaitingApproval: string[],
+): Highlights {
+  const nodes = new Map<string, NodeHighlight>();
   const edges = new Set<string>();
   const totals = new Map<string, { visits: number; seconds: number }>();
   for (const step of run.steps.filter((each) => each.flow === flow)) {
@@ -58,12 +58,12 @@ export function marksOf(
   }
   // A Python tool's calls are effects of the agent that it is attached to.
   const calls = Map.groupBy(run.effects, ({ node, name }) => `${node}/${name}`);
-  for (const { source, target } of drawing?.edges.filter(({ type }) => type === "tool") ?? []) {
-    const tool = drawing?.nodes.find(({ name }) => name === source)?.settings.toolName;
+  for (const { source, target } of diagram?.edges.filter(({ type }) => type === "tool") ?? []) {
+    const tool = diagram?.nodes.find(({ name }) => name === source)?.settings.toolName;
     const own = calls.get(`${target}/${tool}`);
     const state = own?.some(({ status }) => status === "failed") ? "failed" : "done";
-    if (own && !nodes.has(source)) nodes.set(source, { state, note: counted(own.length, "call") });
+    if (own && !nodes.has(source)) nodes.set(source, { state, note: pluralize(own.length, "call") });
   }
-  for (const node of heldAt) nodes.set(node, { state: "held", note: "Needs approval" });
+  for (const node of awaitingApproval) nodes.set(node, { state: "held", note: "Needs approval" });
   return { nodes, edges };
 }

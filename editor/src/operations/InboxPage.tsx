@@ -1,20 +1,20 @@
-import "./operating.css";
+import "./operations.css";
 import { SegmentedControl, Stack } from "@mantine/core";
 import { History, Inbox } from "lucide-react";
 import { useMemo, useState } from "react";
 import { useApi, usePages, useRun } from "../api/queries";
 import type { Approval, RunTrace } from "../api/types";
-import { Empty, Loaded, MorePages, Page } from "../ui/parts";
+import { Empty, Loaded, MorePages, Page } from "../ui/components";
 import { ApprovalCard, UncertainCard } from "./decisions";
 
 const POLLING = { refetchInterval: 3000 };
-/** Of the uncertain runs, each of which needs its trace. */
-const SHOWN = 20;
+/** How many uncertain runs to show. Each needs a request for its trace. */
+const MAX_UNCERTAIN_RUNS = 20;
 
-/** All that waits for an operator. */
+/** The approvals and uncertain runs that wait for an operator. */
 export function useInbox() {
   const approvals = useApi("GET /approvals", {}, POLLING);
-  const runs = useApi("GET /runs", { status: "uncertain", limit: SHOWN }, POLLING);
+  const runs = useApi("GET /runs", { status: "uncertain", limit: MAX_UNCERTAIN_RUNS }, POLLING);
   const data = approvals.data && runs.data && { approvals: approvals.data.items, runs: runs.data.items };
   const count = data && data.approvals.length + data.runs.length;
   return {
@@ -31,8 +31,8 @@ export function useApprovalsOf(run?: RunTrace): Approval[] {
   return useMemo(() => data?.items.filter(({ runId }) => runId === id) ?? [], [data, id]);
 }
 
-/** What one run waits for, to be decided on the spot. */
-export function Pending({ run }: { run: RunTrace }) {
+/** The decisions that one run waits for, with the buttons to make them. */
+export function PendingDecisions({ run }: { run: RunTrace }) {
   const approvals = useApprovalsOf(run);
   const uncertain =
     run.status === "uncertain" ? run.effects.filter(({ status }) => status === "uncertain") : [];
@@ -74,7 +74,7 @@ function Waiting() {
           {!approvals.length && !runs.length && (
             <div className="card">
               <Empty icon={Inbox} title="Nothing needs you">
-                Approvals wait here, and so do actions that were cut off before their outcome was known.
+                Approvals wait here, and so do actions that were interrupted before their outcome was known.
               </Empty>
             </div>
           )}

@@ -6,8 +6,8 @@ import { api, urlOf } from "../api/client";
 import { useAction, useApi, usePages } from "../api/queries";
 import type { ConversationSummary } from "../api/types";
 import { FlowFilter, showRuns } from "../runs/RunsPage";
-import { counted, when, withCustomer } from "../ui/format";
-import { Confirm, Empty, FlowName, Loaded, MorePages, Page, Tag } from "../ui/parts";
+import { Confirm, Empty, FlowName, Loaded, MorePages, Page, Tag } from "../ui/components";
+import { formatTime, pluralize, withCustomer } from "../ui/format";
 import { Bubble, Value } from "../ui/Value";
 
 const KINDS = { session: "Session", history: "Agent memory" };
@@ -56,7 +56,7 @@ export function ConversationsPage() {
                         <span className="clipped">
                           <b>{withCustomer(each.id, each.customer)}</b>
                           <Text fz={12} c="dimmed" component="span" display="block" truncate>
-                            <FlowName id={each.flow} /> · {when(each.updatedAt)}
+                            <FlowName id={each.flow} /> · {formatTime(each.updatedAt)}
                           </Text>
                         </span>
                         <Tag tone={each.kind === "history" ? "info" : "plain"}>{KINDS[each.kind]}</Tag>
@@ -117,7 +117,7 @@ function Transcript({ conversation }: { conversation: ConversationSummary }) {
             {kind === "session" && Object.keys(memory).length > 0 && <Value title="Memory" value={memory} />}
             {messages.length > count && (
               <Button variant="default" mx="auto" onClick={() => setCount(count + MESSAGES_AT_ONCE)}>
-                {counted(messages.length - count, "earlier message")}
+                {pluralize(messages.length - count, "earlier message")}
               </Button>
             )}
             <div className="bubbles">
@@ -136,12 +136,12 @@ function Transcript({ conversation }: { conversation: ConversationSummary }) {
       {isClearing && (
         <Confirm
           title={`Clear ${title}?`}
-          verb="Clear for good"
+          verb="Clear permanently"
           action={clear}
           onClose={() => setClearing(false)}
         >
           {kind === "session" ? "Its messages and memory are deleted" : "The agent forgets this history"}, and
-          the next message starts afresh. Its runs are erased too. This cannot be undone.
+          the next message starts a new conversation. Its runs are erased too. This cannot be undone.
         </Confirm>
       )}
     </section>

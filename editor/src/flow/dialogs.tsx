@@ -1,9 +1,9 @@
 import { Kbd, Modal, Table } from "@mantine/core";
 import { useLocation } from "wouter";
 import { api } from "../api/client";
-import { queries, useAction, useCatalog } from "../api/queries";
+import { queryClient, useAction, useCatalog } from "../api/queries";
 import { SettingsForm } from "../forms/SettingsForm";
-import { Confirm } from "../ui/parts";
+import { Confirm } from "../ui/components";
 import { drafts, useFlow } from "./draft";
 import { closeDialog } from "./view";
 
@@ -24,7 +24,7 @@ export function DeleteDialog() {
   const action = useAction(async () => {
     await api("DELETE /flows/{id}", { id });
     drafts.delete(id);
-    queries.removeQueries({ queryKey: ["/flows"] });
+    queryClient.removeQueries({ queryKey: ["/flows"] });
     navigate("/flows");
   });
   return (

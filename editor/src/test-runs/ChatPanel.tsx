@@ -1,4 +1,4 @@
-import "./trying.css";
+import "./test-runs.css";
 import {
   ActionIcon,
   Anchor,
@@ -12,15 +12,15 @@ import {
 } from "@mantine/core";
 import { ArrowUp, ImagePlus, MessageSquare, RotateCcw, X } from "lucide-react";
 import { memo, useState } from "react";
-import { complain, useRun } from "../api/queries";
+import { showError, useRun } from "../api/queries";
 import type { Message } from "../api/types";
 import { useDraft, useFlow } from "../flow/draft";
 import { useView } from "../flow/view";
-import { Pending } from "../operating/InboxPage";
-import { counted, duration } from "../ui/format";
-import { allowSameFile, Empty, IconButton, Notice, Status } from "../ui/parts";
+import { PendingDecisions } from "../operations/InboxPage";
+import { allowSameFile, Empty, IconButton, Notice, Status } from "../ui/components";
+import { duration, pluralize } from "../ui/format";
 import { Bubble } from "../ui/Value";
-import { answerOf, chatKey, forget, send, type Turn, useChats } from "./chat";
+import { answerOf, chatKey, resetChat, send, type Turn, useChats } from "./chat";
 
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 /** As base64, this still fits the largest body that the server takes. */
@@ -64,7 +64,12 @@ export function ChatPanel() {
             />
           )}
         </div>
-        <IconButton label="New conversation" icon={RotateCcw} disabled={!last} onClick={() => forget(key)} />
+        <IconButton
+          label="New conversation"
+          icon={RotateCcw}
+          disabled={!last}
+          onClick={() => resetChat(key)}
+        />
       </Group>
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it */}
       <div className="chat" role="log" aria-label="Conversation" tabIndex={0}>
@@ -84,7 +89,7 @@ export function ChatPanel() {
       </div>
       <Composer
         isBusy={!!last && !last.outcome && !last.error}
-        onSend={(asked) => send(draft, trigger, isLive, asked)}
+        onSend={(message) => send(draft, trigger, isLive, message)}
       />
     </>
   );
@@ -93,18 +98,18 @@ export function ChatPanel() {
 const TurnView = memo(({ turn }: { turn: Turn }) => {
   const { data: run } = useRun(turn.outcome?.id ?? null);
   const outcome = run ?? turn.outcome;
-  const answers = outcome ? [answerOf(outcome)] : [...turn.said, turn.writing];
+  const answers = outcome ? [answerOf(outcome)] : [...turn.replies, turn.partial];
   const error = turn.error ?? (outcome?.error && `${outcome.error.node}: ${outcome.error.message}`);
   const isUsual = outcome?.status === "completed" || outcome?.status === "waiting";
   return (
     <>
-      <Bubble message={turn.asked} />
+      <Bubble message={turn.message} />
       {answers.map(
         (content, index) => content && <Bubble key={index} message={{ role: "assistant", content }} />,
       )}
       {error && <Notice tone="bad">{error}</Notice>}
-      {run && <Pending run={run} />}
-      {!outcome && !error && !turn.writing && (
+      {run && <PendingDecisions run={run} />}
+      {!outcome && !error && !turn.partial && (
         <Group gap="xs">
           <Loader type="dots" size="sm" color="gray" />
           <Text fz={12} c="dimmed">
@@ -117,7 +122,7 @@ const TurnView = memo(({ turn }: { turn: Turn }) => {
           {!isUsual && <Status of={run.status} />}
           {isUsual && !answers[0] && <span>No reply</span>}
           <span>{duration(run.seconds)}</span>
-          {run.tokens > 0 && <span>{counted(run.tokens, "token")}</span>}
+          {run.tokens > 0 && <span>{pluralize(run.tokens, "token")}</span>}
           <Anchor
             component="button"
             fz="inherit"
@@ -142,8 +147,8 @@ function Composer({ isBusy, onSend }: { isBusy: boolean; onSend: (message: Messa
 
   function attach(files: Iterable<File>) {
     for (const file of files) {
-      if (!PICTURES.includes(file.type)) complain(`${file.name} is not a PNG, JPEG, GIF or WebP image.`);
-      else if (file.size > PICTURE_BYTES) complain(`${file.name} is larger than 10 MiB.`);
+      if (!PICTURES.includes(file.type)) showError(`${file.name} is not a PNG, JPEG, GIF or WebP image.`);
+      else if (file.size > PICTURE_BYTES) showError(`${file.name} is larger than 10 MiB.`);
       else {
         const reader = new FileReader();
         reader.onload = () => {

@@ -8,11 +8,11 @@ import { useRun } from "../api/queries";
 import type { FlowTrigger } from "../api/types";
 import { Code } from "../code/Code";
 import { useDraft, useFlow } from "../flow/draft";
-import { Pending } from "../operating/InboxPage";
+import { PendingDecisions } from "../operations/InboxPage";
 import { RunLine } from "../runs/RunLine";
-import { Empty, Notice } from "../ui/parts";
+import { Empty, Notice } from "../ui/components";
 import { Value } from "../ui/Value";
-import { run, sampleInput } from "./running";
+import { run, sampleInput } from "./startRun";
 
 export function TestPanel() {
   const { triggers } = useFlow();
@@ -35,20 +35,20 @@ export function TestPanel() {
           onChange={setName}
         />
       )}
-      <Trial key={trigger.name} trigger={trigger} />
+      <TestRunForm key={trigger.name} trigger={trigger} />
     </Stack>
   );
 }
 
-function Trial({ trigger }: { trigger: FlowTrigger }) {
+function TestRunForm({ trigger }: { trigger: FlowTrigger }) {
   const draft = useDraft();
   const [typed, setTyped] = useLocalStorage<{ text?: string }>({
     key: `headrace.sample:${location.pathname}${draft.id}/${trigger.name}`,
     getInitialValueInEffect: false,
   });
   const text = typed?.text ?? toJson(sampleInput(trigger), 2);
-  const trial = useMutation({ mutationFn: async () => run(draft, { trigger, input: parsed(text) }) });
-  const { data: result } = useRun(trial.data?.id ?? null);
+  const testRun = useMutation({ mutationFn: async () => run(draft, { trigger, input: parsed(text) }) });
+  const { data: result } = useRun(testRun.data?.id ?? null);
   const label = trigger.webhook ? "Request body" : "Input";
   return (
     <>
@@ -63,26 +63,26 @@ function Trial({ trigger }: { trigger: FlowTrigger }) {
       </Input.Wrapper>
       <Button
         leftSection={<Play size={14} />}
-        loading={trial.isPending}
-        onClick={() => trial.mutate()}
+        loading={testRun.isPending}
+        onClick={() => testRun.mutate()}
         flex="none"
       >
         Run the draft
       </Button>
-      {trial.isIdle && (
+      {testRun.isIdle && (
         <Text fz={12} c="dimmed">
           A test run has conversations of its own. Its model calls, tools, requests and MQTT messages are
           real.
         </Text>
       )}
-      {trial.error && <Notice tone="bad">{trial.error.message}</Notice>}
+      {testRun.error && <Notice tone="bad">{testRun.error.message}</Notice>}
       {result && (
         <>
           <Group gap="xs">
             <RunLine run={result} />
           </Group>
           {result.error && <Notice tone="bad">{`${result.error.node}: ${result.error.message}`}</Notice>}
-          <Pending run={result} />
+          <PendingDecisions run={result} />
           {result.reply && <Value title={`Reply (${result.reply.statusCode})`} value={result.reply.body} />}
           {result.response !== null && <Value title="Response" value={result.response} />}
           {result.status === "completed" && <Value title="Output" value={result.output} />}

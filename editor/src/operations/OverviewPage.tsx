@@ -6,8 +6,8 @@ import { ChartColumn } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { useApi } from "../api/queries";
 import { FlowFilter } from "../runs/RunsPage";
-import { compact, dollars, duration, spent } from "../ui/format";
-import { Empty, Loaded, Page } from "../ui/parts";
+import { Empty, Loaded, Page } from "../ui/components";
+import { compact, dollars, duration, formatCost } from "../ui/format";
 
 const CLOCK = { hour: "numeric", minute: "2-digit" } as const;
 const RANGES = {
@@ -107,7 +107,7 @@ function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeForma
           ]}
         />
       </Chart>
-      <Chart title="Cost" figure={spent(items)} remark={`${compact(total("tokens"))} tokens`}>
+      <Chart title="Cost" figure={formatCost(items)} remark={`${compact(total("tokens"))} tokens`}>
         {bars("cost", "Cost", "var(--violet)", dollars)}
       </Chart>
     </div>

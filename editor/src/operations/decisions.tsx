@@ -6,8 +6,8 @@ import { fromJson } from "../api/json";
 import { useAction } from "../api/queries";
 import type { Approval, RunTrace, TraceEffect } from "../api/types";
 import { BrowserFiles } from "../runs/BrowserFiles";
-import { when } from "../ui/format";
-import { FlowName, Status } from "../ui/parts";
+import { FlowName, Status } from "../ui/components";
+import { formatTime } from "../ui/format";
 import { Value } from "../ui/Value";
 
 export function ApprovalCard({ approval }: { approval: Approval }) {
@@ -19,7 +19,7 @@ export function ApprovalCard({ approval }: { approval: Approval }) {
     "/runs",
   );
   const isPending = status === "pending";
-  const times = when(askedAt) + (expiresAt && isPending ? ` · expires ${when(expiresAt)}` : "");
+  const times = formatTime(askedAt) + (expiresAt && isPending ? ` · expires ${formatTime(expiresAt)}` : "");
   return (
     <Card {...approval} title={summary} status={isPending ? "approval" : status} times={times}>
       <BrowserFiles report={approval.arguments} />
@@ -61,7 +61,7 @@ export function UncertainCard({ run, effect }: { run: RunTrace; effect: TraceEff
       ),
     "/runs",
   );
-  const about = { flow: run.flow, node: effect.node, runId: run.id, times: when(run.startedAt) };
+  const about = { flow: run.flow, node: effect.node, runId: run.id, times: formatTime(run.startedAt) };
   return (
     <Card
       {...about}

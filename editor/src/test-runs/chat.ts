@@ -4,13 +4,13 @@ import { create } from "zustand";
 import { fromJson, isObject, toText } from "../api/json";
 import type { FlowTrigger, Message, RunEvent, RunOutcome } from "../api/types";
 import type { Draft } from "../flow/draft";
-import { run, withFields } from "./running";
+import { run, withFields } from "./startRun";
 
 export interface Turn {
-  asked: Message;
-  /** What has been said for good, and then what is still being written. */
-  said: string[];
-  writing: string;
+  message: Message;
+  /** The finished replies. `partial` is the reply that is still streaming. */
+  replies: string[];
+  partial: string;
   activity?: string;
   outcome?: RunOutcome;
   error?: string;
@@ -23,13 +23,13 @@ interface Chat {
 
 export const useChats = create<Record<string, Chat | undefined>>(() => ({}));
 export const chatKey = (flow: string, isLive: boolean) => `${flow}/${isLive}`;
-export const forget = (key: string) => useChats.setState({ [key]: undefined });
+export const resetChat = (key: string) => useChats.setState({ [key]: undefined });
 
-export async function send(draft: Draft, trigger: FlowTrigger, isLive: boolean, asked: Message) {
+export async function send(draft: Draft, trigger: FlowTrigger, isLive: boolean, message: Message) {
   const key = chatKey(draft.id, isLive);
   const random = [...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36));
   const { session, turns } = useChats.getState()[key] ?? { session: `editor-${random.join("")}`, turns: [] };
-  let turn: Turn = { asked, said: [], writing: "" };
+  let turn: Turn = { message, replies: [], partial: "" };
   useChats.setState({ [key]: { session, turns: [...turns, turn] } });
 
   function update(changes: Partial<Turn>) {
@@ -39,8 +39,8 @@ export async function send(draft: Draft, trigger: FlowTrigger, isLive: boolean, 
     }
   }
   try {
-    const start = { trigger, isLive, sessionId: session, input: bodyOf(trigger, asked, session) };
-    update({ outcome: await run(draft, start, (events) => update(events.reduce(heard, turn))) });
+    const start = { trigger, isLive, sessionId: session, input: bodyOf(trigger, message, session) };
+    update({ outcome: await run(draft, start, (events) => update(events.reduce(applyEvent, turn))) });
   } catch (error) {
     update({ error: (error as Error).message });
   }
@@ -53,22 +53,22 @@ function bodyOf({ fields, idFields }: FlowTrigger, { content, attachments }: Mes
   return withFields(withFields(body, readsMessage ? [] : fields.slice(0, 1), content), idFields, session);
 }
 
-function heard(turn: Turn, event: RunEvent): Turn {
+function applyEvent(turn: Turn, event: RunEvent): Turn {
   switch (event.type) {
     case "token":
-      return { ...turn, writing: turn.writing + event.text, activity: undefined };
+      return { ...turn, partial: turn.partial + event.text, activity: undefined };
     case "message":
-      return { ...turn, said: [...turn.said, event.text], writing: "" };
+      return { ...turn, replies: [...turn.replies, event.text], partial: "" };
     case "reset":
-      return { ...turn, writing: "" };
+      return { ...turn, partial: "" };
     case "tool":
-      return { ...turn, writing: "", activity: `Calling ${event.name}` };
+      return { ...turn, partial: "", activity: `Calling ${event.name}` };
     default:
       return turn;
   }
 }
 
-/** What the flow said, or else what it answered its webhook with. */
+/** The flow's response, or else the body of its webhook reply. */
 export function answerOf({ response, reply }: RunOutcome): string | undefined {
   if (response !== null || !reply) return response ?? undefined;
   try {

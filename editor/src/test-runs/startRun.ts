@@ -1,12 +1,12 @@
-/** Starts a run from the editor, and lights the canvas up as its events arrive. */
+/** Starts a run from the editor, and highlights nodes as its events arrive. */
 
 import { path, stream } from "../api/client";
 import { isObject } from "../api/json";
-import { queries } from "../api/queries";
+import { queryClient } from "../api/queries";
 import type { FlowTrigger, RunEvent, RunOutcome } from "../api/types";
-import { NO_MARKS, useMarks } from "../canvas/marks";
+import { NO_HIGHLIGHTS, useHighlights } from "../canvas/highlights";
 import type { Draft } from "../flow/draft";
-import { openFlow, useView } from "../flow/view";
+import { currentFlowId, useView } from "../flow/view";
 import { withValue } from "../forms/schema";
 import { realId } from "../ui/format";
 
@@ -18,7 +18,7 @@ interface Start {
   isLive?: boolean;
 }
 
-/** The flows that a run from this tab is under way in. Other traffic must not take their canvas over. */
+/** The flows in which this tab is streaming a run. Other traffic must not replace their highlights. */
 export const streaming = new Set<string>();
 
 export async function run(
@@ -26,34 +26,34 @@ export async function run(
   start: Start,
   onEvents?: (events: RunEvent[]) => void,
 ): Promise<RunOutcome> {
-  await draft.settled();
+  await draft.flush();
   const { trigger, isLive, ...rest } = start;
   let ending: RunEvent | undefined;
   streaming.add(draft.id);
-  useMarks.setState(NO_MARKS);
+  useHighlights.setState(NO_HIGHLIGHTS);
   try {
     const onBatch = (events: RunEvent[]) => {
       ending = events.at(-1);
-      if (openFlow() === draft.id) light(draft.id, events);
+      if (currentFlowId() === draft.id) highlightStartedNodes(draft.id, events);
       onEvents?.(events);
     };
     if (isLive) await stream("POST /runs", {}, { ...rest, trigger: `${draft.id}/${trigger.name}` }, onBatch);
     else await stream("POST /flows/{id}/runs", { id: draft.id }, { ...rest, trigger: trigger.name }, onBatch);
   } finally {
     streaming.delete(draft.id);
-    if (ending?.type !== "done") useMarks.setState(NO_MARKS);
+    if (ending?.type !== "done") useHighlights.setState(NO_HIGHLIGHTS);
   }
   if (ending?.type !== "done") {
     throw new Error(
-      ending?.type === "error" ? ending.error : "The connection was lost. The run goes on: see Runs.",
+      ending?.type === "error" ? ending.error : "The connection was lost. The run continues: see Runs.",
     );
   }
-  await queries.invalidateQueries({ queryKey: [path`/runs/${ending.run.id}`] });
-  if (openFlow() === draft.id) showRun(ending.run.id);
+  await queryClient.invalidateQueries({ queryKey: [path`/runs/${ending.run.id}`] });
+  if (currentFlowId() === draft.id) showRun(ending.run.id);
   return ending.run;
 }
 
-/** The next node that is clicked shows what it did, unless one is being edited. */
+/** Also switches the inspector to "Last run", unless a node is being edited. */
 function showRun(runId: string) {
   useView.setState(({ selection, inspectorTab }) => ({
     runId,
@@ -61,15 +61,15 @@ function showRun(runId: string) {
   }));
 }
 
-function light(flow: string, events: RunEvent[]) {
+function highlightStartedNodes(flow: string, events: RunEvent[]) {
   const started = events.flatMap((event) =>
     event.type === "node" && realId(event.flow) === flow ? event.node : [],
   );
   const latest = started.at(-1);
   if (latest === undefined) return;
-  useMarks.setState((marks) => {
-    const done = [...marks.nodes.keys(), ...started].map((name) => [name, { state: "done" }] as const);
-    return { nodes: new Map([...marks.nodes, ...done]).set(latest, { state: "running" }) };
+  useHighlights.setState((highlights) => {
+    const done = [...highlights.nodes.keys(), ...started].map((name) => [name, { state: "done" }] as const);
+    return { nodes: new Map([...highlights.nodes, ...done]).set(latest, { state: "running" }) };
   });
 }
 
