@@ -1,4 +1,4 @@
-"""The `headrace` command. Its modules import the engine only to run, so that help and completion are quick."""
+"""The `headrace` command. Its modules import the engine lazily, so that help and completion are quick."""
 
 import gc
 import io
@@ -47,7 +47,7 @@ def _show_version() -> None:
 
 
 def main() -> None:
-    # Imports and runs leave little for the collector to find, so its default pace only wastes time.
+    # Imports and runs create few reference cycles, so the collector's default frequency only wastes time.
     gc.set_threshold(20_000, 20, 20)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         # On Windows, a pipe has a code page that lacks most letters.
@@ -59,4 +59,4 @@ def main() -> None:
         print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, HeadraceError) and error.code == "usage" else 1)
     finally:
-        gc.freeze()  # Or Python would search every module for garbage on its way out.
+        gc.freeze()  # Otherwise Python would search every module for garbage as it exits.

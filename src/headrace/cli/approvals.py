@@ -51,13 +51,13 @@ def show(id: IdArgument, project: ProjectOption = HERE) -> None:
 
 @approvals.command()
 def approve(id: IdArgument, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
-    """Approve one, and print where its run gets to."""
+    """Approve one, and print its run's outcome."""
     _decide(project, id, True, note, by)
 
 
 @approvals.command()
 def reject(id: IdArgument, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
-    """Reject one, and print where its run gets to."""
+    """Reject one, and print its run's outcome."""
     _decide(project, id, False, note, by)
 
 

@@ -10,7 +10,7 @@ from headrace.project.layout import DATA_FOLDER, find_project
 
 commands = typer.Typer()
 _WHAT_FOLLOWS = (
-    "Before a run from the backup acts, it becomes uncertain, and waits for you to say whether it has since. "
+    "Before a run from the backup acts, it becomes uncertain until you say whether it has acted since. "
     "After the next start, see: headrace runs --status uncertain"
 )
 

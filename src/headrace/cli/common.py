@@ -41,7 +41,7 @@ ProjectOption = Annotated[
 CustomerOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this customer's.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LimitOption = Annotated[int, typer.Option(metavar="N", help="List at most so many.")]
-CursorOption = Annotated[str | None, typer.Option(help="Go on where an earlier listing ended.")]
+CursorOption = Annotated[str | None, typer.Option(help="Continue where an earlier listing ended.")]
 HERE: Any = None
 """The default of a ProjectOption, which its callback replaces."""
 

@@ -1,4 +1,4 @@
-"""What the shell offers for an argument. It reads the flows' files, and runs none of the project's code."""
+"""Shell completion for arguments. It reads the flows' files, and runs none of the project's code."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -18,7 +18,7 @@ def flows(context: typer.Context) -> list[str]:
 
 
 def triggers(context: typer.Context, incomplete: str) -> list[str]:
-    """By name, or as `flow/name` once what is typed fits no name."""
+    """Complete a trigger's name, or `flow/name` if what is typed matches no name."""
 
     def spellings(graph: "Graph") -> Iterable[str]:
         nodes = [node for node in graph.nodes.values() if node.is_trigger]

@@ -1,4 +1,7 @@
-"""Commands speak to the API: the running server's, or else one that they open for themselves."""
+"""Commands use the API of the running server.
+
+If none is running, they open the project in their own process.
+"""
 
 import logging
 import ssl
@@ -30,7 +33,7 @@ class Connection:
         return _read(await self._client.request(method, f"/api{path}", params=given, content=content))
 
     async def stream(self, trigger: str, input: Any, session_id: str | None) -> AsyncIterator[dict[str, Any]]:
-        if self.agent:  # A request within one process would only be answered once it is whole.
+        if self.agent:  # The in-process transport would buffer the whole stream.
             from headrace.engine.trace import shown_event
 
             async for event in self.agent.stream(trigger, input, session_id=session_id):

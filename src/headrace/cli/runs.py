@@ -84,13 +84,13 @@ def show(
 
 @runs.command()
 def cancel(id: IdArgument, project: ProjectOption = HERE) -> None:
-    """Start nothing more in a run."""
+    """Cancel a run, so that it starts no more steps."""
     print(call(project, "POST", f"/runs/{id}/cancel", runs_flows=True, wait=True)["status"])
 
 
 @runs.command()
 def retry(id: IdArgument, project: ProjectOption = HERE) -> None:
-    """Take a failed run on from the step that failed."""
+    """Continue a failed run from the step that failed."""
     print_outcome(call(project, "POST", f"/runs/{id}/retry", runs_flows=True, wait=True))
 
 

@@ -25,7 +25,7 @@ def serve(
     reload: Annotated[bool, typer.Option("--reload", help="Deploy whenever a file is saved.")] = False,
     project: ProjectOption = HERE,
 ) -> None:
-    """Serve webhooks, the API and the editor. Unfinished runs go on."""
+    """Serve webhooks, the API and the editor. Unfinished runs continue."""
     run(serve_project(project, host, port, is_shadow=shadow, reloads=reload))
 
 
@@ -79,7 +79,7 @@ def _greet(agent: "Agent", url: str, is_shadow: bool) -> None:
         lines.append(
             f"  {'ANY' if len(route.methods) > 2 else ','.join(route.methods):<6} {base}{route.path}"
         )
-    # A token from the environment is kept out of the log, and so is all that derives from it.
+    # A token from the environment is kept out of the log, and so are the tokens derived from it.
     shows_tokens = not os.environ.get("HEADRACE_TOKEN")
     if agent.project.settings.mcp.flows:
         token = agent.asgi.tokens.scoped["mcp"] if shows_tokens else "from /api/scoped-tokens"

@@ -1,4 +1,7 @@
-"""Budgets that all workers draw on. The ledger's own rules are applied to rows that are locked meanwhile."""
+"""Budgets that all workers share.
+
+The ordinary `Ledger` rules are applied to rows that are locked meanwhile.
+"""
 
 from collections.abc import Callable
 
@@ -22,19 +25,19 @@ class SharedLedger(Ledger):
         self._owed: list[tuple[Accounts, Amounts]] = []
 
     def admit(self, accounts: Accounts) -> None:
-        """Asking the database takes time, so `draw` does it, just before the call."""
+        """Do nothing here: the check needs a query, so `draw` makes it just before the call."""
 
     def add(self, accounts: Accounts, amounts: Amounts) -> None:
         if accounts:
             self._owed.append((accounts, amounts))
 
     async def draw(self, accounts: Accounts) -> None:
-        """Count one model call, or refuse it. The commit before it has settled what earlier ones cost."""
+        """Count one model call, or refuse it. The commit before it has stored what earlier calls cost."""
         if accounts:
             await self._update(accounts, lambda ledger: ledger.admit(accounts))
 
     async def settle(self) -> None:
-        """Store what calls have cost. It comes before their runs' commits, so a crash hides no spending."""
+        """Store what calls have cost. This precedes their runs' commits, so a crash hides no spending."""
         while self._owed:
             await self._pay(*self._owed.pop())
 

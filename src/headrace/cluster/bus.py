@@ -1,4 +1,7 @@
-"""Messages between processes, by LISTEN and NOTIFY. They may be lost, so whoever waits for one also polls."""
+"""Messages between processes, by LISTEN and NOTIFY.
+
+They may be lost, so code that waits for one also polls.
+"""
 
 import asyncio
 import base64
@@ -37,11 +40,15 @@ _CUT_OFF_THE_FROZEN = """
     AND wait_event IN ('ClientRead', 'ClientWrite') AND query_start < now() - interval '5 seconds'
     AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')
 """
-"""PostgreSQL ends a transaction that idles between statements, but not one whose client stops within a statement."""
+"""Ends frozen sessions that block others.
+
+PostgreSQL's own timeout misses a client that stops mid-statement.
+"""
 
 
 class _Ids(Ids):
-    """No other process makes the same, because each holds its number as a lock while it is connected."""
+    """Ids that are unique in the cluster: each process holds its number as an advisory lock while connected.
+    """
 
     async def take_number(self, connection: Any) -> None:
         number = await connection.fetchval(_A_FREE_NUMBER, LOCK_SPACE, self._process)
@@ -54,7 +61,7 @@ class Bus:
     def __init__(self, database: Postgres) -> None:
         self._database = database
         self.address = f"headrace_{os.urandom(8).hex()}"
-        """Where to send what only this process needs."""
+        """The channel for messages that only this process needs."""
         self.ids = _Ids()
         self._listeners: dict[str, list[Callable[..., object]]] = {}
         self._outgoing: dict[str, list[tuple[Any, ...]]] = {}
@@ -77,7 +84,7 @@ class Bus:
 
     @property
     def seconds_unchanged(self) -> float:
-        """Since the connection was lost, or came back."""
+        """The seconds since the connection was last lost or restored."""
         return time.monotonic() - self._changed_at
 
     async def is_alone(self) -> bool:
@@ -99,18 +106,19 @@ class Bus:
         self._sender = self._sender or asyncio.create_task(self._send_all())
 
     async def _send_all(self) -> None:
-        """Outside the runs' commits and in batches, because commits that notify take turns on one lock."""
+        """Send in batches and outside the runs' commits, because commits that notify all wait for one lock.
+        """
         try:
             while self._outgoing:
                 batches, self._outgoing = self._outgoing, {}
                 channels: list[str] = []
                 pieces: list[str] = []
-                # A run's last tokens must arrive before the news that it has ended.
+                # A run's last tokens must arrive before the message that it has ended.
                 for channel in sorted(batches, key=lambda each: each == _EVERYONE):
                     text = base64.b64encode(pack(batches[channel])).decode() + "."
                     for start in range(0, len(text), _PIECE):
                         channels.append(channel)
-                        # Numbered, because PostgreSQL delivers equal notifications only once.
+                        # The chunks are numbered, because PostgreSQL delivers equal notifications only once.
                         pieces.append(f"{len(pieces)} {text[start : start + _PIECE]}")
                 with suppress(HeadraceError):
                     await self._database.fetch(
@@ -121,7 +129,7 @@ class Bus:
             self._sender = None
 
     def _hear(self, _connection: object, _pid: int, _channel: str, piece: object) -> None:
-        """The notifications of one transaction arrive together and in order."""
+        """Join the chunks of a batch. The notifications of one transaction arrive together and in order."""
         self._pieces.append(str(piece).partition(" ")[2])
         if self._pieces[-1].endswith("."):
             text, self._pieces = "".join(self._pieces), []

@@ -1,4 +1,7 @@
-"""The backend of a process in a cluster. It stores runs and commands for the workers, and takes no step itself."""
+"""The backend of a process in a cluster.
+
+It stores runs and commands for the workers, and runs no step itself.
+"""
 
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
@@ -30,9 +33,9 @@ from headrace.store.tables import Row
 
 T = TypeVar("T")
 _OUTAGE_SECONDS = 30
-"""How long a caller whose run is stored waits for a database that is away."""
+"""How long a caller whose run is stored waits for a database that is unreachable."""
 _NOTIFICATION_SECONDS = 1
-"""A change that is older than this and has not been heard of will not be."""
+"""If a change is older than this and its notification has not arrived, the notification was lost."""
 _WAITS_AT = """
     SELECT 1 FROM conversations
     WHERE customer = ? AND flow = ? AND kind = ? AND id = ? AND waiting = ANY(?::varchar[])
@@ -40,7 +43,7 @@ _WAITS_AT = """
 
 
 class ClientStore(SqlStore):
-    """Its commits hold drafts and versions, which every other process then reads again."""
+    """Commits drafts and versions, and notifies the other processes so that they read them again."""
 
     def __init__(self, connections: ClusterConnections) -> None:
         super().__init__(connections.database)
@@ -57,7 +60,7 @@ class ClientStore(SqlStore):
 
 
 class _Rows(list[Row]):
-    """Stands in for a journal, to take one run's first checkpoint."""
+    """A fake journal that collects the rows of one run's first checkpoint."""
 
     put = list.append
 
@@ -81,7 +84,7 @@ class ClusterClient(Backend):
         self.ids = connections.bus.ids
         self._last_seen: dict[int, float] = {}
         self._reading: dict[int, bool] = {}
-        """The runs that are being read for their callers, and whether they have changed again since."""
+        """The runs that are being read for their callers, each with whether it has changed again since."""
 
     @property
     def is_serving(self) -> bool:
@@ -102,7 +105,8 @@ class ClusterClient(Backend):
         digest = idempotency.digest_of(key, trigger, input, options.get("customer")) if key else None
         signal, first = None, run.id
         try:
-            # Requests that overlap in one process keep their order, and do not each wait on a connection.
+            # The local lock keeps overlapping requests in order, and lets them wait without holding a
+            # connection.
             async with self.locks("admit", partition), self.connections.database.transaction() as transaction:
                 if not digest or (first := await _claim(transaction, digest, run.id)) == run.id:
                     await transaction.run(writes(rows))
@@ -151,7 +155,10 @@ class ClusterClient(Backend):
                 self.on_run_changed(run_id)
 
     async def reload_state(self, scope: str) -> None:
-        """Take over what other processes have stored, at a moment when this one has nothing newer."""
+        """Load what other processes have stored.
+
+        It retries until this process has no newer write of its own.
+        """
         while True:
             await self.journal.commit()
             commits = self.store.commits
@@ -198,13 +205,15 @@ class ClusterClient(Backend):
         return signal._replace(group=self.connections.placement.name(flow))
 
     async def _was_stored_after_all(self, run_id: int, partition: str) -> bool:
-        """After a commit whose answer was lost. If it happened, a refusal would have the caller start a second run."""
+        """Find out whether a commit whose acknowledgement was lost did succeed.
+
+        If it did, reporting a failure would make the caller start a second run.
+        """
 
         async def look() -> bool:
             async with self.connections.database.transaction() as transaction:
-                await partitions.signal(
-                    transaction, partition
-                )  # Waits for that commit, if it is still under way.
+                # Locking the partition's row waits for that commit, if it is still in progress.
+                await partitions.signal(transaction, partition)
                 return bool(await transaction.fetch("SELECT 1 FROM runs WHERE id = ?", (run_id,)))
 
         try:

@@ -1,6 +1,7 @@
-"""Takes an operator's order to the partition that it concerns, and the answer back.
+"""Sends an operator's command to the partition that it concerns, and returns the answer.
 
-An order is carried out at most once: "it did not happen", said twice, would repeat an action twice.
+A command is executed at most once. Resolving an effect twice as "did not happen" would repeat its action
+twice.
 """
 
 import asyncio
@@ -43,7 +44,7 @@ async def send(connections: ClusterConnections, engine: Backend, name: str, argu
             message = (
                 f"No worker was free within {ANSWER_SECONDS} s, so nothing was changed. Is one running?"
                 if is_withdrawn
-                else "A worker took this up but has not answered. Look at what has changed before trying again."
+                else "A worker started this but has not answered. Check what has changed before trying again."
             )
             raise HeadraceError("unavailable", message, transient=True) from None
     if refusal:
@@ -52,7 +53,10 @@ async def send(connections: ClusterConnections, engine: Backend, name: str, argu
 
 
 async def collect(lease: partitions.Lease) -> list[tuple[Any, ...]]:
-    """An order's row stays while it is carried out, which keeps its session's new runs in the same partition."""
+    """Claim a partition's new commands.
+
+    A command's row stays while it executes, which keeps its session's new runs in the same partition.
+    """
     sql = "UPDATE orders SET is_taken = true WHERE lane = ? AND NOT is_taken RETURNING id, request"
     return sorted(await lease.fenced(lambda transaction: transaction.fetch(sql, (lease.partition,))))
 
@@ -72,7 +76,11 @@ async def execute(connections: ClusterConnections, engine: Engine, id: int, requ
 async def _locate(
     connections: ClusterConnections, engine: Backend, arguments: Sequence[Any]
 ) -> tuple[str, str | None]:
-    """The usual partition and the session, if the arguments begin with a run's id or are a conversation's key."""
+    """The default partition and the session name of a command.
+
+    The arguments either begin with a run's id, or are a conversation's key. Other commands go to the
+    singleton.
+    """
     if not arguments or isinstance(arguments[0], list):
         return SINGLETON, None
     if isinstance(arguments[0], str):

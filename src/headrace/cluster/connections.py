@@ -51,7 +51,10 @@ class ClusterConnections:
             yield cls(settings, database, bus, temporal, placement)
 
     async def deliver(self, signal: partitions.Signal) -> None:
-        """Follow up a call once it is committed. If this fails, `remind` makes up for it."""
+        """Deliver a committed signal to Temporal or the current worker.
+
+        If this fails, `remind` sends it later.
+        """
         if signal.is_first:
             await self._signal(signal.partition, signal.group)
         else:

@@ -1,4 +1,7 @@
-"""Locks on histories and `onceKey`s, which runs in any partition may want. A partition's holds end with its lease."""
+"""Locks on histories and `onceKey`s, which runs in any partition may need.
+
+They end with the partition's lease.
+"""
 
 import asyncio
 import time
@@ -81,7 +84,10 @@ class DistributedLocks(Locks):
         super().release(key)
 
     def _shared_name(self, key: Hashable) -> str | None:
-        """All other locks guard what only one partition has: a session, a run, or the singleton partition's state."""
+        """The lock's name in the database, or None if it guards what only one partition has.
+
+        Local locks guard a session, a run, or the singleton partition's state.
+        """
         match key:
             case ("once", *_) | (_, _, "history", _):
                 return self._placement.name(key)

@@ -1,4 +1,7 @@
-"""A shared value may be named after anything, such as an MQTT topic, and PostgreSQL indexes only 2,700 bytes."""
+"""Shortens long names of shared state.
+
+A name may be an MQTT topic, and PostgreSQL indexes only 2,700 bytes.
+"""
 
 import hashlib
 
@@ -25,5 +28,8 @@ def restored(row: StateRow) -> StateRow:
 
 
 def _stand_in(name: str) -> str:
-    """Itself too long to be a name that is stored as it is."""
+    """A prefix and a hash.
+
+    It is longer than `_LONGEST`, so it cannot equal a name that is stored unchanged.
+    """
     return name[:_LONGEST] + hashlib.sha256(name.encode()).hexdigest()

@@ -26,7 +26,10 @@ from headrace.store.tables import TABLES, Row
 
 
 async def move(project: Project) -> dict[str, int]:
-    """Returns how many rows each table had. The old file is renamed, so that its runs cannot go on twice."""
+    """Returns how many rows each table had.
+
+    The old file is renamed, so that its runs cannot continue twice.
+    """
     folder = DataFolder(project.root / DATA_FOLDER)
     async with AsyncExitStack() as stack:
         connections = await stack.enter_async_context(ClusterConnections.open(project))

@@ -27,7 +27,7 @@ from headrace.store.rows import StateRow, Unfinished
 
 
 class _NoState(SharedState):
-    """What the partitions of conversations have, whose flows were seen to need none."""
+    """The shared state of a conversation's partition. Its flows were found to need none, so writes fail."""
 
     def __init__(self) -> None:
         self._scopes, self._watchers = {}, {}
@@ -52,7 +52,8 @@ class PartitionDispatcher(Dispatcher):
         super().__init__(engine)
         self._lease = lease
         self.unreadable: set[int] = set()
-        """Runs that this worker could not take up, perhaps for want of a package that another has."""
+        """Runs that this worker could not load, perhaps because it lacks a package that another worker has.
+        """
 
     async def take_up(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
         self.line_up(arrivals)
@@ -63,7 +64,7 @@ class PartitionDispatcher(Dispatcher):
         return any(run.is_launched for run in self.live.values())
 
     async def _restart(self, runs: list[Run]) -> None:
-        """Suspects go one at a time in the whole process, and not only in this partition."""
+        """Restart runs that may have caused a crash one at a time in the whole process, not per partition."""
         has_suspects = any(run.was_cut_off and run.recoveries for run in runs)
         async with self._engine.client.locks("suspects") if has_suspects else nullcontext():
             await super()._restart(runs)
@@ -85,7 +86,10 @@ class PartitionDispatcher(Dispatcher):
 
 
 class PartitionEngine(Engine):
-    """The owner's. It has its own copy of the flows, because nodes remember the engine that started them."""
+    """The engine of the singleton partition, and the base of the others.
+
+    It has its own copy of the flows, because nodes remember the engine that started them.
+    """
 
     store: PartitionStore
     dispatcher: PartitionDispatcher
@@ -113,7 +117,8 @@ class PartitionEngine(Engine):
 
     @property
     def is_acting(self) -> bool:
-        """Whether an action is under way or announced, which closing the engine would make uncertain."""
+        """Whether an action is announced or in progress, so that closing the engine would make it uncertain.
+        """
         return bool(self._tasks) or self.journal.is_writing
 
     async def _under_lease(self, call_next: Handler, call: EffectCall) -> Any:
@@ -134,7 +139,10 @@ class PartitionEngine(Engine):
 
 
 class ConversationEngine(PartitionEngine):
-    """It lives for a turn or so, and so borrows the worker's compiled flows and connections."""
+    """The engine of a conversation's partition.
+
+    It is short-lived, so it shares the worker's flows and services.
+    """
 
     async def open(self) -> None:
         self.state, self.versions, self.is_serving = _NO_STATE, self.client.versions, True
@@ -144,4 +152,4 @@ class ConversationEngine(PartitionEngine):
         return self.client.service(make)
 
     def _switch_triggers(self, *, on: bool) -> None:
-        """Timers and subscriptions are the singleton partition's."""
+        """Do nothing: timers and subscriptions run only in the singleton partition."""

@@ -1,4 +1,5 @@
-"""One worker's time on one partition: take the lease, move all that can move, and leave."""
+"""Runs one partition on one worker: takes the lease, advances every run that it can, and releases the lease.
+"""
 
 import asyncio
 import time
@@ -14,7 +15,7 @@ from headrace.cluster.waiting import wait_event
 
 _POLL_SECONDS = 2
 _SETTLING_SECONDS = 0.003
-"""The first pause while a commit or an order finishes. Later ones are longer."""
+"""The first pause while a commit or a command finishes. Later pauses are longer."""
 _HELD_UP_SECONDS = 5
 _UNREADABLE_SECONDS = 60
 _LAST_COMMIT_SECONDS = 2
@@ -41,16 +42,15 @@ class PartitionRunner:
         self._seen: int | None = None
         self._version = 0
         self._grace: float | None = None
-        """Set once it has to end with work left over."""
+        """The seconds that runs get to finish. It is set when the runner must end with work left."""
 
     async def work(self) -> float | None:
         """Returns in how many seconds the partition needs a worker again, if ever."""
         lease, engine, topic = self._lease, self._engine, f"lane {self._lease.partition}"
         with self._connections.bus.listen(topic, self.poll_now):
             if after_crash := await lease.take():
-                self._connections.bus.send(
-                    topic
-                )  # The last worker may be alive, and should let go of its brokers.
+                # The previous worker may still be alive, and should disconnect from its brokers.
+                self._connections.bus.send(topic)
             await engine.open()
             try:
                 await self._move_runs(after_crash)
@@ -65,7 +65,7 @@ class PartitionRunner:
         self._wake_up.set()
 
     def end(self, grace: float) -> None:
-        """Give runs that are at work `grace` seconds, and hand the partition back."""
+        """Give active runs `grace` seconds to finish, and then release the partition."""
         self._grace = grace
         self._lease.gives_up_at = time.monotonic() + grace + _LAST_COMMIT_SECONDS
         self._wake_up.set()
@@ -96,7 +96,8 @@ class PartitionRunner:
         await self._lease.confirm()
         if self._lease.calls != self._seen or engine.store.is_held_up:
             self._seen = self._lease.calls
-            given = await commands.collect(self._lease)  # First, so that the runs which they name arrive too.
+            # Commands are read first, so that the runs which they name are loaded too.
+            given = await commands.collect(self._lease)
             arrivals = list(await engine.store.unfinished())
             if (self._is_singleton and given) or engine.store.newest_version > self._client.graph.version:
                 await self._catch_up()
@@ -117,7 +118,11 @@ class PartitionRunner:
             engine.go_live(graph, client.toolbox)
 
     def _make_room(self) -> None:
-        """A dead worker's partition may hold the lock that this one waits for, and need this one's slot to go on."""
+        """Release the partition if it has waited long for a lock and the worker is full.
+
+        This prevents a deadlock: a dead worker's partition may hold that lock, and need this slot to
+        continue.
+        """
         has_waited_long = self._engine.locks.longest_wait > self._connections.settings.failover
         if has_waited_long and self._is_crowded() and not (self._is_singleton or self._engine.is_acting):
             self.end(0)

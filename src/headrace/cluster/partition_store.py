@@ -1,4 +1,6 @@
-"""The store as one partition's engine sees it: only its own unfinished runs, and every commit fenced."""
+"""The store as one partition's engine sees it: only its own unfinished runs, and commits only under its
+lease.
+"""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -38,7 +40,7 @@ class PartitionStore(SqlStore):
         """A deploy moved a flow to the singleton partition, and a session still has an earlier turn in the old one."""
         self._read_up_to = 0
         self._in_step = asyncio.Lock()
-        """Keeps `queued` true to what a query sees."""
+        """Keeps `queued` consistent with the queue table while either is read or changed."""
 
     async def commit(self, rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> None:
         await self._ledger.settle()
@@ -68,7 +70,7 @@ class PartitionStore(SqlStore):
         return await self._lease.retrying(lambda: find(table, *key, last=last))
 
     async def unfinished(self) -> Sequence[Unfinished]:
-        """Those that have not been returned before."""
+        """The partition's unfinished runs that this method has not returned before."""
         async with self._in_step:
             rows = await self._lease.retrying(
                 lambda: self.database.fetch(_ARRIVALS, (self._lease.partition, self._read_up_to))

@@ -1,7 +1,8 @@
 """Partitions in the database: signalling that one has work (a transactional outbox), and leasing one.
 
-Whoever adds work to a partition, or commits for it, locks its row first. So its runs are queued in commit order, no
-work is added unseen while a worker leaves, and a commit either precedes a new lease or fails.
+Every transaction that adds work to a partition, or commits for it, locks its row first. So runs are queued in
+commit order, no work is added unseen while a worker releases the lease, and a commit either precedes a new
+lease or fails.
 """
 
 import math
@@ -16,21 +17,25 @@ from headrace.store.postgres import Postgres, Transaction
 
 T = TypeVar("T")
 _SOON = "now() + interval '3 seconds'"
-"""By when the caller should have told Temporal. If it has not, any process does."""
+"""The deadline for the sender to signal Temporal. After it, any process does so."""
 _LATER = "now() + interval '60 seconds'"
-"""Even then a partition with work is mentioned now and again, so that Temporal losing its data loses no run."""
+"""A partition with work is signalled again this often, so that no run is lost if Temporal loses its data."""
 _FRESH_SECONDS = 1
 _RENEW_SECONDS = 20
 ADVISORY_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))"
-"""Has the transactions that name the same text commit in the order in which they draw their places."""
+"""Serialises transactions that name the same text, so that they commit in the order of their `place` numbers.
+"""
 
 
 class Signal(NamedTuple):
     partition: str
     is_first: bool
-    """Since a worker left. Temporal hears of no other, because it takes only so many signals for one workflow."""
+    """True for the first signal since the lease was released.
+
+    Only that one goes to Temporal, which limits the signals of a workflow.
+    """
     full_flows: Sequence[str] = ()
-    """Those that have as many runs in its worker's memory as they may."""
+    """The flows that have reached their limit of runs in the worker's memory."""
     group: str | None = None
     """Temporal shares the workers fairly among the partitions of different groups."""
 
@@ -46,7 +51,7 @@ async def signal(transaction: Transaction, partition: str) -> Signal:
 
 
 async def signal_all(database: Postgres) -> None:
-    """Have every partition that has work looked at, whatever Temporal remembers of it."""
+    """Make every partition that has work due for a signal, whatever Temporal remembers of it."""
     await database.fetch("UPDATE lanes SET remind_at = now()")
 
 
@@ -62,7 +67,7 @@ async def partitions_in_use(transaction: Transaction, session: str) -> list[tupl
 
 
 async def overdue(database: Postgres, most: int) -> list[str]:
-    """Partitions whose calls Temporal may not have heard of. Each is given to one process at a time."""
+    """Partitions whose signals may not have reached Temporal. Each is given to one process at a time."""
     rows = await database.fetch(
         f"""UPDATE lanes SET remind_at = {_SOON} WHERE id = ANY(ARRAY(
             SELECT id FROM lanes WHERE remind_at < now() ORDER BY remind_at LIMIT ? FOR UPDATE SKIP LOCKED
@@ -79,22 +84,25 @@ async def mark_signalled(database: Postgres, partition: str) -> None:
 
 
 class Lease:
-    """The right to move one partition's runs, until someone else takes it."""
+    """The right to advance one partition's runs, until another worker takes it."""
 
     def __init__(self, database: Postgres, partition: str, number: int) -> None:
         self._database = database
         self.partition = partition
         self._number = number
         self.gives_up_at = math.inf
-        """Until then, it waits for a database that is away, so that nothing in memory is lost."""
+        """Until this time the lease waits out a database outage, so that nothing in memory is lost."""
         self.calls = 0
-        """How often the partition has been called, as last seen."""
+        """How many signals the partition has received, as last read."""
         self._full_flows: list[str] = []
         self._confirmed_at = 0.0
         self._renewed_at = time.monotonic()
 
     async def take(self) -> bool:
-        """Returns whether the last worker was cut off. It waits for no database: another worker may have one."""
+        """Take the lease, and return whether the previous worker ended without releasing it.
+
+        It does not wait out an outage, because another worker may be able to reach the database.
+        """
         async with self._database.transaction() as transaction:
             [(was_held,)] = await transaction.fetch(
                 """INSERT INTO lanes VALUES (?, NULL, 1, NULL) ON CONFLICT (id) DO UPDATE SET calls = lanes.calls + 1
@@ -110,7 +118,7 @@ class Lease:
         return bool(was_held)
 
     async def fenced(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
-        """One transaction, which does nothing unless the lease still holds. It may be made more than once."""
+        """Run `work` in a transaction that fails unless the lease is still held. `work` may be retried."""
 
         async def attempt() -> T:
             began = time.monotonic()
@@ -128,14 +136,18 @@ class Lease:
         self._confirmed_at = began
 
     async def report(self, full_flows: list[str]) -> None:
-        """Also puts off the partition's reminders, which would fill a long-lived workflow's history."""
+        """Store which flows are full.
+
+        Also postpone reminders, which would fill a long-lived workflow's history.
+        """
         if full_flows != self._full_flows or time.monotonic() - self._renewed_at > _RENEW_SECONDS:
             self._full_flows, self._renewed_at = full_flows, time.monotonic()
             sql = f"UPDATE lanes SET full_flows = ?, remind_at = {_LATER} WHERE id = ?"
             await self.fenced(lambda transaction: transaction.fetch(sql, (pack(full_flows), self.partition)))
 
     async def require_fresh(self) -> None:
-        """Before an effect: the process may have been frozen since its last commit."""
+        """Confirm the lease before an effect, because the process may have been frozen since its last commit.
+        """
         if time.monotonic() - self._confirmed_at > _FRESH_SECONDS:
             await self.confirm()
 

@@ -1,4 +1,4 @@
-"""Which partition a run belongs in. Runs in one partition are moved by one engine, in the order of their arrival."""
+"""Chooses a run's partition. One engine advances all runs in a partition, in the order of their arrival."""
 
 import hashlib
 from functools import lru_cache
@@ -15,7 +15,11 @@ SINGLETON = "owner"
 
 @lru_cache(maxsize=32)
 def singleton_flows(graph: Graph) -> frozenset[str]:
-    """By identity. All triggers of a flow share its sessions, so whole flows go, and all that can lead to one."""
+    """The identities of the flows that must run in the singleton partition.
+
+    All triggers of a flow share its sessions, so a flow is placed as a whole. So is every flow that can lead
+    to it.
+    """
     stateful = [node for node in graph.nodes.values() if node.needs_singleton]
     stateful += [other for node in stateful for other in node.colocated]
     leading_there = reach(stateful, lambda node: (*node.sources, *node.attached_to))
@@ -24,7 +28,9 @@ def singleton_flows(graph: Graph) -> frozenset[str]:
 
 @lru_cache(maxsize=32)
 def singleton_waits(graph: Graph) -> list[str]:
-    """Nodes at which a waiting conversation must go on in the singleton partition, whatever its own flow is."""
+    """Nodes at which a waiting conversation must continue in the singleton partition, whatever its own flow
+    is.
+    """
     flows = singleton_flows(graph)
     return [
         node.identity for node in graph.nodes.values() if node.waits_for_user and node.flow.identity in flows
@@ -36,11 +42,13 @@ class Placement:
         self._key = key
 
     def name(self, *parts: Any) -> str:
-        """Keyed, because Temporal sees the names of partitions, and a session's id may be someone's address."""
+        """A keyed hash, because Temporal sees the names of partitions, and a session's id may be personal
+        data.
+        """
         return hashlib.blake2b(pack(parts), key=self._key, digest_size=16).hexdigest()
 
     def conversation_name(self, key: ConversationKey) -> str:
-        """The same for a session and a history that have one id."""
+        """The name of a conversation. A session and a history with the same id get the same name."""
         return self.name(key.flow, key.id, *([key.customer] if key.customer != key.id else []))
 
     def of_conversation(self, graph: Graph, key: ConversationKey) -> str:

@@ -50,7 +50,7 @@ class ClusterRuntime(Agent):
         self.deployment = Deployment(ids.show(0), [], [], [])
         self._followed: object = None
         self._scopes = {OWN_SCOPE}
-        """Those that servers write, as far as this process has heard."""
+        """The scopes of shared state that servers write, as far as this process has been notified."""
         self._stale: set[str] = set()
         self._has_changes = asyncio.Event()
         self._open = AsyncExitStack()
@@ -70,7 +70,10 @@ class ClusterRuntime(Agent):
                 yield runtime
 
     async def start(self, *, serving: bool = True) -> None:
-        """Files that the cluster has started with before are not deployed again: someone may have gone on since."""
+        """Start, and deploy the files on disk unless the cluster has started with exactly these before.
+
+        Otherwise a restart could undo a newer deploy.
+        """
         engine = self.engine
         if serving:
             await self.connections.temporal.client()
@@ -137,10 +140,10 @@ class ClusterRuntime(Agent):
             self.deployment.report(with_warnings=False)
             engine.background(self.warm_up())
             await self._signal_partitions()
-            self._followed = latest  # Last, so that the next round makes up for a failure.
+            self._followed = latest  # Set last, so that the next poll tries again after a failure.
 
     async def _signal_partitions(self) -> None:
-        """Every process calls the singleton partition, so that it starts even if the one that deployed has died."""
+        """Every process signals the singleton partition, so that it starts even if the deployer has died."""
         if self.worker:
             self.worker.follow_deploy()
         if singleton_flows(self.engine.graph):
@@ -149,7 +152,9 @@ class ClusterRuntime(Agent):
             self.engine.background(self.connections.deliver(signal))
 
     async def _wait_for_singleton(self) -> None:
-        """Only for a moment, since there may be no worker yet."""
+        """Wait until the singleton partition's triggers are live, but only briefly: there may be no worker
+        yet.
+        """
         if singleton_flows(self.engine.graph):
             with suppress(TimeoutError, HeadraceError):
                 await asyncio.wait_for(_until_live(self.engine), _SINGLETON_SECONDS)
@@ -186,7 +191,7 @@ class ClusterRuntime(Agent):
                 try:
                     await chore()
                 except HeadraceError:
-                    pass  # The bus says when the database is away.
+                    pass  # The bus already logs that the database is unreachable.
                 except Exception:
                     log.exception("%s failed, and will be tried again.", chore.__name__)
                 await asyncio.sleep(seconds)

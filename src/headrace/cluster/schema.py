@@ -75,7 +75,8 @@ async def prepare(url: str) -> Placement:
 
 
 async def _name_sessions_by_customer(database: Postgres, placement: Placement) -> None:
-    """For the runs that format 2 queued, so that their customers' next runs queue behind them."""
+    """Rename the sessions of runs that format 2 queued, so that their customers' next runs queue behind them.
+    """
     for run in await select(
         database, RunRow, "id IN (SELECT run FROM queue) AND verified_customer IS NOT NULL"
     ):

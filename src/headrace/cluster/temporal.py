@@ -1,4 +1,4 @@
-"""The connection to Temporal, and telling it that a partition has work."""
+"""The connection to Temporal, and signalling it that a partition has work."""
 
 import asyncio
 from datetime import timedelta
@@ -19,12 +19,12 @@ from headrace.security.secrets import Secrets
 
 _ANSWER = timedelta(seconds=5)
 _WORKFLOW_TASK = timedelta(seconds=3)
-"""A workflow task takes a moment, so one that went to a dead worker need not be waited for long."""
+"""A workflow task is quick, so a short timeout is enough to recover one that went to a dead worker."""
 
 
 @cache
 def _runtime() -> Runtime:
-    """By default it prints a warning for every call that it tries again."""
+    """A runtime that logs only errors. The default prints a warning for every call that it retries."""
     return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("ERROR", "ERROR"))))
 
 
@@ -36,7 +36,7 @@ class Temporal:
         self.partitions_queue = f"headrace-{name}"
         """Named after the database, so that any number of projects can share a namespace."""
         self.singleton_queue = f"headrace-{name}-{SINGLETON}"
-        """The owner has a queue to itself, so that it never waits behind conversations."""
+        """The singleton partition has its own queue, so that it never waits behind conversations."""
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
 

@@ -1,4 +1,4 @@
-"""Waiting out a database that is restarting, and waiting for news that may never come."""
+"""Waiting out a database outage, and waiting for a notification that may never come."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ _PAUSE_SECONDS = 0.25
 
 
 async def retry_until(attempt: Callable[[], Awaitable[T]], until: Callable[[], float]) -> T:
-    """Try again while the fault may pass, up to a time on the monotonic clock. `attempt` must be repeatable."""
+    """Retry transient failures until a time on the monotonic clock. `attempt` must be safe to repeat."""
     while True:
         try:
             return await attempt()
@@ -24,7 +24,7 @@ async def retry_until(attempt: Callable[[], Awaitable[T]], until: Callable[[], f
 
 
 async def wait_event(event: asyncio.Event, seconds: float) -> None:
-    """Return when the bell has been rung since the last time, or else after `seconds`."""
+    """Wait until the event is set, or at most `seconds`, and then clear it."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -1,4 +1,4 @@
-"""Takes partitions from Temporal, and shows a sign of life for each while it works on it."""
+"""Takes partitions from Temporal, and sends a heartbeat for each while it works on it."""
 
 import asyncio
 import logging
@@ -22,9 +22,10 @@ log = logging.getLogger("headrace")
 _HEARTBEAT = timedelta(seconds=1)
 _SHUTDOWN_SECONDS = 5
 _WITHOUT_DATABASE_SECONDS = 60
-"""Then it stops showing signs of life, since other workers may be able to reach the database."""
+"""After this long without a database, heartbeats stop, since other workers may be able to reach it."""
 _HEAD_START_SECONDS = 1
-"""After an outage, for those who held partitions through it to store the outcome of their actions."""
+"""A pause after an outage, so that workers that held partitions through it can store their actions' outcomes.
+"""
 
 
 class Worker:
@@ -41,7 +42,7 @@ class Worker:
         common: dict[str, Any] = {
             "activities": [self._advance],
             "max_heartbeat_throttle_interval": _HEARTBEAT,
-            # Each poll that a frozen worker has open swallows a task for the length of a timeout.
+            # Each open poll of a frozen worker can take a task and block it until its timeout.
             "activity_task_poller_behavior": PollerBehaviorSimpleMaximum(1),
             "graceful_shutdown_timeout": timedelta(days=1),
         }
@@ -50,7 +51,7 @@ class Worker:
                 temporal_client,
                 task_queue=temporal.partitions_queue,
                 workflows=[PartitionWorkflow],
-                max_cached_workflows=0,  # So that no workflow waits for a certain worker.
+                max_cached_workflows=0,  # With a cache, a workflow would wait for one particular worker.
                 workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
                 max_concurrent_activities=self._concurrency,
                 **common,
@@ -60,7 +61,7 @@ class Worker:
             ),
         ]
         self.polling = asyncio.gather(*(each.run() for each in self._pollers))
-        """Ends early only if Temporal turns the worker away for good."""
+        """This future ends early only if Temporal refuses the worker permanently."""
         self.polling.add_done_callback(self._report_end)
 
     async def stop(self, grace: float) -> None:
@@ -69,7 +70,7 @@ class Worker:
         for runner in self._runners:
             runner.end(grace)
         await asyncio.gather(*self._runners.values(), return_exceptions=True)
-        with suppress(Exception):  # Temporal may be away. It then notices by itself.
+        with suppress(Exception):  # Temporal may be unreachable. It then notices the shutdown by itself.
             await asyncio.wait_for(shutdown, _SHUTDOWN_SECONDS)
 
     def follow_deploy(self) -> None:
@@ -90,11 +91,11 @@ class Worker:
         )
         work = self._runners[runner] = asyncio.create_task(runner.work())
         work.add_done_callback(lambda _: self._forget(runner))
-        # If Temporal gives up on this attempt, the runner goes on until it is done or the next takes its lease.
+        # If Temporal gives up on this attempt, the runner continues until it is done or loses its lease.
         while not (await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds()))[0]:
             if bus.is_up or bus.seconds_unchanged < _WITHOUT_DATABASE_SECONDS:
                 activity.heartbeat()
-        if work.exception():  # Its message may hold what Temporal is not to keep.
+        if work.exception():  # Its message may hold data that Temporal must not store.
             raise _try_again("The worker's log says why.")
         return work.result(), failover
 
@@ -113,7 +114,10 @@ class Worker:
 
 
 async def _require_current() -> None:
-    """A task may have lain in a frozen process while Temporal gave its partition to another, which must keep it."""
+    """Refuse a stale task.
+
+    While this process was frozen, Temporal may have given the partition to another.
+    """
     task = activity.info()
     if datetime.now(UTC) - task.started_time > _HEARTBEAT:
         try:

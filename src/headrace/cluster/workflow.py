@@ -1,4 +1,4 @@
-"""All that Temporal knows of a partition: its meaningless name, that it has work, and when it will have more."""
+"""A partition's Temporal workflow. It knows only an opaque name, that there is work, and when more is due."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -9,7 +9,11 @@ from temporalio.common import RetryPolicy
 _RETRY_FOREVER = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=2))
 _NO_TIMEOUT = timedelta(days=3650)
 _ROUNDS = 12
-"""Every workflow task replays the history, but Temporal holds back a workflow that starts afresh within a second."""
+"""The activities per execution.
+
+More would lengthen the history, which every workflow task replays. Fewer would be slow, because Temporal
+delays a workflow that continues as new within a second.
+"""
 
 
 @workflow.defn(name="lane", sandboxed=False)

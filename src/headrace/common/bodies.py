@@ -12,7 +12,7 @@ from headrace.common.errors import HeadraceError
 from headrace.common.values import from_json, to_json, to_text
 
 WITHOUT_BODY = (204, 304)
-"""The statuses whose answers have none."""
+"""Responses with these statuses have no body."""
 _MOST_FIELDS = 10_000
 _MOST_ESCAPES = 1_000_000
 """Python takes about 250 bytes of memory to decode each `%41`."""
@@ -50,7 +50,7 @@ def _format_of(media_type: str) -> Format:
 
 
 def escape_for(content_type: str) -> Callable[[str], str]:
-    """How to put text into a body of this type that is already written."""
+    """Return the function that escapes text for insertion into a body of this content type."""
     format = read_content_type(content_type).format
     if format in ("json", "lines"):
         return lambda text: to_json(text).decode()[1:-1]
@@ -58,7 +58,7 @@ def escape_for(content_type: str) -> Callable[[str], str]:
 
 
 def parse_body(raw: bytes, content_type: str) -> Any:
-    """A JSON object or list is parsed whatever its type says. The rest is read by its type."""
+    """Parse a body by its content type. A JSON object or list is parsed as JSON whatever the type says."""
     if not raw:
         return None
     try:
@@ -84,7 +84,7 @@ def parse_body(raw: bytes, content_type: str) -> Any:
         try:
             return from_json(text)
         except ValueError as error:
-            # Under curl's default type, what starts like JSON was meant as JSON.
+            # curl sends the form type by default, so a "form" that starts like JSON was meant as JSON.
             if format in ("json", "form"):
                 raise _bad(f"The body is not valid JSON ({error}).") from None
     # A form has no bare white space, but a file that holds one ends in a line break.
@@ -92,7 +92,10 @@ def parse_body(raw: bytes, content_type: str) -> Any:
 
 
 def _is_meant_as_value(value: Any, raw: bytes, content_type: str) -> bool:
-    """Whether a body such as `42` is JSON. With no type, or curl's default, it is if no digit would be lost."""
+    """Whether a body such as `42` is JSON.
+
+    With no content type, or curl's default one, it counts as JSON only if parsing loses no digit.
+    """
     format = read_content_type(content_type).format
     return format == "json" or ((format == "form" or not content_type) and to_json(value) == raw.strip())
 
@@ -147,7 +150,7 @@ def _is_json_already(value: Any) -> bool:
 
 
 def form_fields(form: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """A list repeats its name, and null is left out."""
+    """Yield the fields of a form. A list gives one field for each item, and null is left out."""
     for name, value in form.items():
         yield from (
             (name, each) for each in (value if isinstance(value, list) else [value]) if each is not None
@@ -167,7 +170,7 @@ def parse_query(query: str, charset: str = "utf-8") -> dict[str, Any]:
 
 
 def _by_name(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    """A name that is repeated gives a list."""
+    """Group fields by name. A name that is repeated gives a list."""
     values: dict[str, list[Any]] = {}
     for name, value in fields:
         values.setdefault(name, []).append(value)

@@ -7,9 +7,10 @@ from difflib import get_close_matches
 class HeadraceError(Exception):
     """A failure with a stable `code` and a message that names the cause and, if there is one, the remedy.
 
-    `transient` says that trying again later may work. `cut_off` says that the other side may have acted
-    although no answer came, so that only a repeatable effect may be tried again. `retry_after` is how many
-    seconds the other side asked us to wait. `details` reach the flow's error port beside the code and the message.
+
+    `transient` means that trying again later may work. `cut_off` means that the other side may have acted
+    although no answer came, so only an idempotent effect may be retried. `retry_after` is how many seconds the
+    other side asked us to wait. `details` reach the flow's error port beside the code and the message.
     """
 
     def __init__(

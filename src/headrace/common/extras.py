@@ -16,5 +16,5 @@ def require_extra(extra: str, needed_by: str, *modules: str) -> None:
 
 
 def how_to_add(extra: str) -> str:
-    """It names this Python, because `pip` alone may belong to another."""
+    """The install command for an extra. It names this Python, because `pip` may belong to another one."""
     return f'In your clone of Headrace, run: {sys.executable} -m pip install ".[{extra}]"'

@@ -12,7 +12,7 @@ SESSION_QUEUE = 1000
 ACTIVE_RUNS = 20_000
 SCRIPT_SECONDS = 1
 QUICK_SCRIPT_SECONDS = 0.02
-"""For this long, a script may hold up all other runs."""
+"""How long a script may block the event loop, and so all other runs."""
 SCRIPT_BYTES = 128 * MIB
 REPLY_SECONDS = 50
 """Proxies and load balancers commonly give up after 60."""

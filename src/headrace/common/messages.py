@@ -33,10 +33,10 @@ class Message(TypedDict):
     toolCalls: NotRequired[list[ToolCall]]
     toolCallId: NotRequired[str]
     name: NotRequired[str]
-    """Of the tool that answers."""
+    """In a tool's result, the name of the tool."""
     isError: NotRequired[bool]
     native: NotRequired[dict[str, Any]]
-    """What only the provider that wrote this message may see again, such as thought signatures."""
+    """Data that is sent back only to the provider that wrote this message, such as thought signatures."""
 
 
 class Usage(TypedDict):
@@ -57,7 +57,10 @@ class Reply(TypedDict):
     model: str
     usage: Usage
     stop_reason: Literal["end_turn", "tool_use", "max_tokens", "content_filter"]
-    """The last two only if the author set the limit or the filter. Any other cut is an error."""
+    """`max_tokens` and `content_filter` appear only if the author set that limit or filter.
+
+    Any other truncated reply is an error.
+    """
     cost: NotRequired[float]
     """In US dollars, if the model's price is known."""
     thinking: NotRequired[str]

@@ -58,7 +58,8 @@ def read(raw: bytes, content_type: str, most_fields: int) -> list[tuple[str, Any
 def write(fields: Iterable[tuple[str, Any]]) -> tuple[bytes, str]:
     """The body, and its type with the boundary."""
     parts = [_part(name, value) for name, value in fields]
-    # No part can hold its own hash. And a retry has the same bytes, which its idempotency key promises.
+    # The boundary is a hash of the parts, so no part can contain it. A retry also sends the same bytes, as
+    # its idempotency key promises.
     boundary = hashlib.sha256(b"".join(parts)).hexdigest()[:40].encode()
     body = b"".join(b"--%b\r\n%b\r\n" % (boundary, part) for part in parts) + b"--%b--\r\n" % boundary
     return body, f"{MEDIA_TYPE}; boundary={boundary.decode()}"

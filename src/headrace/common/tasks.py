@@ -1,4 +1,4 @@
-"""The event loop holds a task only weakly, so whoever starts one and does not await it keeps it here."""
+"""Holds background tasks, because the event loop keeps only weak references to them."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Tasks(set[asyncio.Task[Any]]):
-    """Those that have not ended."""
+    """The background tasks that have not ended."""
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)

@@ -4,5 +4,5 @@ import re
 
 
 def printable(text: str) -> str:
-    """Without the control codes that would let a user's text drive the terminal."""
+    """Remove the control codes that would let a user's text drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

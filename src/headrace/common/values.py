@@ -131,7 +131,7 @@ def _without_escapes(json: bytes) -> bytes:
 
 
 def _without_strings(json: bytes) -> bytes:
-    """A single quote is left in place of each. It works in slices, so that the pieces are never all in memory."""
+    """Replace each JSON string with one quote character. Working in slices bounds the memory used."""
     kept, is_in_string = [], False
     for start in range(0, len(json), _SLICE_BYTES):
         pieces = json[start : start + _SLICE_BYTES].split(b'"')
@@ -142,7 +142,7 @@ def _without_strings(json: bytes) -> bytes:
 
 
 def _check_nesting(json: bytes) -> None:
-    """On the text, where it takes a few passes in C, and not a visit to every value."""
+    """Refuse JSON that is nested too deeply. Scanning the text in C is faster than visiting every value."""
     marks = _without_escapes(json).translate(_AS_SQUARE, _NOT_STRUCTURE)
     brackets = marks.replace(b'""', b"")
     if b'"' in brackets:

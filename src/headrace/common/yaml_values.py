@@ -35,7 +35,7 @@ class Reader:
     def __init__(self, text: str) -> None:
         self.lines: dict[Location, int] = {}
         self.faults: list[tuple[int, str]] = []
-        """Those that leave the rest readable."""
+        """The line and message of each error after which reading can continue."""
         self._text = text
         self._events = yaml.parse(text, yaml.CBaseLoader)
         self._anchors: dict[str, tuple[Any, int]] = {}

@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""A problem that a check found, with its file and line."""
 
 import logging
 from dataclasses import dataclass

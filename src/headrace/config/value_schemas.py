@@ -19,7 +19,7 @@ class Shape:
         self._validator = dialect(schema, registry=Registry(), format_checker=CHECKER)
 
     def fault(self, value: Any) -> str | None:
-        """How the value differs from the schema, if it does."""
+        """Describe how the value breaks the schema, or return None if it is valid."""
         from jsonschema.exceptions import best_match
 
         from headrace.config.schema_formats import EXAMPLES

@@ -69,7 +69,7 @@ def _parse(name: str, text: str) -> Any:
             fault = f"not JSON: it starts with {text.lstrip().splitlines()[0][:30]!r}. {_KNOWN}"
         else:
             cause = re.sub(r"byte (\d+)", lambda at: f"line {_line_of(text, int(at[1]))}", str(error))
-            fault = f"damaged or cut short. {cause}. Mend it, or export it again."
+            fault = f"damaged or cut short. {cause}. Fix it, or export it again."
         raise HeadraceError("bad_file", f"{name} is {fault}") from None
 
 

@@ -22,12 +22,12 @@ class Bundle:
     def __init__(self, project: Project, taken: Collection[str], refusals: dict[str, str]) -> None:
         self.project = project
         self.refusals = refusals
-        """Originals that must become placeholders, by id, with the reason."""
+        """The original nodes that must become placeholders, by id, with the reason."""
         self.drafts: list[Draft] = []
         self.files: dict[str, str] = {}
         """The text of each file, by its path in the project."""
         self.settings: dict[str, Any] = {}
-        """What headrace.yaml lacks."""
+        """The entries to add to headrace.yaml."""
         self.secrets: dict[str, str] = {}
         """Values for the key store, by the name of a secret or provider."""
         self.report = Report()
@@ -74,7 +74,7 @@ class Bundle:
         return spelled(self.settings)
 
     def problems(self) -> list[Problem]:
-        """What the check would say of the new files, with the new settings."""
+        """The errors that `headrace check` would report in the new files, with the new settings."""
         project, added = copy(self.project), ProjectSettings.model_validate(self.settings)
         merged = {
             name: getattr(project.settings, name) | value
@@ -105,5 +105,5 @@ def settle(translate: Callable[[Bundle], None], project: Project, taken: Collect
         if refusals == bundle.refusals or round == _MOST_ROUNDS:
             break
     for problem in problems:
-        bundle.report.add("todo", f"Mend this before deploying: {problem}")
+        bundle.report.add("todo", f"Fix this before deploying: {problem}")
     return bundle

@@ -25,7 +25,7 @@ def is_secret(name: object) -> bool:
 
 
 def split_login(url: str) -> tuple[str, tuple[str, str] | None]:
-    """The URL without its user and password, and those."""
+    """Split a URL into the URL without its login, and the user and password."""
     login = _LOGIN.match(url)
     if login is None:
         return url, None
@@ -61,7 +61,7 @@ def without_secrets_in(text: str) -> str:
 
 
 def without_secrets(value: Any) -> Any:
-    """Settings, as a placeholder may keep them."""
+    """Remove the credentials from a node's settings, so that a placeholder can keep them."""
     if isinstance(value, list):
         return [without_secrets(item) for item in value]
     if not isinstance(value, dict):
@@ -79,5 +79,8 @@ def without_secrets(value: Any) -> Any:
 
 
 def _holds_one(name: str) -> bool:
-    """In scripts, `key` and `auth` name all sorts of things."""
+    """Whether a name in a script means a credential.
+
+    There, `key`, `auth` and `pass` are too common to count.
+    """
     return is_secret(name) and name.lower() not in ("key", "auth", "pass")

@@ -49,7 +49,7 @@ class Draft:
         self.edges: list[dict[str, Any]] = []
         self.layout: dict[str, Place] = {}
         self.origins: dict[str, str] = {}
-        """The id of the original that each node stands for."""
+        """For each node, the id of the original node that it was translated from."""
         self._names = {END, *BUILT_IN_NAMES}
         self._numbers: dict[str, Iterator[int]] = {}
         self._beside: dict[str, str] = {}
@@ -60,7 +60,7 @@ class Draft:
         return f"flows/{'disabled/' * self.is_disabled}{self.id}.yaml"
 
     def name_for(self, *wishes: str) -> str:
-        """A free name that a template can mention, from the first wish that has letters."""
+        """A free name that a template can mention, made from the first candidate that has letters."""
         first, *rest = next(
             words for wish in (*wishes, "node") if re.search(r"[^\W\d_]", wish) and (words := words_in(wish))
         )
@@ -107,7 +107,7 @@ class Draft:
         return "\n".join(lines) + "\n"
 
     def _place_added_nodes(self) -> None:
-        """Each goes in the nearest free cell below the node that it serves."""
+        """Put each added node in the nearest free cell below the node that it belongs to."""
         width, height = _CELL
 
         def cells(x: int, y: int) -> set[Place]:

@@ -102,7 +102,7 @@ def _read(path: Path) -> str:
 
 
 def _placeholders(text: Any) -> Any:
-    """Its later spellings, as templates."""
+    """Turn the placeholder syntax of later MindedJS versions into templates."""
     if not isinstance(text, str):
         return text
     text = re.sub(r"<%[=-]\s*(.*?)\s*%>", r"{{\1}}", text)
@@ -242,7 +242,7 @@ def _tools(bundle: Bundle, folder: Path, manifest: Raw, used: dict[str, dict[str
 
 
 def _code(path: Path) -> str:
-    """It is only searched for names, so its encoding does not matter."""
+    """Read a source file. It is only searched for names, so its encoding does not matter."""
     return path.read_text("utf-8", errors="replace")
 
 

@@ -1,4 +1,4 @@
-"""What one original node becomes: one node, or a short chain of them."""
+"""The translation of one original node: one Headrace node, or a short chain of them."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,7 @@ Exit = tuple[str, str]
 
 
 class Unsupported(Exception):
-    """Its text is the placeholder's reason."""
+    """A node cannot be translated. The message becomes the placeholder's reason."""
 
 
 class Piece:
@@ -31,14 +31,14 @@ class Piece:
         self.names: list[str] = []
         self.entry: str | None = None
         self.exits: list[list[Exit]] = []
-        """For each of the original's outputs."""
+        """The ports that stand for each of the original node's outputs."""
         self.is_ready = True
         self._notes: list[tuple[Kind, str]] = []
 
     def build(
         self, translate: Callable[[], object], type: str, settings: dict[str, Any], outputs: int
     ) -> None:
-        """Translate it, or else leave a placeholder."""
+        """Run `translate`. If it fails, replace what it added with a placeholder."""
         edges = len(self.draft.edges)
         try:
             if reason := self.bundle.refusals.get(self.id):
@@ -100,7 +100,7 @@ class Piece:
         self._notes.append(("todo", message))
 
     def set_aside(self, role: str, reason: str, settings: dict[str, Any]) -> None:
-        """A part of the original that no message reaches is missing. The rest works."""
+        """Add an unconnected placeholder for a part of the original that is not imported. The rest works."""
         name = self.draft.name_for(f"{self.name} {role}")
         self.draft.add("placeholder", name, placeholder(reason, None, settings, 0), beside=self.name)
         self.names.append(name)

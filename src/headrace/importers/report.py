@@ -1,4 +1,4 @@
-"""What an import tells its user: all that does not work as it did, and how much does."""
+"""The report of an import: how many nodes work, and everything that does not work as it did."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal

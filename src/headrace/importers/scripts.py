@@ -20,7 +20,7 @@ def js(value: Any) -> str:
 def tidy(code: str) -> str:
     """A script with the same meaning that YAML can show as a block of lines."""
     code = code.replace("\r\n", "\n").strip()
-    if "`" not in code and "\\\n" not in code:  # Or its spaces may be part of a text.
+    if "`" not in code and "\\\n" not in code:  # Otherwise the white space may be part of a string.
         code = "\n".join(line.rstrip(" \t") for line in code.split("\n"))
         code = re.sub(r"(?m)^[ \t]+", lambda margin: margin[0].expandtabs(4), code)
     return code + "\n" * ("\n" in code or '"' in code)

@@ -21,7 +21,7 @@ def _built_in_modules() -> Iterator[str]:
 
 
 class Catalog(Mapping[str, type[AnyNode]]):
-    """A type is imported when it is first used, so that a project pays only for its own."""
+    """The node types by name. Each is imported on first use, so a project loads only those that it needs."""
 
     def __init__(self) -> None:
         self._built_in = {to_camel(module.rpartition(".")[2]): module for module in _built_in_modules()}
@@ -43,7 +43,10 @@ class Catalog(Mapping[str, type[AnyNode]]):
 
     @cached_property
     def _installed(self) -> dict[str, type[AnyNode]]:
-        """One that cannot be imported is left out, so that it disables only the flows that use it."""
+        """The node types of other packages.
+
+        One that fails to import is left out, and disables only its flows.
+        """
         from importlib.metadata import entry_points
 
         found = {}

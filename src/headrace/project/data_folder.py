@@ -30,11 +30,11 @@ class DataFolder:
         self._lock = FileLock(path / "lock", thread_local=False)
 
     def other_databases(self) -> list[Path]:
-        """Shadow mode's, and the one that was moved into a cluster."""
+        """The database of shadow mode, and the one that is left after a move to a cluster."""
         return sorted(path for path in self.path.rglob("headrace*.db") if path != self.database)
 
     def lock(self) -> None:
-        """The operating system lets go of it however the process ends."""
+        """Lock the folder. The operating system releases the lock however the process ends."""
         if not self._try_lock(0) and (self.server() or not self._try_lock(_WAIT_FOR_A_COMMAND)):
             server = self.server()
             holder = f"A server (process {server.pid}) at {server.url}" if server else "Another process"
@@ -47,7 +47,7 @@ class DataFolder:
             self._lock.release()
 
     def announce(self, url: str, token: str) -> None:
-        """Tell commands where to find this server."""
+        """Write the file from which command-line commands learn this server's address."""
         write_private(self._announcement, json.dumps(Server(url, token, os.getpid())._asdict()))
 
     def server(self) -> Server | None:

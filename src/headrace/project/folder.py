@@ -28,7 +28,7 @@ class Plan:
     graph: Graph
     problems: list[Problem]
     held_back: list[str]
-    """Files whose text on disk is not in the graph."""
+    """The files that failed their check, so that the graph does not have their text from disk."""
 
 
 class Project:
@@ -48,7 +48,7 @@ class Project:
         return Toolbox(self.root / "tools", earlier)
 
     def read(self) -> tuple[dict[str, str], list[Problem]]:
-        """The flows and playbooks on disk, and the faults of those that cannot be read."""
+        """The flows and playbooks on disk, and a problem for each file that cannot be read."""
         sources, problems = {}, []
         for folder, suffixes in _SUFFIXES.items():
             for path in sorted((self.root / folder).glob("[!.]*")):
@@ -60,7 +60,7 @@ class Project:
         return sources, problems
 
     def compile(self, sources: Sources, toolbox: Toolbox) -> Graph:
-        """A checked graph. When two flows want one thing, the fault is the later one's."""
+        """Build and check a graph. When two flows conflict, the problem is reported in the later one."""
         graph = Graph(sources, CATALOG)
         check = Check(graph, self.settings, self.secrets, toolbox, self.is_public)
         check.run()
@@ -78,7 +78,11 @@ class Project:
         return graph, self._report([*unreadable, *graph.problems], graph, toolbox)
 
     def plan(self, live: Sources, toolbox: Toolbox, only: Collection[str] | None = None) -> Plan:
-        """A file that fails its check gives way to its live text, or else is left out. It stops no other."""
+        """Choose the text of each file to deploy.
+
+        A file that fails its check keeps its live text, or is left out if it has none. It stops no other
+        file.
+        """
         on_disk, problems = self.read()
         unreadable = {problem.file for problem in problems}
         kept = {file for file in live if file in unreadable or (only is not None and file not in only)}
@@ -94,7 +98,7 @@ class Project:
             if not failing:
                 break
             changed = {file for file in {*live, *chosen} - given_up if chosen.get(file) != live.get(file)}
-            # A flow that has not changed was broken by a change to one that it jumps to.
+            # If a failing flow has not changed, it was broken by a change to a flow that it jumps to.
             to_undo = (failing & changed) or (self._jumped_to(failing, live) & changed)
             for file in to_undo or failing:
                 given_up.add(file)
@@ -145,7 +149,11 @@ class Project:
         return settings or ProjectSettings(), document.problems
 
     def _expand(self, document: Document, section: str, value: object) -> object:
-        """Connections look their references up on each use, so that a key can be stored while they run."""
+        """Fill the `${...}` references in one section of the settings.
+
+        In the sections for connections they are only checked. They are looked up on each use, so that a key
+        can be stored while the server runs.
+        """
 
         def expand(leaf: object) -> object:
             if not isinstance(leaf, str):

@@ -10,7 +10,7 @@ DATA_FOLDER = ".headrace"
 
 
 def find_folder(folder: str | os.PathLike[str]) -> Path:
-    """Any folder will do for serving, because the editor can fill an empty one."""
+    """Resolve a folder to serve. It need not be a project yet, because the editor can fill an empty one."""
     root = Path(folder).resolve()
     if not root.is_dir():
         raise HeadraceError(

@@ -22,7 +22,10 @@ class Condition(Compiled):
 
 
 class CautiousCondition(Condition):
-    """It also holds if it fails, or reads or compares something that has no value and for which it gives no default."""
+    """A condition that is also true when it cannot be evaluated.
+
+    That is when it throws, or when it reads or compares a missing value for which it gives no default.
+    """
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)

@@ -1,4 +1,4 @@
-"""What stands between `{{` and `}}`. Plain paths are read in Python, and the rest goes to JavaScript."""
+"""The expression between `{{` and `}}`. Plain paths are read in Python, and the rest goes to JavaScript."""
 
 import re
 from typing import Any
@@ -57,11 +57,14 @@ class Expression:
         return value
 
     def find(self, scope: Scope) -> Any:
-        """Its value, or MISSING."""
+        """The expression's value, or MISSING."""
         return self.evaluate(scope, may_be_missing=True)
 
     def _is_made_of_a_gap(self, value: Any, scope: Scope) -> bool:
-        """JavaScript turns what is missing into NaN, which arrives as null, or into the word undefined."""
+        """Whether the result comes from a missing value.
+
+        JavaScript turns one into NaN (null here) or "undefined".
+        """
         is_odd = value is None or (isinstance(value, str) and ("undefined" in value or "NaN" in value))
         is_meant = is_odd and re.search(r"\?|\|\||&&|typeof", self.source)
         if not is_odd or is_meant:

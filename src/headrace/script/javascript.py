@@ -18,8 +18,8 @@ from headrace.common.values import from_json, map_leaves, to_json
 from headrace.script import missing_values
 from headrace.script.scope import MISSING, Keys, Scope, WithBody, child
 
-# Values cross as JSON. What JSON or a JavaScript number cannot hold crosses as an object under a tag,
-# which is random so that nobody's data can pass for one.
+# Values are passed to and from JavaScript as JSON. A value that JSON or a JavaScript number cannot hold is
+# wrapped in an object with a tag. The tag is random, so that no user data can imitate it.
 _TAG = os.urandom(6).hex()
 _INTEGER, _NUMBER, _BYTES, _REQUEST = f"{_TAG}i", f"{_TAG}n", f"{_TAG}b", f"{_TAG}r"
 PRELUDE = f"""
@@ -64,7 +64,7 @@ _ASSIGNMENT = re.compile(r"(?<![=!<>])=(?![=>])")
 _FUNCTION = re.compile(rf"(\([^()]*\)|{_NAME})\s*=>|function\b")
 
 Outcome = str | bool | Exception | None
-"""What a call gives: JSON, a condition's verdict, its failure, or None for `undefined`."""
+"""The result of a call: JSON, a condition's boolean, an exception, or None for `undefined`."""
 Selection = dict[str, "Selection | None"]
 """The parts of a value that a script mentions. None stands for the whole value."""
 
@@ -123,7 +123,7 @@ class Script:
     def __init__(
         self, source: str, *, as_condition: bool = False, is_strict: bool = False, must_compare: bool = False
     ) -> None:
-        """A strict one throws where it reads something that is not there, and `must_compare` where it compares one."""
+        """With `is_strict`, reading a missing value throws. With `must_compare`, comparing one throws."""
         self.source = source.strip().rstrip(";")
         code = _STRING.sub("''", self.source)
         if re.match(r"async\b", code):
@@ -149,7 +149,10 @@ class Script:
 
     @property
     def paths(self) -> list[Keys]:
-        """The paths that it is sure to read, for the checker. Empty if it declares names of its own."""
+        """The paths that the script certainly reads, for the checker.
+
+        Empty if it declares names of its own.
+        """
         code = _STRING.sub(
             "''", _BACKTICKED.sub(lambda text: " + ".join(_INSERTED.findall(text[0])), self.source)
         )
@@ -158,7 +161,7 @@ class Script:
         return [keys for keys, ending in _chains(code) if ending != ":"]
 
     def may_read(self, keys: Keys) -> bool:
-        """Unlike `paths`, this misses nothing."""
+        """Whether the script might read this path. Unlike `paths`, this misses nothing."""
         wanted: Selection | None = self._selection
         for key in keys:
             if wanted is None or key not in wanted:
@@ -167,7 +170,7 @@ class Script:
         return True
 
     def evaluate(self, scope: Scope) -> Any:
-        """Its value, or MISSING for `undefined`."""
+        """The script's value, or MISSING for `undefined`."""
         arguments = self.arguments(scope)
         result = self.call(arguments) if self._engine is _untimed else scope.outcome(self, arguments)
         if type(result) is bool:
@@ -177,7 +180,7 @@ class Script:
         return MISSING if result is None else decode(result)
 
     def arguments(self, scope: Scope) -> str:
-        """All that it reads."""
+        """The JSON of everything that the script reads from the scope."""
         names = {}
         for name, wanted in self._selection.items():
             if (value := scope.lookup(name)) is not MISSING:
@@ -185,7 +188,7 @@ class Script:
         return to_json(names).decode()
 
     def call(self, arguments: str, *, aside: bool = False) -> Outcome:
-        """With `aside`, it is in a thread of its own."""
+        """Run the script. Pass `in_thread` when the caller is a worker thread and not the event loop."""
         try:
             return (_aside if aside else self._engine).compile(self._code)(arguments)
         except quickjs.JSException as error:
@@ -206,9 +209,10 @@ class _Engine(threading.local):
         return lru_cache(maxsize=20_000)(context.eval)
 
 
-_untimed = _Engine(-1)  # A limit costs a system call on every use.
+_untimed = _Engine(-1)  # Enforcing a time limit costs a system call on every use.
 _timed = _Engine(limits.SCRIPT_SECONDS)
-_aside = _Engine(2 * limits.SCRIPT_SECONDS)  # The limit also counts what the event loop does meanwhile.
+# The limit counts the whole process's CPU time, so it must allow for the event loop's work too.
+_aside = _Engine(2 * limits.SCRIPT_SECONDS)
 _RESERVED = {*_KEYWORDS.split(), *new_context().eval("Object.getOwnPropertyNames(globalThis)+''").split(",")}
 
 
@@ -236,7 +240,7 @@ def _mentions(source: str, is_function: bool) -> Selection:
 
 
 def _select(value: Any, wanted: Selection | None) -> Any:
-    """Only what a script mentions crosses into JavaScript, so a large body or history costs it nothing."""
+    """Copy only the parts that a script mentions, so that a large body or history does not slow it down."""
     if wanted and (isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= _OF_LISTS)):
         selected = {}
         for key in wanted:
@@ -244,8 +248,8 @@ def _select(value: Any, wanted: Selection | None) -> Any:
             if inner is not MISSING:
                 selected[key] = _select(inner, wanted[key])
         return selected
-    finds_body = type(value) is WithBody and isinstance(value.get("body"), dict)
-    return {_REQUEST: _tag(value)} if finds_body else _tag(value)
+    has_body = type(value) is WithBody and isinstance(value.get("body"), dict)
+    return {_REQUEST: _tag(value)} if has_body else _tag(value)
 
 
 def _tag(value: Any) -> Any:

@@ -19,16 +19,17 @@ class Scope(Protocol):
         """The value of a name, or MISSING."""
 
     def from_caller(self, name: str) -> bool:
-        """Whether the name holds a webhook's request, so that a gap in it is the caller's mistake."""
+        """Whether the name holds a webhook's request, so that a missing value in it is the caller's mistake.
+        """
 
     def reference(self, source: str, name: str) -> str:
         """The value of `${source.name}`."""
 
     def stand_in(self, source: str, name: str) -> str:
-        """Text that becomes that value when a tool is called."""
+        """A sealed reference, which becomes the value of `${source.name}` when a tool is called."""
 
     def outcome(self, script: "Script", arguments: str) -> "Outcome":
-        """Call a script that may take long."""
+        """Call a script that may run for a long time."""
 
 
 class Names:
@@ -63,7 +64,7 @@ class WithBody(dict[str, Any]):
 
     @classmethod
     def of(cls, request: dict[str, Any]) -> "WithBody":
-        """Agents are often sent a field named `query`, which an empty query string must not hide."""
+        """Wrap a request. An empty query string must not hide a body field named `query`, which is common."""
         seen, body = cls(request), request.get("body")
         if isinstance(body, dict) and "query" in body and not request.get("query"):
             seen.pop("query", None)

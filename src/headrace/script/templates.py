@@ -1,4 +1,4 @@
-"""Settings that hold `{{ expressions }}`. Each kind knows how to keep inserted text from being more than text."""
+"""Settings that hold `{{ expressions }}`. Each kind escapes inserted values for the place where they go."""
 
 import hashlib
 import re
@@ -105,7 +105,7 @@ class Template(Compiled):
 
     schema: ClassVar[dict[str, Any]] = {"format": "template"}
     takes_secrets: ClassVar[bool] = False
-    """Only where the value goes straight into an effect. Any template can read other environment variables."""
+    """True only where the value goes straight into an effect. Any template can read non-secret variables."""
     expressions: list[Expression]
 
     def __init__(self, source: Any) -> None:
@@ -133,7 +133,7 @@ class Template(Compiled):
             raise ValueError(message + ". If it is no secret, give the variable another name" * is_by_name)
 
     def texts_inserted(self, scope: Scope) -> list[str | bytes]:
-        """What its expressions give, without the objects and lists."""
+        """The values of the template's expressions that are text or bytes."""
         values = (expression.find(scope) for expression in self.expressions)
         return [value for value in values if isinstance(value, str | bytes)]
 
@@ -243,9 +243,8 @@ class Text(Template):
         super().__init__(to_text(source))
         self._refuse_secrets()
         if self.references and not (self.expressions or self.takes_secrets):
-            with suppress(
-                HeadraceError
-            ):  # So that a topic or a host from the environment is checked as written.
+            # Fill the references now, so that a topic or a host from the environment is checked like a literal.
+            with suppress(HeadraceError):
                 self.source = self.render(Names({}))
 
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
@@ -272,7 +271,7 @@ class Identifier(Text):
         from_caller = any(scope.from_caller(keys[0]) for keys in expression.paths)
         name = expression.source.partition(".")[2] if from_caller else expression.source
         value = expression.evaluate(scope)
-        if isinstance(value, str) and MARK in value:  # Ids are shown, and a stand-in must not be.
+        if isinstance(value, str) and MARK in value:  # Ids are shown, and a sealed token must not be.
             value = STAND_IN.sub(lambda found: hashlib.sha256(found[0].encode()).hexdigest()[:32], value)
         return as_identifier(value, name, "bad_request" if from_caller else "bad_value")
 
@@ -317,7 +316,7 @@ class Headers(PublicHeaders):
     takes_secrets = True
 
     def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
-        """A secret that was read from a file often ends in a line break."""
+        """Strip the value, because a secret that was read from a file often ends in a line break."""
         return super()._fill(reference, scope, before).strip()
 
 
@@ -355,7 +354,7 @@ class Url(Text):
 
 
 def _as_field(value: str) -> str:
-    """A configured value, for a query or form. It may have been stored with its escapes."""
+    """Percent-encode a configured value for a query or form, keeping any escapes that it already has."""
     return _ESCAPE.sub("%", quote(value, safe=""))
 
 
@@ -400,7 +399,7 @@ class RequestBody(Body):
     takes_secrets = True
 
     def _alone(self, expression: Expression) -> Render:
-        """It is the whole document, or the whole form, and not a value inside one."""
+        """Do not escape a lone expression: it is the whole document or form, and not a value inside one."""
         return expression.evaluate
 
 

@@ -59,7 +59,7 @@ class KeyStore:
         return self._cipher.encrypt(data)
 
     def unseal(self, sealed: bytes) -> bytes | None:
-        """None if it was sealed under another master key."""
+        """Decrypt, or return None if the data was encrypted under another master key."""
         from cryptography.fernet import InvalidToken
 
         try:
@@ -89,7 +89,7 @@ class KeyStore:
 
     @cached_property
     def token_cipher(self) -> "AESSIV":
-        """For the tokens that runs fetch. It is deterministic, so that equal tokens stay equal."""
+        """The cipher for tokens that runs fetch. It is deterministic, so that equal tokens stay equal."""
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
         try:
@@ -122,7 +122,8 @@ def _master_key_from_file() -> str:
 def kept_token(path: Path) -> str:
     """The random token in a private file, made on first use."""
     if not path.exists():
-        # Of two that were made at once, one would be lost with all that it sealed.
+        # Without the lock, two processes could each make a key. One key would be overwritten, and all that it
+        # encrypted would be lost.
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 write_private(path, secrets.token_urlsafe(32))

@@ -1,7 +1,9 @@
-"""A stand-in is text such as `sealed_token_9f3c…_`, which holds a value that only the master key can open.
+"""Sealed tokens: text such as `sealed_token_9f3c…_` that replaces a credential, encrypted with the master
+key.
 
-It has only letters, digits and underscores, so escaping and splitting leave it whole. It needs no table, so it
-opens after a restart and on any worker. The same token always gets the same stand-in, so scripts can compare them.
+A sealed token has only letters, digits and underscores, so escaping and splitting leave it whole. It needs no
+lookup table, so it can be opened after a restart and on any worker. The same token always seals to the same
+text, so scripts can compare tokens.
 """
 
 import re
@@ -19,8 +21,10 @@ _MARK_AS_BYTES = MARK.encode()
 Kind = Literal["token", "withheld", "cookie", "cursor", "secret", "copy", "reply"]
 """
 token    A credential that came in the body of a reply.
-withheld One that came in a header, or that a server only repeated. A caller gets it only if a template names it.
-cookie   A cookie that does not look like one. It may be an ordinary word, so it is not looked for in other text.
+withheld A credential that came in a header, or that a server only echoed. A webhook's caller gets it only if a
+         template names it.
+cookie   A cookie that does not look like a credential. It may be an ordinary word, so other text is not
+         searched for it.
 cursor   A paging header. It gives access to nothing, so anyone may hold it and send it anywhere.
 secret   A configured secret in a tool's parameters.
 copy     What a model gets in place of a token. It opens in far fewer places.
@@ -29,7 +33,7 @@ reply    A token in a stored webhook reply, which opens for that reply's caller.
 
 
 def _pattern(*without: Kind) -> re.Pattern[str]:
-    """It also finds one that has been cut short, and no ordinary name such as `sealed_secret_controller`."""
+    """Match sealed tokens, also truncated ones, but no ordinary name such as `sealed_secret_controller`."""
     kinds = "|".join(kind for kind in get_args(Kind) if kind not in without)
     return re.compile(rf"{MARK}({kinds})_([0-9a-f]{{16,}})_?")
 
@@ -43,7 +47,7 @@ class Sealed(NamedTuple):
     kind: Kind
     value: str
     homes: Sequence[str] = ()
-    """Where it may always go: its issuer, and the API that the issuer named with it."""
+    """The origins that may always receive it: its issuer, and the API that the issuer named with it."""
 
 
 class Sealer:
@@ -55,7 +59,7 @@ class Sealer:
         return f"{MARK}{kind}_{encrypted.hex()}_"
 
     def open(self, stand_in: re.Match[str]) -> Sealed | None:
-        """None if it was changed, or sealed under another master key."""
+        """Decrypt a sealed token. Returns None if it was changed, or sealed under another master key."""
         from cryptography.exceptions import InvalidTag
 
         try:
@@ -74,7 +78,10 @@ class Sealer:
         return _replace(value, _NOT_FOR_MODELS, copy)
 
     def for_caller(self, value: Any, named: Any, *, is_body: bool) -> Any:
-        """A part of a webhook's reply as it is stored. `named` holds what its templates give by themselves."""
+        """Prepare part of a webhook's reply for storage: seal for the caller the tokens that it may get.
+
+        `named` holds the values that the reply's templates name directly. Other tokens are redacted.
+        """
         wanted = {found[0] for found in STAND_IN.finditer(pack(named).decode("latin-1"))}
 
         def address(stand_in: re.Match[str]) -> str:
@@ -85,7 +92,7 @@ class Sealer:
         return _replace(value, _CREDENTIAL, address)
 
     def open_reply(self, headers: Any, body: bytes) -> tuple[Any, bytes]:
-        """A stored reply as its caller gets it."""
+        """Open the tokens in a stored reply, just before it is sent to its caller."""
         # Most replies have only their Content-Type.
         if body.find(_MARK_AS_BYTES) < 0 and (len(headers) == 1 or not holds_stand_in(headers)):
             return headers, body
@@ -109,16 +116,19 @@ def holds_stand_in(value: Any) -> bool:
 
 
 def conceal(value: Any, *, keeps_copies: bool = False) -> Any:
-    """`value` with `[redacted]` for the stand-ins of credentials: the same object if it held none.
+    """Replace sealed credentials with `[redacted]`. Returns the same object if it held none.
 
-    Whoever has a stand-in may find a way to have a flow open it. So use this on all that is shown, and on all that
-    comes from outside. `keeps_copies` is for what goes to or comes from a model.
+    Whoever has a sealed token may find a way to make a flow open it. So use this on everything that is shown,
+    and on everything that comes from outside. `keeps_copies` is for what goes to or comes from a model.
     """
     return _replace(value, _NOT_FOR_MODELS if keeps_copies else _CREDENTIAL, REDACTED)
 
 
 def conceal_in_replies(value: Any, *fields: str) -> Any:
-    """A flow that passes a whole HTTP reply on, as `{{input}}` does, does not mean to hand over its session."""
+    """Redact the sealed tokens in `fields` of any HTTP reply inside `value`.
+
+    A flow that passes a whole reply on, as `{{input}}` does, does not mean to hand over its session.
+    """
     if isinstance(value, list):
         return [conceal_in_replies(each, *fields) for each in value]
     if not isinstance(value, dict):

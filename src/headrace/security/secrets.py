@@ -55,14 +55,14 @@ def variable(name: str) -> str:
 
 
 def spellings(value: str) -> set[str]:
-    """As it reads in a URL, a form, HTML, JSON and a traceback."""
+    """The ways in which a value is written in a URL, a form, HTML, JSON and a traceback."""
     in_json = json.dumps(value)[1:-1]
     escaped = (quote(value, safe=""), quote_plus(value), html.escape(value), repr(value)[1:-1])
     return {value, in_json, in_json.replace("/", "\\/"), *escaped}
 
 
 class HiddenValues:
-    """Finds all its values in one pass, however many they are. When it is full, the longest unused one goes."""
+    """Values to redact, all found in one pass. When the set is full, the least recently used is dropped."""
 
     def __init__(self) -> None:
         self.values: OrderedDict[str, None] = OrderedDict()
@@ -81,7 +81,7 @@ class HiddenValues:
                 self.values.popitem(last=False)
 
     def scrub(self, value: Any) -> Any:
-        """`value` without any of them in it: the same object if it held none."""
+        """Redact the hidden values in `value`. Returns the same object if it held none."""
         if self.values and (self._search or self._compile()).find_matches_as_indexes(pack(value)):
             return change_text(value, self._redact)
         return value
@@ -111,7 +111,7 @@ class Secrets:
         self._hidden = HiddenValues()
         self._sent_tokens = HiddenValues()
         self.scrub = self._hidden.scrub
-        """A value without any secret in it: the same object if it held none. Sealed tokens stay."""
+        """Redacts secrets, and leaves sealed tokens. It returns the same object if there was no secret."""
 
     def get(self, name: str) -> str:
         """A named secret, from the key store or else the environment."""
@@ -139,7 +139,7 @@ class Secrets:
         return self.hide(value) if is_sensitive(name) else value
 
     def stand_in(self, source: str, name: str) -> str:
-        """Text that can be stored, and that becomes the value of `${source.name}` when a tool is called."""
+        """A sealed reference that can be stored. It becomes the value of `${source.name}` in a tool call."""
         self.look_up(source, name)
         return self.sealer.seal("secret", f"${{{source}.{name}}}")
 
@@ -161,11 +161,11 @@ class Secrets:
         return value
 
     def scrub_input(self, input: Any) -> Any:
-        """For a run's input from outside, which may bring neither a secret nor the stand-in of a token."""
+        """Redact secrets and sealed tokens in a run's input, because an outside caller may supply neither."""
         return conceal(self.scrub(input))
 
     def hide_from_logs(self, token: str) -> None:
-        """For a token that has been opened. Runs keep it as a stand-in, but a tool may log it or raise it."""
+        """Keep an opened token out of the logs. Runs hold it sealed, but a tool may log it or raise it."""
         self._sent_tokens.add(token)
 
     def scrub_for_log(self, value: Any) -> Any:

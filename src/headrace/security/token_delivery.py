@@ -1,4 +1,4 @@
-"""Opens the stand-ins in what one effect sends, and seals the tokens in what comes back."""
+"""Opens the sealed tokens in what one effect sends, and seals the tokens in what comes back."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ _MOST_TRACED = 20
 
 
 class Delivery:
-    """Use it in a `with` block around the call, so that no error takes a token along."""
+    """The tokens of one call. Use it in a `with` block around the call, so that errors are redacted too."""
 
     def __init__(self, secrets: Secrets, destination: str, *, is_trusted: bool = True) -> None:
         """`destination` is an origin, or names a set of tools. It is trusted if the flow's author chose it."""
@@ -34,7 +34,7 @@ class Delivery:
         self._secrets = secrets
         self._is_trusted = is_trusted
         self._stand_ins: dict[str, str] = {}
-        """By the value that each stands for."""
+        """The sealed form of each token, by its plain value."""
 
     def __enter__(self) -> Self:
         return self
@@ -47,7 +47,10 @@ class Delivery:
     def open(
         self, value: Any, name: str = "", escape: Callable[[str], str] = str, *, is_header: bool = False
     ) -> Any:
-        """`name` is that of the header or field that `value` fills. The same object if it holds no stand-in."""
+        """Open the sealed tokens in `value`, or return the same object if it holds none.
+
+        `name` is the name of the header or field that `value` fills.
+        """
         if not holds_stand_in(value):
             return value
         return change_text(
@@ -60,7 +63,10 @@ class Delivery:
         return {name: self.open(value, name) for name, value in fields.items()}
 
     def open_memory(self, memory: dict[str, Any]) -> dict[str, Any]:
-        """A token that cannot be opened must not stop a tool that may never read it."""
+        """Open the tokens in session memory.
+
+        One that cannot be opened is redacted, as the tool may not need it.
+        """
 
         def open_one(found: re.Match[str]) -> str:
             return self._open(found, "", False) if self._secrets.sealer.open(found) else REDACTED
@@ -70,7 +76,7 @@ class Delivery:
         return memory
 
     def seal(self, value: str, kind: Kind = "token", apis: Sequence[str] = ()) -> str:
-        """The stand-in for a credential that has just come from the destination."""
+        """Seal a credential that has just come from the destination."""
         readable = token_detection.readable_part(value)
         if MARK in value or value in ("", REDACTED):
             return value
@@ -83,12 +89,12 @@ class Delivery:
         return readable + stand_in
 
     def trace(self, value: str, stand_in: str) -> None:
-        """Have `reseal` put this stand-in wherever the value turns up."""
+        """Make `reseal` replace this value with its sealed form wherever it appears."""
         if len(value) >= SHORTEST:
             self._stand_ins[value] = stand_in
 
     def reseal(self, value: Any) -> Any:
-        """`value` with stand-ins for the tokens that were sent or found, which servers like to repeat."""
+        """Seal again the tokens that were sent or found, because servers often echo them."""
         traced = sorted(islice(self._stand_ins.items(), _MOST_TRACED), key=lambda each: -len(each[0]))
         pairs = [(spelling, stand_in) for token, stand_in in traced for spelling in spellings(token)]
 
@@ -103,7 +109,7 @@ class Delivery:
         return conceal(self.reseal(value))
 
     def seal_result(self, result: Any) -> Any:
-        """What a tool returned, as the flow may have it."""
+        """Seal the tokens in a tool's result, before the flow sees it."""
         result = conceal(result)
         if token_detection.may_hold_token(pack(result)):
             apis = token_detection.apis_named_in(to_text(result))
@@ -121,7 +127,7 @@ class Delivery:
         kind, value, homes = sealed
         if kind == "cursor":
             return value
-        if kind == "secret":  # Only a tool's parameters hold one.
+        if kind == "secret":  # Only a tool's parameters hold sealed secrets.
             return REDACTED if "://" in self.destination else self._secrets.expand(value)
         # A model can be talked into writing its copy into a mail or a comment, where anyone would read it.
         if kind == "reply" or (kind == "copy" and not is_sensitive(name)):

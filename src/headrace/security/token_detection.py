@@ -1,6 +1,6 @@
-"""Tells the credentials in a reply from its data, by their names.
+"""Finds the credentials in a reply by the names of their fields.
 
-It works on text, so that a body is the same whether it is then parsed, or kept as text or bytes.
+It works on text, so the result is the same whether the body is then parsed, or kept as text or bytes.
 """
 
 import html
@@ -83,7 +83,7 @@ def seal_in_value(value: Any, seal: Seal, name: str = "") -> Any:
 
 
 def _is_token(name: str, value: str, is_login: bool) -> bool:
-    """A short word or a phrase is more likely a label or an example."""
+    """Whether a field holds a token. A short word or a phrase is more likely a label or an example."""
     if is_cursor(name) or value.startswith(("http://", "https://")):
         return False
     is_word = len(value) < 8 and not any(map(str.isdigit, value))

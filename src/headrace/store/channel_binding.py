@@ -1,7 +1,7 @@
-"""`channel_binding=require`, which asyncpg lacks.
+"""Implements `channel_binding=require`, which asyncpg lacks.
 
-It asks for proof that the other end of the TLS connection is the server that knows the password, and nobody in
-between. So a first connection logs in with SCRAM-SHA-256-PLUS, which proves that of the certificate that it sees.
+Channel binding proves that the TLS peer is the server that knows the password, and not a man in the middle. A
+first connection logs in with SCRAM-SHA-256-PLUS, which proves this for the certificate that it sees.
 asyncpg's own connection then accepts that certificate and no other.
 """
 

@@ -1,4 +1,4 @@
-"""The little that the queries need from a database driver. SQL uses `?` for parameters."""
+"""The interface that the queries need from a database driver. SQL uses `?` for parameters."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -19,6 +19,6 @@ class Database(Protocol):
         """All or nothing, and on disk when this returns. Raises HeadraceError `unavailable` if not."""
 
     async def purge(self) -> None:
-        """Remove what the database's own files still hold of deleted rows, where that is in our power."""
+        """Erase what remains of deleted rows in the database's files, where the driver can."""
 
     async def close(self) -> None: ...

@@ -16,7 +16,7 @@ async def runs(
     session: str | None = None,
     customer: str | None = None,
 ) -> list[RunRow]:
-    """Without their state, which may be large."""
+    """A page of runs, without their state, which may be large."""
     conditions = {
         "id < ?": before,
         "status = ?" + (" AND status <> 'completed'" if status != "completed" else ""): status,
@@ -42,7 +42,10 @@ async def conversations(
     id: str | None = None,
     customer: str | None = None,
 ) -> list[ConversationRow]:
-    """Several can change at one instant, so a page goes on from `until` and skips those of it that were shown."""
+    """A page of conversations.
+
+    Several can have the same time, so a page starts at `until` and skips the first `skip`, which were shown.
+    """
     conditions = {
         "updated <= ?": until,
         "flow || '' = ?": flow,

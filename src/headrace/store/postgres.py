@@ -25,7 +25,7 @@ _SESSION = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
-"""Not given while connecting, where a pooler such as PgBouncer would refuse them."""
+"""These are set after connecting, because a pooler such as PgBouncer refuses them as start-up parameters."""
 _LASTING_FAULTS = ("22", "23", "42", "54")
 """The classes of SQLSTATE that blame the statement or its data, so that trying again cannot help."""
 
@@ -92,12 +92,15 @@ class Postgres:
                 yield Transaction(connection)
 
     def drop_connections(self) -> None:
-        """Those to a machine that has vanished would each keep a query waiting until its time is up."""
+        """Close all pooled connections.
+
+        One to a machine that has vanished would block a query until its timeout.
+        """
         for connection in list(self._pooled):
             connection.terminate()
 
     async def purge(self) -> None:
-        """What becomes of dead rows is up to the server's vacuum and its archive."""
+        """Do nothing: dead rows are left to the server's vacuum and its archive settings."""
 
     async def close(self) -> None:
         self._pool.terminate()
@@ -137,7 +140,7 @@ def explained() -> Iterator[None]:
 
 
 async def _leave_as_it_is(connection: Any) -> None:
-    """The pool's own reset would undo the session's settings, and cost a round trip."""
+    """Replaces the pool's own reset, which would undo the session's settings and cost a round trip."""
 
 
 def _hide_nul(text: str) -> str:

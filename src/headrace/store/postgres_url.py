@@ -56,7 +56,7 @@ _TCP_OPTIONS = {
 @dataclass(frozen=True, repr=False)
 class PostgresUrl:
     dsn: str
-    """What is left for asyncpg."""
+    """The URL without the parameters that asyncpg does not know."""
     hosts: list[str] | None
     """Addresses to use instead of the hosts' names."""
     ports: list[int] | None
@@ -66,7 +66,7 @@ class PostgresUrl:
 
     @classmethod
     def read(cls, url: str) -> "PostgresUrl":
-        """The URL comes before its service file, and that before the environment."""
+        """Parse a URL. Its parameters override its service file, which overrides the environment."""
         base, _, query = url.partition("?")
         written = dict(parse_qsl(query))
         given = {name: value for name, variable in _VARIABLES.items() if (value := os.environ.get(variable))}

@@ -24,14 +24,17 @@ Kind = Literal["session", "history"]
 OWN_SCOPE = "headrace"
 """Where the engine keeps its own shared state."""
 ASIDE = 0
-"""The place of a run that has left its session's queue while it waits."""
+"""The `place` of a run that has left its session's queue while it waits."""
 ERASED = "\terased"
-"""Stands in for a customer who has been erased. No id can hold a tab."""
+"""Replaces the id of a customer who has been erased. No real id can hold a tab."""
 
 
 class ConversationKey(NamedTuple):
     customer: str
-    """Its owner. Without a verified customer, whoever knows the id is the owner, so this is the id too."""
+    """The conversation's owner.
+
+    Without a verified customer, whoever knows the id owns it, so this repeats the id.
+    """
     flow: str
     """The flow's identity, which a rename does not change."""
     kind: Kind
@@ -55,13 +58,13 @@ class RunRow(NamedTuple):
     unpriced: int
     """How many of its model calls have no known price."""
     has_ended: int
-    """An unattended run that is `uncertain` has ended, and so holds up nothing."""
+    """1 if the run has ended. An unattended run that is `uncertain` has ended, and so blocks no other run."""
     place: int | None
-    """Where it stands in the order of arrival, if not at its id."""
+    """The run's position in the order of arrival. None means that its id is its position."""
     flow_identity: str
     customer: str | None
     verified_customer: str | None
-    """The customer again, if the trigger established who it is."""
+    """The same as `customer`, if the trigger verified who the customer is."""
     history: str | None
     """The id of the agent's history that it uses."""
     state: bytes
@@ -213,10 +216,13 @@ class Store(Protocol):
         """The rows whose key starts with these values, in key order."""
 
     async def unfinished(self) -> Sequence[Unfinished]:
-        """In the order of their arrival."""
+        """The runs that have not ended, in the order of their arrival."""
 
     async def count_unfinished(self) -> Counter[tuple[str, Status]]:
-        """By flow and status. Unlike `unfinished`, it takes in runs that have ended `uncertain`."""
+        """Count runs by flow and status.
+
+        Unlike `unfinished`, this includes runs that have ended `uncertain`.
+        """
 
 
 async def own_value(store: Store, name: str, default: Any = None) -> Any:

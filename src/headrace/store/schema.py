@@ -48,7 +48,7 @@ MIGRATIONS = [
     DROP INDEX runs_by_status;
     CREATE INDEX runs_by_status ON runs (status, id, flow, tokens, cost) WHERE status <> 'completed'
     """,
-    # The columns that SQL alone cannot fill are left to `headrace.upgrade`.
+    # `operations/upgrade.py` fills the columns that SQL alone cannot.
     """
     ALTER TABLE runs ADD COLUMN unpriced {integer} NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN has_ended {integer} NOT NULL DEFAULT 0;

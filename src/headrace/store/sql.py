@@ -11,7 +11,7 @@ from headrace.store.rows import UNFINISHED, ConversationKey, Deletion, LogRow, S
 from headrace.store.tables import TABLES, R, Row
 
 HAS_OPEN_STATUS = f"status <> 'completed' AND status IN ({', '.join(map(repr, sorted(UNFINISHED)))})"
-"""The first half lets the partial index apply."""
+"""The first condition is redundant, but it lets the planner use the partial index."""
 UNFINISHED_COLUMNS = (
     "COALESCE(runs.place, id), id, flow_identity, runs.session, verified_customer, status, wake_at, updated"
 )

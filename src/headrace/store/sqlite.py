@@ -19,7 +19,10 @@ _LOG_BYTES = 64 * 1024 * 1024
 
 
 def create_file(path: Path) -> None:
-    """Unless there is one. It appears whole, so that an empty file always means lost data."""
+    """Create the database if there is none.
+
+    It appears atomically, so an empty file always means lost data.
+    """
     if not path.exists():
         draft = path.with_suffix(".new")
         with closing(apsw.Connection(str(draft))) as connection:
@@ -33,7 +36,7 @@ def require_intact(path: Path) -> None:
     if path.stat().st_size <= 1:  # Opening it would remove its log.
         raise HeadraceError("bad_data", f"{path} is empty.")
     try:
-        # A file with no log beside it is whole, and opening it as immutable leaves none behind.
+        # A file with no write-ahead log is complete. Opening it as immutable avoids creating a log.
         mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
         flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
         with closing(apsw.Connection(f"{path.resolve().as_uri()}?{mode}", flags)) as connection:
@@ -66,7 +69,7 @@ class Sqlite:
                 for sql, parameters in statements:
                     self._writer.execute(sql, parameters)
 
-        # One statement is a transaction by itself, and each call that is saved spares a wait for the GIL.
+        # One statement is a transaction by itself, and each call that is avoided saves a wait for the GIL.
         await self._in(
             self._writing, write if len(statements) > 1 else lambda: self._writer.execute(*statements[0])
         )

@@ -1,4 +1,4 @@
-"""Counts runs as they end, in plain numbers, and writes them and the brokers' state for Prometheus when it asks."""
+"""Prometheus metrics. Runs are counted in plain numbers as they end, and formatted only on a scrape."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict

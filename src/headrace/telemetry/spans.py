@@ -26,14 +26,14 @@ _PROVIDER_NAMES = {"gemini": "gcp.gemini", "azure": "azure.ai.openai"}
 
 
 def export_spans(agent: "Agent", provider: otel.TracerProvider | None = None) -> None:
-    """To this provider, or else to the global one."""
+    """Export the agent's runs as spans to this provider, or else to the global one."""
     tracer = otel.get_tracer("headrace", tracer_provider=provider)
     agent.engine.observers.append(_Spans(agent.engine, tracer).observe)
 
 
 @contextmanager
 def exporting_by_otlp(agent: "Agent") -> Iterator[None]:
-    """Set up by OpenTelemetry's own environment variables."""
+    """Export spans by OTLP, as configured by OpenTelemetry's own environment variables."""
     require_extra("otel", "The OTLP endpoint that is set", "opentelemetry.exporter.otlp.proto.http")
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource

@@ -1,4 +1,4 @@
-"""Scenario tests, which run flows on the real engine without touching the world."""
+"""Scenario tests, which run flows on the real engine with their effects stubbed."""
 
 from headrace.testing.files import Scenario, scenarios
 

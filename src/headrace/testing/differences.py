@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 
 def differences(expectation: Expectation, actual: dict[str, Any], *, is_live: bool) -> Iterator[Difference]:
-    """In the order in which they came about, so that the first is the cause of the others."""
+    """Yield the differences in the order in which they happened, so that the first is the likely cause."""
     expected = expectation.model_dump(by_alias=True, exclude_unset=True)
     for name in _NOT_FOR_A_LIVE_MODEL if is_live else ():
         expected.pop(name, None)

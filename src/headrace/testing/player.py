@@ -1,4 +1,4 @@
-"""Plays a scenario on the real engine, with a database of its own and a clock that it moves."""
+"""Runs a scenario on the real engine, with a temporary database and a manual clock."""
 
 import asyncio
 import tempfile
@@ -40,7 +40,7 @@ async def stage(
     sources: Sources | None = None,
     toolbox: Toolbox | None = None,
 ) -> AsyncIterator["Player"]:
-    """By default on the project's files as they are."""
+    """Open a runner for a scenario. By default it uses the project's files as they are on disk."""
     start = scenario.now and scenario.now.replace(tzinfo=scenario.now.tzinfo or UTC)
     clock = ManualClock(start.timestamp() if start else time.time())
     with tempfile.TemporaryDirectory() as data:
@@ -59,7 +59,7 @@ async def stage(
 
 
 def read_reply(outcome: dict[str, Any]) -> None:
-    """A scenario compares a reply in JSON as a structure."""
+    """Parse a reply's body if it is JSON, so that a scenario can compare it as a structure."""
     if reply := outcome.get("reply"):
         with suppress(ValueError):
             reply["body"] = from_json(reply["body"])
@@ -76,7 +76,7 @@ class Player:
         self._latest: Result | None = None
         self._results: dict[int, Result] = {}
         self._failures: list[str] = []
-        """Of the runs that failed in this step."""
+        """The error messages of the runs that failed in this step."""
         agent.engine.middleware[Stage.STUB] = self._stubs.perform
         agent.engine.observers.append(self._observe)
 

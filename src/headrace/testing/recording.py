@@ -40,7 +40,8 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
         )
         scenario["steps"] += _moves(run, trigger)
     scenario = from_python(engine.secrets.scrub_input(scenario))
-    # Played on the run's own version, whatever still differs must come from a clock or a random number.
+    # Replay the scenario on the run's own version. Whatever still differs must come from a clock or a random
+    # number, so it is removed from the expectations.
     with suppress(HeadraceError):
         settings = ScenarioSettings.model_validate(scenario)
         async with stage(
@@ -75,7 +76,7 @@ def _moves(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
         send["request"] = {
             name: input[name] for name in ("method", "query", "headers", "auth") if input[name]
         }
-    # A stubbed tool asks the model nothing.
+    # Leave out the model calls made inside a tool, because the tool is stubbed.
     asked = [
         effect
         for effect in effects
@@ -169,7 +170,7 @@ def _stub(effect: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _forget(scenario: dict[str, Any], location: Location) -> None:
-    """Remove the innermost field that holds the place, unless it is about the way that the run took."""
+    """Remove the innermost expected field at `location`, unless it describes the path that the run took."""
     fields = [index for index, key in enumerate(location) if isinstance(key, str)]
     if (
         location[2:3] != ("expect",)

@@ -87,7 +87,9 @@ ACTIONS = ("send", "mqtt", "approve", "reject", "resolve", "cancel", "advance")
 
 
 class Move(Settings):
-    """One thing that happens, what the model and tools then say, and what should follow."""
+    """One step of a scenario: an action, the scripted model answers and stubs for it, and the expected
+    result.
+    """
 
     send: Any = None
     """A trigger's input. For a webhook, the body."""

@@ -1,4 +1,4 @@
-"""Answers a scenario's effects from its script, in place of the world."""
+"""Answers a scenario's effects from its stubs and scripted model answers, without performing them."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from headrace.tools.definition import ToolResult
 
 S = TypeVar("S", bound=Scripted)
 _BY_DEFAULT: Stubs = {"handler": "real", "publish": Stub()}
-"""For each kind of effect that needs no stub."""
+"""The default for each kind of effect that needs no stub."""
 _EMPTY_RESPONSE = {"status": 200, "headers": {}, "body": None}
 
 
@@ -25,7 +25,7 @@ class StubMiddleware:
         self.calls: list[dict[str, Any]] = []
         self.model_calls = 0
         self.gaps: list[str] = []
-        """What a flow asked for that the script does not hold."""
+        """A message for each effect that the scenario had no stub or answer for."""
         self._is_live = is_live
         self._call_ids = 0
         self.add([], stubs)

@@ -20,7 +20,7 @@ def chat(
     trigger: Annotated[
         str | None, typer.Argument(help="Needed if the project has several.", autocompletion=triggers)
     ] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Continue this session.")] = None,
     input: Annotated[str, typer.Option(metavar="JSON", help="More fields to send with each message.")] = "{}",
     project: ProjectOption = HERE,
 ) -> None:
@@ -43,7 +43,7 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
         if api.agent:
             from headrace.server.http import serving
 
-            # The chat has the project open, so a command in another terminal must come through it.
+            # The chat has locked the project, so it must serve the API for commands in other terminals.
             listener = stack.enter_context(serving.listen("127.0.0.1", 0))
             await stack.enter_async_context(serving.answering(api.agent, listener))
             await api.agent.warm_up()

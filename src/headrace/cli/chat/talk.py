@@ -43,7 +43,7 @@ class Talk:
             task.cancel()
 
     async def _follow(self, run: dict[str, Any]) -> None:
-        """Show what a run that needs an operator says once it goes on."""
+        """Wait for a run that needs an operator, and show what it says when it continues."""
         said = run["response"] or ""
         while run["status"] in UNFINISHED:
             await asyncio.sleep(0.5)

@@ -55,7 +55,7 @@ def translate(bundle: Bundle, title: str, data: Raw) -> None:
         tests.update({at: condition(node, link.condition) for at, link in conditional.get(node, ())})
         translate_node(workflow, node)
 
-    # A start node goes first, because templates read its data from another node than its trigger.
+    # Start nodes are translated first, because templates read their data from a node after the trigger.
     for node in sorted(workflow.originals, key=lambda node: node.type != "start"):
         node.piece.build(partial(build, node), node.type, node.unread(), 1)
     _add_merges(draft, workflow)
@@ -83,7 +83,7 @@ def _links(bundle: Bundle, by_id: dict[str, Original], edges: list[Any]) -> list
 
 
 def _add_merges(draft: Draft, workflow: Workflow) -> None:
-    """In MachinaOs a node runs once, after all that leads to it."""
+    """Add a merge before each join, because in MachinaOs a node runs once, after all that leads to it."""
     for node in workflow.originals:
         if len(node.sources) > 1 and node.piece.entry:
             roots = [root for source in node.sources for root in _roots(source)]
@@ -105,7 +105,10 @@ def _roots(node: Original) -> set[Original]:
 
 
 def _connect(draft: Draft, link: Link, test: str | None, *, is_alone: bool) -> None:
-    """Every edge whose condition holds fires, so each condition beside other edges needs a junction of its own."""
+    """Add an edge.
+
+    In MachinaOs every edge whose condition is true fires, so each one may need its own junction.
+    """
     source, target = link.source.piece.exits[0][0][0], link.target.piece.entry
     kinds = [CATALOG[draft.nodes[name]["type"]] for name in (source, target or source)]
     if not target or not kinds[0].ports or not kinds[1].takes_input:

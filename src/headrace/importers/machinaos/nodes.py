@@ -17,7 +17,7 @@ _UNITS = {"milliseconds": "ms", "seconds": "s", "minutes": "m", "hours": "h"}
 _NOT_MISSED = re.compile(
     r"placeholder|format|responseMode|header(Name|Value)|windowSize|retrievalCount|interval\w*|\w+lyTime|weekday|monthDay"
 )
-"""For the editor alone, or for a mode that is not chosen."""
+"""Parameters that are dropped without a note: they serve only the editor, or a mode that is not chosen."""
 _OWN_NODES = ("openai", "anthropic", "gemini")
 
 

@@ -41,7 +41,7 @@ class Original:
         self.is_tool = False
         self.piece: Piece
         self.result = ""
-        """The node whose output stands for its own in templates."""
+        """The name of the translated node whose output templates read in place of this node's."""
 
     def get(self, *keys: str, default: Any = None) -> Any:
         self._asked.update(keys)

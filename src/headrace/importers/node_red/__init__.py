@@ -28,7 +28,7 @@ MOST_FLOWS = 1000
 _SCALE = 2
 """Headrace draws a node about twice as large."""
 _MAX_STEPS = 1_000_000
-"""Node-RED has no limit, and a split makes a step of each part at each node."""
+"""Node-RED has no step limit, and after a split each part costs one step at each node."""
 _DRAWINGS = ("comment", "group", "tab")
 
 TRANSLATORS: dict[str, Callable[[Source, Piece], None]] = {
@@ -63,7 +63,7 @@ TRANSLATORS: dict[str, Callable[[Source, Piece], None]] = {
 
 
 def nodes_in(data: Any) -> list[Raw]:
-    """An export is a list. The admin API wraps it, and the editor also takes a single node."""
+    """The nodes of an export, which is a list, the admin API's wrapper around one, or a single node."""
     if isinstance(data, dict):
         data = [data] if "wires" in data else data.get("flows")
     nodes = [raw for raw in listed(data) if isinstance(raw.get("type"), str) and text_in(raw, "id")]
@@ -108,7 +108,7 @@ def translate(bundle: Bundle, title: str, data: Any) -> None:
 
 
 def _open(bundle: Bundle, sheet: Sheet, id: str) -> None:
-    """Name a sheet's nodes, and open a sheet for each subflow on it."""
+    """Name a tab's nodes, and make a `SourceFlow` for each subflow instance on it."""
     export, draft, members = sheet.export, sheet.draft, sheet.export.members.get(id, [])
     export.sheets.append(sheet)
     export.expanded += len(members) + 1

@@ -69,7 +69,7 @@ def model(source: Source, piece: Piece) -> None:
 
 
 def _actions(source: Source) -> dict[str, Any]:
-    """Those meant for this agent, or else those for all."""
+    """The actions that are meant for this agent, or else those for all agents."""
     lists = {text_in(raw, "agentNode") or "global": raw for raw in source.sheet.export.of_type("actions")}
     return {
         text_in(action, "name"): {

@@ -46,7 +46,7 @@ def _watches(catcher: Source, node: Source) -> bool:
 
 
 def _outer_catchers(sheet: Sheet) -> list[Source]:
-    """Those that take what a subflow's instance leaves uncaught."""
+    """The catch nodes that receive the failures which a subflow's instance leaves uncaught."""
     for inner in sheet.lineage():
         if instance := inner.instance:
             watching = [each for each in _catchers(instance.sheet) if _watches(each, instance)]

@@ -160,7 +160,7 @@ def _url(source: Source, piece: Piece, address: str) -> tuple[str, str]:
 
 
 def _headers(source: Source, piece: Piece) -> tuple[list[str], list[str], dict[str, str]]:
-    """Statements that set the node's own headers, their names, and apart from them those that are secret."""
+    """The statements that set the node's own headers, those headers' names, and the secret headers."""
     lines, names, secret = [], [], {}
     for header in listed(source.get("headers")):
         name, value = (
@@ -195,7 +195,7 @@ def _authorization(source: Source, piece: Piece, login: tuple[str, str] | None) 
 
 
 def _prepared_headers(piece: Piece, names: list[str], secret: dict[str, str]) -> dict[str, str] | str:
-    """A secret can only stand in a header that is written out, so the others are written out too."""
+    """A secret can only be used in a header that is listed by name, so the other headers are listed too."""
     if not secret:
         return "{{input._request.headers}}"
     piece.differs("It sends a secret, so of msg.headers it sends only Accept and Content-Type.")

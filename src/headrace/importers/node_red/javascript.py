@@ -16,7 +16,7 @@ from headrace.importers.scripts import js
 _NAME = r"[A-Za-z_$][\w$]*"
 _PLAIN_PATH = re.compile(rf"{_NAME}(?:\.{_NAME}|\[\d+\])*")
 _NAMES_MSG = re.compile(r"""(?<![\w'".])msg(?![\w'"])""")
-"""As early versions wrote JSONata."""
+"""Early versions of Node-RED wrote JSONata paths with a leading `msg`."""
 _DATES = {"": "Date.now()", "iso": "new Date().toISOString()", "object": "new Date()"}
 
 
@@ -115,7 +115,7 @@ def mustache(source: Source, template: str, options: str = "") -> str:
 
 
 def with_env(source: Source, code: str) -> str:
-    """A script, which also sees the variables of its tab, group or subflow."""
+    """Wrap a script so that `env.get` also finds the variables of its tab, group or subflow."""
     uses = re.findall(r"""\benv\.get\((?:\s*["'`]([^"'`]*)["'`]\s*\))?""", code)
     for name in set(uses) - source.env.keys() - {""}:
         _ask_to_declare(source, name)

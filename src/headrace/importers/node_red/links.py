@@ -1,4 +1,4 @@
-"""Link nodes, and the edges between sheets."""
+"""Link nodes, and the edges between flows."""
 
 from collections.abc import Iterator
 
@@ -58,7 +58,7 @@ def _address(source: Source) -> str:
 
 
 def _visible(source: Source) -> Iterator[Source]:
-    """Links on its own sheet and on tabs. A tab may also be called from a subflow."""
+    """The link nodes in the same flow and on tabs. A tab may also be called from a subflow."""
     for each in source.sheet.export.links:
         is_on_a_tab = not each.sheet.instance and not each.sheet.draft.is_disabled
         if (
@@ -78,7 +78,7 @@ def _found(source: Source, ids: list[str]) -> Iterator[Source]:
 
 
 def connect(sheet: Sheet, exit: Exit, to: Sheet, entry: str) -> None:
-    """An edge, by way of a jump if it leaves the flow."""
+    """Add an edge, through a `jumpToNode` if it leaves the flow."""
     draft, (source, port) = sheet.draft, exit
     if to.draft.is_disabled and not draft.is_disabled:
         return

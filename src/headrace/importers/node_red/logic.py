@@ -135,7 +135,7 @@ def _sources(rule: Raw) -> list[str]:
 
 
 def _single_rule(source: Source) -> list[Raw]:
-    """As the earliest versions wrote it."""
+    """Read a change node of the earliest versions, which had one rule and no list."""
     action = source.text("action").replace("replace", "set")
     rule = {"t": action, "p": source.text("property"), "from": source.text("from"), "to": source.text("to")}
     return [] if "rules" in source.raw else [rule | {"re": source.flag("reg")}]
@@ -162,7 +162,7 @@ def _refuse_credential(path: str, value: Any, type: str) -> None:
 
 
 def _plain_values(rules: list[Raw]) -> dict[str, Any] | None:
-    """What a `set` node would need, if that does the same."""
+    """The values for a `set` node that does the same as the rules, or None if a script is needed."""
     values = {}
     for rule in rules:
         if (rule["t"], rule["pt"]) != ("set", "msg") or rule["tot"] not in ("str", "num", "bool"):

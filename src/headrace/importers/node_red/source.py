@@ -53,7 +53,7 @@ class Export:
         return [raw for raw in self.by_id.values() if raw["type"] == type]
 
     def is_first(self, matter: str) -> bool:
-        """True once, for what several nodes share and the report should say once."""
+        """True only the first time for each subject, so that the report mentions a shared problem once."""
         is_first = matter not in self._seen
         self._seen.add(matter)
         return is_first
@@ -66,7 +66,7 @@ class Export:
     def _sources_of_fields(self) -> str:
         keys = ("func", "initialize", "props", "rules", "field", "addname")
         written = to_json([raw[key] for raw in self.by_id.values() for key in keys if key in raw]).decode()
-        return re.sub(r"\\.", " ", written)  # Or a tab would be the first letter of the word after it.
+        return re.sub(r"\\.", " ", written)  # Otherwise the t of a `\t` would join the next word.
 
 
 @dataclass(eq=False)
@@ -79,9 +79,9 @@ class Sheet:
     instance: "Source | None" = None
     nodes: dict[str, "Source"] = field(default_factory=dict)
     jumps: dict[str, str] = field(default_factory=dict)
-    """Its jumpToNode for each node in another flow."""
+    """The name of this flow's jumpToNode for each target in another flow."""
     missing: dict[str, str] = field(default_factory=dict)
-    """Its placeholder for each id that a wire leads to in vain."""
+    """The placeholder for each id that a wire leads to but that is not in the file."""
 
     def lineage(self) -> Iterator["Sheet"]:
         yield self
@@ -110,10 +110,13 @@ def variable_in(setting: Any) -> str | None:
 
 
 def with_variables(outer: dict[str, Any], *owners: Raw) -> dict[str, Any]:
-    """Values are written into the nodes that use them, so credentials and those named like one stay unset."""
+    """Add the variables that `owners` declare.
+
+    Values are copied into the nodes that use them, so credentials, and variables named like one, stay unset.
+    """
     env = dict(outer)
     declared = {text_in(entry, "name"): entry for owner in owners for entry in listed(owner.get("env"))}
-    # One that names others may name those beside it, and so comes last.
+    # A variable that refers to others may refer to its siblings, so it is resolved last.
     for name, entry in sorted(declared.items(), key=lambda each: each[1].get("type") == "env"):
         type, value = text_in(entry, "type"), entry.get("value", "")
         try:
@@ -141,7 +144,7 @@ def env_value(env: dict[str, Any], written: str) -> Any:
 
 
 class Source:
-    """One node on one sheet."""
+    """One Node-RED node in one tab or subflow instance."""
 
     def __init__(self, raw: Raw, sheet: Sheet) -> None:
         self.raw = raw
@@ -149,16 +152,16 @@ class Source:
         self.id, self.type, self.label = (text_in(raw, key) for key in ("id", "type", "name"))
         self.wires = [listed(output, str) for output in listed(raw.get("wires"), list)][:MOST_OUTPUTS]
         self.inner: Sheet | None = None
-        """For an instance of a subflow, its own copy."""
+        """For an instance of a subflow, its own copy of the subflow."""
         definition = sheet.export.by_id.get(self.type.removeprefix("subflow:"), {})
         self.name = sheet.draft.name_for(self.label, text_in(definition, "name"), self.type)
         self.links: list[tuple[str, str, Source]] = []
-        """Wires that are not drawn: from a node and port of its piece, to any sheet."""
+        """Link wires, which are not drawn: from a node and port of its translation, to a node in any flow."""
         self.piece: Piece
 
     @cached_property
     def groups(self) -> list[Raw]:
-        """Those around it, from the inside out."""
+        """The groups that contain this node, innermost first."""
         found: dict[str, Raw] = {}
         raw = self.raw
         while (id := text_in(raw, "g")) in self.sheet.export.by_id and id not in found:

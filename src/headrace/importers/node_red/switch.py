@@ -86,7 +86,7 @@ def _test(source: Source, rule: Raw) -> str:
 
 
 def _compares_numbers(rule: Raw) -> bool:
-    """Such a rule never holds for a missing reading, where Node-RED takes null and empty text for 0."""
+    """Such a rule is false for a missing reading, although Node-RED treats null and empty text as 0."""
     is_zero = rule.get("vt") == "num" and str(rule.get("v")) == "0"
     return rule.get("t") in _ORDER or (rule.get("t") == "eq" and is_zero)
 

@@ -1,6 +1,6 @@
-"""The processes that answer scripts' questions in other languages.
+"""The subprocesses that evaluate JSONata, Mustache, YAML and JSON Schema for scripts.
 
-A pattern that backtracks or a template that multiplies cannot be stopped inside the server, so they run apart.
+A pattern that backtracks or a template that expands hugely cannot be interrupted inside the server's process.
 """
 
 import atexit
@@ -29,7 +29,7 @@ class _Interpreter:
     def ask(self, question: list[Any], seconds: float) -> tuple[list[Any], float]:
         if not self.is_running:
             self.close()
-            # In a session of its own it outlasts Ctrl-C. It ends when its input does.
+            # In its own session the process does not receive Ctrl-C. It exits when its input is closed.
             self._process = subprocess.Popen(
                 _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
             )
@@ -40,7 +40,7 @@ class _Interpreter:
             self._process.stdin.flush()
             answer, spent = pickle.load(self._process.stdout)
         except BaseException as error:
-            self.close()  # Or the next question might get this one's answer.
+            self.close()  # Otherwise the next request might get this one's response.
             if not isinstance(error, EOFError | OSError | pickle.UnpicklingError):
                 raise
             if time.monotonic() - asked < seconds:
@@ -66,9 +66,9 @@ for _ in range(MOST_PROCESSES):
 
 
 def ask(question: list[Any], seconds: float, *, may_wait: bool) -> tuple[list[Any], float]:
-    """The answer and the processor time that it took. Raises TimeoutError.
+    """Send a request. Returns the response and the CPU time that it took, or raises TimeoutError.
 
-    Without `may_wait` it does not wait for a process to start or to come free.
+    Without `may_wait` it does not wait for a process to start or to become free.
     """
     try:
         interpreter = _free.get(block=may_wait)

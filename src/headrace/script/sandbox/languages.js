@@ -3,7 +3,7 @@
 
 (() => {
   const ask = async (...question) => {
-    const refusal = new Error(); // Made now, so that it carries the script's line.
+    const refusal = new Error(); // Created now, so that its stack has the script's line.
     const [isRefused, value] = await __turns.ask(question);
     if (isRefused) throw Object.assign(refusal, { message: value });
     return value;

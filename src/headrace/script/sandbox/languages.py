@@ -1,4 +1,4 @@
-"""The program that answers scripts' questions in JSONata, Mustache, YAML and JSON Schema, within limits."""
+"""The subprocess that evaluates JSONata, Mustache, YAML and JSON Schema, within time and memory limits."""
 
 import pickle
 import re
@@ -28,7 +28,7 @@ _LENGTH = re.compile(r"\.length(?=\s*\}\})")
 
 
 class _OutOfTime(BaseException):
-    """No library takes this for an error of its own."""
+    """Not an Exception, so that no library catches it as an error of its own."""
 
 
 if sys.platform == "win32":
@@ -53,7 +53,10 @@ else:
             resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
 
     def _allow(seconds: float) -> None:
-        """The second timer ends the process, if a library is too busy to notice the first."""
+        """Set the time limit.
+
+        The second timer kills the process if a library is too busy to notice the first.
+        """
         signal.setitimer(signal.ITIMER_PROF, seconds)
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds and seconds + 1)
 
@@ -76,7 +79,7 @@ def serve() -> None:
 
 
 def _answer(language: str, *given: Any) -> bytes:
-    """Whether it is refused, and then the reason or the value. `undefined` is no value at all."""
+    """Pack `[True, reason]` for a failure, `[False, value]` for a result, or `[False]` for `undefined`."""
     try:
         if len(answer := pack([False, *_LANGUAGES[language](*given)])) <= ANSWER_BYTES:
             return answer

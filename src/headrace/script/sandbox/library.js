@@ -85,7 +85,7 @@
     },
   };
 
-  // QuickJS ignores a locale and its options, which would give wrong text in silence.
+  // QuickJS ignores a locale and its options, which would silently give wrong text.
   const inEnglish = (Type, name, write) => {
     Type.prototype[name] = function (locale, options) {
       if (options !== undefined || (locale !== undefined && !/^en(-US)?$/i.test(locale))) {

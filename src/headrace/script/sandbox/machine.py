@@ -1,4 +1,7 @@
-"""One QuickJS instance that holds a node's scripts, and takes turns in it within limits of time and memory."""
+"""One QuickJS instance that holds a node's scripts, and runs them within limits of time and memory.
+
+An invocation is one uninterrupted execution: for a message, for the start-up code, or for a timer's callback.
+"""
 
 import re
 import time
@@ -20,7 +23,7 @@ from headrace.script.sandbox.patches import Patch
 
 Part = Literal["code", "initialize"]
 Start = Part | int
-"""What a turn begins with: one of the scripts, or a timer's callback."""
+"""What an invocation runs: one of the scripts, or the callback of the timer with this id."""
 
 _RUNTIME = ("buffer", "values", "library", "patches", "variables", "turns", "languages")
 _POSITION = re.compile(r"\b(code|initialize):(\d+)")
@@ -42,7 +45,7 @@ class Fault(msgspec.Struct):
 
 
 class Turn(msgspec.Struct, rename="camel"):
-    """What a script wants done."""
+    """The result of one invocation: the changes that the script asks for. None has been applied yet."""
 
     sends: list[tuple[int, Any]]
     faults: list[Fault]
@@ -53,7 +56,8 @@ class Turn(msgspec.Struct, rename="camel"):
     cleared: list[int]
     logs: list[tuple[str, str]]
     notes: dict[str, Any]
-    """The variables that it read and the times and random numbers that it drew, so that it can be replayed."""
+    """The variables, times and random numbers that the script read, so that the invocation can be replayed.
+    """
     status: Any = None
     is_ready: bool = False
     """The start-up code has finished."""
@@ -65,7 +69,7 @@ class OutOfTime(HeadraceError):
 
 
 def compile_script(source: str, part: Part) -> bytes:
-    """Raises ValueError if it is not JavaScript. It runs nothing."""
+    """Compile a script without running it. Raises ValueError if it is not valid JavaScript."""
     # `customer` is outside the function, so that a script may still declare a variable of that name.
     wrapped = f"((customer) => async function ({'msg' if part == 'code' else ''}) {{ {source}\n}})"
     try:
@@ -83,10 +87,10 @@ def _runtime() -> list[bytes]:
 
 
 class Machine:
-    """Any thread may use it, but only one at a time."""
+    """A QuickJS context for one node. Any thread may use it, but only one at a time."""
 
     is_spoiled = False
-    """A runaway script has left work or data in it, so it must be replaced."""
+    """A runaway script has left work or data in the context, so the sandbox must be replaced."""
 
     def __init__(self, code: str, initialize: str, settings: dict[str, Any]) -> None:
         self._context = context = new_context()
@@ -100,7 +104,7 @@ class Machine:
         configure(encode(settings), *map(context.eval_bytecode, scripts))
 
     def update(self, kind: str, name: str, patch: Patch) -> None:
-        """Bring its copy of a variable up to date. That runs no script, so only memory can run out."""
+        """Update the sandbox's copy of a variable. No user code runs, so there is no time limit."""
         self._context.set_time_limit(-1)
         try:
             self._update(kind, name, encode(patch))
@@ -144,7 +148,9 @@ class Machine:
         return turn
 
     def _sweep(self) -> None:
-        """End the promise chains that a stopped turn left, so that they cannot act in the next."""
+        """End the promise chains that an interrupted invocation left, so that they cannot act in the next
+        one.
+        """
         deadline = time.monotonic() + _SWEEP_SECONDS
         self._context.set_time_limit(0)
         self.is_spoiled = True

@@ -1,11 +1,12 @@
-// Lets a turn change a value freely, at a cost that follows what it touches. The value itself is never changed: the
-// turn gets a draft, and the result is a patch. patches.py describes their form.
+// Copy-on-write drafts, so that the cost of changing a value depends only on the parts that are touched. The
+// value itself never changes: the script gets a draft, and the result is a patch. patches.py describes the
+// format.
 "use strict";
 
 const __patches = (() => {
   const { encode, preserve, restore } = __values;
   const FEW = 32;
-  const wide = new WeakSet(); // Counting an object's keys means listing them, so the answer is kept.
+  const wide = new WeakSet(); // Counting an object's keys means listing them, so the answer is cached.
   const drafts = new WeakMap();
   const { isArray } = Array;
   const { getPrototypeOf, hasOwn, keys, prototype: PLAIN } = Object;
@@ -15,7 +16,7 @@ const __patches = (() => {
     else Object.defineProperty(object, key, { value, writable: true, enumerable: true, configurable: true });
   }
 
-  /** A copy. That of a long list or a wide object is made entry by entry, as they are used. */
+  /** A copy to change. A long list or a wide object is copied lazily, entry by entry. */
   function draft(base) {
     if (typeof base !== "object" || base === null) return base;
     if (isArray(base)) {
@@ -94,7 +95,8 @@ const __patches = (() => {
       return Reflect.deleteProperty(this.filled(), key);
     }
   }
-  // These find no trap, and so reach the complete copy. QuickJS would check the result of `ownKeys` in quadratic time.
+  // For these operations, looking up the trap completes the copy and returns undefined, so they act on the
+  // copy itself. A real `ownKeys` trap would be slow, because QuickJS checks its result in quadratic time.
   for (const trap of ["ownKeys", "defineProperty", "preventExtensions"]) {
     Object.defineProperty(LazyCopy.prototype, trap, { get: LazyCopy.prototype.complete });
   }
@@ -143,7 +145,7 @@ const __patches = (() => {
     return entries;
   }
 
-  /** A patch adds at the end, and so cannot change the order. Only whole numbers find their own place. */
+  /** A patch appends new keys, so it cannot reorder them. JavaScript itself sorts keys that are integers. */
   function changedFields(base, now) {
     const entries = [], earlier = keys(base), names = keys(now);
     for (let at = 0, next = 0; at < names.length || next < earlier.length; ) {

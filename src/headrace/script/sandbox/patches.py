@@ -1,7 +1,7 @@
-"""How a change to a variable crosses between a script and the store, without the parts that stay as they were.
+"""Patches carry a change to a variable between a script and the store, without the unchanged parts.
 
-A patch is None to delete, `[value]` to replace, or an object with a patch for each changed entry. A list's entries
-are named by their indexes, and its size by `length`.
+A patch is None to delete, `[value]` to replace, or an object with a patch for each changed entry. A list's
+entries are named by their indexes, and its size by `length`.
 """
 
 from collections.abc import Collection, Iterable
@@ -16,7 +16,7 @@ _FEW = 32
 
 
 def patched(base: Any, patch: Patch) -> Any:
-    """The new value or MISSING. It shares all that is unchanged with `base`."""
+    """Apply a patch. Returns the new value, which shares its unchanged parts with `base`, or MISSING."""
     if not isinstance(patch, dict):
         return patch[0] if patch else MISSING
     if isinstance(base, list):
@@ -35,7 +35,10 @@ def patched(base: Any, patch: Patch) -> Any:
 
 
 def between(base: Any, value: Any) -> Patch:
-    """Stored values are never changed in place, so a part that is still the same object needs no visit."""
+    """The patch that turns `base` into `value`.
+
+    Stored values are never changed in place, so a part that is still the same object is skipped.
+    """
     patch: dict[str, Any]
     if isinstance(base, list) and isinstance(value, list):
         earlier = base + [MISSING] * (len(value) - len(base))
@@ -52,11 +55,11 @@ def between(base: Any, value: Any) -> Patch:
 
 
 def _changed(keys: Collection[Any], earlier: Iterable[Any], now: Iterable[Any]) -> list[Any] | None:
-    """None if they are so many that it is cheaper to replace the whole."""
+    """The keys whose values changed, or None if it is cheaper to replace the whole value."""
     changed = [*compress(keys, map(is_not, earlier, now))]
     return changed if len(changed) <= _FEW + len(keys) / 8 else None
 
 
 def _is_object(value: Any) -> bool:
-    """One with `$js` is a Date, Map or Set to a script."""
+    """Whether this is a plain object. A dict with `$js` is a Date, Map or Set to a script."""
     return isinstance(value, dict) and "$js" not in value

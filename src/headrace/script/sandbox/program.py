@@ -1,7 +1,8 @@
-"""Decides where each turn of a script is taken: at once if it is quick, and in a thread if it is slow.
+"""Decides where each invocation of a script runs: on the event loop if it is quick, in a thread if it is
+slow.
 
-A turn changes nothing until it is accepted, so one that proves slow, or that read a variable which has changed
-meanwhile, is simply taken again.
+An invocation changes nothing until its result is applied. So one that proves slow, or that read a variable
+which has changed meanwhile, is simply run again.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ MOST_WAITING = 10_000
 _THREAD_TRIES = 3
 
 History = Iterable[tuple[Start, dict[str, Any]]]
-"""A message's earlier turns, each with its notes."""
+"""The earlier invocations for a message, each with the notes that are needed to replay it."""
 
 
 class Request(NamedTuple):
@@ -32,7 +33,7 @@ class Request(NamedTuple):
 class Program:
     is_slow = False
     waiting = 0
-    """Turns that are in the thread, or in line for it."""
+    """How many invocations are running in the thread, or are queued for it."""
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class Program:
         self._now = now
         self._line = asyncio.Lock()
         self._callbacks: set[int] = set()
-        """The timers whose callbacks the machine holds, just as they were when their last turn was accepted."""
+        """The timers whose callbacks the sandbox holds, unchanged since their last invocation was applied."""
         self._forgotten: list[int] = []
 
     def take_if_quick(self, request: Request) -> Turn | None:
@@ -60,11 +61,11 @@ class Program:
         return None
 
     def take(self, request: Request, seconds: float = limits.SCRIPT_SECONDS) -> Turn:
-        """Nothing else moves meanwhile."""
+        """Run on the event loop, which is blocked meanwhile."""
         return self._prepare(request, seconds, with_reads=False)()
 
     async def take_aside(self, request: Request) -> Turn:
-        """Other runs go on meanwhile, and this node's messages stay in order."""
+        """Run in a thread. Other runs continue meanwhile, and this node's messages stay in order."""
         if self.waiting >= MOST_WAITING:
             raise HeadraceError(
                 "overloaded", f"{MOST_WAITING} messages wait for this slow script.", transient=True
@@ -92,11 +93,12 @@ class Program:
             self._forgotten.append(timer)
 
     def _prepare(self, request: Request, seconds: float, *, with_reads: bool) -> Callable[[], Turn]:
-        """Gather all that the turn needs, so that a thread touches nothing but the machine."""
+        """Gather all that the invocation needs, so that a thread touches nothing but the sandbox."""
         start, is_timer = request.start, isinstance(request.start, int)
         history = [*request.history()] if is_timer and start not in self._callbacks else []
         message = request.message() if history or not is_timer else ""
-        self._callbacks.difference_update([start])  # A turn that is given up leaves its closure half changed.
+        # An invocation that is abandoned leaves its closure half changed.
+        self._callbacks.difference_update([start])
         self.variables.update(self.machine)
         header = [start, self._now() * 1000, self._forgotten, None]
         self._forgotten = []

@@ -1,5 +1,5 @@
-// `node`, `env`, `console`, timers and the clock. All that a script does happens in turns: one for each message and
-// one for each timer. A turn changes nothing outside; it returns what it wants done.
+// `node`, `env`, `console`, timers and the clock. A script runs in invocations: one for each message and one
+// for each timer. An invocation changes nothing outside the sandbox. It returns the changes that it asks for.
 "use strict";
 
 const __turns = (() => {
@@ -9,7 +9,7 @@ const __turns = (() => {
   const callbacks = new Map();
   let turn, settings, scripts, lastTimer;
 
-  /** Notes what a replay of this turn could not work out again. */
+  /** Records a time, random number or timer id, so that a replay of this invocation gets the same one. */
   function draw(fresh) {
     const value = turn.replayed?.draws.shift() ?? fresh;
     if (turn.draws.length < MOST_DRAWS) turn.draws.push(value);
@@ -82,7 +82,7 @@ const __turns = (() => {
   console.error = print(logger("error"));
 
   return {
-    /** Asks Python for something, and resolves within the same turn. */
+    /** Sends a request to Python. It resolves within the same invocation. */
     ask: (question) => new Promise((resolve) => turn.questions.push({ json: encode(question), resolve })),
     env: () => settings.env,
 
@@ -115,7 +115,7 @@ const __turns = (() => {
 
     answer: (json) => turn.questions.shift().resolve(decode(json)),
 
-    /** The next question, or else what the turn did. */
+    /** The next request for Python, or else the result of the invocation. */
     finish(withReads) {
       if (turn.questions.length) return turn.questions[0].json;
       const { logs, status, cleared, isReady, isOutOfMemory } = turn;

@@ -25,7 +25,10 @@ _CHANGED_FIELD = {
 
 
 class Usage:
-    """Comments, text, properties and the script's own local names do not count. In doubt, the answer is yes."""
+    """What a script uses.
+
+    Comments, strings, properties and local names do not count. In doubt, it says yes.
+    """
 
     def __init__(self, source: str) -> None:
         self._source = source

@@ -1,4 +1,5 @@
-// How values cross between a script and its flow: as JSON, in which bytes and long whole numbers are tagged objects.
+// Values are passed between a script and its flow as JSON, in which bytes and big integers are tagged
+// objects.
 "use strict";
 
 const __values = (() => {
@@ -23,7 +24,7 @@ const __values = (() => {
     typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
   JSON.parse = (text, reviver) => parse(text, reviver ?? (/\d{16}/.test(text) ? keepDigits : undefined));
 
-  // Variables also keep what only JavaScript knows.
+  // Variables also preserve the types that only JavaScript has.
   const EXACT = 2 ** 53;
   const REVIVE = {
     __proto__: null,

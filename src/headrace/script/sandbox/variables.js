@@ -1,4 +1,5 @@
-// `context`, `flow` and `global`. A script reads drafts, and what it changes is handed back when its turn ends.
+// `context`, `flow` and `global`. A script reads drafts, and its changes are returned when the invocation
+// ends.
 "use strict";
 
 const __variables = (() => {
@@ -21,7 +22,7 @@ const __variables = (() => {
     else names.set(name, json[0] === "[" ? { json } : { value: patched(valueOf(names.get(name)), restore(json)) });
   }
 
-  /** The turn's own view of a variable. It lasts for the turn, so that changes in place are noticed. */
+  /** The invocation's draft of a variable. It is kept until the end, so that changes in place are noticed. */
   function slot(scope, name) {
     const id = `${scope}:${name}`;
     if (!touched.slots.has(id)) {
@@ -69,7 +70,7 @@ const __variables = (() => {
 
   return {
     update: (...change) => update(copies, ...change),
-    /** A turn that is being replayed reads what it read the first time. */
+    /** An invocation that is being replayed reads what it read the first time. */
     begin(replayed) {
       source = replayed ? emptyScopes() : copies;
       for (const change of replayed ?? []) update(source, ...change);

@@ -1,4 +1,4 @@
-"""Keeps a machine's copies of variables in step with the stored ones, at a cost that follows what changed."""
+"""Keeps a sandbox's copies of variables in sync with the stored ones, by sending only what changed."""
 
 import re
 from collections.abc import Mapping
@@ -29,14 +29,17 @@ def names_used(source: str, kind: str) -> set[str] | None:
 
 
 class _Copy:
-    """What one machine knows of one scope."""
+    """One sandbox's copy of one scope."""
 
     def __init__(self, store: Store, scope: str, wanted: set[str] | None) -> None:
         self.scope = scope
         self.wanted = wanted
         self.values: dict[str, Any] = {}
         self.stale = dict.fromkeys(name for name in store.scope(scope) if wanted is None or name in wanted)
-        """In order, so that `keys` lists variables as they were first set."""
+        """The names to send again.
+
+        They are ordered, so that `keys` lists variables as they were first set.
+        """
         store.watch(scope, self)
 
     def changed(self, name: str) -> None:
@@ -62,11 +65,14 @@ class Variables:
                     copy.values[name] = value
 
     def have_changed_under(self, turn: Turn) -> bool:
-        """Whether anything that it read has been set since `update`."""
+        """Whether any variable that the invocation read has been set since `update`."""
         return any(name in self._copies[kind].stale for kind, name in turn.notes["reads"])
 
     def as_read_by(self, turn: Turn) -> list[tuple[str, str, list[Any]]]:
-        """Patches from which the turn can be replayed. Of a variable that it only listed, the name will do."""
+        """The patches that are needed to replay the invocation.
+
+        A variable that it only listed needs no value.
+        """
         seen = {(kind, name): None for kind in turn.notes["listed"] for name in self._copies[kind].values}
         for kind, name in turn.notes["reads"]:
             if name in self._copies[kind].values:

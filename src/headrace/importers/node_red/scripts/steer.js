@@ -1,4 +1,4 @@
-// The rate limit takes a message, an order to flush and an order to reset one at a time.
+// The rate limit needs a message, a flush and a reset as separate inputs.
 const {flush, reset, ...rest} = msg;
 if (Object.keys(rest).length && ("flush" in msg || !("reset" in msg))) node.send(rest);
 if ("flush" in msg) node.send({flush: typeof flush === "number" ? flush : true});
