@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import pytest
 
 from headrace import starters
-from headrace.security.keys import kept_token
+from headrace.security.keys import load_or_create_token
 from tests.mock_models import Call, Fail
 
 GREETING = """
@@ -150,4 +150,4 @@ async def test_the_chat_starter_remembers_a_name_through_a_kill_with_a_real_mode
 
 def test_those_who_make_a_master_key_at_once_get_the_same_one(tmp_path):
     with ThreadPoolExecutor(8) as threads:
-        assert len(set(threads.map(kept_token, [tmp_path / "new" / "master.key"] * 8))) == 1
+        assert len(set(threads.map(load_or_create_token, [tmp_path / "new" / "master.key"] * 8))) == 1

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import quickjs
 
-from headrace.script.sandbox.patches import between, patched
+from headrace.script.sandbox.patches import diff, patched
 
 FILL = """(() => {
     const rows = (count) => Array.from({length: count}, (_, n) => ({n, tags: [n], deep: {a: {b: n}}}));
@@ -90,8 +90,8 @@ async def test_only_the_changed_row_crosses_in_either_direction(script):
     agent.engine.state.set("flow:main", "table", before)
     await agent.invoke("start", {"row": "row7"})
     after = agent.engine.state.get("flow:main", "table")
-    assert between(before, after) == {"row7": {"n": [1]}}
-    assert patched(before, between(before, after)) == after
+    assert diff(before, after) == {"row7": {"n": [1]}}
+    assert patched(before, diff(before, after)) == after
     assert before["row7"] == {"n": 0}
 
 

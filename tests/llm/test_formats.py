@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.common.errors import HeadraceError
-from headrace.config.value_schemas import MemorySchema, Shape
+from headrace.config.value_schemas import MemorySchema, SchemaValidator
 from tests.llm import flows
 from tests.mock_models import Call
 
@@ -37,23 +37,23 @@ FORMATS = {
 @pytest.mark.parametrize("dialect", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
 @pytest.mark.parametrize("name", FORMATS)
 def test_each_format(name, dialect):
-    shape, (good, bad) = Shape({"format": name, **dialect}), FORMATS[name]
-    assert [value for value in (*good, *bad, 5, None) if shape.fault(value)] == bad
+    shape, (good, bad) = SchemaValidator({"format": name, **dialect}), FORMATS[name]
+    assert [value for value in (*good, *bad, 5, None) if shape.first_error(value)] == bad
 
 
 @pytest.mark.parametrize("name", ["date-time", "email", "uri"])
 def test_a_final_newline_does_not_pass(name):
-    assert Shape({"format": name}).fault(f"{FORMATS[name][0][0]}\n")
+    assert SchemaValidator({"format": name}).first_error(f"{FORMATS[name][0][0]}\n")
 
 
 @given(st.sampled_from(list(FORMATS)), st.text("PT1e.@[]:/{}%-ü\ud800 ", max_size=12))
 def test_any_text_gets_a_verdict(name, text):
-    fault = Shape({"format": name}).fault(text)
+    fault = SchemaValidator({"format": name}).first_error(text)
     assert fault is None or name in fault
 
 
 def test_a_format_that_is_not_standard_is_only_a_label():
-    assert Shape({"format": "order-number"}).fault("anything") is None
+    assert SchemaValidator({"format": "order-number"}).first_error("anything") is None
 
 
 def test_memory():

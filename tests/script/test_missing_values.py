@@ -36,7 +36,7 @@ TRUE_OF_ZERO = [
 
 
 def holds(kind, source, **input):
-    return kind(source).holds(Names({"input": {"limit": 18} | input}))
+    return kind(source).is_true(Names({"input": {"limit": 18} | input}))
 
 
 @pytest.mark.parametrize("source", TRUE_OF_ZERO)

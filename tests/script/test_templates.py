@@ -91,7 +91,7 @@ def test_a_broken_template_is_refused(source):
 )
 def test_conditions(source):
     def holds(memory, messages):
-        return Condition(source).holds(scope(memory=memory, messages=messages, state={"memory": memory}))
+        return Condition(source).is_true(scope(memory=memory, messages=messages, state={"memory": memory}))
 
     assert holds({"tier": "gold"}, [{"content": "hi"}])
     assert not holds({"tier": "tin", "more": 1}, [{"content": "no"}])
@@ -108,15 +108,15 @@ def test_conditions(source):
 )
 def test_a_script_is_held_within_its_limits(source, cause):
     with pytest.raises(HeadraceError, match=cause):
-        Condition(source).holds(scope())
-    assert Condition("1 < 2").holds(scope())
+        Condition(source).is_true(scope())
+    assert Condition("1 < 2").is_true(scope())
 
 
 @pytest.mark.parametrize(
     "source", ["input.x === 1", "({input}) => input.x === 1", "input && input['x'] === 1"]
 )
 def test_every_form_of_condition_finds_a_field_of_the_body(source):
-    assert Condition(source).holds(scope(input=WithBody.of({"body": {"x": 1}})))
+    assert Condition(source).is_true(scope(input=WithBody.of({"body": {"x": 1}})))
 
 
 def test_a_body_field_named_query_is_found_unless_the_url_has_one():
@@ -153,7 +153,7 @@ def test_a_gap_does_not_become_text(source):
     ],
 )
 def test_a_gate_holds_when_it_reads_what_is_not_there(source, holds):
-    assert CautiousCondition(source).holds(scope(order={"total": 5, "lines": [{"n": 1}]})) is holds
+    assert CautiousCondition(source).is_true(scope(order={"total": 5, "lines": [{"n": 1}]})) is holds
 
 
 def test_a_json_body_is_encoded_once_and_must_be_valid():

@@ -380,7 +380,7 @@ async def test_a_body_that_cannot_be_decompressed_starts_no_run(project, coding,
 
 async def test_json_of_too_many_values_is_refused_and_text_with_as_many_commas_is_not(project):
     await project.open(echo(body='"{{hook.body.length}}"'))
-    too_many = b"[" + b"[]," * values.MOST_JSON_VALUES + b"0]"
+    too_many = b"[" + b"[]," * values.MAX_JSON_VALUES + b"0]"
     refused = await project.http.post("/webhook/in", content=too_many)
     assert (refused.status_code, "1,000,000 values" in refused.json()["error"]) == (413, True)
     text = await project.http.post(

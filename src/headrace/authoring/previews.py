@@ -86,7 +86,7 @@ def preview(template: Any, scope: dict[str, Any], *, is_condition: bool) -> Temp
         if any(keys[0] in scope.keys() - known for keys in paths) or (is_unset and not is_condition):
             return {}
         names = known | {"nodes": known, "state": {"memory": known.get("memory", {})}}
-        compute = compiled.holds if isinstance(compiled, Condition) else compiled.render
+        compute = compiled.is_true if isinstance(compiled, Condition) else compiled.render
         return {"value": to_text(compute(Names(names)))[:PREVIEW_LENGTH]}
     except (HeadraceError, ValueError) as error:
         return {"error": str(error)}

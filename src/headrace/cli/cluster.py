@@ -45,11 +45,11 @@ async def _work(folder: Path) -> None:
     raise_open_files_limit()
     project = Project(folder)
     settings_of(project)
-    async with AsyncExitStack() as after_draining, ClusterRuntime.prepare(project) as member:
-        assert isinstance(member, ClusterRuntime)
-        export_spans_if_asked(member, after_draining)
+    async with AsyncExitStack() as after_draining, ClusterRuntime.prepare(project) as runtime:
+        assert isinstance(runtime, ClusterRuntime)
+        export_spans_if_asked(runtime, after_draining)
         stopping = told_to_stop()
-        polling = (await member.work()).polling
+        polling = (await runtime.work()).polling
         polling.add_done_callback(lambda _: stopping.set())
         print(f"Headrace is working for {project.root}", flush=True)
         await stopping.wait()

@@ -27,7 +27,7 @@ _COLUMNS = ("id", "flow", "trigger", "status", "startedAt", "seconds", "tokens",
 def start(
     trigger: Annotated[str, typer.Argument(help="Its name, or flow/name.", autocompletion=triggers)],
     input: Annotated[str, typer.Option(metavar="JSON", help="Also @FILE, or - for standard input.")] = "{}",
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Continue this session.")] = None,
     customer: Annotated[str | None, typer.Option(metavar="ID", help="Whom the run is for.")] = None,
     project: ProjectOption = HERE,
 ) -> None:

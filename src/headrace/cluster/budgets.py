@@ -22,14 +22,14 @@ class SharedLedger(Ledger):
         super().__init__(clock, {}, lambda name, buckets: None)
         self._database = database
         self._lease = lease
-        self._owed: list[tuple[Accounts, Amounts]] = []
+        self._pending: list[tuple[Accounts, Amounts]] = []
 
     def admit(self, accounts: Accounts) -> None:
         """Do nothing here: the check needs a query, so `draw` makes it just before the call."""
 
     def add(self, accounts: Accounts, amounts: Amounts) -> None:
         if accounts:
-            self._owed.append((accounts, amounts))
+            self._pending.append((accounts, amounts))
 
     async def draw(self, accounts: Accounts) -> None:
         """Count one model call, or refuse it. The commit before it has stored what earlier calls cost."""
@@ -38,8 +38,8 @@ class SharedLedger(Ledger):
 
     async def settle(self) -> None:
         """Store what calls have cost. This precedes their runs' commits, so a crash hides no spending."""
-        while self._owed:
-            await self._pay(*self._owed.pop())
+        while self._pending:
+            await self._pay(*self._pending.pop())
 
     async def _pay(self, accounts: Accounts, amounts: Amounts) -> None:
         await self._update(accounts, lambda ledger: ledger.add(accounts, amounts))

@@ -133,7 +133,7 @@ class ClusterClient(Backend):
                     yield event
 
     async def stored_result(self, run_id: int) -> Result:
-        return await _through_an_outage(partial(super().stored_result, run_id))
+        return await _retry_during_outage(partial(super().stored_result, run_id))
 
     def on_run_changed(self, run_id: int) -> None:
         """A worker has stored something that the run's callers may be waiting for."""
@@ -141,7 +141,7 @@ class ClusterClient(Backend):
             self._reading[run_id] = True
         elif run_id in self.waiters.awaited:
             self._reading[run_id] = True
-            self.background(self._tell_callers(run_id))
+            self.background(self._notify_waiters(run_id))
 
     async def poll_awaited_runs(self) -> None:
         awaited, seen = list(self.waiters.awaited), self._last_seen
@@ -173,7 +173,7 @@ class ClusterClient(Backend):
         accepted = _latest_accepted.get()
         return accepted if accepted and accepted.stored.number == run_id else None
 
-    async def _tell_callers(self, run_id: int) -> None:
+    async def _notify_waiters(self, run_id: int) -> None:
         try:
             with suppress(HeadraceError):
                 while self._reading[run_id]:
@@ -217,7 +217,7 @@ class ClusterClient(Backend):
                 return bool(await transaction.fetch("SELECT 1 FROM runs WHERE id = ?", (run_id,)))
 
         try:
-            return await _through_an_outage(look)
+            return await _retry_during_outage(look)
         except HeadraceError as error:
             message = (
                 "The database went away while the run was being stored, so it may take place all the same."
@@ -225,7 +225,7 @@ class ClusterClient(Backend):
             raise HeadraceError("unavailable", message, transient=True) from error
 
 
-async def _through_an_outage(attempt: Callable[[], Awaitable[T]]) -> T:
+async def _retry_during_outage(attempt: Callable[[], Awaitable[T]]) -> T:
     until = time.monotonic() + _OUTAGE_SECONDS
     return await retry_until(attempt, lambda: until)
 

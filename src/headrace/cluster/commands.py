@@ -38,7 +38,7 @@ async def send(connections: ClusterConnections, engine: Backend, name: str, argu
             )
         engine.background(connections.deliver(signal))
         try:
-            value, refusal = await asyncio.wait_for(answers.get(), ANSWER_SECONDS)
+            value, failure = await asyncio.wait_for(answers.get(), ANSWER_SECONDS)
         except TimeoutError:
             is_withdrawn = await connections.database.fetch(f"{_REMOVE} AND NOT is_taken RETURNING id", (id,))
             message = (
@@ -47,8 +47,8 @@ async def send(connections: ClusterConnections, engine: Backend, name: str, argu
                 else "A worker started this but has not answered. Check what has changed before trying again."
             )
             raise HeadraceError("unavailable", message, transient=True) from None
-    if refusal:
-        raise HeadraceError(*refusal)
+    if failure:
+        raise HeadraceError(*failure)
     return value
 
 
@@ -63,12 +63,12 @@ async def collect(lease: partitions.Lease) -> list[tuple[Any, ...]]:
 
 async def execute(connections: ClusterConnections, engine: Engine, id: int, request: bytes) -> None:
     name, arguments, address = unpack(request)
-    value = refusal = None
+    value = failure = None
     try:
         value = await COMMANDS[name](engine, *arguments)
     except HeadraceError as error:
-        refusal = (error.code, error.message)
-    connections.bus.send(f"answer {id}", (value, refusal), to=address)
+        failure = (error.code, error.message)
+    connections.bus.send(f"answer {id}", (value, failure), to=address)
     with suppress(HeadraceError):
         await connections.database.fetch(_REMOVE, (id,))
 

@@ -68,7 +68,7 @@ class ClusterConnections:
 
     async def _signal(self, partition: str, group: str | None = None) -> None:
         try:
-            await self.temporal.tell(partition, group)
+            await self.temporal.signal(partition, group)
         except HeadraceError as error:
             if self._is_temporal_up:
                 log.warning("New runs are stored, and wait until Temporal answers. %s", error.message)

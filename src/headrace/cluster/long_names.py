@@ -1,7 +1,4 @@
-"""Shortens long names of shared state.
-
-A name may be an MQTT topic, and PostgreSQL indexes only 2,700 bytes.
-"""
+"""A shared value may be named after anything, such as an MQTT topic, and PostgreSQL indexes only 2,700 bytes."""
 
 import hashlib
 
@@ -28,8 +25,5 @@ def restored(row: StateRow) -> StateRow:
 
 
 def _stand_in(name: str) -> str:
-    """A prefix and a hash.
-
-    It is longer than `_LONGEST`, so it cannot equal a name that is stored unchanged.
-    """
+    """Itself too long to be a name that is stored as it is."""
     return name[:_LONGEST] + hashlib.sha256(name.encode()).hexdigest()

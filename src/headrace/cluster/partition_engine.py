@@ -55,12 +55,12 @@ class PartitionDispatcher(Dispatcher):
         """Runs that this worker could not load, perhaps because it lacks a package that another worker has.
         """
 
-    async def take_up(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
+    async def adopt(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
         self.line_up(arrivals)
         await self.recover(after_crash=after_crash)
 
     @property
-    def is_moving(self) -> bool:
+    def has_active_runs(self) -> bool:
         return any(run.is_launched for run in self.live.values())
 
     async def _restart(self, runs: list[Run]) -> None:
@@ -117,8 +117,7 @@ class PartitionEngine(Engine):
 
     @property
     def is_acting(self) -> bool:
-        """Whether an action is announced or in progress, so that closing the engine would make it uncertain.
-        """
+        """Whether an action is announced or in progress, so that closing the engine would make it uncertain."""
         return bool(self._tasks) or self.journal.is_writing
 
     async def _under_lease(self, call_next: Handler, call: EffectCall) -> Any:

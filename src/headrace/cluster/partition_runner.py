@@ -1,5 +1,4 @@
-"""Runs one partition on one worker: takes the lease, advances every run that it can, and releases the lease.
-"""
+"""Runs one partition on one worker: takes the lease, advances every run that it can, and releases the lease."""
 
 import asyncio
 import time
@@ -16,7 +15,7 @@ from headrace.cluster.waiting import wait_event
 _POLL_SECONDS = 2
 _SETTLING_SECONDS = 0.003
 """The first pause while a commit or a command finishes. Later pauses are longer."""
-_HELD_UP_SECONDS = 5
+_BLOCKED_SECONDS = 5
 _UNREADABLE_SECONDS = 60
 _LAST_COMMIT_SECONDS = 2
 
@@ -27,10 +26,10 @@ class PartitionRunner:
         client: ClusterClient,
         partition: str,
         catch_up: Callable[[], Awaitable[None]],
-        is_crowded: Callable[[], bool],
+        is_worker_full: Callable[[], bool],
     ) -> None:
         self._client, self._connections = client, client.connections
-        self._is_crowded = is_crowded
+        self._is_worker_full = is_worker_full
         self._is_singleton = partition == SINGLETON
         self._lease = Lease(client.connections.database, partition, client.ids.next())
         self._catch_up = partial(self._lease.retrying, catch_up)
@@ -39,7 +38,7 @@ class PartitionRunner:
         )
         self._wake_up = asyncio.Event()
         self._polled_at = 0.0
-        self._seen: int | None = None
+        self._signals_seen: int | None = None
         self._version = 0
         self._grace: float | None = None
         """The seconds that runs get to finish. It is set when the runner must end with work left."""
@@ -53,12 +52,14 @@ class PartitionRunner:
                 self._connections.bus.send(topic)
             await engine.open()
             try:
-                await self._move_runs(after_crash)
+                await self._advance_runs(after_crash)
             finally:
                 lease.gives_up_at = min(lease.gives_up_at, time.monotonic() + _LAST_COMMIT_SECONDS)
                 await engine.close(self._grace or 0)
         engine.journal.require_working()
-        return await lease.leave(self._seen, 0 if self._grace is not None else await self._next_due())
+        return await lease.release(
+            self._signals_seen, 0 if self._grace is not None else await self._next_due()
+        )
 
     def poll_now(self) -> None:
         self._polled_at = 0
@@ -70,7 +71,7 @@ class PartitionRunner:
         self._lease.gives_up_at = time.monotonic() + grace + _LAST_COMMIT_SECONDS
         self._wake_up.set()
 
-    async def _move_runs(self, after_crash: bool) -> None:
+    async def _advance_runs(self, after_crash: bool) -> None:
         engine, pause = self._engine, _SETTLING_SECONDS
         if self._is_singleton:
             await self._catch_up()
@@ -80,8 +81,10 @@ class PartitionRunner:
             if time.monotonic() - self._polled_at >= _POLL_SECONDS:
                 await self._poll(after_crash)
                 after_crash = False
-            if engine.dispatcher.is_moving or (self._is_singleton and singleton_flows(self._client.graph)):
-                self._make_room()
+            if engine.dispatcher.has_active_runs or (
+                self._is_singleton and singleton_flows(self._client.graph)
+            ):
+                self._release_if_starved()
                 await wait_event(self._wake_up, _POLL_SECONDS)
                 pause = _SETTLING_SECONDS
             elif not engine.is_busy and self._polled_at:
@@ -91,22 +94,24 @@ class PartitionRunner:
                 pause = min(pause * 1.2, _POLL_SECONDS)
 
     async def _poll(self, after_crash: bool) -> None:
-        engine, given, arrivals = self._engine, [], []
+        engine, pending_commands, arrivals = self._engine, [], []
         self._polled_at = time.monotonic()
         await self._lease.confirm()
-        if self._lease.calls != self._seen or engine.store.is_held_up:
-            self._seen = self._lease.calls
+        if self._lease.signal_count != self._signals_seen or engine.store.is_blocked:
+            self._signals_seen = self._lease.signal_count
             # Commands are read first, so that the runs which they name are loaded too.
-            given = await commands.collect(self._lease)
+            pending_commands = await commands.collect(self._lease)
             arrivals = list(await engine.store.unfinished())
-            if (self._is_singleton and given) or engine.store.newest_version > self._client.graph.version:
+            if (
+                self._is_singleton and pending_commands
+            ) or engine.store.newest_version > self._client.graph.version:
                 await self._catch_up()
         await self._follow_deploy()
         if arrivals:
-            await engine.dispatcher.take_up(arrivals, after_crash=after_crash)
+            await engine.dispatcher.adopt(arrivals, after_crash=after_crash)
         if not engine.is_serving and self._grace is None:
             await engine.serve(after_crash=False)
-        for command in given:
+        for command in pending_commands:
             engine.background(commands.execute(self._connections, engine, *command))
         await self._lease.report(engine.dispatcher.admission.full_flows)
 
@@ -117,20 +122,20 @@ class PartitionRunner:
             self._version = version
             engine.go_live(graph, client.toolbox)
 
-    def _make_room(self) -> None:
+    def _release_if_starved(self) -> None:
         """Release the partition if it has waited long for a lock and the worker is full.
 
         This prevents a deadlock: a dead worker's partition may hold that lock, and need this slot to
         continue.
         """
         has_waited_long = self._engine.locks.longest_wait > self._connections.settings.failover
-        if has_waited_long and self._is_crowded() and not (self._is_singleton or self._engine.is_acting):
+        if has_waited_long and self._is_worker_full() and not (self._is_singleton or self._engine.is_acting):
             self.end(0)
 
     async def _next_due(self) -> float | None:
         store = self._engine.store
         unreadable = store.queued & self._engine.dispatcher.unreadable
-        waits: list[float] = [_HELD_UP_SECONDS] if store.is_held_up else []
+        waits: list[float] = [_BLOCKED_SECONDS] if store.is_blocked else []
         if unreadable:
             waits.append(_UNREADABLE_SECONDS)
         if others := list(store.queued - unreadable):

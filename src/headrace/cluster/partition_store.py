@@ -36,15 +36,15 @@ class PartitionStore(SqlStore):
         self.listeners: dict[int, str] = {}
         """The address of the server that streams each run, if one does."""
         self.newest_version = 0
-        self.is_held_up = False
+        self.is_blocked = False
         """A deploy moved a flow to the singleton partition, and a session still has an earlier turn in the old one."""
         self._read_up_to = 0
-        self._in_step = asyncio.Lock()
+        self._queue_lock = asyncio.Lock()
         """Keeps `queued` consistent with the queue table while either is read or changed."""
 
     async def commit(self, rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> None:
         await self._ledger.settle()
-        async with self._in_step:
+        async with self._queue_lock:
             rows = list(rows)
             runs = [row for row in rows if isinstance(row, RunRow)]
             begun = [run for run in runs if not run.has_ended and run.id not in self.queued]
@@ -71,21 +71,21 @@ class PartitionStore(SqlStore):
 
     async def unfinished(self) -> Sequence[Unfinished]:
         """The partition's unfinished runs that this method has not returned before."""
-        async with self._in_step:
+        async with self._queue_lock:
             rows = await self._lease.retrying(
                 lambda: self.database.fetch(_ARRIVALS, (self._lease.partition, self._read_up_to))
             )
-            arrivals, self.is_held_up = [], False
-            for place, listener, version, is_held_up, *fields in rows:
+            arrivals, self.is_blocked = [], False
+            for place, listener, version, is_blocked, *fields in rows:
                 run = as_unfinished(fields)
-                if run.id not in self.queued and is_held_up:
-                    self.is_held_up = True
+                if run.id not in self.queued and is_blocked:
+                    self.is_blocked = True
                 elif run.id not in self.queued:
                     arrivals.append(run)
                     self.queued.add(run.id)
                     self.newest_version = max(self.newest_version, version)
                     if listener:
                         self.listeners[run.id] = listener
-                if not self.is_held_up:
+                if not self.is_blocked:
                     self._read_up_to = place
             return arrivals

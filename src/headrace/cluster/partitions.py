@@ -66,13 +66,13 @@ async def partitions_in_use(transaction: Transaction, session: str) -> list[tupl
     return [(partition, run) for partition, run, _ in rows]
 
 
-async def overdue(database: Postgres, most: int) -> list[str]:
+async def overdue(database: Postgres, limit: int) -> list[str]:
     """Partitions whose signals may not have reached Temporal. Each is given to one process at a time."""
     rows = await database.fetch(
         f"""UPDATE lanes SET remind_at = {_SOON} WHERE id = ANY(ARRAY(
             SELECT id FROM lanes WHERE remind_at < now() ORDER BY remind_at LIMIT ? FOR UPDATE SKIP LOCKED
         )) RETURNING id""",
-        (most,),
+        (limit,),
     )
     return [partition for (partition,) in rows]
 
@@ -92,7 +92,7 @@ class Lease:
         self._number = number
         self.gives_up_at = math.inf
         """Until this time the lease waits out a database outage, so that nothing in memory is lost."""
-        self.calls = 0
+        self.signal_count = 0
         """How many signals the partition has received, as last read."""
         self._full_flows: list[str] = []
         self._confirmed_at = 0.0
@@ -146,16 +146,15 @@ class Lease:
             await self.fenced(lambda transaction: transaction.fetch(sql, (pack(full_flows), self.partition)))
 
     async def require_fresh(self) -> None:
-        """Confirm the lease before an effect, because the process may have been frozen since its last commit.
-        """
+        """Confirm the lease before an effect, because the process may have been frozen since its last commit."""
         if time.monotonic() - self._confirmed_at > _FRESH_SECONDS:
             await self.confirm()
 
-    async def leave(self, seen: int | None, due: float | None) -> float | None:
+    async def release(self, seen: int | None, due: float | None) -> float | None:
         """Release the lease after `seen` signals. Returns in how many seconds a worker is needed again, if ever."""
 
-        async def leave(transaction: Transaction) -> float | None:
-            wait = due if self.calls == seen else 0.0
+        async def release(transaction: Transaction) -> float | None:
+            wait = due if self.signal_count == seen else 0.0
             await transaction.fetch(
                 "WITH _ AS (DELETE FROM orders WHERE lane = ? AND is_taken) DELETE FROM holds WHERE lane = ?",
                 (self.partition, self.partition),
@@ -170,7 +169,7 @@ class Lease:
                 )
             return wait
 
-        return await self.fenced(leave)
+        return await self.fenced(release)
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         return await retry_until(attempt, lambda: self.gives_up_at)
@@ -181,4 +180,4 @@ class Lease:
         )
         if not rows:
             raise HeadraceError("unavailable", "Another worker has taken over these runs.")
-        self.calls = max(self.calls, rows[0][0])
+        self.signal_count = max(self.signal_count, rows[0][0])

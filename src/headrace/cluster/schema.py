@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from headrace.cluster.placement import Placement
 from headrace.operations import databases
-from headrace.store.postgres import Postgres, explained
+from headrace.store.postgres import Postgres, translating_errors
 from headrace.store.rows import RunRow, own_value
 from headrace.store.schema import migrate
 from headrace.store.sql import SqlStore, select
@@ -49,7 +49,7 @@ MIGRATING, DEPLOYING = -1, -2
 async def one_at_a_time(database: Postgres, doing: int) -> AsyncIterator[None]:
     connection = await database.connect()
     try:
-        with explained():
+        with translating_errors():
             await connection.execute("SELECT pg_advisory_lock($1, $2)", LOCK_SPACE, doing)
         yield
     finally:
@@ -75,8 +75,7 @@ async def prepare(url: str) -> Placement:
 
 
 async def _name_sessions_by_customer(database: Postgres, placement: Placement) -> None:
-    """Rename the sessions of runs that format 2 queued, so that their customers' next runs queue behind them.
-    """
+    """Rename the sessions of runs that format 2 queued, so that their customers' next runs queue behind them."""
     for run in await select(
         database, RunRow, "id IN (SELECT run FROM queue) AND verified_customer IS NOT NULL"
     ):

@@ -17,7 +17,7 @@ from headrace.common.errors import HeadraceError
 from headrace.config.cluster import ClusterSettings, TemporalTlsSettings
 from headrace.security.secrets import Secrets
 
-_ANSWER = timedelta(seconds=5)
+_RPC_TIMEOUT = timedelta(seconds=5)
 _WORKFLOW_TASK = timedelta(seconds=3)
 """A workflow task is quick, so a short timeout is enough to recover one that went to a dead worker."""
 
@@ -45,7 +45,7 @@ class Temporal:
             self._client = self._client or await self._connect()
         return self._client
 
-    async def tell(self, partition: str, group: str | None) -> None:
+    async def signal(self, partition: str, group: str | None) -> None:
         client, queue = (
             await self.client(),
             self.singleton_queue if partition == SINGLETON else self.partitions_queue,
@@ -59,7 +59,7 @@ class Temporal:
                 start_signal="call",
                 priority=Priority(fairness_key=group),
                 task_timeout=_WORKFLOW_TASK,
-                rpc_timeout=_ANSWER,
+                rpc_timeout=_RPC_TIMEOUT,
             )
         except RPCError as error:
             raise HeadraceError("unavailable", f"Temporal: {error.message}", transient=True) from error
@@ -70,7 +70,7 @@ class Temporal:
         api_key = self._secrets.hide(expand(settings.api_key).strip()) if settings.api_key else None
         tls = self._tls(settings.tls) if isinstance(settings.tls, TemporalTlsSettings) else settings.tls
         try:
-            async with asyncio.timeout(2 * _ANSWER.total_seconds()):
+            async with asyncio.timeout(2 * _RPC_TIMEOUT.total_seconds()):
                 client = await Client.connect(
                     address, namespace=namespace, api_key=api_key, tls=tls, runtime=_runtime()
                 )

@@ -19,16 +19,16 @@ delays a workflow that continues as new within a second.
 @workflow.defn(name="lane", sandboxed=False)
 class PartitionWorkflow:
     def __init__(self) -> None:
-        self._is_called = False
+        self._is_signalled = False
 
-    @workflow.signal
-    def call(self) -> None:
-        self._is_called = True
+    @workflow.signal(name="call")
+    def signal(self) -> None:
+        self._is_signalled = True
 
     @workflow.run
     async def run(self, partition: str, task_queue: str, failover: float) -> None:
         for _ in range(_ROUNDS):
-            self._is_called = False
+            self._is_signalled = False
             due, failover = await workflow.execute_activity(
                 "advance",
                 partition,
@@ -37,9 +37,9 @@ class PartitionWorkflow:
                 start_to_close_timeout=_NO_TIMEOUT,
                 retry_policy=_RETRY_FOREVER,
             )
-            if due is None and not self._is_called:
+            if due is None and not self._is_signalled:
                 return
             if due:
                 with suppress(TimeoutError):
-                    await workflow.wait_condition(lambda: self._is_called, timeout=due)
+                    await workflow.wait_condition(lambda: self._is_signalled, timeout=due)
         workflow.continue_as_new(args=(partition, task_queue, failover))

@@ -13,8 +13,8 @@ from headrace.common.values import from_json, to_json, to_text
 
 WITHOUT_BODY = (204, 304)
 """Responses with these statuses have no body."""
-_MOST_FIELDS = 10_000
-_MOST_ESCAPES = 1_000_000
+_MAX_FIELDS = 10_000
+_MAX_ESCAPES = 1_000_000
 """Python takes about 250 bytes of memory to decode each `%41`."""
 _JSON_LINES = ("ndjson", "jsonl", "jsonlines", "json-lines")
 
@@ -69,14 +69,14 @@ def parse_body(raw: bytes, content_type: str) -> Any:
         pass
     format, charset, _ = read_content_type(content_type)
     if format == "multipart":
-        return _by_name(multipart.read(raw, content_type, _MOST_FIELDS))
+        return _by_name(multipart.read(raw, content_type, _MAX_FIELDS))
     if format == "other" and not charset:
         return raw
     try:
         text = raw.decode(charset or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError):
         if format == "json" or charset or raw.lstrip().startswith(b"{"):
-            raise _bad(
+            raise _bad_request(
                 f"The body is not {charset or 'UTF-8'} text. Name its charset in Content-Type."
             ) from None
         return raw
@@ -86,7 +86,7 @@ def parse_body(raw: bytes, content_type: str) -> Any:
         except ValueError as error:
             # curl sends the form type by default, so a "form" that starts like JSON was meant as JSON.
             if format in ("json", "form"):
-                raise _bad(f"The body is not valid JSON ({error}).") from None
+                raise _bad_request(f"The body is not valid JSON ({error}).") from None
     # A form has no bare white space, but a file that holds one ends in a line break.
     return parse_query(text.strip(), charset or "utf-8") if format == "form" and "=" in text else text
 
@@ -158,15 +158,15 @@ def form_fields(form: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def parse_query(query: str, charset: str = "utf-8") -> dict[str, Any]:
-    if query.count("%") > _MOST_ESCAPES:
-        message = f"The form has more than {_MOST_ESCAPES:,} escaped bytes. Send it as multipart or JSON."
+    if query.count("%") > _MAX_ESCAPES:
+        message = f"The form has more than {_MAX_ESCAPES:,} escaped bytes. Send it as multipart or JSON."
         raise HeadraceError("too_large", message)
     try:
         return _by_name(
-            parse_qsl(query, keep_blank_values=True, encoding=charset, max_num_fields=_MOST_FIELDS)
+            parse_qsl(query, keep_blank_values=True, encoding=charset, max_num_fields=_MAX_FIELDS)
         )
     except ValueError:
-        raise HeadraceError("too_large", f"There are more than {_MOST_FIELDS:,} fields.") from None
+        raise HeadraceError("too_large", f"There are more than {_MAX_FIELDS:,} fields.") from None
 
 
 def _by_name(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -177,5 +177,5 @@ def _by_name(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return {name: each[0] if len(each) == 1 else each for name, each in values.items()}
 
 
-def _bad(message: str) -> HeadraceError:
+def _bad_request(message: str) -> HeadraceError:
     return HeadraceError("bad_request", message)

@@ -32,7 +32,7 @@ class HeadraceError(Exception):
         self.details = details
 
 
-def status_leaves_doubt(status: int, *, has_retry_after: bool) -> bool:
+def status_is_ambiguous(status: int, *, has_retry_after: bool) -> bool:
     """Whether a request may have acted although it got this HTTP error status.
 
     A server can fail after its work is done, and a gateway after it has passed the request on.

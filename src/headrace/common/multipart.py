@@ -23,13 +23,13 @@ def is_file(value: Any) -> bool:
     )
 
 
-def read(raw: bytes, content_type: str, most_fields: int) -> list[tuple[str, Any]]:
+def read(raw: bytes, content_type: str, max_fields: int) -> list[tuple[str, Any]]:
     from python_multipart import create_form_parser
     from python_multipart.multipart import parse_options_header
 
     boundary = parse_options_header(content_type.encode())[1].get(b"boundary")
-    if boundary and raw.count(b"\n--" + boundary) > most_fields:
-        raise HeadraceError("too_large", f"There are more than {most_fields:,} fields.")
+    if boundary and raw.count(b"\n--" + boundary) > max_fields:
+        raise HeadraceError("too_large", f"There are more than {max_fields:,} fields.")
     fields: list[tuple[str, Any]] = []
 
     def text(data: bytes | None) -> str:

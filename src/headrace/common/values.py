@@ -10,7 +10,7 @@ import ormsgpack
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
 
-MOST_JSON_VALUES = 1_000_000
+MAX_JSON_VALUES = 1_000_000
 """Three bytes of JSON can take seventy once parsed, so a limit on bytes alone does not bound memory."""
 _BYTES_PER_VALUE = 100
 _SLICE_BYTES = 64 * 1024
@@ -33,7 +33,7 @@ def from_json(text: bytes | str, any_size: bool = False) -> Any:
     """
     data = text.encode() if isinstance(text, str) else text.removeprefix(b"\xef\xbb\xbf")
     size = len(data)
-    decode = _from_json if size < 2 * MOST_JSON_VALUES or any_size else _from_large_json
+    decode = _from_json if size < 2 * MAX_JSON_VALUES or any_size else _from_large_json
     try:
         value = decode(data)
     except RecursionError:
@@ -50,7 +50,7 @@ def from_json(text: bytes | str, any_size: bool = False) -> Any:
 
 def parsed_size(data: bytes) -> int:
     """Roughly the memory that `data` takes once it is parsed, found without parsing it."""
-    return len(data) + _BYTES_PER_VALUE * min(_most_values_in(data), MOST_JSON_VALUES)
+    return len(data) + _BYTES_PER_VALUE * min(_max_values_in(data), MAX_JSON_VALUES)
 
 
 def to_text(value: Any) -> str:
@@ -112,16 +112,16 @@ def _pack_big_integer(value: object) -> ormsgpack.Ext:
 
 
 def _from_large_json(json: bytes) -> Any:
-    if _most_values_in(json) > MOST_JSON_VALUES:
+    if _max_values_in(json) > MAX_JSON_VALUES:
         _validate_json(json)  # This builds no value. Text that only looks like JSON must raise ValueError.
         outline = _without_strings(_without_escapes(json).translate(_AS_SQUARE, b" \t\r\n"))
-        if _most_values_in(outline) - outline.count(b"[]") > MOST_JSON_VALUES:
-            message = f"The JSON holds more than {MOST_JSON_VALUES:,} values. Send it in several parts."
+        if _max_values_in(outline) - outline.count(b"[]") > MAX_JSON_VALUES:
+            message = f"The JSON holds more than {MAX_JSON_VALUES:,} values. Send it in several parts."
             raise HeadraceError("too_large", message)
     return _from_json(json)
 
 
-def _most_values_in(json: bytes) -> int:
+def _max_values_in(json: bytes) -> int:
     """Each value but the outermost follows a comma or an opening bracket."""
     return 1 + json.count(b",") + json.count(b"[") + json.count(b"{")
 

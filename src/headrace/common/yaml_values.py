@@ -11,7 +11,7 @@ from headrace.common import limits
 Location = tuple[str | int, ...]
 QUOTE_IT = 'Text that starts with { must be in quotes, such as "{memory.name}" or "{{input.name}}".'
 _PLACEHOLDER = re.compile(r"(memory|system|state)\.")
-_MOST_VALUES = 1_000_000
+_MAX_VALUES = 1_000_000
 _WORDS = {
     spelling: value
     for word, value in (("null", None), ("true", True), ("false", False), ("~", None), ("", None))
@@ -23,18 +23,18 @@ _NUMBER = re.compile(
 )
 
 
-class Unreadable(Exception):
+class YamlError(Exception):
     def __init__(self, line: int, message: str) -> None:
         self.line = line
         self.message = message
 
 
-class Reader:
+class YamlReader:
     """LibYAML does the parsing. PyYAML's own loader follows YAML 1.1, where `no` and `12:30` are not text."""
 
     def __init__(self, text: str) -> None:
         self.lines: dict[Location, int] = {}
-        self.faults: list[tuple[int, str]] = []
+        self.errors: list[tuple[int, str]] = []
         """The line and message of each error after which reading can continue."""
         self._text = text
         self._events = yaml.parse(text, yaml.CBaseLoader)
@@ -49,7 +49,7 @@ class Reader:
             raise self._explained(error) from None
         filled = [(start, value) for start, value in documents if value is not None]
         if len(filled) > 1:
-            raise Unreadable(
+            raise YamlError(
                 _line(filled[1][0]), "a file holds one document. Remove this ---, or split the file."
             )
         return filled[0][1] if filled else None
@@ -57,7 +57,7 @@ class Reader:
     def _value(self, event: Any, at: Location) -> Any:
         self.lines.setdefault(at, _line(event))
         if len(at) > limits.NESTING:
-            raise Unreadable(_line(event), f"this is nested more than {limits.NESTING} levels deep.")
+            raise YamlError(_line(event), f"this is nested more than {limits.NESTING} levels deep.")
         before = self._count
         self._count += 1
         if isinstance(event, yaml.AliasEvent):
@@ -76,13 +76,13 @@ class Reader:
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise Unreadable(
+            raise YamlError(
                 _line(event), f'no anchor is named "{event.anchor}". Put text that starts with * in quotes.'
             )
         value, size = self._anchors[event.anchor]
         self._count += size
-        if self._count > _MOST_VALUES:
-            raise Unreadable(_line(event), f"aliases make this file more than {_MOST_VALUES:,} values long.")
+        if self._count > _MAX_VALUES:
+            raise YamlError(_line(event), f"aliases make this file more than {_MAX_VALUES:,} values long.")
         return value
 
     def _mapping(self, at: Location) -> Any:
@@ -102,16 +102,16 @@ class Reader:
                 for shared in value if isinstance(value, list) else [value]:
                     merged = (shared if isinstance(shared, dict) else {}) | merged
             elif name in own:
-                self.faults.append(
+                self.errors.append(
                     (_line(key), f'"{name}" is already set on line {first}. Remove one of them.')
                 )
             else:
                 own[name] = value
         if is_a_template:
-            self.faults.append((self.lines[at], QUOTE_IT))
+            self.errors.append((self.lines[at], QUOTE_IT))
         return "" if is_a_template else merged | own
 
-    def _explained(self, error: yaml.YAMLError) -> Unreadable:
+    def _explained(self, error: yaml.YAMLError) -> YamlError:
         mark = getattr(error, "problem_mark", None)
         line = (
             mark.line + 1 if mark else self._text.encode().count(b"\n", 0, getattr(error, "position", 0)) + 1
@@ -132,7 +132,7 @@ class Reader:
         elif re.search(r"[^\"']\$\{|\{\{", written):
             hint = " Inside { } or [ ], put text that holds braces or commas in quotes."
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        return Unreadable(line, f"this is not valid YAML: {cause}.{hint}")
+        return YamlError(line, f"this is not valid YAML: {cause}.{hint}")
 
 
 def _line(event: Any) -> int:
@@ -145,11 +145,11 @@ def _scalar(event: Any) -> Any:
         try:
             return base64.b64decode(text)
         except ValueError:
-            raise Unreadable(_line(event), "this is not valid base64.") from None
+            raise YamlError(_line(event), "this is not valid base64.") from None
     if event.style or event.tag in ("!", "tag:yaml.org,2002:str"):
         return text
     if event.tag and not event.tag.startswith("tag:yaml.org"):
-        raise Unreadable(
+        raise YamlError(
             _line(event), f'"{event.tag}" reads as a YAML tag. Put text that starts with ! in quotes.'
         )
     if number := _NUMBER.fullmatch(text):

@@ -11,7 +11,7 @@ from headrace.common import limits
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.common.values import to_text
 from headrace.common.yaml_values import Location as Location
-from headrace.common.yaml_values import Reader, Unreadable
+from headrace.common.yaml_values import YamlError, YamlReader
 from headrace.config.problems import Problem
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -33,13 +33,13 @@ class Document:
         self.file = file
         self.problems: list[Problem] = []
         self.data: Any = None
-        reader = Reader(text)
+        reader = YamlReader(text)
         self._lines = reader.lines
         try:
             self.data = reader.read() or {}
-        except Unreadable as error:
-            reader.faults.append((error.line, error.message))
-        self.problems += [Problem(file, line, message) for line, message in reader.faults]
+        except YamlError as error:
+            reader.errors.append((error.line, error.message))
+        self.problems += [Problem(file, line, message) for line, message in reader.errors]
 
     def line(self, location: Location) -> int:
         while location and location not in self._lines:

@@ -43,6 +43,6 @@ class ToolPolicy(EffectPolicy):
     """Have an operator approve each call first."""
 
     @property
-    def over_arguments(self) -> list[Compiled]:
+    def argument_templates(self) -> list[Compiled]:
         """The fields that see a call's arguments."""
         return [field for field in (self.once_key, self.approval.when if self.approval else None) if field]

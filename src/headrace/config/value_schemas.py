@@ -6,7 +6,7 @@ from typing import Any
 from headrace.common.errors import HeadraceError, did_you_mean
 
 
-class Shape:
+class SchemaValidator:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         from jsonschema.validators import Draft202012Validator, validator_for
         from referencing import Registry
@@ -18,7 +18,7 @@ class Shape:
         # The registry is empty, so no $ref is fetched.
         self._validator = dialect(schema, registry=Registry(), format_checker=CHECKER)
 
-    def fault(self, value: Any) -> str | None:
+    def first_error(self, value: Any) -> str | None:
         """Describe how the value breaks the schema, or return None if it is valid."""
         from jsonschema.exceptions import best_match
 
@@ -29,21 +29,23 @@ class Shape:
             return None
         where = ".".join(map(str, error.absolute_path))
         example = error.validator == "format" and EXAMPLES.get(str(error.validator_value))
-        fault = f"{error.message:.300}" + (f", such as {example}" if example else "")
-        return f"{where}: {fault}" if where else fault
+        problem = f"{error.message:.300}" + (f", such as {example}" if example else "")
+        return f"{where}: {problem}" if where else problem
 
 
 class MemorySchema:
     """The fields of session memory. With none declared, memory may hold anything."""
 
     def __init__(self, fields: Mapping[str, Mapping[str, Any]]) -> None:
-        self._shapes = {name: Shape(schema) for name, schema in fields.items()}
+        self._validators = {name: SchemaValidator(schema) for name, schema in fields.items()}
         self.defaults = {name: schema["default"] for name, schema in fields.items() if "default" in schema}
 
     def check(self, update: Mapping[str, Any]) -> None:
-        for name, value in update.items() if self._shapes else ():
-            if name not in self._shapes:
-                hint = did_you_mean(name, self._shapes) or " Declare it under memory in headrace.yaml."
+        for name, value in update.items() if self._validators else ():
+            if name not in self._validators:
+                hint = did_you_mean(name, self._validators) or " Declare it under memory in headrace.yaml."
                 raise HeadraceError("bad_memory", f'Memory has no field "{name}".{hint}')
-            if value is not None and (fault := self._shapes[name].fault(value)):  # null unsets a field.
-                raise HeadraceError("bad_memory", f'Memory field "{name}": {fault}.')
+            if value is not None and (
+                problem := self._validators[name].first_error(value)
+            ):  # null unsets a field.
+                raise HeadraceError("bad_memory", f'Memory field "{name}": {problem}.')

@@ -18,7 +18,7 @@ from headrace.engine.log import Result, StoredRun
 from headrace.engine.result_waiters import is_stored
 from headrace.engine.run import Run
 from headrace.engine.session_queues import SessionQueues
-from headrace.store.rows import ASIDE, NEEDS_OPERATOR, ConversationKey, Unfinished
+from headrace.store.rows import NEEDS_OPERATOR, OUT_OF_QUEUE, ConversationKey, Unfinished
 
 if TYPE_CHECKING:
     import asyncio
@@ -59,7 +59,7 @@ class Dispatcher:
         """Note stored runs, oldest first, for `recover` to take up."""
         now = self._engine.clock.now()
         for row in stored:
-            if row.place == ASIDE:
+            if row.place == OUT_OF_QUEUE:
                 self.queues.set_aside(row.session, row.id)
             else:
                 self.queues.add(row.session, row.id, row.place)

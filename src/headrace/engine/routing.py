@@ -30,7 +30,7 @@ def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
     """Conditions in file order, then one question to the model, then `else`, then staying."""
     routes = step.node.routes.get(step.port or "", _NO_ROUTES)
     for condition, edge in routes.logical:
-        if condition.holds(step):
+        if condition.is_true(step):
             return take(step, edge)
     if routes.prompted:
         return step.engine.environment.ask_for_route(step, routes)
@@ -44,7 +44,7 @@ def takes_error(step: Step, output: dict[str, Any]) -> bool:
         return routes is not None
     scope = Names(dict.fromkeys(("input", "lastNodeResult", step.node.name), output), step)
     with suppress(HeadraceError):  # The choice among the edges reports a condition that fails.
-        return any(condition.holds(scope) for condition, _ in routes.logical)
+        return any(condition.is_true(scope) for condition, _ in routes.logical)
     return True
 
 

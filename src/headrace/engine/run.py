@@ -19,7 +19,7 @@ from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, 
 from headrace.engine.run_lock import RunLock
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
-from headrace.store.rows import ASIDE, UNFINISHED, LogRow, RunRow, Status
+from headrace.store.rows import OUT_OF_QUEUE, UNFINISHED, LogRow, RunRow, Status
 from headrace.store.tables import Row
 from headrace.tools.events import Event, RunEvent
 
@@ -330,7 +330,7 @@ class Run(Struct, eq=False):
         id, flow, name, status = self.id, self.trigger.flow.id, self.trigger.name, self.status
         session, last, customer, has_ended = self.session, self.root.last, self.customer, self.has_ended
         _, flow_identity, _, session_id = session.key
-        place = ASIDE if self.is_aside else None if self.place == id else self.place
+        place = OUT_OF_QUEUE if self.is_aside else None if self.place == id else self.place
         # fmt: off
         row = _new_row((
             id, flow, name, session_id, int(session.is_kept), status, self.graph.version, self.now(), self.wake_at,
@@ -413,7 +413,7 @@ class Run(Struct, eq=False):
             row.customer,
             row.history,
         )
-        run.has_ended, run.unpriced, run.is_aside = result.has_ended, row.unpriced, row.place == ASIDE
+        run.has_ended, run.unpriced, run.is_aside = result.has_ended, row.unpriced, row.place == OUT_OF_QUEUE
         run.records = [(*record,) for record in stored.records]
         run.latest = {record.key: record for record in stored.records}
         run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _thread = ThreadPoolExecutor(1, "headrace-script")
 
 
-def outcome(step: "Step", script: Script, arguments: str) -> Outcome:
+def call_script(step: "Step", script: Script, arguments: str) -> Outcome:
     if step.prepared and (script, arguments) in step.prepared:
         return step.prepared[script, arguments]
     started = time.thread_time()
@@ -40,5 +40,5 @@ async def prepare(step: "Step") -> None:
     for script in [*step.run.graph.slow_scripts[step.node, step.port]]:
         with suppress(Exception):  # The step meets it again if it needs this script.
             arguments = script.arguments(step)
-            call = partial(script.call, arguments, aside=True)
+            call = partial(script.call, arguments, in_thread=True)
             step.prepared[script, arguments] = await loop.run_in_executor(_thread, call)

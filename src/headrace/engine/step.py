@@ -377,11 +377,11 @@ class Step(Struct, eq=False):
     def reference(self, source: str, name: str) -> str:
         return self.engine.secrets.look_up(source, name)
 
-    def stand_in(self, source: str, name: str) -> str:
-        return self.engine.secrets.stand_in(source, name)
+    def sealed_reference(self, source: str, name: str) -> str:
+        return self.engine.secrets.sealed_reference(source, name)
 
-    def outcome(self, script: Script, arguments: str) -> Outcome:
-        return slow_scripts.outcome(self, script, arguments)
+    def call_script(self, script: Script, arguments: str) -> Outcome:
+        return slow_scripts.call_script(self, script, arguments)
 
     def _follows_a_webhook(self) -> bool:
         source = self.run.graph.nodes[self.run.entries[self.source][1]]

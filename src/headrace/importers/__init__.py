@@ -11,11 +11,11 @@ from headrace.common.errors import HeadraceError
 from headrace.common.values import from_json
 from headrace.config.document import read_text
 from headrace.importers import machinaos, minded, node_red
-from headrace.importers.bundle import Bundle, settle
+from headrace.importers.bundle import Bundle, translate_and_check
 from headrace.project.folder import Project
 
-MOST_NODES = 20_000
-_KNOWN = (
+MAX_NODES = 20_000
+_KNOWN_FORMATS = (
     "Headrace imports a Node-RED export, a MachinaOs workflow, or a MindedJS folder with its minded.json."
 )
 
@@ -25,9 +25,11 @@ def import_path(path: Path, project: Project, taken: Collection[str] = ()) -> Bu
     if path.is_dir() or path.name == minded.MANIFEST:
         folder = path if path.is_dir() else path.parent
         if not (folder / minded.MANIFEST).is_file():
-            raise HeadraceError("bad_file", f"{folder} is a folder without {minded.MANIFEST}. {_KNOWN}")
+            raise HeadraceError(
+                "bad_file", f"{folder} is a folder without {minded.MANIFEST}. {_KNOWN_FORMATS}"
+            )
         manifest = _parse(minded.MANIFEST, _read(folder / minded.MANIFEST))
-        return settle(lambda bundle: minded.translate(bundle, folder, manifest), project, taken)
+        return translate_and_check(lambda bundle: minded.translate(bundle, folder, manifest), project, taken)
     return import_text(path.name, _read(path), project, taken)
 
 
@@ -37,16 +39,16 @@ def import_text(name: str, text: str, project: Project, taken: Collection[str] =
     data, title = _parse(name, text), PurePath(name).stem
     for system in (node_red, machinaos):
         if nodes := system.nodes_in(data):
-            if len(nodes) > MOST_NODES:
+            if len(nodes) > MAX_NODES:
                 raise HeadraceError(
-                    "too_large", f"{name} has more than {MOST_NODES:,} nodes. Export fewer at once."
+                    "too_large", f"{name} has more than {MAX_NODES:,} nodes. Export fewer at once."
                 )
-            return settle(partial(system.translate, title=title, data=data), project, taken)
+            return translate_and_check(partial(system.translate, title=title, data=data), project, taken)
     if PurePath(name).name == minded.MANIFEST:
         raise HeadraceError(
             "bad_file", "A MindedJS project is a folder. Import it with: headrace import FOLDER"
         )
-    raise HeadraceError("bad_file", f"{name} is JSON, but holds no flow of a known kind. {_KNOWN}")
+    raise HeadraceError("bad_file", f"{name} is JSON, but holds no flow of a known kind. {_KNOWN_FORMATS}")
 
 
 def _read(path: Path) -> str:
@@ -64,9 +66,9 @@ def _parse(name: str, text: str) -> Any:
         return from_json(text)
     except ValueError as error:
         if not text.strip():
-            fault = f"empty. {_KNOWN}"
+            fault = f"empty. {_KNOWN_FORMATS}"
         elif not text.lstrip().startswith(("[", "{")):
-            fault = f"not JSON: it starts with {text.lstrip().splitlines()[0][:30]!r}. {_KNOWN}"
+            fault = f"not JSON: it starts with {text.lstrip().splitlines()[0][:30]!r}. {_KNOWN_FORMATS}"
         else:
             cause = re.sub(r"byte (\d+)", lambda at: f"line {_line_of(text, int(at[1]))}", str(error))
             fault = f"damaged or cut short. {cause}. Fix it, or export it again."

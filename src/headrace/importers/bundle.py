@@ -8,12 +8,12 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.config.problems import Problem, errors_in
 from headrace.config.project import ProjectSettings
-from headrace.importers.draft import Draft, free_name, spelled, words_in
+from headrace.importers.draft import Draft, free_name, to_yaml, words_in
 from headrace.importers.report import Report
 from headrace.project.folder import Project
 from headrace.tools.toolbox import Toolbox
 
-_MOST_ROUNDS = 4
+_MAX_ROUNDS = 4
 
 
 class Bundle:
@@ -71,7 +71,7 @@ class Bundle:
             self.settings.setdefault(section, {}).setdefault(name, value)
 
     def settings_text(self) -> str:
-        return spelled(self.settings)
+        return to_yaml(self.settings)
 
     def problems(self) -> list[Problem]:
         """The errors that `headrace check` would report in the new files, with the new settings."""
@@ -87,10 +87,12 @@ class Bundle:
         return errors_in(project.compile(deployed, Toolbox(None)).problems)
 
 
-def settle(translate: Callable[[Bundle], None], project: Project, taken: Collection[str]) -> Bundle:
+def translate_and_check(
+    translate: Callable[[Bundle], None], project: Project, taken: Collection[str]
+) -> Bundle:
     """Translate and check. Whatever fails the check becomes a placeholder, so that the rest can be deployed."""
     refusals: dict[str, str] = {}
-    for round in range(1, _MOST_ROUNDS + 1):
+    for round in range(1, _MAX_ROUNDS + 1):
         bundle = Bundle(project, taken, dict(refusals))
         translate(bundle)
         bundle.files |= {draft.file: draft.text() for draft in bundle.drafts}
@@ -102,7 +104,7 @@ def settle(translate: Callable[[Bundle], None], project: Project, taken: Collect
             if problem.file in drafts and (origin := drafts[problem.file].origins.get(problem.node)):
                 cause = problem.message.removeprefix(f'"{problem.node}": ')
                 refusals.setdefault(origin, f"It fails Headrace's check: {cause}")
-        if refusals == bundle.refusals or round == _MOST_ROUNDS:
+        if refusals == bundle.refusals or round == _MAX_ROUNDS:
             break
     for problem in problems:
         bundle.report.add("todo", f"Fix this before deploying: {problem}")

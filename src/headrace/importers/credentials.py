@@ -52,11 +52,11 @@ def without_secrets_in(text: str) -> str:
     text = re.sub(r"(?<=://)[^/@\s:\"'`$+]*:[^/@\s\"'`$]+@", f"{LEFT_OUT}@", text)
     text = re.sub(
         r"""(?<=[?&])([\w.-]+)=[\w.~%-]{8,}""",
-        lambda found: f"{found[1]}={LEFT_OUT}" if _holds_one(found[1]) else found[0],
+        lambda found: f"{found[1]}={LEFT_OUT}" if _names_credential(found[1]) else found[0],
         text,
     )
     return _IN_TEXT.sub(
-        lambda found: found[0].replace(found[3], LEFT_OUT) if _holds_one(found[1]) else found[0], text
+        lambda found: found[0].replace(found[3], LEFT_OUT) if _names_credential(found[1]) else found[0], text
     )
 
 
@@ -69,7 +69,7 @@ def without_secrets(value: Any) -> Any:
     # A rule or header names its field in one key, and holds the value in another.
     labels = (value.get(key) for key in ("p", "name", "keyType", "keyValue"))
     is_labelled = "cred" in value.values() or any(
-        isinstance(label, str) and _holds_one(label) for label in labels
+        isinstance(label, str) and _names_credential(label) for label in labels
     )
     hidden = ("to", "v", "value", "valueValue") if is_labelled else ()
     return {
@@ -78,7 +78,7 @@ def without_secrets(value: Any) -> Any:
     }
 
 
-def _holds_one(name: str) -> bool:
+def _names_credential(name: str) -> bool:
     """Whether a name in a script means a credential.
 
     There, `key`, `auth` and `pass` are too common to count.

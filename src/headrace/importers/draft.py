@@ -29,7 +29,7 @@ def free_name(wanted: str, is_taken: Callable[[str], bool], joiner: str = "") ->
     )
 
 
-def spelled(entries: dict[str, Any]) -> str:
+def to_yaml(entries: dict[str, Any]) -> str:
     return "".join(f"{yaml_style.entry(key, value, 0)}\n" for key, value in entries.items())
 
 
@@ -59,10 +59,12 @@ class Draft:
         """Only files directly in flows/ are deployed."""
         return f"flows/{'disabled/' * self.is_disabled}{self.id}.yaml"
 
-    def name_for(self, *wishes: str) -> str:
+    def name_for(self, *candidates: str) -> str:
         """A free name that a template can mention, made from the first candidate that has letters."""
         first, *rest = next(
-            words for wish in (*wishes, "node") if re.search(r"[^\W\d_]", wish) and (words := words_in(wish))
+            words
+            for candidate in (*candidates, "node")
+            if re.search(r"[^\W\d_]", candidate) and (words := words_in(candidate))
         )
         first = first.lower() if first.isupper() else first[0].lower() + first[1:]
         wanted = "".join([first, *(word[0].upper() + word[1:] for word in rest)])[:_LONGEST_NAME]

@@ -2,7 +2,7 @@
 
 import re
 
-from headrace.importers.piece import Unsupported
+from headrace.importers.translation import Unsupported
 
 _TEXT_OR_COMMENT = re.compile(
     r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL

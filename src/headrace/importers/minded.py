@@ -13,9 +13,9 @@ from headrace.common.errors import HeadraceError
 from headrace.common.values import map_leaves, to_text
 from headrace.config.document import Document, read_text
 from headrace.importers.bundle import Bundle
-from headrace.importers.draft import Draft, free_name, spelled, words_in
+from headrace.importers.draft import Draft, free_name, to_yaml, words_in
 from headrace.importers.models import model_for
-from headrace.importers.piece import Unsupported, placeholder
+from headrace.importers.translation import Unsupported, placeholder
 from headrace.project.catalog import CATALOG
 
 MANIFEST = "minded.json"
@@ -114,7 +114,7 @@ def _rewritten(text: str, before: Raw, after: Raw) -> str:
     try:
         return rewrite(text, before, after)
     except HeadraceError:
-        return spelled(after)
+        return to_yaml(after)
 
 
 def _reworded(text: str, name: str) -> str:

@@ -1,7 +1,7 @@
 """Finds the Headrace model for one that an imported file names."""
 
 from headrace.importers.bundle import Bundle
-from headrace.importers.piece import Unsupported
+from headrace.importers.translation import Unsupported
 from headrace.starters import HOSTED_MODELS
 
 _COMPATIBLE = {

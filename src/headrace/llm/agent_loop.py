@@ -10,7 +10,7 @@ from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.common.messages import Message, ModelChoice, Reply, Request, ToolCall, ToolSpec, Usage
 from headrace.common.values import from_json, to_text
 from headrace.config.policies import EffectPolicy
-from headrace.config.value_schemas import Shape
+from headrace.config.value_schemas import SchemaValidator
 from headrace.engine.backend import Backend
 from headrace.engine.branches import gather
 from headrace.engine.conversation import Conversation
@@ -51,7 +51,7 @@ class AgentLoop:
     messages: list[Message] = field(default_factory=list)
     """Those of this turn."""
     offers: Sequence[BoundTool] = ()
-    shape: Shape | None = None
+    shape: SchemaValidator | None = None
     """What the answer must be, as JSON."""
     streams: bool = False
     sends_attachments: bool = True
@@ -325,7 +325,7 @@ class AgentLoop:
             self.data = from_json(reply["message"]["content"])
         except ValueError:
             return "it is not JSON"
-        return self.shape.fault(self.data) if self.shape else None
+        return self.shape.first_error(self.data) if self.shape else None
 
     def _gave_up(self, fault: str | None) -> HeadraceError:
         count = len(self.replies)

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import ToolSpec
 from headrace.common.values import to_text
-from headrace.config.value_schemas import Shape
+from headrace.config.value_schemas import SchemaValidator
 from headrace.engine.branches import branch, last_port
 from headrace.engine.step import Step
 from headrace.flow.node import AnyNode
@@ -18,7 +18,7 @@ from headrace.llm.agent_loop import BoundTool
 from headrace.llm.signatures import arguments_of_node, free_name, tool_name
 
 NOT_APPROVED = ("rejected", "expired")
-_DESCRIBED: WeakKeyDictionary[AnyNode, tuple[ToolSpec, Shape]] = WeakKeyDictionary()
+_DESCRIBED: WeakKeyDictionary[AnyNode, tuple[ToolSpec, SchemaValidator]] = WeakKeyDictionary()
 
 
 @runtime_checkable
@@ -63,7 +63,7 @@ def bind_node(step: Step, node: AnyNode) -> BoundTool:
     spec, shape = _described(node)
 
     async def call(name: str, arguments: dict[str, Any]) -> Any:
-        if fault := shape.fault(arguments):
+        if fault := shape.first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         step.tell("tool", name=spec.name, arguments=arguments)
         output = await branch(step, name, arguments, node)
@@ -74,7 +74,7 @@ def bind_node(step: Step, node: AnyNode) -> BoundTool:
     return BoundTool(spec, call)
 
 
-def _described(node: AnyNode) -> tuple[ToolSpec, Shape]:
+def _described(node: AnyNode) -> tuple[ToolSpec, SchemaValidator]:
     if node not in _DESCRIBED:
         settings = node.settings if isinstance(node.settings, AttachableSettings) else None
         default = node.default_spec() if isinstance(node, DescribesItself) else None
@@ -84,5 +84,5 @@ def _described(node: AnyNode) -> tuple[ToolSpec, Shape]:
         description = (settings and settings.description) or (
             default.description if default else node.settings.display_name or node.name
         )
-        _DESCRIBED[node] = ToolSpec(tool_name(node.name), description, schema), Shape(schema)
+        _DESCRIBED[node] = ToolSpec(tool_name(node.name), description, schema), SchemaValidator(schema)
     return _DESCRIBED[node]

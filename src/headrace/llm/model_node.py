@@ -10,7 +10,7 @@ from headrace.common.messages import Attachment, Message, ModelChoice, Reply
 from headrace.common.values import to_text
 from headrace.config.policies import EffectPolicy
 from headrace.config.settings import JsonSchema
-from headrace.config.value_schemas import Shape
+from headrace.config.value_schemas import SchemaValidator
 from headrace.engine.backend import Backend
 from headrace.engine.incoming import attachments_in, other_attachments
 from headrace.engine.step import Step
@@ -77,8 +77,8 @@ class ModelNode(Node[S]):
         return ModelChoice(model, self.settings.temperature, self.settings.max_tokens)
 
     @cached_property
-    def shape(self) -> Shape | None:
-        return Shape(self.settings.output_schema) if self.settings.output_schema else None
+    def shape(self) -> SchemaValidator | None:
+        return SchemaValidator(self.settings.output_schema) if self.settings.output_schema else None
 
     def check(self, check: Check) -> None:
         check_model(check, self, self.choice.model)

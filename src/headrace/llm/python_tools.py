@@ -11,7 +11,7 @@ from headrace.common.errors import HeadraceError
 from headrace.common.messages import ModelChoice, ToolSpec
 from headrace.common.values import from_python, pack, to_text
 from headrace.config.policies import Gate, ToolPolicy
-from headrace.config.value_schemas import Shape
+from headrace.config.value_schemas import SchemaValidator
 from headrace.engine import approvals, ids, repeats
 from headrace.engine.effects import Effect, RecordedError
 from headrace.engine.incoming import as_message
@@ -139,7 +139,7 @@ async def approved(
     def first_gate_that_applies() -> dict[str, Any] | None:
         scope = argument_scope(step, arguments)
         return next(
-            ({"expires": gate.expires} for gate in gates if not gate.when or gate.when.holds(scope)), None
+            ({"expires": gate.expires} for gate in gates if not gate.when or gate.when.is_true(scope)), None
         )
 
     is_gated = gates or step.recorded(f"{name}.gate")
@@ -186,7 +186,11 @@ def _ask_model(step: Step, name: str) -> AskModel:
         # Named by what is asked, because a repeated tool need not ask the same things in the same order.
         asked.append(digest := hashlib.sha256(pack((message, system, model, schema))).hexdigest()[:12])
         agent_loop = AgentLoop(
-            step, ModelChoice(model), system, messages=[message], shape=Shape(schema) if schema else None
+            step,
+            ModelChoice(model),
+            system,
+            messages=[message],
+            shape=SchemaValidator(schema) if schema else None,
         )
         agent_loop.name = f"{name}.llm.{digest}.{asked.count(digest)}"
         agent_loop.is_inside_action = True

@@ -18,7 +18,7 @@ class Condition(Compiled):
         super().__init__(to_text(source))
         script = Script(self.source, as_condition=True)
         self.expressions = [script]
-        self.holds: Callable[[Scope], bool] = script.evaluate
+        self.is_true: Callable[[Scope], bool] = script.evaluate
 
 
 class CautiousCondition(Condition):
@@ -32,9 +32,9 @@ class CautiousCondition(Condition):
         has_defaults = "??" in self.source or "?." in self.source
         script = Script(self.source, as_condition=True, is_strict=not has_defaults, must_compare=True)
 
-        def holds(scope: Scope) -> bool:
+        def is_true(scope: Scope) -> bool:
             with suppress(HeadraceError):
                 return bool(script.evaluate(scope))
             return True
 
-        self.holds = holds
+        self.is_true = is_true

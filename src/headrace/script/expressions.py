@@ -42,16 +42,16 @@ class Expression:
             try:
                 value = self._script.evaluate(scope)
             except HeadraceError:
-                self._blame_caller(scope)
+                self._raise_if_missing_in_request(scope)
                 raise
-            if self._is_made_of_a_gap(value, scope):
+            if self._comes_from_missing_value(value, scope):
                 value = MISSING
         else:
             value = follow(scope.lookup(self._name), self._rest)
             if self._fallback and (value is MISSING or value is None):
                 value = self._fallback.evaluate(scope, may_be_missing=True)
         if value is MISSING and not may_be_missing:
-            self._blame_caller(scope)
+            self._raise_if_missing_in_request(scope)
             remedy = f"If that is expected, write {{{{{self.source} ?? 'a default'}}}}."
             raise HeadraceError("missing_value", f"{{{{{self.source}}}}} has no value. {remedy}")
         return value
@@ -60,19 +60,19 @@ class Expression:
         """The expression's value, or MISSING."""
         return self.evaluate(scope, may_be_missing=True)
 
-    def _is_made_of_a_gap(self, value: Any, scope: Scope) -> bool:
+    def _comes_from_missing_value(self, value: Any, scope: Scope) -> bool:
         """Whether the result comes from a missing value.
 
         JavaScript turns one into NaN (null here) or "undefined".
         """
-        is_odd = value is None or (isinstance(value, str) and ("undefined" in value or "NaN" in value))
-        is_meant = is_odd and re.search(r"\?|\|\||&&|typeof", self.source)
-        if not is_odd or is_meant:
+        looks_missing = value is None or (isinstance(value, str) and ("undefined" in value or "NaN" in value))
+        is_handled = looks_missing and re.search(r"\?|\|\||&&|typeof", self.source)
+        if not looks_missing or is_handled:
             return False
-        gaps = (MISSING, None, "") if self._script and self._script.calculates else (MISSING,)
-        return any(follow(scope.lookup(name), keys) in gaps for name, *keys in self.paths)
+        missing = (MISSING, None, "") if self._script and self._script.calculates else (MISSING,)
+        return any(follow(scope.lookup(name), keys) in missing for name, *keys in self.paths)
 
-    def _blame_caller(self, scope: Scope) -> None:
+    def _raise_if_missing_in_request(self, scope: Scope) -> None:
         for name, *keys in self.paths:
             if follow(scope.lookup(name), keys) is MISSING and scope.from_caller(name):
                 raise HeadraceError("bad_request", f'The request has no "{".".join(keys)}".') from None

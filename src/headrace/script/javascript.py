@@ -47,7 +47,7 @@ _SEQUENCES = (list, tuple)
 _PLAIN = frozenset({str, float, bool, type(None)})
 _MAY_RUN_LONG = re.compile(r"[(`/]|=>|\*\*|<<|\b(new|class)\b")
 """Without a call, a function, a pattern or huge arithmetic, an expression cannot loop."""
-_OF_LISTS = {"last", "length"}
+_LIST_PROPERTIES = {"last", "length"}
 _KEYWORDS = """
     arguments async await break case catch class const continue debugger default delete do else enum eval
     export extends false finally for function if implements import in instanceof interface let new null of
@@ -172,7 +172,7 @@ class Script:
     def evaluate(self, scope: Scope) -> Any:
         """The script's value, or MISSING for `undefined`."""
         arguments = self.arguments(scope)
-        result = self.call(arguments) if self._engine is _untimed else scope.outcome(self, arguments)
+        result = self.call(arguments) if self._engine is _untimed else scope.call_script(self, arguments)
         if type(result) is bool:
             return result
         if isinstance(result, Exception):
@@ -187,10 +187,10 @@ class Script:
                 names[name] = _select(value, wanted)
         return to_json(names).decode()
 
-    def call(self, arguments: str, *, aside: bool = False) -> Outcome:
+    def call(self, arguments: str, *, in_thread: bool = False) -> Outcome:
         """Run the script. Pass `in_thread` when the caller is a worker thread and not the event loop."""
         try:
-            return (_aside if aside else self._engine).compile(self._code)(arguments)
+            return (_threaded if in_thread else self._engine).compile(self._code)(arguments)
         except quickjs.JSException as error:
             return Exception(*error.args)
 
@@ -212,7 +212,7 @@ class _Engine(threading.local):
 _untimed = _Engine(-1)  # Enforcing a time limit costs a system call on every use.
 _timed = _Engine(limits.SCRIPT_SECONDS)
 # The limit counts the whole process's CPU time, so it must allow for the event loop's work too.
-_aside = _Engine(2 * limits.SCRIPT_SECONDS)
+_threaded = _Engine(2 * limits.SCRIPT_SECONDS)
 _RESERVED = {*_KEYWORDS.split(), *new_context().eval("Object.getOwnPropertyNames(globalThis)+''").split(",")}
 
 
@@ -241,7 +241,9 @@ def _mentions(source: str, is_function: bool) -> Selection:
 
 def _select(value: Any, wanted: Selection | None) -> Any:
     """Copy only the parts that a script mentions, so that a large body or history does not slow it down."""
-    if wanted and (isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= _OF_LISTS)):
+    if wanted and (
+        isinstance(value, dict) or (isinstance(value, list) and wanted.keys() <= _LIST_PROPERTIES)
+    ):
         selected = {}
         for key in wanted:
             inner = value.get(key, MISSING) if type(value) is dict else child(value, key)

@@ -19,16 +19,15 @@ class Scope(Protocol):
         """The value of a name, or MISSING."""
 
     def from_caller(self, name: str) -> bool:
-        """Whether the name holds a webhook's request, so that a missing value in it is the caller's mistake.
-        """
+        """Whether the name holds a webhook's request, so that a missing value in it is the caller's mistake."""
 
     def reference(self, source: str, name: str) -> str:
         """The value of `${source.name}`."""
 
-    def stand_in(self, source: str, name: str) -> str:
+    def sealed_reference(self, source: str, name: str) -> str:
         """A sealed reference, which becomes the value of `${source.name}` when a tool is called."""
 
-    def outcome(self, script: "Script", arguments: str) -> "Outcome":
+    def call_script(self, script: "Script", arguments: str) -> "Outcome":
         """Call a script that may run for a long time."""
 
 
@@ -52,10 +51,10 @@ class Names:
     def reference(self, source: str, name: str) -> str:
         return self._outer.reference(source, name) if self._outer else f"${{{source}.{name}}}"
 
-    def stand_in(self, source: str, name: str) -> str:
-        return self._outer.stand_in(source, name) if self._outer else self.reference(source, name)
+    def sealed_reference(self, source: str, name: str) -> str:
+        return self._outer.sealed_reference(source, name) if self._outer else self.reference(source, name)
 
-    def outcome(self, script: "Script", arguments: str) -> "Outcome":
+    def call_script(self, script: "Script", arguments: str) -> "Outcome":
         return script.call(arguments)
 
 

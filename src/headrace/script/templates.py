@@ -18,7 +18,7 @@ from headrace.common.values import from_json, to_json, to_text
 from headrace.script.expressions import Expression
 from headrace.script.javascript import Script
 from headrace.script.scope import MISSING, Names, Scope
-from headrace.security.sealed_tokens import MARK, STAND_IN, conceal
+from headrace.security.sealed_tokens import MARK, SEALED_TOKEN, conceal
 from headrace.security.secrets import REFERENCE, is_secret, is_sensitive, variable
 
 _OPENING = re.compile(r"\{\{|\{((?:memory|system|state\.memory)(?:\.[\w$]+|\[\d+\])+)\}")
@@ -147,7 +147,7 @@ class Template(Compiled):
         if all(isinstance(part, str) for part in parts):
             return _Constant(source)
         if len(parts) == 1 and isinstance(parts[0], Expression):
-            return self._alone(parts[0])
+            return self._compile_lone_expression(parts[0])
         return lambda scope: self._join(parts, scope)
 
     def _object(self, source: dict[str, Any]) -> Render:
@@ -181,7 +181,7 @@ class Template(Compiled):
                 parts += [reference, literal]
         return [part for part in parts if part]
 
-    def _alone(self, expression: Expression) -> Render:
+    def _compile_lone_expression(self, expression: Expression) -> Render:
         return expression.evaluate
 
     def _join(self, parts: list[Part], scope: Scope) -> str:
@@ -229,7 +229,7 @@ class Arguments(Fields):
     takes_secrets = True
 
     def _fill(self, reference: Reference, scope: Scope, before: str) -> str:
-        return scope.stand_in(*reference) if reference in self.secrets else variable(reference.name)
+        return scope.sealed_reference(*reference) if reference in self.secrets else variable(reference.name)
 
 
 class Text(Template):
@@ -251,7 +251,7 @@ class Text(Template):
         text = super()._insert(expression, scope, before)
         return conceal(text, keeps_copies=True) if MARK in text and not self.takes_tokens else text
 
-    def _alone(self, expression: Expression) -> Render:
+    def _compile_lone_expression(self, expression: Expression) -> Render:
         return lambda scope: self._insert(expression, scope, "")
 
 
@@ -272,7 +272,7 @@ class Identifier(Text):
         name = expression.source.partition(".")[2] if from_caller else expression.source
         value = expression.evaluate(scope)
         if isinstance(value, str) and MARK in value:  # Ids are shown, and a sealed token must not be.
-            value = STAND_IN.sub(lambda found: hashlib.sha256(found[0].encode()).hexdigest()[:32], value)
+            value = SEALED_TOKEN.sub(lambda found: hashlib.sha256(found[0].encode()).hexdigest()[:32], value)
         return as_identifier(value, name, "bad_request" if from_caller else "bad_value")
 
 
@@ -384,7 +384,7 @@ class Body(Template):
             return type(self)(lines)
         return self
 
-    def _alone(self, expression: Expression) -> Render:
+    def _compile_lone_expression(self, expression: Expression) -> Render:
         return (lambda scope: self._insert(expression, scope, "")) if self._format else expression.evaluate
 
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
@@ -398,7 +398,7 @@ class Body(Template):
 class RequestBody(Body):
     takes_secrets = True
 
-    def _alone(self, expression: Expression) -> Render:
+    def _compile_lone_expression(self, expression: Expression) -> Render:
         """Do not escape a lone expression: it is the whole document or form, and not a value inside one."""
         return expression.evaluate
 

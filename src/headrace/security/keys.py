@@ -116,10 +116,10 @@ def _read_sealed(path: Path) -> dict[str, str]:
 def _master_key_from_file() -> str:
     from platformdirs import user_config_path
 
-    return kept_token(user_config_path("headrace") / "master.key")
+    return load_or_create_token(user_config_path("headrace") / "master.key")
 
 
-def kept_token(path: Path) -> str:
+def load_or_create_token(path: Path) -> str:
     """The random token in a private file, made on first use."""
     if not path.exists():
         # Without the lock, two processes could each make a key. One key would be overwritten, and all that it

@@ -38,7 +38,7 @@ def _pattern(*without: Kind) -> re.Pattern[str]:
     return re.compile(rf"{MARK}({kinds})_([0-9a-f]{{16,}})_?")
 
 
-STAND_IN = _pattern()
+SEALED_TOKEN = _pattern()
 _CREDENTIAL = _pattern("cursor")
 _NOT_FOR_MODELS = _pattern("cursor", "copy")
 
@@ -46,7 +46,7 @@ _NOT_FOR_MODELS = _pattern("cursor", "copy")
 class Sealed(NamedTuple):
     kind: Kind
     value: str
-    homes: Sequence[str] = ()
+    allowed_origins: Sequence[str] = ()
     """The origins that may always receive it: its issuer, and the API that the issuer named with it."""
 
 
@@ -54,26 +54,26 @@ class Sealer:
     def __init__(self, keys: KeyStore) -> None:
         self._keys = keys
 
-    def seal(self, kind: Kind, value: str, homes: Sequence[str] = ()) -> str:
-        encrypted = self._keys.token_cipher.encrypt(pack((value, homes)), [kind.encode()])
+    def seal(self, kind: Kind, value: str, allowed_origins: Sequence[str] = ()) -> str:
+        encrypted = self._keys.token_cipher.encrypt(pack((value, allowed_origins)), [kind.encode()])
         return f"{MARK}{kind}_{encrypted.hex()}_"
 
-    def open(self, stand_in: re.Match[str]) -> Sealed | None:
+    def open(self, sealed_text: re.Match[str]) -> Sealed | None:
         """Decrypt a sealed token. Returns None if it was changed, or sealed under another master key."""
         from cryptography.exceptions import InvalidTag
 
         try:
-            packed = self._keys.token_cipher.decrypt(bytes.fromhex(stand_in[2]), [stand_in[1].encode()])
+            packed = self._keys.token_cipher.decrypt(bytes.fromhex(sealed_text[2]), [sealed_text[1].encode()])
         except (InvalidTag, ValueError):
             return None
-        return Sealed(cast(Kind, stand_in[1]), *unpack(packed))
+        return Sealed(cast(Kind, sealed_text[1]), *unpack(packed))
 
     def for_model(self, value: Any) -> Any:
         """`value` with a copy in place of each token, and without cookies and secrets."""
 
-        def copy(stand_in: re.Match[str]) -> str:
-            token = self.open(stand_in) if stand_in[1] in ("token", "withheld") else None
-            return self.seal("copy", token.value, token.homes) if token else REDACTED
+        def copy(sealed_text: re.Match[str]) -> str:
+            token = self.open(sealed_text) if sealed_text[1] in ("token", "withheld") else None
+            return self.seal("copy", token.value, token.allowed_origins) if token else REDACTED
 
         return _replace(value, _NOT_FOR_MODELS, copy)
 
@@ -82,11 +82,11 @@ class Sealer:
 
         `named` holds the values that the reply's templates name directly. Other tokens are redacted.
         """
-        wanted = {found[0] for found in STAND_IN.finditer(pack(named).decode("latin-1"))}
+        wanted = {found[0] for found in SEALED_TOKEN.finditer(pack(named).decode("latin-1"))}
 
-        def address(stand_in: re.Match[str]) -> str:
-            is_named = stand_in[0] in wanted and stand_in[1] in ("token", "withheld", "cookie")
-            token = self.open(stand_in) if is_named or (is_body and stand_in[1] == "token") else None
+        def address(sealed_text: re.Match[str]) -> str:
+            is_named = sealed_text[0] in wanted and sealed_text[1] in ("token", "withheld", "cookie")
+            token = self.open(sealed_text) if is_named or (is_body and sealed_text[1] == "token") else None
             return self.seal("reply", token.value) if token else REDACTED
 
         return _replace(value, _CREDENTIAL, address)
@@ -94,21 +94,21 @@ class Sealer:
     def open_reply(self, headers: Any, body: bytes) -> tuple[Any, bytes]:
         """Open the tokens in a stored reply, just before it is sent to its caller."""
         # Most replies have only their Content-Type.
-        if body.find(_MARK_AS_BYTES) < 0 and (len(headers) == 1 or not holds_stand_in(headers)):
+        if body.find(_MARK_AS_BYTES) < 0 and (len(headers) == 1 or not has_sealed_token(headers)):
             return headers, body
 
         def opened(value: Any, escape: Callable[[str], str]) -> Any:
-            def open_one(stand_in: re.Match[str]) -> str:
-                if stand_in[1] != "reply":
-                    return stand_in[0]
-                return escape(token.value) if (token := self.open(stand_in)) else REDACTED
+            def open_one(sealed_text: re.Match[str]) -> str:
+                if sealed_text[1] != "reply":
+                    return sealed_text[0]
+                return escape(token.value) if (token := self.open(sealed_text)) else REDACTED
 
-            return change_text(value, lambda text: STAND_IN.sub(open_one, text))
+            return change_text(value, lambda text: SEALED_TOKEN.sub(open_one, text))
 
         return opened(headers, str), opened(body, escape_for(headers.get("content-type", "")))
 
 
-def holds_stand_in(value: Any) -> bool:
+def has_sealed_token(value: Any) -> bool:
     if isinstance(value, str):
         return MARK in value
     data = value if isinstance(value, bytes) else pack(value)
@@ -141,7 +141,7 @@ def conceal_in_replies(value: Any, *fields: str) -> Any:
 
 
 def _replace(value: Any, pattern: re.Pattern[str], by: str | Callable[[re.Match[str]], str]) -> Any:
-    return change_text(value, lambda text: pattern.sub(by, text)) if holds_stand_in(value) else value
+    return change_text(value, lambda text: pattern.sub(by, text)) if has_sealed_token(value) else value
 
 
 def change_text(value: Any, change: Callable[[str], str]) -> Any:

@@ -35,7 +35,7 @@ _OWN_VARIABLES = (
     "AZURE_OPENAI_API_KEY",
 )
 SHORTEST = 8  # Hiding anything shorter would mangle ordinary text.
-_MOST_HIDDEN = 5000
+_MAX_HIDDEN = 5000
 
 
 def is_sensitive(name: str) -> bool:
@@ -77,7 +77,7 @@ class HiddenValues:
                 self.values.move_to_end(value)
                 return
             self.values[value], self._search = None, None
-            if len(self.values) > _MOST_HIDDEN:
+            if len(self.values) > _MAX_HIDDEN:
                 self.values.popitem(last=False)
 
     def scrub(self, value: Any) -> Any:
@@ -138,7 +138,7 @@ class Secrets:
             self.hide(unquote(self.hide(password[1])))
         return self.hide(value) if is_sensitive(name) else value
 
-    def stand_in(self, source: str, name: str) -> str:
+    def sealed_reference(self, source: str, name: str) -> str:
         """A sealed reference that can be stored. It becomes the value of `${source.name}` in a tool call."""
         self.look_up(source, name)
         return self.sealer.seal("secret", f"${{{source}.{name}}}")

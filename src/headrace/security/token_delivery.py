@@ -12,16 +12,16 @@ from headrace.security import token_detection
 from headrace.security.sealed_tokens import (
     MARK,
     REDACTED,
-    STAND_IN,
+    SEALED_TOKEN,
     Kind,
     change_text,
     conceal,
-    holds_stand_in,
+    has_sealed_token,
 )
 from headrace.security.secrets import SHORTEST, Secrets, is_sensitive, spellings
 
 PYTHON_TOOLS = "Python tools"
-_MOST_TRACED = 20
+_MAX_TRACED = 20
 """Each token that is looked for costs one pass over the reply."""
 
 
@@ -33,7 +33,7 @@ class Delivery:
         self.destination = destination
         self._secrets = secrets
         self._is_trusted = is_trusted
-        self._stand_ins: dict[str, str] = {}
+        self._sealed_by_value: dict[str, str] = {}
         """The sealed form of each token, by its plain value."""
 
     def __enter__(self) -> Self:
@@ -51,14 +51,15 @@ class Delivery:
 
         `name` is the name of the header or field that `value` fills.
         """
-        if not holds_stand_in(value):
+        if not has_sealed_token(value):
             return value
         return change_text(
-            value, lambda text: STAND_IN.sub(lambda found: escape(self._open(found, name, is_header)), text)
+            value,
+            lambda text: SEALED_TOKEN.sub(lambda found: escape(self._open(found, name, is_header)), text),
         )
 
     def open_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
-        if not holds_stand_in(fields):
+        if not has_sealed_token(fields):
             return fields
         return {name: self.open(value, name) for name, value in fields.items()}
 
@@ -71,8 +72,8 @@ class Delivery:
         def open_one(found: re.Match[str]) -> str:
             return self._open(found, "", False) if self._secrets.sealer.open(found) else REDACTED
 
-        if holds_stand_in(memory):
-            return dict(change_text(memory, lambda text: STAND_IN.sub(open_one, text)))
+        if has_sealed_token(memory):
+            return dict(change_text(memory, lambda text: SEALED_TOKEN.sub(open_one, text)))
         return memory
 
     def seal(self, value: str, kind: Kind = "token", apis: Sequence[str] = ()) -> str:
@@ -81,26 +82,26 @@ class Delivery:
         if MARK in value or value in ("", REDACTED):
             return value
         private = value.removeprefix(readable)
-        stand_in = self._stand_ins.get(private) or self._secrets.sealer.seal(
+        sealed_text = self._sealed_by_value.get(private) or self._secrets.sealer.seal(
             kind, private, [self.destination, *apis]
         )
         if kind in ("token", "withheld"):
-            self.trace(private, stand_in)
-        return readable + stand_in
+            self.trace(private, sealed_text)
+        return readable + sealed_text
 
-    def trace(self, value: str, stand_in: str) -> None:
+    def trace(self, value: str, sealed_text: str) -> None:
         """Make `reseal` replace this value with its sealed form wherever it appears."""
         if len(value) >= SHORTEST:
-            self._stand_ins[value] = stand_in
+            self._sealed_by_value[value] = sealed_text
 
     def reseal(self, value: Any) -> Any:
         """Seal again the tokens that were sent or found, because servers often echo them."""
-        traced = sorted(islice(self._stand_ins.items(), _MOST_TRACED), key=lambda each: -len(each[0]))
-        pairs = [(spelling, stand_in) for token, stand_in in traced for spelling in spellings(token)]
+        traced = sorted(islice(self._sealed_by_value.items(), _MAX_TRACED), key=lambda each: -len(each[0]))
+        pairs = [(spelling, sealed_text) for token, sealed_text in traced for spelling in spellings(token)]
 
         def replace(text: str) -> str:
-            for spelling, stand_in in pairs:
-                text = text.replace(spelling, stand_in)
+            for spelling, sealed_text in pairs:
+                text = text.replace(spelling, sealed_text)
             return text
 
         return change_text(value, replace) if pairs else value
@@ -116,15 +117,15 @@ class Delivery:
             result = token_detection.seal_in_value(result, lambda token: self.seal(token, apis=apis))
         return self.reseal(result)
 
-    def _open(self, stand_in: re.Match[str], name: str, is_header: bool) -> str:
+    def _open(self, sealed_text: re.Match[str], name: str, is_header: bool) -> str:
         sealer = self._secrets.sealer
-        if (sealed := sealer.open(stand_in)) is None:
+        if (sealed := sealer.open(sealed_text)) is None:
             raise HeadraceError(
                 "token_unreadable",
                 "A sealed token cannot be opened. It was changed, or sealed under another HEADRACE_MASTER_KEY. "
                 "Fetch a new one.",
             )
-        kind, value, homes = sealed
+        kind, value, allowed_origins = sealed
         if kind == "cursor":
             return value
         if kind == "secret":  # Only a tool's parameters hold sealed secrets.
@@ -132,10 +133,10 @@ class Delivery:
         # A model can be talked into writing its copy into a mail or a comment, where anyone would read it.
         if kind == "reply" or (kind == "copy" and not is_sensitive(name)):
             return REDACTED
-        if self.destination not in homes:
-            self._require_trust(kind, homes[0], is_header)
+        if self.destination not in allowed_origins:
+            self._require_trust(kind, allowed_origins[0], is_header)
         if kind != "cookie":
-            self.trace(value, sealer.seal("withheld", value, homes))
+            self.trace(value, sealer.seal("withheld", value, allowed_origins))
             self._secrets.hide_from_logs(value)
         return value
 

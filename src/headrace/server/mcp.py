@@ -17,7 +17,7 @@ from headrace.common import limits
 from headrace.common.bodies import parse_body
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.common.values import from_json, from_python, to_json, to_text
-from headrace.config.value_schemas import Shape
+from headrace.config.value_schemas import SchemaValidator
 from headrace.engine import operator
 from headrace.engine.backend import Backend
 from headrace.engine.log import Reply, Result
@@ -124,7 +124,7 @@ async def _run(
         raise MCPError(types.INVALID_PARAMS, f'There is no tool "{request.name}".{hint}')
     trigger, tool = served[request.name]
     arguments = from_python(request.arguments or {})
-    if fault := Shape(tool.input_schema).fault(arguments):
+    if fault := SchemaValidator(tool.input_schema).first_error(arguments):
         raise HeadraceError("bad_arguments", f"The arguments are wrong. {fault}.")
     key = (request.meta or {}).get("headrace/idempotencyKey")
     starting = engine.background(

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from headrace.common.errors import HeadraceError
-from headrace.security.keys import kept_token
+from headrace.security.keys import load_or_create_token
 from headrace.security.secrets import Secrets
 from headrace.web.request import Principal, Request
 
@@ -26,7 +26,7 @@ class Tokens:
 
     @cached_property
     def admin(self) -> str:
-        return os.environ.get("HEADRACE_TOKEN") or kept_token(self._file)
+        return os.environ.get("HEADRACE_TOKEN") or load_or_create_token(self._file)
 
     @cached_property
     def scoped(self) -> dict[str, str]:

@@ -31,7 +31,7 @@ async def connect(dsn: str, *, host: Any, port: Any, timeout: float | None, **op
     parse = connect_utils._parse_connect_dsn_and_args  # type: ignore[attr-defined]
     addresses, login = parse(dsn=dsn, host=host, port=port, **dict.fromkeys(_LEFT_TO_THE_URL))
     if not login.ssl or any(isinstance(address, str) for address in addresses):
-        raise _unproven("it needs TLS, and the URL turns that off or names a local socket")
+        raise _binding_error("it needs TLS, and the URL turns that off or names a local socket")
 
     async def connect_to(host: str, port: int) -> Any:
         async with asyncio.timeout(timeout):
@@ -53,13 +53,13 @@ async def _proven_certificate(host: str, port: int, login: Any) -> bytes:
         if login.ssl_negotiation != "direct":
             writer.write(_TLS_REQUEST)
             if await reader.readexactly(1) != b"S":
-                raise _unproven("the server does not offer TLS")
+                raise _binding_error("the server does not offer TLS")
         await writer.start_tls(login.ssl, server_hostname=host)
         tls = writer.get_extra_info("ssl_object")
         fields = {"user": login.user, "database": login.database, **(login.server_settings or {})}
         _send(writer, b"", _PROTOCOL_3 + "".join(f"{k}\0{v}\0" for k, v in fields.items()).encode() + b"\0")
         if _MECHANISM.encode() not in (await _expect(reader, _SASL)).split(b"\0"):
-            raise _unproven(f"the server does not offer {_MECHANISM}")
+            raise _binding_error(f"the server does not offer {_MECHANISM}")
         scram = ScramClient([_MECHANISM], login.user, login.password or "", ("tls-server-end-point", tls))
         first = scram.get_client_first().encode()
         _send(writer, b"p", f"{_MECHANISM}\0".encode() + struct.pack("!i", len(first)) + first)
@@ -70,7 +70,7 @@ async def _proven_certificate(host: str, port: int, login: Any) -> bytes:
         _send(writer, b"X", b"")
         return certificate
     except (ScramException, asyncio.IncompleteReadError) as error:
-        raise _unproven(f"the server's answer is not valid ({error})") from None
+        raise _binding_error(f"the server's answer is not valid ({error})") from None
     finally:
         writer.close()
 
@@ -80,7 +80,9 @@ def _accepting_only(certificate: bytes) -> type[ssl.SSLObject]:
         def do_handshake(self) -> None:
             super().do_handshake()
             if self.getpeercert(binary_form=True) != certificate:
-                raise ssl.SSLError(ssl.SSL_ERROR_SSL, str(_unproven("the server's certificate has changed")))
+                raise ssl.SSLError(
+                    ssl.SSL_ERROR_SSL, str(_binding_error("the server's certificate has changed"))
+                )
 
     return Pinned
 
@@ -95,11 +97,11 @@ async def _expect(reader: asyncio.StreamReader, step: int) -> bytes:
     body = await reader.readexactly(length - 4) if 4 <= length <= _LONGEST_MESSAGE else b""
     if kind == b"E":
         reason = next((field[1:] for field in body.split(b"\0") if field.startswith(b"M")), b"it refused")
-        raise _unproven(reason.decode(errors="replace"))
+        raise _binding_error(reason.decode(errors="replace"))
     if kind != b"R" or int.from_bytes(body[:4]) != step:
-        raise _unproven(f"the server does not ask for a password by {_MECHANISM}")
+        raise _binding_error(f"the server does not ask for a password by {_MECHANISM}")
     return body[4:]
 
 
-def _unproven(reason: str) -> ConnectionError:
+def _binding_error(reason: str) -> ConnectionError:
     return ConnectionError(f"channel_binding=require cannot be met: {reason}")

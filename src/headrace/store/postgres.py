@@ -26,7 +26,7 @@ _SESSION = """
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 """These are set after connecting, because a pooler such as PgBouncer refuses them as start-up parameters."""
-_LASTING_FAULTS = ("22", "23", "42", "54")
+_PERMANENT_ERRORS = ("22", "23", "42", "54")
 """The classes of SQLSTATE that blame the statement or its data, so that trying again cannot help."""
 
 
@@ -54,11 +54,15 @@ class Postgres:
         self._url = PostgresUrl.read(url)
         self._pooled: WeakSet[Any] = WeakSet()
         self._pool = asyncpg.create_pool(
-            min_size=0, max_size=connections, init=self._adopt, reset=_leave_as_it_is, connect=self._connect
+            min_size=0,
+            max_size=connections,
+            init=self._init_connection,
+            reset=_skip_reset,
+            connect=self._connect,
         )
 
     async def open(self) -> None:
-        with explained():
+        with translating_errors():
             await self._pool
             encoding = await self._pool.fetchval("SHOW server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):
@@ -69,7 +73,7 @@ class Postgres:
 
     async def connect(self) -> "asyncpg.Connection[asyncpg.Record]":
         """A connection outside the pool, to listen on."""
-        with explained():
+        with translating_errors():
             connection: asyncpg.Connection[asyncpg.Record] = await self._connect()
             await connection.execute(_SESSION)
             return connection
@@ -77,7 +81,7 @@ class Postgres:
     async def fetch(
         self, sql: str, parameters: Sequence[Any] = (), *, slow: bool = False
     ) -> list[tuple[Any, ...]]:
-        with explained():
+        with translating_errors():
             return await Transaction(self._pool).fetch(sql, parameters)
 
     async def transact(self, statements: Sequence[Statement]) -> None:
@@ -87,7 +91,7 @@ class Postgres:
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
         """If this raises `unavailable`, the commit may have happened all the same."""
-        with explained():
+        with translating_errors():
             async with self._pool.acquire() as connection, connection.transaction():
                 yield Transaction(connection)
 
@@ -123,23 +127,23 @@ class Postgres:
                 end.setsockopt(*option)
         return connection
 
-    async def _adopt(self, connection: Any) -> None:
+    async def _init_connection(self, connection: Any) -> None:
         self._pooled.add(connection)
         await connection.execute(_SESSION)
         await connection.set_type_codec("text", schema="pg_catalog", encoder=_hide_nul, decoder=_restore_nul)
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     try:
         yield
     except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError) as error:
-        is_lasting = (getattr(error, "sqlstate", None) or "").startswith(_LASTING_FAULTS)
+        is_lasting = (getattr(error, "sqlstate", None) or "").startswith(_PERMANENT_ERRORS)
         cause = str(error).partition("\n")[0].rstrip(".") or "it gave no answer in time"
         raise HeadraceError("unavailable", f"PostgreSQL: {cause}.", transient=not is_lasting) from error
 
 
-async def _leave_as_it_is(connection: Any) -> None:
+async def _skip_reset(connection: Any) -> None:
     """Replaces the pool's own reset, which would undo the session's settings and cost a round trip."""
 
 

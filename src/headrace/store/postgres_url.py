@@ -82,7 +82,7 @@ class PostgresUrl:
                     if values
                     else f"Headrace does not support {name}."
                 )
-        _settle_tls(given)
+        _normalize_tls(given)
         needs_binding = _needs_channel_binding(given)
         seconds = _number(given, "connect_timeout", _CONNECT_SECONDS)
         hosts, ports = _addresses(base, given)
@@ -106,7 +106,7 @@ def _service(name: str) -> dict[str, str]:
     raise _refusal(f'There is no service "{name}" in {files[0]}.')
 
 
-def _settle_tls(given: dict[str, str]) -> None:
+def _normalize_tls(given: dict[str, str]) -> None:
     older_spellings = given.pop("requiressl", "0"), given.pop("ssl", "false")
     if older_spellings != ("0", "false") and given.get("sslmode") not in ("verify-ca", "verify-full"):
         given["sslmode"] = "require"

@@ -23,7 +23,7 @@ NEEDS_OPERATOR: frozenset[Status] = frozenset({"approval", "uncertain"})
 Kind = Literal["session", "history"]
 OWN_SCOPE = "headrace"
 """Where the engine keeps its own shared state."""
-ASIDE = 0
+OUT_OF_QUEUE = 0
 """The `place` of a run that has left its session's queue while it waits."""
 ERASED = "\terased"
 """Replaces the id of a customer who has been erased. No real id can hold a tab."""

@@ -52,7 +52,9 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self.types = {"id": "INTEGER PRIMARY KEY", "integer": "INTEGER", "real": "REAL", "blob": "BLOB"}
         self._path = path
-        self._writer, self._scanner, self._reader = (self._explained(self._connect) for _ in range(3))
+        self._writer, self._scanner, self._reader = (
+            self._translating_errors(self._connect) for _ in range(3)
+        )
         self._writing, self._scanning = JobThread("headrace-commit"), JobThread("headrace-scan")
 
     async def fetch(
@@ -61,7 +63,7 @@ class Sqlite:
         if slow:
             return await self._in(self._scanning, lambda: self._scanner.execute(sql, parameters).fetchall())
         # A look-up by key takes less time than handing it to a thread would.
-        return self._explained(lambda: self._reader.execute(sql, parameters).fetchall())
+        return self._translating_errors(lambda: self._reader.execute(sql, parameters).fetchall())
 
     async def transact(self, statements: Sequence[Statement]) -> None:
         def write() -> None:
@@ -120,9 +122,9 @@ class Sqlite:
         return connection
 
     def _in(self, thread: JobThread, work: Callable[[], T]) -> Awaitable[T]:
-        return thread.run(partial(self._explained, work))
+        return thread.run(partial(self._translating_errors, work))
 
-    def _explained(self, work: Callable[[], T]) -> T:
+    def _translating_errors(self, work: Callable[[], T]) -> T:
         try:
             return work()
         except apsw.Error as error:

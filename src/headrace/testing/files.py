@@ -9,7 +9,7 @@ from pathlib import Path
 from headrace.common.errors import HeadraceError
 from headrace.config.document import Document, read_text
 from headrace.project.layout import find_project
-from headrace.testing.player import stage
+from headrace.testing.runner import open_runner
 from headrace.testing.scenario import ScenarioSettings
 
 
@@ -30,8 +30,8 @@ class Scenario:
             if settings is None:
                 return "\n".join(map(str, document.problems))
             async with (
-                stage(self.project, settings, is_live=live) as player,
-                aclosing(player.play()) as found,
+                open_runner(self.project, settings, is_live=live) as runner,
+                aclosing(runner.run()) as found,
             ):
                 async for location, message in found:
                     return f"{file}:{document.line(location)}: {message}"

@@ -17,10 +17,10 @@ from headrace.engine.trigger import AnyTrigger
 from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.runtime import Agent
 from headrace.store import listings
-from headrace.testing.player import read_reply, stage
+from headrace.testing.runner import open_runner, parse_reply_body
 from headrace.testing.scenario import ScenarioSettings
 
-_MOST_TURNS = 1000
+_MAX_TURNS = 1000
 _MAY_VARY = ("outputs", "calls", "memory", "reply", "response")
 
 
@@ -38,17 +38,17 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
         trigger = engine.trigger(
             f"{run.row.flow}/{run.row.trigger}", await engine.versions.graph(run.row.version)
         )
-        scenario["steps"] += _moves(run, trigger)
+        scenario["steps"] += _steps(run, trigger)
     scenario = from_python(engine.secrets.scrub_input(scenario))
     # Replay the scenario on the run's own version. Whatever still differs must come from a clock or a random
     # number, so it is removed from the expectations.
     with suppress(HeadraceError):
         settings = ScenarioSettings.model_validate(scenario)
-        async with stage(
+        async with open_runner(
             agent.project.root, settings, sources=graph.sources, toolbox=engine.toolbox
-        ) as player:
-            for location in [difference.location async for difference in player.play()]:
-                _forget(scenario, location)
+        ) as runner:
+            for location in [difference.location async for difference in runner.run()]:
+                _drop_expectation(scenario, location)
     return await asyncio.to_thread(yaml_style.document, scenario)
 
 
@@ -62,12 +62,12 @@ async def _runs(agent: Agent, name: str) -> list[StoredRun]:
             raise ids.not_found(name, "run or session") from None
         last = await StoredRun.load(store, latest[0].id)
     row = last.row
-    earlier = await listings.runs(agent.database, _MOST_TURNS, before=row.id, session=row.session)
+    earlier = await listings.runs(agent.database, _MAX_TURNS, before=row.id, session=row.session)
     earlier = [each for each in earlier if each.session_key == row.session_key]
     return [*[await StoredRun.load(store, each.id) for each in reversed(earlier)], last]
 
 
-def _moves(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
+def _steps(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
     input, effects = run.values[0], trace.effects(run.records)
     send: dict[str, Any] = {"send": trigger.body(input), "trigger": f"{trigger.flow.real_id}/{trigger.name}"}
     if run.row.verified_customer:
@@ -90,9 +90,9 @@ def _moves(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
         if effect["kind"] != "model":
             stubs.setdefault(_name(effect), []).append(_scripted(effect) | _stub(effect))
     send |= {name: script for name, script in (("model", answers), ("stubs", stubs)) if script}
-    moves = [send, *_waits(run), *([{"cancel": True}] if run.row.status == "cancelled" else [])]
-    moves[-1]["expect"] = _expectation(run, effects)
-    return moves
+    steps = [send, *_waits(run), *([{"cancel": True}] if run.row.status == "cancelled" else [])]
+    steps[-1]["expect"] = _expectation(run, effects)
+    return steps
 
 
 def _waits(run: StoredRun) -> Iterator[dict[str, Any]]:
@@ -131,7 +131,7 @@ def _expectation(run: StoredRun, effects: Sequence[Mapping[str, Any]]) -> dict[s
         "calls": [{"call": _name(effect), "arguments": effect["arguments"]} for effect in actions],
         **{name: shown[name] for name in ("status", "response", "reply", "memory")},
     }
-    read_reply(expected)
+    parse_reply_body(expected)
     return {name: value for name, value in expected.items() if value or name == "calls"}
 
 
@@ -169,7 +169,7 @@ def _stub(effect: Mapping[str, Any]) -> dict[str, Any]:
     return {}
 
 
-def _forget(scenario: dict[str, Any], location: Location) -> None:
+def _drop_expectation(scenario: dict[str, Any], location: Location) -> None:
     """Remove the innermost expected field at `location`, unless it describes the path that the run took."""
     fields = [index for index, key in enumerate(location) if isinstance(key, str)]
     if (

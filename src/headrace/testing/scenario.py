@@ -86,7 +86,7 @@ class Resolution(Settings):
 ACTIONS = ("send", "mqtt", "approve", "reject", "resolve", "cancel", "advance")
 
 
-class Move(Settings):
+class ScenarioStep(Settings):
     """One step of a scenario: an action, the scripted model answers and stubs for it, and the expected
     result.
     """
@@ -135,4 +135,4 @@ class ScenarioSettings(Settings):
     timers: bool = True
     """Turn this off to keep schedules and state cycles from firing."""
     stubs: Stubs = Field(default_factory=dict)
-    steps: list[Move] = Field(min_length=1)
+    steps: list[ScenarioStep] = Field(min_length=1)

@@ -8,7 +8,7 @@ from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
 
-_STAND_INS: dict[str, Any] = {"request": {"status": 200, "headers": {}, "body": {}}}
+_FAKE_RESULTS: dict[str, Any] = {"request": {"status": 200, "headers": {}, "body": {}}}
 
 
 def data_folder(project: Project) -> Path:
@@ -23,4 +23,4 @@ def shadow(engine: Backend) -> None:
 async def _only_read(call_next: Handler, call: EffectCall) -> Any:
     if call.effect.only_reads:
         return await call_next(call)
-    return {**_STAND_INS.get(call.effect.kind, {}), "shadow": True}
+    return {**_FAKE_RESULTS.get(call.effect.kind, {}), "shadow": True}

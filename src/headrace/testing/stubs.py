@@ -13,7 +13,7 @@ from headrace.testing.scenario import Answer, Call, Scripted, Stub, Stubs
 from headrace.tools.definition import ToolResult
 
 S = TypeVar("S", bound=Scripted)
-_BY_DEFAULT: Stubs = {"handler": "real", "publish": Stub()}
+_DEFAULT_STUBS: Stubs = {"handler": "real", "publish": Stub()}
 """The default for each kind of effect that needs no stub."""
 _EMPTY_RESPONSE = {"status": 200, "headers": {}, "body": None}
 
@@ -24,7 +24,7 @@ class StubMiddleware:
         self.stubs: Stubs = {}
         self.calls: list[dict[str, Any]] = []
         self.model_calls = 0
-        self.gaps: list[str] = []
+        self.missing: list[str] = []
         """A message for each effect that the scenario had no stub or answer for."""
         self._is_live = is_live
         self._call_ids = 0
@@ -48,24 +48,26 @@ class StubMiddleware:
         name = effect.name.rpartition("/")[2]
         if effect.kind != "handler":
             self.calls.append({"call": name, "arguments": effect.arguments})
-        stub = self.stubs.get(name, _BY_DEFAULT.get(effect.kind, []))
+        stub = self.stubs.get(name, _DEFAULT_STUBS.get(effect.kind, []))
         if isinstance(stub, str):
             return await call_next(call)
-        gap = f'"{name}" is called, and has no stub left. Give it one, or write "{name}: real" under stubs.'
-        taken = self._take([stub] if isinstance(stub, Stub) else stub, step, gap)
+        message = (
+            f'"{name}" is called, and has no stub left. Give it one, or write "{name}: real" under stubs.'
+        )
+        taken = self._take([stub] if isinstance(stub, Stub) else stub, step, message)
         if effect.kind == "request" and isinstance(taken.result, dict | None):
             return _EMPTY_RESPONSE | (taken.result or {})
         return recorded(ToolResult(taken.result, taken.memory))
 
-    def _take(self, script: list[S], step: Step, gap: str) -> S:
+    def _take(self, script: list[S], step: Step, message: str) -> S:
         fitting = (
             each
             for each in script
             if each.node in (None, step.node.name) and each.branch in (None, step.branch_key)
         )
         if (taken := next(fitting, None)) is None:
-            self.gaps.append(gap)
-            raise HeadraceError("unavailable", gap)
+            self.missing.append(message)
+            raise HeadraceError("unavailable", message)
         script.remove(taken)
         if taken.error is not None:
             is_cut_off = isinstance(taken, Stub) and taken.cut_off

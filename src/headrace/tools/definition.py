@@ -107,7 +107,7 @@ class Tool:
     def check_names(self, policy: ToolPolicy, also: Iterable[str] = ()) -> None:
         """A misspelt name in `when` would be undefined, and every call would pass without approval."""
         known = {*self.names_in_scope, *BUILT_IN_NAMES, CUSTOMER, *also}
-        for compiled in policy.over_arguments:
+        for compiled in policy.argument_templates:
             for name, *rest in (keys for expression in compiled.expressions for keys in expression.paths):
                 wrong = rest[0] if name in ARGUMENT_NAMES and rest else name
                 if wrong not in known:

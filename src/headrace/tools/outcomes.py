@@ -10,7 +10,7 @@ from contextlib import suppress
 from traceback import walk_tb
 from typing import Any
 
-from headrace.common.errors import status_leaves_doubt
+from headrace.common.errors import status_is_ambiguous
 from headrace.tools.toolbox import PACKAGE_PREFIX
 from headrace.tools.traffic import Traffic
 
@@ -107,7 +107,7 @@ def _status(holder: object) -> int | None:
 def _leaves_doubt(holder: object) -> bool:
     headers = _attribute(holder, "headers") or _attribute(_attribute(holder, "response"), "headers") or ()
     has_retry_after = any(str(name).lower() == "retry-after" for name in headers)
-    return status_leaves_doubt(_status(holder) or 0, has_retry_after=has_retry_after)
+    return status_is_ambiguous(_status(holder) or 0, has_retry_after=has_retry_after)
 
 
 def _method(holder: object) -> object:

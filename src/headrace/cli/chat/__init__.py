@@ -34,7 +34,7 @@ def chat(
 async def _chat(project: Path, trigger: str | None, session: str | None, fields: dict[str, Any]) -> None:
     from rich.console import Console
 
-    from headrace.cli.chat.talk import HELP, PROMPT, Talk
+    from headrace.cli.chat.terminal import HELP, PROMPT, TerminalChat
     from headrace.cli.connection import connect
     from headrace.tools.threads import in_thread
 
@@ -47,9 +47,11 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
             listener = stack.enter_context(serving.listen("127.0.0.1", 0))
             await stack.enter_async_context(serving.answering(api.agent, listener))
             await api.agent.warm_up()
-        talk = Talk(console, api, await _chat_trigger(api, trigger), session, fields)
-        stack.callback(talk.stop_following)
-        console.print(f"Talking to {talk.trigger['id']} as session {talk.session}.\n{HELP}", style="dim")
+        terminal = TerminalChat(console, api, await _chat_trigger(api, trigger), session, fields)
+        stack.callback(terminal.stop_following)
+        console.print(
+            f"Talking to {terminal.trigger['id']} as session {terminal.session}.\n{HELP}", style="dim"
+        )
         while True:
             try:
                 line = (await in_thread(lambda: console.input(PROMPT, markup=False)).future).strip()
@@ -58,7 +60,7 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
             if line in ("/quit", "/exit"):
                 return
             try:
-                await talk.handle(line)
+                await terminal.handle(line)
             except (HeadraceError, OSError) as error:
                 console.print(printable(str(error)), style="red")
 

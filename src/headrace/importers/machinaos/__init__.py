@@ -10,7 +10,7 @@ from headrace.importers.draft import Draft
 from headrace.importers.machinaos.conditions import condition
 from headrace.importers.machinaos.nodes import translate_node
 from headrace.importers.machinaos.workflow import Original, Raw, Workflow, fields_in
-from headrace.importers.piece import Piece
+from headrace.importers.translation import Translation
 from headrace.project.catalog import CATALOG
 
 _ATTACHMENTS = {"input-memory": "memory", "input-model": "model", "input-tools": "tool"}
@@ -42,7 +42,7 @@ def translate(bundle: Bundle, title: str, data: Raw) -> None:
     }
     for id, node in by_id.items():
         node.result = draft.name_for(node.label, node.type)
-        node.piece = Piece(bundle, draft, id, node.result, node.label)
+        node.translation = Translation(bundle, draft, id, node.result, node.label)
         position = fields_in(node.raw.get("position"))
         draft.place(node.result, position.get("x"), position.get("y"), _SCALE)
     links = _links(bundle, by_id, data["edges"])
@@ -57,7 +57,7 @@ def translate(bundle: Bundle, title: str, data: Raw) -> None:
 
     # Start nodes are translated first, because templates read their data from a node after the trigger.
     for node in sorted(workflow.originals, key=lambda node: node.type != "start"):
-        node.piece.build(partial(build, node), node.type, node.unread(), 1)
+        node.translation.build(partial(build, node), node.type, node.unread(), 1)
     _add_merges(draft, workflow)
     fan_out = Counter(link.source for link in links if link.handle in _DATA)
     for at, link in enumerate(links):
@@ -85,14 +85,17 @@ def _links(bundle: Bundle, by_id: dict[str, Original], edges: list[Any]) -> list
 def _add_merges(draft: Draft, workflow: Workflow) -> None:
     """Add a merge before each join, because in MachinaOs a node runs once, after all that leads to it."""
     for node in workflow.originals:
-        if len(node.sources) > 1 and node.piece.entry:
+        if len(node.sources) > 1 and node.translation.entry:
             roots = [root for source in node.sources for root in _roots(source)]
             if len(roots) > len(set(roots)):
                 merge = draft.add(
-                    "merge", draft.name_for(f"before {node.piece.name}"), {}, beside=node.piece.name
+                    "merge",
+                    draft.name_for(f"before {node.translation.name}"),
+                    {},
+                    beside=node.translation.name,
                 )
-                draft.connect(merge, node.piece.entry)
-                node.piece.entry = merge
+                draft.connect(merge, node.translation.entry)
+                node.translation.entry = merge
 
 
 def _roots(node: Original) -> set[Original]:
@@ -109,10 +112,10 @@ def _connect(draft: Draft, link: Link, test: str | None, *, is_alone: bool) -> N
 
     In MachinaOs every edge whose condition is true fires, so each one may need its own junction.
     """
-    source, target = link.source.piece.exits[0][0][0], link.target.piece.entry
+    source, target = link.source.translation.exits[0][0][0], link.target.translation.entry
     kinds = [CATALOG[draft.nodes[name]["type"]] for name in (source, target or source)]
     if not target or not kinds[0].ports or not kinds[1].takes_input:
-        link.source.piece.bundle.report.add(
+        link.source.translation.bundle.report.add(
             "difference", "An edge that can carry no data is left out.", draft.id, source
         )
         return
@@ -124,7 +127,11 @@ def _connect(draft: Draft, link: Link, test: str | None, *, is_alone: bool) -> N
 
 
 def _attach(bundle: Bundle, draft: Draft, link: Link) -> None:
-    source, target, kind = link.source.piece.name, link.target.piece.name, _ATTACHMENTS.get(link.handle)
+    source, target, kind = (
+        link.source.translation.name,
+        link.target.translation.name,
+        _ATTACHMENTS.get(link.handle),
+    )
     gives, takes = (CATALOG[draft.nodes[name]["type"]] for name in (source, target))
     if kind and gives.attaches_as == kind and kind in takes.handles:
         draft.connect(source, target, type=kind)

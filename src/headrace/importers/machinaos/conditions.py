@@ -4,8 +4,8 @@ import json
 import re
 
 from headrace.importers.machinaos.workflow import Original, Raw
-from headrace.importers.piece import Unsupported
 from headrace.importers.scripts import js
+from headrace.importers.translation import Unsupported
 
 _ORDER = {"gt": ">", "lt": "<", "gte": ">=", "lte": "<="}
 _EMPTY = '{field} == null || (["string", "object"].includes(typeof {field}) && !Object.keys({field}).length)'

@@ -9,12 +9,12 @@ from headrace.importers import credentials
 from headrace.importers.facilities import require_known_facilities
 from headrace.importers.machinaos.workflow import TEMPLATE, Original, Workflow
 from headrace.importers.models import model_for
-from headrace.importers.piece import Piece, Unsupported
 from headrace.importers.scripts import js
+from headrace.importers.translation import Translation, Unsupported
 
 _NOT_IN_FILE = "Early exports left parameters in the database, and its {} is not in the file."
 _UNITS = {"milliseconds": "ms", "seconds": "s", "minutes": "m", "hours": "h"}
-_NOT_MISSED = re.compile(
+_IGNORED_PARAMETERS = re.compile(
     r"placeholder|format|responseMode|header(Name|Value)|windowSize|retrievalCount|interval\w*|\w+lyTime|weekday|monthDay"
 )
 """Parameters that are dropped without a note: they serve only the editor, or a mode that is not chosen."""
@@ -25,25 +25,25 @@ def _structure(value: Any) -> Any:
     return from_json(value) if isinstance(value, str) else value
 
 
-def start(_: Workflow, node: Original, piece: Piece) -> None:
-    piece.add("trigger")
+def start(_: Workflow, node: Original, translation: Translation) -> None:
+    translation.add("trigger")
     if data := _structure(node.get("initialData", default={})):
-        node.result = piece.script(f"return {{...{js(data)}, ...msg}};", "data")
-    piece.differs(f"It does not fire on deploy. Start it with: headrace run {piece.name}")
+        node.result = translation.script(f"return {{...{js(data)}, ...msg}};", "data")
+    translation.note_difference(f"It does not fire on deploy. Start it with: headrace run {translation.name}")
 
 
-def chat_trigger(_: Workflow, node: Original, piece: Piece) -> None:
-    piece.add("trigger")
+def chat_trigger(_: Workflow, node: Original, translation: Translation) -> None:
+    translation.add("trigger")
 
 
-def webhook_trigger(workflow: Workflow, node: Original, piece: Piece) -> None:
+def webhook_trigger(workflow: Workflow, node: Original, translation: Translation) -> None:
     kind, method = node.text("authentication", default="none"), node.text("method", default="POST").upper()
     authentication = None
     if kind != "none":
         given = node.text("headerValue", "token", "bearerToken", "apiKey", "password")
         authentication = {
             "type": "header" if kind == "api_key" else kind,
-            "secret": piece.secret("secret", given),
+            "secret": translation.secret("secret", given),
         }
         authentication |= {
             key: node.text(own)
@@ -51,21 +51,21 @@ def webhook_trigger(workflow: Workflow, node: Original, piece: Piece) -> None:
             if node.get(own)
         }
     answers = any(each.type == "webhookResponse" for each in workflow.originals)
-    piece.add(
+    translation.add(
         "webhookTrigger",
         path=node.get("path"),
         method={"ALL": "ANY", "POST": None}.get(method, method),
         authentication=authentication,
         responseMode=None if answers else "immediate",
     )
-    piece.differs(
+    translation.note_difference(
         "Its method and authentication are enforced, its body is parsed, and a response node's answer is sent."
     )
 
 
-def webhook_response(workflow: Workflow, node: Original, piece: Piece) -> None:
+def webhook_response(workflow: Workflow, node: Original, translation: Translation) -> None:
     kind = node.get("contentType")
-    piece.add(
+    translation.add(
         "webhookResponse",
         statusCode=node.number("statusCode"),
         contentType=None if kind == "application/json" else kind,
@@ -73,7 +73,7 @@ def webhook_response(workflow: Workflow, node: Original, piece: Piece) -> None:
     )
 
 
-def cron_scheduler(_: Workflow, node: Original, piece: Piece) -> None:
+def cron_scheduler(_: Workflow, node: Original, translation: Translation) -> None:
     def at(key: str) -> str:
         hour, _, minute = node.text(key, default="09:00").partition(":")
         return f"{int(minute or 0)} {int(hour)}"
@@ -88,78 +88,85 @@ def cron_scheduler(_: Workflow, node: Original, piece: Piece) -> None:
     }
     frequency = node.text("frequency", default="minutes")
     if frequency == "once":
-        piece.add("scheduleTrigger", once=True)
+        translation.add("scheduleTrigger", once=True)
     else:
-        piece.add("scheduleTrigger", cronExpression=expressions[frequency](), timezone=node.get("timezone"))
-    piece.differs("Its output has only a timestamp.")
+        translation.add(
+            "scheduleTrigger", cronExpression=expressions[frequency](), timezone=node.get("timezone")
+        )
+    translation.note_difference("Its output has only a timestamp.")
 
 
-def timer(_: Workflow, node: Original, piece: Piece) -> None:
+def timer(_: Workflow, node: Original, translation: Translation) -> None:
     unit = _UNITS[node.text("unit", default="seconds").lower()]
-    piece.add("delay", duration=f"{node.number('duration', default=5)}{unit}")
+    translation.add("delay", duration=f"{node.number('duration', default=5)}{unit}")
 
 
-def console(workflow: Workflow, node: Original, piece: Piece) -> None:
+def console(workflow: Workflow, node: Original, translation: Translation) -> None:
     mode, path = node.text("logMode", default="all"), node.text("fieldPath")
     shown = {
         "field": path if "{{" in path else path and f"{{{{input.{path}}}}}",
         "expression": node.text("expression"),
     }
-    piece.add("debug", value=workflow.template(node, shown.get(mode) or None))
+    translation.add("debug", value=workflow.template(node, shown.get(mode) or None))
 
 
-def http_request(workflow: Workflow, node: Original, piece: Piece) -> None:
+def http_request(workflow: Workflow, node: Original, translation: Translation) -> None:
     if not node.get("url"):
         raise Unsupported(_NOT_IN_FILE.format("URL") + " A model cannot choose any URL here." * node.is_tool)
     url, login = credentials.split_login(node.text("url"))
     written = map_leaves(_structure(node.get("headers", default={})), to_text)
     headers = {
-        name: piece.secret(name, value)
+        name: translation.secret(name, value)
         if credentials.is_secret(name) and "{{" not in value
         else workflow.template(node, value)
         for name, value in written.items()
     }
     if login:
-        headers["authorization"] = f"Basic {piece.secret('login', credentials.basic(*login))}"
+        headers["authorization"] = f"Basic {translation.secret('login', credentials.basic(*login))}"
     method, body = node.text("method", default="GET").upper(), node.get("body")
     if credentials.without_secrets(body) != body:
         raise Unsupported("Its body holds a credential, which is left out. Write it as ${secret.NAME}.")
-    piece.add(
+    translation.add(
         "httpRequest",
         method=None if method == "GET" else method,
-        url=credentials.with_secret_query(workflow.template(node, url), piece.secret),
+        url=credentials.with_secret_query(workflow.template(node, url), translation.secret),
         headers=headers or None,
         body=None if method == "GET" else workflow.template(node, body),
         timeout=node.number("timeout"),
     )
 
 
-def agent(workflow: Workflow, node: Original, piece: Piece) -> None:
+def agent(workflow: Workflow, node: Original, translation: Translation) -> None:
     model = model_for(
-        piece.bundle, node.text("provider", default="openai"), node.text("model"), node.text("apiKey")
+        translation.bundle, node.text("provider", default="openai"), node.text("model"), node.text("apiKey")
     )
     turns = node.number("maxIterations", default=10)
-    piece.add(
-        "aiAgent", model=model, **_prompting(workflow, node, piece, needs_prompt=True), maxIterations=turns
+    translation.add(
+        "aiAgent",
+        model=model,
+        **_prompting(workflow, node, translation, needs_prompt=True),
+        maxIterations=turns,
     )
 
 
-def chat_model(workflow: Workflow, node: Original, piece: Piece) -> None:
+def chat_model(workflow: Workflow, node: Original, translation: Translation) -> None:
     provider = node.type.removesuffix("ChatModel")
-    model = model_for(piece.bundle, provider, node.text("model"), node.text("apiKey"))
+    model = model_for(translation.bundle, provider, node.text("model"), node.text("apiKey"))
     is_typed = model and provider in _OWN_NODES
     milliseconds = node.number("timeout")
-    piece.add(
+    translation.add(
         node.type if is_typed else "chatModel",
         model=node.text("model") if is_typed else model,
-        **_prompting(workflow, node, piece, needs_prompt=bool(node.sources)),
+        **_prompting(workflow, node, translation, needs_prompt=bool(node.sources)),
         responseFormat="json_object" if node.get("responseFormat") == "json_object" else None,
         safetySettings=node.get("safetySettings") if is_typed and provider == "gemini" else None,
         timeout=milliseconds / 1000 if milliseconds else None,
     )
 
 
-def _prompting(workflow: Workflow, node: Original, piece: Piece, *, needs_prompt: bool) -> dict[str, Any]:
+def _prompting(
+    workflow: Workflow, node: Original, translation: Translation, *, needs_prompt: bool
+) -> dict[str, Any]:
     prompt = node.text("prompt")
     if "$json.chatInput" in prompt or (needs_prompt and not prompt):
         prompt = (
@@ -167,7 +174,9 @@ def _prompting(workflow: Workflow, node: Original, piece: Piece, *, needs_prompt
             if node.is_tool
             else "{{input.message ?? input.text ?? input.chatInput ?? input}}"
         )
-        piece.differs("The file has no prompt for it, so it is asked the message that it receives.")
+        translation.note_difference(
+            "The file has no prompt for it, so it is asked the message that it receives."
+        )
     else:
         prompt = workflow.template(node, prompt)
     return {
@@ -179,24 +188,24 @@ def _prompting(workflow: Workflow, node: Original, piece: Piece, *, needs_prompt
     }
 
 
-def simple_memory(workflow: Workflow, node: Original, piece: Piece) -> None:
+def simple_memory(workflow: Workflow, node: Original, translation: Translation) -> None:
     session = node.text("sessionId", default="default")
     kind = node.text("memoryType", default="window" if node.get("windowSize") else "buffer")
-    piece.add(
+    translation.add(
         "simpleMemory",
         sessionId=workflow.template(node, session, may_be_empty=False),
         memoryType=kind,
         windowSize=node.number("windowSize") if kind == "window" else None,
     )
     if "{{" not in session and any(each.type == "webhookTrigger" for each in workflow.originals):
-        piece.todo(
+        translation.todo(
             "All of a webhook's callers share its history, as before. Put a caller's id in its sessionId."
         )
     if any([node.get("longTermEnabled"), node.get("memoryContent")]):
-        piece.differs("Its history starts empty, and has no long-term search.")
+        translation.note_difference("Its history starts empty, and has no long-term search.")
 
 
-def javascript(workflow: Workflow, node: Original, piece: Piece) -> None:
+def javascript(workflow: Workflow, node: Original, translation: Translation) -> None:
     code = node.text("code")
     if node.is_tool or not code:
         raise Unsupported(
@@ -214,11 +223,13 @@ def javascript(workflow: Workflow, node: Original, piece: Piece) -> None:
         else f"{{{{{each.result} ?? null}}}}"
         for each in node.sources
     }
-    piece.add("set", "input", values={"input_data": given})
-    piece.script(f"let {{input_data}} = msg, output = null;\n{{\n{code.strip()}\n}}\nreturn {{output}};")
+    translation.add("set", "input", values={"input_data": given})
+    translation.script(
+        f"let {{input_data}} = msg, output = null;\n{{\n{code.strip()}\n}}\nreturn {{output}};"
+    )
 
 
-TRANSLATORS: dict[str, Callable[[Workflow, Original, Piece], None]] = {
+TRANSLATORS: dict[str, Callable[[Workflow, Original, Translation], None]] = {
     "start": start,
     "chatTrigger": chat_trigger,
     "webhookTrigger": webhook_trigger,
@@ -237,14 +248,14 @@ TRANSLATORS: dict[str, Callable[[Workflow, Original, Piece], None]] = {
 def translate_node(workflow: Workflow, node: Original) -> None:
     translator = chat_model if node.type.endswith("ChatModel") else TRANSLATORS.get(node.type)
     if node.get("disabled") is True:
-        node.piece.add("junction")
-        node.piece.differs("It is disabled, so it only passes its input on.")
+        node.translation.add("junction")
+        node.translation.note_difference("It is disabled, so it only passes its input on.")
     elif translator:
-        translator(workflow, node, node.piece)
+        translator(workflow, node, node.translation)
         if unread := [
-            key for key, value in node.unread().items() if value and not _NOT_MISSED.fullmatch(key)
+            key for key, value in node.unread().items() if value and not _IGNORED_PARAMETERS.fullmatch(key)
         ]:
-            node.piece.differs(f"These parameters are left out: {', '.join(unread)}.")
+            node.translation.note_difference(f"These parameters are left out: {', '.join(unread)}.")
     elif node.type == "pythonExecutor":
         raise Unsupported("Flows hold no Python. Move its code into a @tool in the tools folder.")
     else:

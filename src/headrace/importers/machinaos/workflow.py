@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 
 from headrace.common.values import map_leaves, to_text
 from headrace.importers.draft import literal
-from headrace.importers.piece import Piece
+from headrace.importers.translation import Translation
 
 Raw = dict[str, Any]
 TEMPLATE = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
@@ -39,7 +39,7 @@ class Original:
         self._asked = {"label", "displayName", "parameters", "options"}
         self.sources: list[Original] = []
         self.is_tool = False
-        self.piece: Piece
+        self.translation: Translation
         self.result = ""
         """The name of the translated node whose output templates read in place of this node's."""
 
@@ -92,7 +92,7 @@ class Workflow:
                 owner.sources[0] if key in ("input", "$json") and owner.sources else None
             )
             if node is None or (path and not _KEYS.fullmatch(path)):
-                owner.piece.differs(
+                owner.translation.note_difference(
                     f"{{{{{reference}}}}} refers to nothing in the file, and is left empty as before."
                 )
                 return ""

@@ -19,19 +19,27 @@ from headrace.importers.node_red import (
     timing,
     wiring,
 )
-from headrace.importers.node_red.source import Export, Raw, Sheet, Source, listed, text_in, with_variables
-from headrace.importers.piece import Piece, Unsupported, placeholder
+from headrace.importers.node_red.source import (
+    Export,
+    Raw,
+    SourceFlow,
+    SourceNode,
+    listed,
+    text_in,
+    with_variables,
+)
 from headrace.importers.scripts import tidy
+from headrace.importers.translation import Translation, Unsupported, placeholder
 
-MOST_EXPANDED = 50_000
-MOST_FLOWS = 1000
+MAX_EXPANDED = 50_000
+MAX_FLOWS = 1000
 _SCALE = 2
 """Headrace draws a node about twice as large."""
 _MAX_STEPS = 1_000_000
 """Node-RED has no step limit, and after a split each part costs one step at each node."""
 _DRAWINGS = ("comment", "group", "tab")
 
-TRANSLATORS: dict[str, Callable[[Source, Piece], None]] = {
+TRANSLATORS: dict[str, Callable[[SourceNode, Translation], None]] = {
     "inject": logic.inject,
     "debug": logic.debug,
     "function": logic.function,
@@ -87,35 +95,37 @@ def translate(bundle: Bundle, title: str, data: Any) -> None:
             label = text_in(tab, "label") or title
             own = with_variables(env | {"NR_FLOW_ID": id, "NR_FLOW_NAME": label}, tab)
             _open(
-                bundle, Sheet(export, bundle.draft(label, is_disabled=tab.get("disabled") is True), own), id
+                bundle,
+                SourceFlow(export, bundle.draft(label, is_disabled=tab.get("disabled") is True), own),
+                id,
             )
-    used = {sheet.instance.type.removeprefix("subflow:") for sheet in export.sheets if sheet.instance}
+    used = {flow.instance.type.removeprefix("subflow:") for flow in export.flows if flow.instance}
     for id in sorted(subflows & export.members.keys() - used):
         label = text_in(export.by_id[id], "name") or id
         bundle.report.add("difference", f'No tab uses the subflow "{label}", so it is in flows/disabled.')
         _open(
             bundle,
-            Sheet(export, bundle.draft(label, is_disabled=True), with_variables(env, export.by_id[id])),
+            SourceFlow(export, bundle.draft(label, is_disabled=True), with_variables(env, export.by_id[id])),
             id,
         )
-    for sheet in export.sheets:
-        for source in sheet.nodes.values():
+    for flow in export.flows:
+        for source in flow.nodes.values():
             _build(source)
-    for sheet in export.sheets:
-        wiring.wire(sheet)
-    for sheet in export.sheets:
-        catching.add_catching(sheet)
+    for flow in export.flows:
+        wiring.wire(flow)
+    for flow in export.flows:
+        catching.add_catching(flow)
 
 
-def _open(bundle: Bundle, sheet: Sheet, id: str) -> None:
+def _open(bundle: Bundle, flow: SourceFlow, id: str) -> None:
     """Name a tab's nodes, and make a `SourceFlow` for each subflow instance on it."""
-    export, draft, members = sheet.export, sheet.draft, sheet.export.members.get(id, [])
-    export.sheets.append(sheet)
+    export, draft, members = flow.export, flow.draft, flow.export.members.get(id, [])
+    export.flows.append(flow)
     export.expanded += len(members) + 1
-    if export.expanded > MOST_EXPANDED or len(export.sheets) > MOST_FLOWS:
+    if export.expanded > MAX_EXPANDED or len(export.flows) > MAX_FLOWS:
         raise HeadraceError(
             "too_large",
-            f"With its subflows written out, the file has over {MOST_EXPANDED:,} nodes or {MOST_FLOWS:,} flows.",
+            f"With its subflows written out, the file has over {MAX_EXPANDED:,} nodes or {MAX_FLOWS:,} flows.",
         )
     comments = (raw for raw in members if raw["type"] == "comment")
     texts = [
@@ -130,13 +140,15 @@ def _open(bundle: Bundle, sheet: Sheet, id: str) -> None:
         )
     for raw in members:
         if raw["type"] not in _DRAWINGS:
-            source = sheet.nodes[text_in(raw, "id")] = Source(raw, sheet)
-            source.piece = Piece(bundle, draft, f"{draft.id}/{source.id}", source.name, source.label)
+            source = flow.nodes[text_in(raw, "id")] = SourceNode(raw, flow)
+            source.translation = Translation(
+                bundle, draft, f"{draft.id}/{source.id}", source.name, source.label
+            )
             draft.place(source.name, raw.get("x"), raw.get("y"), _SCALE)
             export.links += [source] if source.type in ("link in", "link call") and not raw.get("d") else []
-    for source in sheet.nodes.values():
+    for source in flow.nodes.values():
         definition = export.by_id.get(source.type.removeprefix("subflow:"), {})
-        around = [each.instance.type for each in sheet.lineage() if each.instance]
+        around = [each.instance.type for each in flow.lineage() if each.instance]
         if (
             definition.get("type") == "subflow"
             and source.type not in around
@@ -145,33 +157,35 @@ def _open(bundle: Bundle, sheet: Sheet, id: str) -> None:
         ):
             own = {"NR_SUBFLOW_ID": source.id, "NR_SUBFLOW_NAME": source.label}
             inner = bundle.draft(f"{draft.heading['name']}: {source.name}", is_disabled=draft.is_disabled)
-            source.inner = Sheet(
+            source.inner = SourceFlow(
                 export, inner, with_variables(source.env | own, definition, source.raw), source
             )
             _open(bundle, source.inner, text_in(definition, "id"))
 
 
-def _build(source: Source) -> None:
-    piece = source.piece
+def _build(source: SourceNode) -> None:
+    translation = source.translation
     if source.raw.get("d") is True:
         settings = placeholder(
             "It was disabled, and no edge leads here.", source.type, source.own_settings, 0
         )
-        piece.add("placeholder", **settings)
-        piece.bundle.report.add(
-            "difference", "It is disabled, and kept as a placeholder.", piece.draft.id, piece.name
+        translation.add("placeholder", **settings)
+        translation.bundle.report.add(
+            "difference", "It is disabled, and kept as a placeholder.", translation.draft.id, translation.name
         )
-        piece.entry, piece.exits = None, []
+        translation.entry, translation.exits = None, []
         return
     translator = links.junction if source.inner else TRANSLATORS.get(source.type, _refuse)
-    piece.build(partial(translator, source, piece), source.type, source.own_settings, len(source.wires))
+    translation.build(
+        partial(translator, source, translation), source.type, source.own_settings, len(source.wires)
+    )
     if source.inner:
-        piece.exits = []  # Its outputs are inside.
-    if piece.draft.nodes.get(piece.name, {}).get("type") == "placeholder":
+        translation.exits = []  # Its outputs are inside.
+    if translation.draft.nodes.get(translation.name, {}).get("type") == "placeholder":
         source.links = []
 
 
-def _refuse(source: Source, _: Piece) -> None:
+def _refuse(source: SourceNode, _: Translation) -> None:
     if source.type.startswith("subflow:"):
         raise Unsupported("Its subflow is not in the file, or holds itself.")
     if source.type.startswith(("ui_", "ui-")):

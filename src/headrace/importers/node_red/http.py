@@ -5,9 +5,9 @@ import re
 from headrace.importers import credentials
 from headrace.importers.draft import literal
 from headrace.importers.node_red.javascript import mustache, read, snippet
-from headrace.importers.node_red.source import Source, listed
-from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.node_red.source import SourceNode, listed
 from headrace.importers.scripts import js
+from headrace.importers.translation import Translation, Unsupported
 
 _TIMEOUT = 120
 _FAILED = " {...original, payload: msg.error.message, statusCode: msg.error.code}"
@@ -29,13 +29,13 @@ _REQUEST_FIELDS = (
 )
 
 
-def http_in(source: Source, piece: Piece) -> None:
+def http_in(source: SourceNode, translation: Translation) -> None:
     path, method = source.text("url").strip("/"), source.text("method", "get").upper()
     if re.search(r"[*()?+]", path):
         raise Unsupported("Its path is a pattern. A webhook takes fixed parts and :names.")
     if source.flag("skipBodyParsing"):
         raise Unsupported("It wants the body unparsed, and a webhook parses it.")
-    piece.add("webhookTrigger", path=path or "/", method=method)
+    translation.add("webhookTrigger", path=path or "/", method=method)
     lines = [
         "const {body, query, headers, method, path, params = {}} = msg;",
         'const hasBrackets = (fields) => fields?.constructor === Object && Object.keys(fields).join().includes("[");',
@@ -46,37 +46,37 @@ def http_in(source: Source, piece: Piece) -> None:
         f"return {{payload: req.{'query' if method == 'GET' else 'body'}, req, res: {{}}}};",
         snippet("nest"),
     ]
-    piece.script("\n".join(filter(None, lines)), "message")
-    piece.differs(
+    translation.script("\n".join(filter(None, lines)), "message")
+    translation.note_difference(
         "Its address now starts with /webhook/. A body that is valid JSON is parsed, whatever its type says."
     )
-    if source.sheet.export.sets("(?i:authorization|cookies?|x-api-key)"):
-        piece.differs(
+    if source.flow.export.sets("(?i:authorization|cookies?|x-api-key)"):
+        translation.note_difference(
             "Flows never see a request's cookies or credentials. Use the webhook's authentication setting."
         )
 
 
-def http_response(source: Source, piece: Piece) -> None:
+def http_response(source: SourceNode, translation: Translation) -> None:
     _refuse_cookies(source)
     own = js({str(name).lower(): value for name, value in dict(source.get("headers", {})).items()})
-    if source.sheet.export.sets("headers"):
+    if source.flow.export.sets("headers"):
         headers = snippet("headers") + (f"Object.assign(headers, {own});\n" if own != "{}" else "")
     else:
         headers = f"const headers = {own};\n"
-    piece.script(headers + snippet("response"), "body")
+    translation.script(headers + snippet("response"), "body")
     status = int(source.number("statusCode")) or "{{input.statusCode}}"
-    piece.add("webhookResponse", statusCode=status, headers="{{input.headers}}", body="{{input.body}}")
+    translation.add("webhookResponse", statusCode=status, headers="{{input.headers}}", body="{{input.body}}")
 
 
-def _refuse_cookies(source: Source) -> None:
-    if source.sheet.export.sets("cookies"):
+def _refuse_cookies(source: SourceNode) -> None:
+    if source.flow.export.sets("cookies"):
         raise Unsupported(
             "The file uses msg.cookies, which is not imported. Use the Cookie and Set-Cookie headers."
         )
 
 
-def _refuse_missing_options(source: Source) -> None:
-    export = source.sheet.export
+def _refuse_missing_options(source: SourceNode) -> None:
+    export = source.flow.export
     for field, what in _REQUEST_OPTIONS.items():
         if source.get(field):
             raise Unsupported(f"It has {what}, which an httpRequest does not.")
@@ -86,17 +86,17 @@ def _refuse_missing_options(source: Source) -> None:
         raise Unsupported("The file sends a multipart form. Write its files as {filename, mediaType, data}.")
 
 
-def http_request(source: Source, piece: Piece) -> None:
+def http_request(source: SourceNode, translation: Translation) -> None:
     _refuse_cookies(source)
     _refuse_missing_options(source)
     method, in_get = source.text("method", "GET").upper(), source.get("paytoqs")
     has_query = in_get in (True, "query") and method in ("GET", "USE")
     has_body = method not in ("GET", "HEAD") or in_get == "body"
     address, login = credentials.split_login(source.text("url").strip())
-    url, computed = _url(source, piece, address)
-    statements, names, secret = _headers(source, piece)
-    secret |= _authorization(source, piece, login)
-    reads_headers = source.sheet.export.sets("headers")
+    url, computed = _url(source, translation, address)
+    statements, names, secret = _headers(source, translation)
+    secret |= _authorization(source, translation, login)
+    reads_headers = source.flow.export.sets("headers")
     if is_prepared := bool(reads_headers or statements or computed or method == "USE"):
         chosen = 'msg.method?.toUpperCase() ?? "GET"' if method == "USE" else js(method)
         lines = [
@@ -108,15 +108,15 @@ def http_request(source: Source, piece: Piece) -> None:
             snippet("request").strip() if has_body else "",
             "return {...msg, _request: request};",
         ]
-        piece.script("\n".join(filter(None, lines)), "preparation")
-    name = piece.add(
+        translation.script("\n".join(filter(None, lines)), "preparation")
+    name = translation.add(
         "httpRequest",
         method="{{input._request.method}}" if method == "USE" else method,
         url=url,
         query=f"{{{{{'input._request.query' if is_prepared else 'input.payload'} ?? {{}} }}}}"
         if has_query
         else None,
-        headers=_prepared_headers(piece, names, secret) if is_prepared else secret or None,
+        headers=_prepared_headers(translation, names, secret) if is_prepared else secret or None,
         body=f"{{{{{'input._request.body' if is_prepared else 'input.payload'} ?? null}}}}"
         if has_body
         else None,
@@ -129,18 +129,18 @@ def http_request(source: Source, piece: Piece) -> None:
         snippet("reply").strip(),
         f"if (!_response) return{'' if source.flag('senderr') else _FAILED};",
         "msg = {...original, statusCode: _response.status, headers: _response.headers, payload: _response.body};",
-        snippet("set_cookie").strip() if source.sheet.export.sets("set-cookie") else "",
+        snippet("set_cookie").strip() if source.flow.export.sets("set-cookie") else "",
         "msg.headers._received = JSON.stringify(msg.headers);" if reads_headers else "",
         snippet("parse").strip() if source.get("ret") == "obj" else "",
         "return msg;",
     ]
-    piece.script("\n".join(filter(None, lines)), "reply", [(name, "main"), (name, "error")])
+    translation.script("\n".join(filter(None, lines)), "reply", [(name, "main"), (name, "error")])
 
 
-def _url(source: Source, piece: Piece, address: str) -> tuple[str, str]:
+def _url(source: SourceNode, translation: Translation, address: str) -> tuple[str, str]:
     """The node's `url`, and the JavaScript that works it out if a template cannot."""
     if re.search(r"(localhost|127\.0\.0\.1):1880", address):
-        piece.todo(
+        translation.todo(
             "It calls Node-RED's own address. Imported webhooks answer on Headrace's port, under /webhook/."
         )
     address = address if "://" in address or address.startswith("{{") or not address else f"http://{address}"
@@ -150,16 +150,18 @@ def _url(source: Source, piece: Piece, address: str) -> tuple[str, str]:
             f"{{{{input.{part} ?? ''}}}}" if at % 2 else literal(part) for at, part in enumerate(parts)
         )
         if len(parts) > 1:
-            piece.differs("Values in its URL are percent-encoded, where Node-RED escaped them as for HTML.")
-        return credentials.with_secret_query(url, piece.secret), ""
-    piece.differs(
+            translation.note_difference(
+                "Values in its URL are percent-encoded, where Node-RED escaped them as for HTML."
+            )
+        return credentials.with_secret_query(url, translation.secret), ""
+    translation.note_difference(
         "A URL that a message decides reaches a private address only if network.allow in headrace.yaml lists it."
     )
     given = mustache(source, address) if address else "msg.url"
     return "{{input._request.url}}", f'({given}).replace(/^(?!\\w+:\\/\\/)/, "http://")'
 
 
-def _headers(source: Source, piece: Piece) -> tuple[list[str], list[str], dict[str, str]]:
+def _headers(source: SourceNode, translation: Translation) -> tuple[list[str], list[str], dict[str, str]]:
     """The statements that set the node's own headers, those headers' names, and the secret headers."""
     lines, names, secret = [], [], {}
     for header in listed(source.get("headers")):
@@ -171,7 +173,7 @@ def _headers(source: Source, piece: Piece) -> tuple[list[str], list[str], dict[s
         )
         is_read = header["valueType"] == "msg"
         if credentials.is_secret(name) and value and not is_read:
-            secret[name.lower()] = piece.secret(name, value)
+            secret[name.lower()] = translation.secret(name, value)
         elif name:
             key = f"String({read(name)}).toLowerCase()" if header["keyType"] == "msg" else js(name.lower())
             lines.append(f"headers[{key}] = {read(value) if is_read else js(value)} || undefined;")
@@ -179,26 +181,30 @@ def _headers(source: Source, piece: Piece) -> tuple[list[str], list[str], dict[s
     return lines, names, secret
 
 
-def _authorization(source: Source, piece: Piece, login: tuple[str, str] | None) -> dict[str, str]:
+def _authorization(
+    source: SourceNode, translation: Translation, login: tuple[str, str] | None
+) -> dict[str, str]:
     kind, given = source.text("authType"), source.get("credentials", {})
     user, password = login or (given.get("user", ""), given.get("password", ""))
     if kind == "digest":
         raise Unsupported("It logs in by digest, which an httpRequest does not.")
     if kind == "bearer":
-        return {"authorization": f"Bearer {piece.secret('token', password)}"}
+        return {"authorization": f"Bearer {translation.secret('token', password)}"}
     if not (kind or user or password):
         return {}
     if not password:
-        piece.todo("Its login secret is user:password in base64.")
+        translation.todo("Its login secret is user:password in base64.")
     encoded = credentials.basic(user, password) if password else None
-    return {"authorization": f"Basic {piece.secret('login', encoded)}"}
+    return {"authorization": f"Basic {translation.secret('login', encoded)}"}
 
 
-def _prepared_headers(piece: Piece, names: list[str], secret: dict[str, str]) -> dict[str, str] | str:
+def _prepared_headers(
+    translation: Translation, names: list[str], secret: dict[str, str]
+) -> dict[str, str] | str:
     """A secret can only be used in a header that is listed by name, so the other headers are listed too."""
     if not secret:
         return "{{input._request.headers}}"
-    piece.differs("It sends a secret, so of msg.headers it sends only Accept and Content-Type.")
+    translation.note_difference("It sends a secret, so of msg.headers it sends only Accept and Content-Type.")
     defaults = dict.fromkeys(names, "") | {"accept": "*/*", "content-type": "text/plain"}
     return {
         name: f"{{{{input._request.headers[{js(name)}] ?? '{value}'}}}}" for name, value in defaults.items()

@@ -9,9 +9,9 @@ from typing import Any
 from jsonata import Jsonata
 
 from headrace.common.values import from_json, to_text
-from headrace.importers.node_red.source import VARIABLE, Source, constant, env_value
-from headrace.importers.piece import Unsupported
+from headrace.importers.node_red.source import VARIABLE, SourceNode, constant, env_value
 from headrace.importers.scripts import js
+from headrace.importers.translation import Unsupported
 
 _NAME = r"[A-Za-z_$][\w$]*"
 _PLAIN_PATH = re.compile(rf"{_NAME}(?:\.{_NAME}|\[\d+\])*")
@@ -59,7 +59,7 @@ def write(path: str, scope: str, value: str) -> str:
     return f"RED.util.setMessageProperty(msg, {js(path)}, {value});"
 
 
-def value_of(source: Source, written: Any, type: str) -> str:
+def value_of(source: SourceNode, written: Any, type: str) -> str:
     text = "" if written is None else to_text(written)
     match type:
         case "msg" | "flow" | "global":
@@ -81,7 +81,7 @@ def value_of(source: Source, written: Any, type: str) -> str:
     raise Unsupported(f'It has a value of the type "{type}".')
 
 
-def jsonata(source: Source, expression: str, input: str = "msg", names: str = "") -> str:
+def jsonata(source: SourceNode, expression: str, input: str = "msg", names: str = "") -> str:
     if "$moment" in expression:
         raise Unsupported("Its JSONata uses $moment, which needs Moment.js.")
 
@@ -104,7 +104,7 @@ def jsonata(source: Source, expression: str, input: str = "msg", names: str = ""
     return f"(await jsonata({js(expression)}, {input}{', ' * bool(names)}{names}))"
 
 
-def mustache(source: Source, template: str, options: str = "") -> str:
+def mustache(source: SourceNode, template: str, options: str = "") -> str:
     template = re.sub(r"(\{\{[{#^/&\s]*(?:flow|global))\[\w+\]", r"\1", template)
     names = re.findall(r"\{\{[{#^&\s]*env\.([^\s}]+)", template)
     for name in set(names) - source.env.keys():
@@ -114,7 +114,7 @@ def mustache(source: Source, template: str, options: str = "") -> str:
     return f"await mustache({js(template)}, {view}{', ' * bool(options)}{options})"
 
 
-def with_env(source: Source, code: str) -> str:
+def with_env(source: SourceNode, code: str) -> str:
     """Wrap a script so that `env.get` also finds the variables of its tab, group or subflow."""
     uses = re.findall(r"""\benv\.get\((?:\s*["'`]([^"'`]*)["'`]\s*\))?""", code)
     for name in set(uses) - source.env.keys() - {""}:
@@ -127,7 +127,7 @@ def with_env(source: Source, code: str) -> str:
     )
 
 
-def _env(source: Source, written: str) -> str:
+def _env(source: SourceNode, written: str) -> str:
     try:
         return js(env_value(source.env, written))
     except KeyError:
@@ -141,9 +141,9 @@ def _env(source: Source, written: str) -> str:
     return " + ".join(filter(None, pieces))
 
 
-def _ask_to_declare(source: Source, name: str) -> None:
-    if name not in source.piece.bundle.project.settings.env:
-        source.piece.todo(
+def _ask_to_declare(source: SourceNode, name: str) -> None:
+    if name not in source.translation.bundle.project.settings.env:
+        source.translation.todo(
             f"The variable {name} is secret or has no value in the file. Set it under env in headrace.yaml."
         )
 

@@ -3,38 +3,40 @@
 from collections.abc import Iterator
 
 from headrace.importers.node_red.javascript import snippet
-from headrace.importers.node_red.source import Sheet, Source, listed, text_in
-from headrace.importers.piece import Exit, Piece, Unsupported
+from headrace.importers.node_red.source import SourceFlow, SourceNode, listed, text_in
 from headrace.importers.scripts import js
+from headrace.importers.translation import Exit, Translation, Unsupported
 
 
-def junction(_: Source, piece: Piece) -> None:
-    piece.add("junction")
+def junction(_: SourceNode, translation: Translation) -> None:
+    translation.add("junction")
 
 
-def link_out(source: Source, piece: Piece) -> None:
+def link_out(source: SourceNode, translation: Translation) -> None:
     if source.get("mode") != "return":
         # Either end may be the only one that lists a link.
-        entrances = source.sheet.export.of_type("link in")
+        entrances = source.flow.export.of_type("link in")
         listing_it = (text_in(raw, "id") for raw in entrances if source.id in listed(raw.get("links"), str))
         ids = [*dict.fromkeys([*listed(source.get("links"), str), *listing_it])]
         targets = [*_found(source, ids)]
         if len(targets) < len(ids):
-            piece.differs("It is linked to a node that is not in the file, so that link leads nowhere.")
-        piece.add("junction")
-        source.links = [(piece.name, "main", target) for target in targets]
+            translation.note_difference(
+                "It is linked to a node that is not in the file, so that link leads nowhere."
+            )
+        translation.add("junction")
+        source.links = [(translation.name, "main", target) for target in targets]
         return
     callers = [each for each in _visible(source) if each.type == "link call"]
     code = f"const callers = {js([_address(caller) for caller in callers])};\n{snippet('return')}"
-    piece.script(code, outputs=len(callers))
-    source.links = [(*exits[0], caller) for exits, caller in zip(piece.exits, callers, strict=True)]
-    piece.exits = []
+    translation.script(code, outputs=len(callers))
+    source.links = [(*exits[0], caller) for exits, caller in zip(translation.exits, callers, strict=True)]
+    translation.exits = []
 
 
-def link_call(source: Source, piece: Piece) -> None:
+def link_call(source: SourceNode, translation: Translation) -> None:
     if source.get("linkType") == "dynamic":
         targets = [each for each in _visible(source) if each.type == "link in"]
-        nearest_last = sorted(enumerate(targets, 1), key=lambda each: each[1].sheet is source.sheet)
+        nearest_last = sorted(enumerate(targets, 1), key=lambda each: each[1].flow is source.flow)
         outputs = {key: output for output, each in nearest_last for key in (each.label, each.id) if key}
         choice = f"{js(outputs)}[msg.target]"
     else:
@@ -48,44 +50,44 @@ def link_call(source: Source, piece: Piece) -> None:
     settings = (
         f"const me = {js(_address(source))}, seconds = {source.number('timeout', 30)}, output = {choice};\n"
     )
-    piece.script(settings + snippet("call"), outputs=1 + len(targets))
-    source.links = [(*exits[0], target) for exits, target in zip(piece.exits[1:], targets, strict=True)]
-    piece.exits = piece.exits[:1]
+    translation.script(settings + snippet("call"), outputs=1 + len(targets))
+    source.links = [(*exits[0], target) for exits, target in zip(translation.exits[1:], targets, strict=True)]
+    translation.exits = translation.exits[:1]
 
 
-def _address(source: Source) -> str:
-    return f"{source.sheet.draft.id}/{source.name}"
+def _address(source: SourceNode) -> str:
+    return f"{source.flow.draft.id}/{source.name}"
 
 
-def _visible(source: Source) -> Iterator[Source]:
+def _visible(source: SourceNode) -> Iterator[SourceNode]:
     """The link nodes in the same flow and on tabs. A tab may also be called from a subflow."""
-    for each in source.sheet.export.links:
-        is_on_a_tab = not each.sheet.instance and not each.sheet.draft.is_disabled
+    for each in source.flow.export.links:
+        is_on_a_tab = not each.flow.instance and not each.flow.draft.is_disabled
         if (
-            each.sheet is source.sheet
+            each.flow is source.flow
             or is_on_a_tab
-            or (source.type == "link out" and not source.sheet.instance)
+            or (source.type == "link out" and not source.flow.instance)
         ):
             yield each
 
 
-def _found(source: Source, ids: list[str]) -> Iterator[Source]:
-    export = source.sheet.export
+def _found(source: SourceNode, ids: list[str]) -> Iterator[SourceNode]:
+    export = source.flow.export
     for id in ids:
-        sheets = (source.sheet, *(sheet for sheet in export.sheets if not sheet.instance))
-        if target := next((sheet.nodes[id] for sheet in sheets if id in sheet.nodes), None):
+        flows = (source.flow, *(flow for flow in export.flows if not flow.instance))
+        if target := next((flow.nodes[id] for flow in flows if id in flow.nodes), None):
             yield target
 
 
-def connect(sheet: Sheet, exit: Exit, to: Sheet, entry: str) -> None:
+def connect(flow: SourceFlow, exit: Exit, to: SourceFlow, entry: str) -> None:
     """Add an edge, through a `jumpToNode` if it leaves the flow."""
-    draft, (source, port) = sheet.draft, exit
+    draft, (source, port) = flow.draft, exit
     if to.draft.is_disabled and not draft.is_disabled:
         return
-    if to is not sheet:
+    if to is not flow:
         address = f"{to.draft.id}/{entry}"
-        if address not in sheet.jumps:
+        if address not in flow.jumps:
             name = draft.name_for(f"to {entry}")
-            sheet.jumps[address] = draft.add("jumpToNode", name, {"targetNodeId": address}, beside=source)
-        entry = sheet.jumps[address]
+            flow.jumps[address] = draft.add("jumpToNode", name, {"targetNodeId": address}, beside=source)
+        entry = flow.jumps[address]
     draft.connect(source, entry, port)

@@ -19,15 +19,15 @@ from headrace.importers.node_red.javascript import (
     with_env,
     write,
 )
-from headrace.importers.node_red.source import Raw, Source, constant, listed
-from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.node_red.source import Raw, SourceNode, constant, listed
 from headrace.importers.scripts import js
+from headrace.importers.translation import Translation, Unsupported
 
 _FIELD = re.compile(r"[A-Za-z_]\w*")
 _MODULES = "os|fs|path|crypto|child_process|moment|momentjs|lodash|_|axios|util|process|require"
 
 
-def inject(source: Source, piece: Piece) -> None:
+def inject(source: SourceNode, translation: Translation) -> None:
     props = source.get("props")
     lines, fields = [], []
     for prop in listed(props) if isinstance(props, list) else [{"p": "payload"}, {"p": "topic"}]:
@@ -42,14 +42,14 @@ def inject(source: Source, piece: Piece) -> None:
             lines.append(write(path, "msg", written := value_of(source, value, type)))
             if _FIELD.fullmatch(path) and type not in ("msg", "jsonata"):
                 fields.append(f"{key_of(path)}: {written}")
-    if not schedule(source, piece):
-        piece.add("trigger")
+    if not schedule(source, translation):
+        translation.add("trigger")
     is_plain = len(fields) == len(lines)
     code = f"return {{{', '.join(fields)}}};" if is_plain else "\n".join(["msg = {};", *lines, "return msg;"])
-    piece.script(code, "message")
+    translation.script(code, "message")
 
 
-def schedule(source: Source, piece: Piece, role: str = "") -> bool:
+def schedule(source: SourceNode, translation: Translation, role: str = "") -> bool:
     """Add the schedule in an inject node's settings, if they hold one."""
     every, cron, once = source.number("repeat"), source.text("crontab"), source.flag("once")
     if not (every > 0 or cron or once):
@@ -59,31 +59,33 @@ def schedule(source: Source, piece: Piece, role: str = "") -> bool:
         when = {"cronExpression": cron, "timezone": get_localzone_name() or "UTC"}
     wait = source.number("onceDelay", 0.1) if once else 0
     at_start: dict[str, Any] = {"once": once or None, "initialDelay": wait if wait > 0.1 else None}
-    piece.add("scheduleTrigger", role, **when, **at_start, overlap="allow")
+    translation.add("scheduleTrigger", role, **when, **at_start, overlap="allow")
     if "timezone" in when:
-        piece.differs(
+        translation.note_difference(
             f"Its times are read in {when['timezone']}, this machine's zone, and no longer follow the server's."
         )
     return True
 
 
-def debug(source: Source, piece: Piece) -> None:
+def debug(source: SourceNode, translation: Translation) -> None:
     shown = source.text("complete", "payload")
     path = "payload" if shown == "false" else shown.removeprefix("msg.")
     value = f"{{{{input.{path} ?? null}}}}"
     if source.get("targetType") == "jsonata":
-        piece.script(f"return {{payload: {jsonata(source, shown)}}};", "value")
+        translation.script(f"return {{payload: {jsonata(source, shown)}}};", "value")
         value = "{{input.payload ?? null}}"
     elif not re.fullmatch(r"\w+(?:\.\w+|\[\d+\])*", path):
-        piece.script(f"return {{payload: {read(path)}}};", "value")
+        translation.script(f"return {{payload: {read(path)}}};", "value")
         value = "{{input.payload ?? null}}"
     is_on = source.flag("active", True) or source.flag("console") or source.flag("tostatus")
-    piece.add("debug", value=None if shown == "true" else value, enabled=None if is_on else False)
+    translation.add("debug", value=None if shown == "true" else value, enabled=None if is_on else False)
     if source.flag("tostatus"):
-        piece.differs("It shows its value in the log and the trace, and has no status text of its own.")
+        translation.note_difference(
+            "It shows its value in the log and the trace, and has no status text of its own."
+        )
 
 
-def function(source: Source, piece: Piece) -> None:
+def function(source: SourceNode, translation: Translation) -> None:
     code, initialize, finalize = (source.text(key) for key in ("func", "initialize", "finalize"))
     if modules := [str(each.get("module")) for each in listed(source.get("libs"))]:
         raise Unsupported(
@@ -98,30 +100,32 @@ def function(source: Source, piece: Piece) -> None:
                 f"Its script takes the module {name} from settings.js, and scripts here have no modules."
             )
     if re.search(r"agentstate\.\w", both):
-        piece.todo(
+        translation.todo(
             'It uses a flag for each agent, such as "agentstate.ID". Here a flow has one flag, "agentstate".'
         )
-    has_schedule = schedule(source, piece, "schedule")
+    has_schedule = schedule(source, translation, "schedule")
     outputs = int(source.number("outputs", len(source.wires) or 1))
     start_up = with_env(source, initialize) if _has_statements(initialize) else ""
-    name = piece.script(with_env(source, code), outputs=outputs, initialize=start_up)
-    piece.entry = name if has_schedule else piece.entry
+    name = translation.script(with_env(source, code), outputs=outputs, initialize=start_up)
+    translation.entry = name if has_schedule else translation.entry
     if _has_statements(finalize) or re.search(r"""\bnode\.on\(\s*["']close""", both):
-        piece.set_aside("on stop", "Code for when the flow stops is not run.", {"finalize": finalize})
+        translation.add_detached_placeholder(
+            "on stop", "Code for when the flow stops is not run.", {"finalize": finalize}
+        )
 
 
 def _has_statements(code: str) -> bool:
     return bool(re.sub(r"(?m)^[ \t]*//.*$", "", code).strip())
 
 
-def change(source: Source, piece: Piece) -> None:
+def change(source: SourceNode, translation: Translation) -> None:
     rules = [_modern(rule) for rule in listed(source.get("rules")) or _single_rule(source)]
     if values := _plain_values(rules):
-        piece.add("set", values=values)
+        translation.add("set", values=values)
         return
     code = "\n".join(if_readable(_sources(rule), "\n".join(_statements(source, rule))) for rule in rules)
     helpers = [snippet(name) for name in ("reaches", "replace") if re.search(rf"(?<![\w.]){name}\(", code)]
-    piece.script("\n".join([*helpers, code, "return msg;"]))
+    translation.script("\n".join([*helpers, code, "return msg;"]))
 
 
 def _sources(rule: Raw) -> list[str]:
@@ -134,7 +138,7 @@ def _sources(rule: Raw) -> list[str]:
     return [str(rule[field]) for field in fields if rule[f"{field}t"] == "msg"]
 
 
-def _single_rule(source: Source) -> list[Raw]:
+def _single_rule(source: SourceNode) -> list[Raw]:
     """Read a change node of the earliest versions, which had one rule and no list."""
     action = source.text("action").replace("replace", "set")
     rule = {"t": action, "p": source.text("property"), "from": source.text("from"), "to": source.text("to")}
@@ -173,7 +177,7 @@ def _plain_values(rules: list[Raw]) -> dict[str, Any] | None:
     return values
 
 
-def _statements(source: Source, rule: Raw) -> list[str]:
+def _statements(source: SourceNode, rule: Raw) -> list[str]:
     path, scope = rule["p"], rule["pt"]
     if scope not in ("msg", "flow", "global"):
         raise ValueError(f"{scope} is not a place for a value")
@@ -198,7 +202,7 @@ def _statements(source: Source, rule: Raw) -> list[str]:
     raise Unsupported(f'It has a rule of the kind "{rule["t"]}".')
 
 
-def range_(source: Source, piece: Piece) -> None:
+def range_(source: SourceNode, translation: Translation) -> None:
     (low, start), (high, end) = sorted(
         (source.number(f"{side}in"), source.number(f"{side}out")) for side in ("min", "max")
     )
@@ -220,10 +224,10 @@ def range_(source: Source, piece: Piece) -> None:
         write(path, "msg", f"Math.round({scaled})" if rounds else scaled),
         "return msg;",
     ]
-    piece.script("\n".join(filter(None, lines)))
+    translation.script("\n".join(filter(None, lines)))
 
 
-def template(source: Source, piece: Piece) -> None:
+def template(source: SourceNode, translation: Translation) -> None:
     text, output = source.text("template"), source.text("output", "str")
     options = "{json: true}" if output == "json" else ""
     if source.text("syntax", "mustache") != "mustache" or (text and "{{" not in text):
@@ -233,12 +237,12 @@ def template(source: Source, piece: Piece) -> None:
     else:
         value = f'await mustache(msg.template ?? "", msg{", " * bool(options)}{options})'
     value = {"json": f"JSON.parse({value})", "yaml": f"await parseYaml({value})"}.get(output, value)
-    piece.script(
+    translation.script(
         f"{write(source.text('field', 'payload'), source.text('fieldType', 'msg'), value)}\nreturn msg;"
     )
 
 
-def json(source: Source, piece: Piece) -> None:
+def json(source: SourceNode, translation: Translation) -> None:
     path, action = source.text("property", "payload"), source.text("action")
     indent = ", null, 4" if source.flag("pretty") else ""
     parse, stringify = (
@@ -251,9 +255,9 @@ def json(source: Source, piece: Piece) -> None:
         'const isText = typeof value === "string" || Buffer.isBuffer(value);',
         f"if (isText) {parse}" if action != "str" else "",
         f"if (!isText) {stringify}" if action != "obj" else "",
-        snippet("validate").strip() if source.sheet.export.sets("schema") else "",
+        snippet("validate").strip() if source.flow.export.sets("schema") else "",
         "return msg;",
     ]
-    if source.sheet.export.sets("schema"):
-        piece.differs("A value that fails msg.schema is described in other words.")
-    piece.script("\n".join(filter(None, lines)))
+    if source.flow.export.sets("schema"):
+        translation.note_difference("A value that fails msg.schema is described in other words.")
+    translation.script("\n".join(filter(None, lines)))

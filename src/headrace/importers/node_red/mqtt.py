@@ -5,8 +5,8 @@ from typing import Any
 from headrace.common.values import to_text
 from headrace.importers.credentials import split_login
 from headrace.importers.draft import free_name, literal, words_in
-from headrace.importers.node_red.source import Raw, Source, text_in, variable_in
-from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.node_red.source import Raw, SourceNode, text_in, variable_in
+from headrace.importers.translation import Translation, Unsupported
 
 _DATATYPES = {
     "auto-detect": None,
@@ -27,14 +27,14 @@ _ANNOUNCEMENTS = {"birth": "on connecting", "close": "before disconnecting", "wi
 _LOCAL = "mqtt://127.0.0.1:1883"
 
 
-def mqtt_in(source: Source, piece: Piece) -> None:
+def mqtt_in(source: SourceNode, translation: Translation) -> None:
     if source.number("inputs"):
         raise Unsupported("Messages tell it what to subscribe to, and an mqttIn has one fixed topic.")
-    targets = [source.sheet.nodes.get(id) for output in source.wires for id in output]
+    targets = [source.flow.nodes.get(id) for output in source.wires for id in output]
     feeds_a_model = all(target and target.type == "factory-agent-states" for target in targets)
     datatype = source.text("datatype", "auto-detect" if feeds_a_model else "utf8")
-    broker = _broker(source, piece)
-    piece.add(
+    broker = _broker(source, translation)
+    translation.add(
         "mqttIn",
         topic=source.text("topic"),
         qos=int(source.number("qos", 2)),
@@ -42,13 +42,13 @@ def mqtt_in(source: Source, piece: Piece) -> None:
         broker=broker,
     )
     if datatype == "base64":
-        piece.script('msg.payload = msg.payload.toString("base64");\nreturn msg;', "text")
+        translation.script('msg.payload = msg.payload.toString("base64");\nreturn msg;', "text")
     if source.flag("nl") or source.number("rh"):
-        piece.differs("It also receives its own messages, and retained ones.")
-    _finish(source, piece)
+        translation.note_difference("It also receives its own messages, and retained ones.")
+    _finish(source, translation)
 
 
-def mqtt_out(source: Source, piece: Piece) -> None:
+def mqtt_out(source: SourceNode, translation: Translation) -> None:
     if any(source.get(key) for key in ("respTopic", "contentType", "userProps", "correl")):
         raise Unsupported("It sets MQTT 5 properties, which an mqttOut does not.")
     topic = source.text("topic")
@@ -58,52 +58,56 @@ def mqtt_out(source: Source, piece: Piece) -> None:
         "qos": int(source.number("qos", 1)),
         "retain": source.flag("retain") or None,
         "expiry": source.number("expiry") or None,
-        "broker": _broker(source, piece),
+        "broker": _broker(source, translation),
     }
-    if source.get("retain") is None and source.sheet.export.sets("retain"):
-        choice = piece.add("junction", "choice")
-        retained = piece.add("mqttOut", "retained", [], **settings | {"retain": True})
-        piece.draft.connect(choice, retained, condition='input.retain === true || input.retain === "true"')
-        piece.draft.connect(choice, piece.add("mqttOut", "", [], **settings), condition="else")
+    if source.get("retain") is None and source.flow.export.sets("retain"):
+        choice = translation.add("junction", "choice")
+        retained = translation.add("mqttOut", "retained", [], **settings | {"retain": True})
+        translation.draft.connect(
+            choice, retained, condition='input.retain === true || input.retain === "true"'
+        )
+        translation.draft.connect(choice, translation.add("mqttOut", "", [], **settings), condition="else")
     else:
-        piece.add("mqttOut", **settings)
+        translation.add("mqttOut", **settings)
     if source.get("qos") is None:
-        piece.differs(
+        translation.note_difference(
             "It publishes at QoS 1, and does not take QoS or retain over from a message that was received."
         )
     if not topic:
-        piece.todo(
+        translation.todo(
             'The message picks its topic, so it may publish anywhere. Narrow allow: ["#"] to the topics that it needs.'
         )
-    _finish(source, piece)
+    _finish(source, translation)
 
 
-def _finish(source: Source, piece: Piece) -> None:
-    export = source.sheet.export
+def _finish(source: SourceNode, translation: Translation) -> None:
+    export = source.flow.export
     if used := [f"msg.{field}" for field in _VERSION_5_FIELDS if export.sets(field)]:
-        piece.differs(
+        translation.note_difference(
             f"MQTT 5 properties are neither read nor sent, and the file mentions {', '.join(used)}."
         )
     config = export.by_id.get(source.text("broker"), {})
     for kind, when in _ANNOUNCEMENTS.items():
         if config.get(f"{kind}Topic") and export.is_first(f"{config['id']} {kind}"):
             kept = {key: value for key, value in config.items() if key.startswith(kind)}
-            piece.set_aside(f"{kind} message", f"Headrace sends no message to a broker {when}.", kept)
+            translation.add_detached_placeholder(
+                f"{kind} message", f"Headrace sends no message to a broker {when}.", kept
+            )
 
 
-def _broker(source: Source, piece: Piece) -> str | None:
+def _broker(source: SourceNode, translation: Translation) -> str | None:
     """The broker's name in headrace.yaml, or None for the default."""
-    bundle, export = piece.bundle, source.sheet.export
+    bundle, export = translation.bundle, source.flow.export
     config = export.by_id.get(source.text("broker"), {})
     known = {name: each.url for name, each in bundle.project.settings.brokers.items()}
     if config.get("type") != "mqtt-broker":
         if "default" not in known and "default" not in bundle.settings.get("brokers", {}):
             bundle.declare("brokers", "default", {"url": _LOCAL})
-        piece.todo(
+        translation.todo(
             "The file names no broker for it, so it uses brokers.default in headrace.yaml. Check its url."
         )
         return None
-    settings = _broker_settings(source, piece, config)
+    settings = _broker_settings(source, translation, config)
     added = bundle.settings.get("brokers", {})
     same = [name for name, url in known.items() if url == settings["url"]]
     same += [name for name, each in added.items() if each == settings]
@@ -113,7 +117,7 @@ def _broker(source: Source, piece: Piece) -> str | None:
     return None if name == "default" else name
 
 
-def _broker_settings(source: Source, piece: Piece, config: Raw) -> dict[str, Any]:
+def _broker_settings(source: SourceNode, translation: Translation, config: Raw) -> dict[str, Any]:
     def setting(raw: Any, key: str) -> str:
         text = text_in(raw, key) if isinstance(raw, dict) else ""
         name = variable_in(text)
@@ -137,24 +141,24 @@ def _broker_settings(source: Source, piece: Piece, config: Raw) -> dict[str, Any
         "username": user,
         "password": password
         if password.startswith("${env.")
-        else (user or password) and piece.bundle.secret(label, password),
+        else (user or password) and translation.bundle.secret(label, password),
         "clientId": setting(config, "clientid"),
         "keepAlive": min(int(keep_alive), 65535) if keep_alive.isdecimal() else None,
         "sessionExpiry": min(int(expiry), 2**32 - 1) if expiry.isdecimal() else None,
-        "tls": is_secure and _tls(piece, source.sheet.export.by_id.get(text_in(config, "tls"), {})),
+        "tls": is_secure and _tls(translation, source.flow.export.by_id.get(text_in(config, "tls"), {})),
     }
-    if given is None and source.sheet.export.is_first(f"{config['id']} login"):
-        piece.todo(
+    if given is None and source.flow.export.is_first(f"{config['id']} login"):
+        translation.todo(
             "Exports hold no logins. If its broker needs one, add username and password in headrace.yaml."
         )
     return {key: value for key, value in settings.items() if value}
 
 
-def _tls(piece: Piece, config: Raw) -> dict[str, str]:
+def _tls(translation: Translation, config: Raw) -> dict[str, str]:
     files = {}
     for part in ("ca", "cert", "key"):
         if uploaded := text_in(config, f"{part}name"):
-            piece.todo(f"Exports hold no certificates. Copy {uploaded} into the project's folder.")
+            translation.todo(f"Exports hold no certificates. Copy {uploaded} into the project's folder.")
         if path := text_in(config, part) or uploaded:
             files[part] = path
     if (
@@ -162,7 +166,7 @@ def _tls(piece: Piece, config: Raw) -> dict[str, str]:
         or config.get("servername")
         or config.get("alpnprotocol")
     ):
-        piece.differs(
+        translation.note_difference(
             "The broker's certificate is always checked, against the host in its url. Name its authority as tls.ca."
         )
     return files

@@ -5,8 +5,8 @@ from typing import Any
 
 from headrace.common.values import from_json
 from headrace.importers.node_red.javascript import jsonata, snippet, value_of
-from headrace.importers.node_red.source import Source
-from headrace.importers.piece import Piece
+from headrace.importers.node_red.source import SourceNode
+from headrace.importers.translation import Translation
 
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "e": "e", "f": "\f", "0": "\0"}
 
@@ -21,9 +21,9 @@ def _unless(value: Any, default: Any) -> Any:
     return None if value == default else value
 
 
-def split(source: Source, piece: Piece) -> None:
+def split(source: SourceNode, translation: Translation) -> None:
     type = source.text("spltType", "str")
-    piece.add(
+    translation.add(
         "split",
         property=_unless(source.text("property", "payload"), "payload"),
         separator=None if type == "len" else _unless(_separator(source.text("splt", "\\n"), type), "\n"),
@@ -34,15 +34,15 @@ def split(source: Source, piece: Piece) -> None:
     )
 
 
-def join(source: Source, piece: Piece) -> None:
+def join(source: SourceNode, translation: Translation) -> None:
     mode, build = source.text("mode", "auto"), source.text("build", "array")
     if mode == "auto":
-        piece.add("join")
+        translation.add("join")
     elif mode == "reduce":
-        _reduce(source, piece)
+        _reduce(source, translation)
     else:
         separator = _separator(source.text("joiner"), source.text("joinerType", "str"))
-        piece.add(
+        translation.add(
             "join",
             build=build,
             property=""
@@ -57,7 +57,7 @@ def join(source: Source, piece: Piece) -> None:
         )
 
 
-def _reduce(source: Source, piece: Piece) -> None:
+def _reduce(source: SourceNode, translation: Translation) -> None:
     order = "b.parts.index - a.parts.index" if source.flag("reduceRight") else "a.parts.index - b.parts.index"
     step = jsonata(
         source, source.text("reduceExp"), names="{A: total, I: msg.parts.index, N: sequence.length}"
@@ -72,4 +72,4 @@ def _reduce(source: Source, piece: Piece) -> None:
         f"msg.payload = {result};",
         "return msg;",
     ]
-    piece.script("\n".join(lines))
+    translation.script("\n".join(lines))

@@ -9,15 +9,15 @@ from typing import Any
 from headrace.common.values import from_json, to_json, to_text
 from headrace.importers.credentials import is_secret
 from headrace.importers.draft import Draft
-from headrace.importers.piece import Piece, Unsupported
 from headrace.importers.report import Report
+from headrace.importers.translation import Translation, Unsupported
 from headrace.nodes.streams.shared.fields import MOST_OUTPUTS
 
 Raw = dict[str, Any]
 VARIABLE = re.compile(r"\$\{([^}]+)\}")
 _AS_SETTING = re.compile(r"\$\{([^}]+)\}|\$\(([^\s()]+)\)")
 _NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]+)|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|Infinity)")
-_PLUMBING = ("id", "type", "z", "g", "x", "y", "w", "h", "wires", "name", "l", "d", "info", "icon")
+_STRUCTURAL_KEYS = ("id", "type", "z", "g", "x", "y", "w", "h", "wires", "name", "l", "d", "info", "icon")
 _MAY_BE_CODE = ("func", "initialize", "finalize", "template")
 
 
@@ -40,8 +40,8 @@ class Export:
         self.by_id = {text_in(raw, "id"): raw for raw in nodes}
         self.members: dict[str, list[Raw]] = {}
         """The nodes on each tab or subflow."""
-        self.sheets: list[Sheet] = []
-        self.links: list[Source] = []
+        self.flows: list[SourceFlow] = []
+        self.links: list[SourceNode] = []
         self._seen: set[str] = set()
         self.sets = cache(self._sets)
         self.of_type = cache(self._of_type)
@@ -52,10 +52,10 @@ class Export:
     def _of_type(self, type: str) -> list[Raw]:
         return [raw for raw in self.by_id.values() if raw["type"] == type]
 
-    def is_first(self, matter: str) -> bool:
+    def is_first(self, subject: str) -> bool:
         """True only the first time for each subject, so that the report mentions a shared problem once."""
-        is_first = matter not in self._seen
-        self._seen.add(matter)
+        is_first = subject not in self._seen
+        self._seen.add(subject)
         return is_first
 
     def _sets(self, field: str) -> bool:
@@ -70,23 +70,23 @@ class Export:
 
 
 @dataclass(eq=False)
-class Sheet:
+class SourceFlow:
     """A tab, or one instance of a subflow. Each becomes a flow."""
 
     export: Export
     draft: Draft
     env: dict[str, Any]
-    instance: "Source | None" = None
-    nodes: dict[str, "Source"] = field(default_factory=dict)
+    instance: "SourceNode | None" = None
+    nodes: dict[str, "SourceNode"] = field(default_factory=dict)
     jumps: dict[str, str] = field(default_factory=dict)
     """The name of this flow's jumpToNode for each target in another flow."""
     missing: dict[str, str] = field(default_factory=dict)
     """The placeholder for each id that a wire leads to but that is not in the file."""
 
-    def lineage(self) -> Iterator["Sheet"]:
+    def lineage(self) -> Iterator["SourceFlow"]:
         yield self
         if self.instance:
-            yield from self.instance.sheet.lineage()
+            yield from self.instance.flow.lineage()
 
 
 def constant(written: Any, type: str) -> Any:
@@ -143,34 +143,34 @@ def env_value(env: dict[str, Any], written: str) -> Any:
     return env[written if written in env else written.removeprefix("$parent.")]
 
 
-class Source:
+class SourceNode:
     """One Node-RED node in one tab or subflow instance."""
 
-    def __init__(self, raw: Raw, sheet: Sheet) -> None:
+    def __init__(self, raw: Raw, flow: SourceFlow) -> None:
         self.raw = raw
-        self.sheet = sheet
+        self.flow = flow
         self.id, self.type, self.label = (text_in(raw, key) for key in ("id", "type", "name"))
         self.wires = [listed(output, str) for output in listed(raw.get("wires"), list)][:MOST_OUTPUTS]
-        self.inner: Sheet | None = None
+        self.inner: SourceFlow | None = None
         """For an instance of a subflow, its own copy of the subflow."""
-        definition = sheet.export.by_id.get(self.type.removeprefix("subflow:"), {})
-        self.name = sheet.draft.name_for(self.label, text_in(definition, "name"), self.type)
-        self.links: list[tuple[str, str, Source]] = []
+        definition = flow.export.by_id.get(self.type.removeprefix("subflow:"), {})
+        self.name = flow.draft.name_for(self.label, text_in(definition, "name"), self.type)
+        self.links: list[tuple[str, str, SourceNode]] = []
         """Link wires, which are not drawn: from a node and port of its translation, to a node in any flow."""
-        self.piece: Piece
+        self.translation: Translation
 
     @cached_property
     def groups(self) -> list[Raw]:
         """The groups that contain this node, innermost first."""
         found: dict[str, Raw] = {}
         raw = self.raw
-        while (id := text_in(raw, "g")) in self.sheet.export.by_id and id not in found:
-            raw = found[id] = self.sheet.export.by_id[id]
+        while (id := text_in(raw, "g")) in self.flow.export.by_id and id not in found:
+            raw = found[id] = self.flow.export.by_id[id]
         return [*found.values()]
 
     @cached_property
     def env(self) -> dict[str, Any]:
-        env = self.sheet.env
+        env = self.flow.env
         for group in reversed(self.groups):
             own = {"NR_GROUP_ID": text_in(group, "id"), "NR_GROUP_NAME": text_in(group, "name")}
             env = with_variables(env | own, group)
@@ -178,7 +178,7 @@ class Source:
 
     @property
     def own_settings(self) -> Raw:
-        return {key: value for key, value in self.raw.items() if key not in _PLUMBING}
+        return {key: value for key, value in self.raw.items() if key not in _STRUCTURAL_KEYS}
 
     @cached_property
     def settings(self) -> Raw:

@@ -4,9 +4,9 @@ import textwrap
 from typing import Any
 
 from headrace.importers.node_red.javascript import jsonata, snippet, value_of
-from headrace.importers.node_red.source import Raw, Source, listed
-from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.node_red.source import Raw, SourceNode, listed
 from headrace.importers.scripts import js
+from headrace.importers.translation import Translation, Unsupported
 
 _SIZED = '(typeof value === "string" || (typeof value === "object" && value !== null))'
 _TESTS = {
@@ -41,7 +41,7 @@ _TYPES = {
 }
 
 
-def switch(source: Source, piece: Piece) -> None:
+def switch(source: SourceNode, translation: Translation) -> None:
     rules, stops = listed(source.get("rules")), source.get("checkall") == "false"
     subject = value_of(source, source.text("property", "payload"), source.text("propertyType", "msg"))
     lines, since = [f"const value = {subject};", "const outputs = [];"], 0
@@ -65,10 +65,10 @@ def switch(source: Source, piece: Piece) -> None:
         code += snippet("sequence") + (
             snippet("renumber") if repairs else "for (const each of sequence) node.send(await route(each));"
         )
-    piece.script(code, outputs=len(rules))
+    translation.script(code, outputs=len(rules))
 
 
-def _test(source: Source, rule: Raw) -> str:
+def _test(source: SourceNode, rule: Raw) -> str:
     kind = rule.get("t")
     if kind == "istype":
         return _TYPES.get(rule["v"], f"typeof value === {js(rule['v'])}")
@@ -91,14 +91,14 @@ def _compares_numbers(rule: Raw) -> bool:
     return rule.get("t") in _ORDER or (rule.get("t") == "eq" and is_zero)
 
 
-def _known_operand(source: Source, written: Any, type: str | None) -> str:
+def _known_operand(source: SourceNode, written: Any, type: str | None) -> str:
     if type == "prev":  # The first message is compared with 0, as in Node-RED.
         return "(previous === undefined ? 0 : known(previous))"
     operand = _operand(source, written, type)
     return f"known({operand})" if type in ("msg", "flow", "global", "jsonata", "env") else operand
 
 
-def _operand(source: Source, written: Any, type: str | None) -> str:
+def _operand(source: SourceNode, written: Any, type: str | None) -> str:
     if type == "prev":
         return "previous"
     try:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from headrace.importers.node_red.javascript import mustache, read, snippet, value_of
-from headrace.importers.node_red.source import Source
-from headrace.importers.piece import Piece, Unsupported
+from headrace.importers.node_red.source import SourceNode
 from headrace.importers.scripts import js
+from headrace.importers.translation import Translation, Unsupported
 
 _SECONDS_IN = {
     "ms": 0.001,
@@ -30,11 +30,11 @@ def _overridden(seconds: float, message: str = "input") -> str:
     return f"isNaN(parseFloat({message}.delay)) ? {seconds} : Math.max(parseFloat({message}.delay), 0) / 1000"
 
 
-def delay(source: Source, piece: Piece) -> None:
-    kind, export = source.text("pauseType", "delay"), source.sheet.export
-    is_steered = export.sets("reset") or export.sets("flush")
+def delay(source: SourceNode, translation: Translation) -> None:
+    kind, export = source.text("pauseType", "delay"), source.flow.export
+    has_controls = export.sets("reset") or export.sets("flush")
     if kind in _RATE_MODES:
-        _rate_limit(source, piece, _RATE_MODES[kind], is_steered)
+        _rate_limit(source, translation, _RATE_MODES[kind], has_controls)
         return
     if kind == "random":
         least, most = (
@@ -43,49 +43,49 @@ def delay(source: Source, piece: Piece) -> None:
         wait: Any = f"{least} + Math.random() * {round(most - least, 6)}"
     elif kind in ("delay", "delayv"):
         wait = _seconds(source.number("timeout"), source.text("timeoutUnits"))
-        wait = _overridden(wait, "msg" if is_steered else "input") if kind == "delayv" else wait
+        wait = _overridden(wait, "msg" if has_controls else "input") if kind == "delayv" else wait
     else:
         raise Unsupported(f'It delays in the way "{kind}".')
-    if is_steered:
-        piece.script(f"const seconds = {wait};\n{snippet('hold')}")
+    if has_controls:
+        translation.script(f"const seconds = {wait};\n{snippet('hold')}")
     else:
-        piece.add("delay", duration=f"{{{{{wait}}}}}" if isinstance(wait, str) else wait)
+        translation.add("delay", duration=f"{{{{{wait}}}}}" if isinstance(wait, str) else wait)
 
 
-def _rate_limit(source: Source, piece: Piece, mode: str, is_steered: bool) -> None:
+def _rate_limit(source: SourceNode, translation: Translation, mode: str, has_controls: bool) -> None:
     mode = "drop" if mode == "queue" and source.flag("drop") else mode
     holds = mode not in ("drop", "burst")
-    if is_steered and holds:
-        piece.script(snippet("steer"), "orders")
-    name = piece.add(
+    if has_controls and holds:
+        translation.script(snippet("steer"), "orders")
+    name = translation.add(
         "rateLimit",
         rate=source.number("rate", 1),
         per=_seconds(source.number("nbRateUnits", 1) or 1, source.text("rateUnits")),
         mode=None if mode == "queue" else mode,
-        reset=_HAS_RESET if is_steered else None,
-        flush="{{input.flush ?? null}}" if is_steered and holds else None,
-        urgent="input.toFront === true" if source.sheet.export.sets("toFront") and mode == "queue" else None,
+        reset=_HAS_RESET if has_controls else None,
+        flush="{{input.flush ?? null}}" if has_controls and holds else None,
+        urgent="input.toFront === true" if source.flow.export.sets("toFront") and mode == "queue" else None,
         interval="{{parseFloat(input.rate) / 1000 || null}}" if source.flag("allowrate") else None,
     )
-    piece.exits = [[(name, "main")], [(name, "dropped")]]
+    translation.exits = [[(name, "main")], [(name, "dropped")]]
 
 
-def trigger(source: Source, piece: Piece) -> None:
+def trigger(source: SourceNode, translation: Translation) -> None:
     seconds = _seconds(source.number("duration", 250), source.text("units", "ms"))
     key = source.text("topic", "topic") if source.text("bytopic", "all") != "all" else None
     first, second = _payload(source, "op1", "1"), _payload(source, "op2", "0")
     stop_word = source.text("reset")
     if seconds < 0:
-        _repeat(source, piece, -seconds, key, first)
+        _repeat(source, translation, -seconds, key, first)
         return
     kind, extends = source.text("op2type", "str"), source.flag("extend")
     needs_first = kind == "pay" or (second or "").startswith("await mustache")
     if needs_first and extends:
-        piece.differs(
+        translation.note_difference(
             "The message that it sends later has the fields of the first message, and not of the last."
         )
     says_stop = f" || (input.payload != null && String(input.payload) === {js(stop_word)})"
-    name = piece.add(
+    name = translation.add(
         "watchdog",
         after=f"{{{{({_overridden(seconds)}) || 'never'}}}}"
         if source.flag("overrideDelay")
@@ -97,14 +97,14 @@ def trigger(source: Source, piece: Piece) -> None:
     )
     exits = []
     for port, payload, role in (("main", first, "first"), ("expired", second, "then")):
-        piece.exits = [[] if payload is None else [(name, port)]]
+        translation.exits = [[] if payload is None else [(name, port)]]
         if payload:
-            piece.script(f"msg.payload = {payload};\nreturn msg;", role)
-        exits.append(piece.exits[0])
-    piece.exits = exits if source.number("outputs", 1) == 2 else [exits[0] + exits[1]]
+            translation.script(f"msg.payload = {payload};\nreturn msg;", role)
+        exits.append(translation.exits[0])
+    translation.exits = exits if source.number("outputs", 1) == 2 else [exits[0] + exits[1]]
 
 
-def _payload(source: Source, field: str, default: str) -> str | None:
+def _payload(source: SourceNode, field: str, default: str) -> str | None:
     """JavaScript for the payload. It is empty if the message keeps its own, and None if nothing is sent."""
     kind = source.text(f"{field}type", "str")
     written = source.text(field, default)
@@ -117,7 +117,9 @@ def _payload(source: Source, field: str, default: str) -> str | None:
     return value_of(source, "" if kind == "date" and written == default else written, kind)
 
 
-def _repeat(source: Source, piece: Piece, seconds: float, key: str | None, payload: str | None) -> None:
+def _repeat(
+    source: SourceNode, translation: Translation, seconds: float, key: str | None, payload: str | None
+) -> None:
     stop_word = source.text("reset")
     stops = '"reset" in msg' + (f" || String(msg.payload) === {js(stop_word)}" if stop_word else "")
     renews = f"msg.payload = {payload}; " if source.text("op1type") == "date" else ""
@@ -131,10 +133,10 @@ def _repeat(source: Source, piece: Piece, seconds: float, key: str | None, paylo
         f"timers.set(key, setInterval(() => {{ {renews}node.send(msg); }}, {wait} * 1000));",
         "return msg;",
     ]
-    piece.script("\n".join(filter(None, lines)))
+    translation.script("\n".join(filter(None, lines)))
 
 
-def rbe(source: Source, piece: Piece) -> None:
+def rbe(source: SourceNode, translation: Translation) -> None:
     kind, path = source.text("func", "rbe"), source.text("property", "payload")
     band: dict[str, Any] = {"skipFirst": kind == "rbei" or None}
     if kind not in ("rbe", "rbei"):
@@ -145,7 +147,7 @@ def rbe(source: Source, piece: Piece) -> None:
             "compareWith": "received" if source.get("inout") == "in" else None,
             "initial": source.number("start") if source.get("start") and kind.startswith("narrow") else None,
         }
-    piece.add(
+    translation.add(
         "deadband",
         property=None if path == "payload" else path,
         key=source.text("topi", "topic") if source.flag("septopics", True) else None,

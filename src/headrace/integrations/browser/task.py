@@ -9,7 +9,7 @@ from headrace.common.errors import HeadraceError
 from headrace.common.messages import Message, Reply, ToolSpec
 from headrace.common.values import to_text
 from headrace.config.policies import Gate
-from headrace.config.value_schemas import Shape
+from headrace.config.value_schemas import SchemaValidator
 from headrace.engine import approvals
 from headrace.engine.step import Step
 from headrace.integrations.browser import snapshots
@@ -73,7 +73,7 @@ class Task:
                 raise
 
     def _action(self, spec: ToolSpec, arguments: dict[str, Any]) -> Action:
-        if fault := Shape(spec.parameters).fault(arguments):
+        if fault := SchemaValidator(spec.parameters).first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         if spec.name == "giveUp":
             raise Ended(self._agent_loop.unusable("task_failed", f"The model gave up: {arguments['reason']}"))
@@ -121,7 +121,7 @@ class Task:
 
         def is_needed() -> bool:
             when = gate and gate.when
-            return report["repeats"] or not when or when.holds(argument_scope(step, shown))
+            return report["repeats"] or not when or when.is_true(argument_scope(step, shown))
 
         try:
             if not step.recall(f"{name}.gate", is_needed):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from playwright.async_api import BrowserContext, Error, Frame, Page, Request, Response, Route, WebSocket
 from yarl import URL
 
-from headrace.common.errors import HeadraceError, status_leaves_doubt
+from headrace.common.errors import HeadraceError, status_is_ambiguous
 from headrace.common.values import to_text
 from headrace.integrations.browser.hosts import Hosts
 
@@ -161,7 +161,7 @@ class Traffic:
         request = response.request
         is_submission = request in self._awaited and request.method not in _ONLY_READ
         has_retry_after = "retry-after" in response.headers
-        if is_submission and status_leaves_doubt(response.status, has_retry_after=has_retry_after):
+        if is_submission and status_is_ambiguous(response.status, has_retry_after=has_retry_after):
             self._note_doubt(request, f"was answered with status {response.status}")
         self._awaited.discard(request)
 

@@ -8,7 +8,7 @@ from aiohttp.abc import ResolveResult
 from yarl import URL
 
 from headrace.common import limits
-from headrace.common.errors import HeadraceError, status_leaves_doubt
+from headrace.common.errors import HeadraceError, status_is_ambiguous
 from headrace.integrations.http.cookies import add_cookies, cookie_of
 from headrace.integrations.http.policy import Policy
 from headrace.integrations.http.urls import origin_of, parse_url
@@ -133,7 +133,7 @@ def _is_same_server(url: URL, target: URL) -> bool:
 
 async def _body_of(response: aiohttp.ClientResponse) -> bytes:
     """If the body cannot be had, the status still says whether the request may have acted."""
-    is_refusal = response.status >= 400 and not status_leaves_doubt(
+    is_refusal = response.status >= 400 and not status_is_ambiguous(
         response.status, has_retry_after="retry-after" in response.headers
     )
     content = bytearray()

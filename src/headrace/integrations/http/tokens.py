@@ -18,7 +18,7 @@ from headrace.security.sealed_tokens import (
     change_text,
     conceal,
     conceal_in_replies,
-    holds_stand_in,
+    has_sealed_token,
 )
 from headrace.security.secrets import is_sensitive
 from headrace.security.token_delivery import Delivery
@@ -54,7 +54,7 @@ def open_header(delivery: Delivery, name: str, value: str) -> str:
     scheme, _, encoded = value.partition(" ")
     if scheme.lower() == "basic":  # A script may have encoded the stand-in.
         with suppress(ValueError):
-            if holds_stand_in(login := b64decode(encoded, validate=True)):
+            if has_sealed_token(login := b64decode(encoded, validate=True)):
                 encoded = b64encode(delivery.open(login, name, is_header=True)).decode()
                 delivery.trace(encoded, REDACTED)
                 return f"{scheme} {encoded}"
@@ -63,7 +63,7 @@ def open_header(delivery: Delivery, name: str, value: str) -> str:
 
 def open_body(delivery: Delivery, body: Any, content_type: str) -> Any:
     """The same object if it holds no stand-in."""
-    if not holds_stand_in(body):
+    if not has_sealed_token(body):
         return body
     body = conceal_in_replies(body, "headers", "cookies")
     if isinstance(body, dict):

@@ -20,7 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from headrace.common import limits
-from headrace.common.errors import HeadraceError, status_leaves_doubt
+from headrace.common.errors import HeadraceError, status_is_ambiguous
 from headrace.common.values import pack
 from headrace.config.mcp import McpServerSettings
 from headrace.integrations.http.retry_after import retry_after
@@ -46,7 +46,7 @@ class _Post:
 
     @property
     def leaves_doubt(self) -> bool:
-        return status_leaves_doubt(self.status or 0, has_retry_after=self.retry_after is not None)
+        return status_is_ambiguous(self.status or 0, has_retry_after=self.retry_after is not None)
 
     @property
     def was_accepted(self) -> bool:

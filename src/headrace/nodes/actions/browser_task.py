@@ -24,7 +24,7 @@ from headrace.llm.agent_loop import models
 from headrace.llm.bound_tools import NOT_APPROVED
 from headrace.llm.model_node import ModelNode, ModelSettings, check_model
 from headrace.script.templates import Identifier, Prompt, Text, Url
-from headrace.security.sealed_tokens import holds_stand_in
+from headrace.security.sealed_tokens import has_sealed_token
 
 if TYPE_CHECKING:
     from headrace.integrations.browser.window import Rules
@@ -150,7 +150,7 @@ class BrowserTask(ModelNode[BrowserSettings]):
     async def _visit(self, step: Step) -> dict[str, Any]:
         settings = self.settings
         url = str(web_address(settings.start_url.render(step))) if settings.start_url else None
-        if url and holds_stand_in(url):
+        if url and has_sealed_token(url):
             raise HeadraceError(
                 "token_refused", "A fetched token cannot go in startUrl, where the model reads it."
             )

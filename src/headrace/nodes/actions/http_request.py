@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from pydantic import BeforeValidator, Field
 
 from headrace.common.bodies import form_fields, parse_body, read_content_type, write_body
-from headrace.common.errors import HeadraceError, status_leaves_doubt
+from headrace.common.errors import HeadraceError, status_is_ambiguous
 from headrace.common.values import to_text
 from headrace.engine.core import Engine
 from headrace.engine.effects import Effect, EffectCall
@@ -204,7 +204,7 @@ class HttpRequest(Node[RequestSettings]):
                 "http_error",
                 f"{request.method} {address} answered {status}{said}",
                 transient=status in (408, 429) or status >= 500,
-                cut_off=response.has_acted or status_leaves_doubt(status, has_retry_after=wait is not None),
+                cut_off=response.has_acted or status_is_ambiguous(status, has_retry_after=wait is not None),
                 retry_after=wait,
                 status=status,
             )

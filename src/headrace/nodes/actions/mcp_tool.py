@@ -5,7 +5,7 @@ from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.common.messages import ToolSpec
 from headrace.common.values import from_json, to_json, to_text
 from headrace.config.policies import EffectPolicy, ToolPolicy
-from headrace.config.value_schemas import Shape
+from headrace.config.value_schemas import SchemaValidator
 from headrace.engine.backend import Backend
 from headrace.engine.effects import Effect, EffectCall
 from headrace.engine.step import Emit, Step
@@ -65,7 +65,7 @@ class McpTool(Node[McpToolSettings]):
     def check(self, check: Check) -> None:
         settings = self.settings
         check.attempt(self, "server", lambda: declared(check.settings, settings.server))
-        for field in settings.over_arguments:
+        for field in settings.argument_templates:
             check.allow_names(field, None)
         if settings.tool_name and settings.tools is not None:
             self.error('write either "toolName" or "tools".', "tools")
@@ -152,7 +152,7 @@ class McpTool(Node[McpToolSettings]):
     async def _call(self, step: Step, spec: ToolSpec, name: str, arguments: dict[str, Any]) -> Any:
         settings, servers = self.settings, step.engine.service(Servers)
         arguments = from_json(to_json(arguments | self._pinned(step, spec)))  # Bytes go as base64.
-        if fault := _shape(to_json(spec.parameters)).fault(arguments):
+        if fault := _shape(to_json(spec.parameters)).first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         if settings.approval:
             arguments = await python_tools.approved(step, name, spec.name, arguments, [settings.approval])
@@ -190,8 +190,8 @@ class McpTool(Node[McpToolSettings]):
 
 
 @lru_cache(maxsize=256)
-def _shape(schema: bytes) -> Shape:
-    return Shape(from_json(schema))
+def _shape(schema: bytes) -> SchemaValidator:
+    return SchemaValidator(from_json(schema))
 
 
 def _for_a_model(result: Any) -> Any:

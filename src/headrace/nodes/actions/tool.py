@@ -49,7 +49,7 @@ class ToolNode(Node[ToolSettings]):
     def check(self, check: Check) -> None:
         settings = self.settings
         tool = check.tool(self, "toolName", settings.tool_name)
-        for field in settings.over_arguments:
+        for field in settings.argument_templates:
             check.allow_names(field, None)
         if tool is None:
             return

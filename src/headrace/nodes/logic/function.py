@@ -16,8 +16,8 @@ from headrace.flow.graph import Graph
 from headrace.nodes.logic.shared.script_host import Host, log
 from headrace.nodes.streams.shared.fields import Outputs, numbered_ports
 from headrace.script.javascript import encode_message
-from headrace.script.sandbox.machine import Fault, Part, Turn, compile_script
-from headrace.script.sandbox.program import History, Program, Request
+from headrace.script.sandbox.instance import InvocationResult, Part, ScriptFailure, compile_script
+from headrace.script.sandbox.program import History, Invocation, Program
 from headrace.script.sandbox.usage import TIMERS, VARIABLES, Usage
 from headrace.script.scope import CUSTOMER
 
@@ -99,12 +99,14 @@ class Function(Trigger[FunctionSettings]):
 
     def run(self, step: Step) -> Any:
         if not step.source:
-            return self._emit(step, step.input["sends"], msgspec.convert(step.input["faults"], list[Fault]))
+            return self._emit(
+                step, step.input["sends"], msgspec.convert(step.input["faults"], list[ScriptFailure])
+            )
         host = self._open(step.engine)
         if step.carried:
             return self._take_next_timeout(step, host, Call(*step.carried))
-        call, request = Call(step.key("turn"), 0, []), Request("code", partial(self._message, step))
-        if host.is_ready and not host.start_up_error and (turn := host.program.take_if_quick(request)):
+        call, request = Call(step.key("turn"), 0, []), Invocation("code", partial(self._message, step))
+        if host.is_ready and not host.start_up_error and (turn := host.program.invoke_if_quick(request)):
             return self._accept(step, host, call, request, turn)
         return self._take(step, host, call, request)
 
@@ -131,7 +133,7 @@ class Function(Trigger[FunctionSettings]):
         }
         return Program(settings.code, settings.initialize, facts, engine.state, scopes, engine.clock.now)
 
-    def send_unasked(self, engine: Engine, sends: list[tuple[int, Any]], faults: list[Fault]) -> None:
+    def send_unasked(self, engine: Engine, sends: list[tuple[int, Any]], faults: list[ScriptFailure]) -> None:
         if not self.is_trigger:
             return
         input = {"sends": [*map(list, sends)], "faults": [*map(msgspec.structs.asdict, faults)]}
@@ -169,7 +171,7 @@ class Function(Trigger[FunctionSettings]):
             message = {"_msgid": ids.show(step.run_id)} | message
         return encode_message([message, step.customer] if self._reads_customer else [message])
 
-    async def _take(self, step: Step, host: Host, call: Call, request: Request) -> Emit:
+    async def _take(self, step: Step, host: Host, call: Call, request: Invocation) -> Emit:
         clock, key = step.engine.clock, step.key("start-up")
         until = clock.now() + START_UP_SECONDS
         while not host.is_ready:
@@ -182,7 +184,7 @@ class Function(Trigger[FunctionSettings]):
         if host.start_up_error:
             raise host.start_up_error.with_traceback(None)
         program = host.program
-        turn = program.take_if_quick(request) or await program.take_aside(request)
+        turn = program.invoke_if_quick(request) or await program.invoke_in_thread(request)
         return self._accept(step, host, call, request, turn)
 
     async def _take_next_timeout(self, step: Step, host: Host, call: Call) -> Emit:
@@ -202,7 +204,7 @@ class Function(Trigger[FunctionSettings]):
             for taken, (due, timer) in enumerate(call.timeouts, 1):
                 while host.state.get(host.timers_scope, str(timer)):  # Until it is cleared.
                     if step.engine.clock.now() >= due:
-                        request = Request(timer, partial(self._message, step), history)
+                        request = Invocation(timer, partial(self._message, step), history)
                         return await self._take(
                             step, host, call._replace(timeouts=call.timeouts[taken:]), request
                         )
@@ -219,7 +221,9 @@ class Function(Trigger[FunctionSettings]):
         host.state.delete(host.timers_scope, str(timer))
         host.program.forget([timer])
 
-    def _accept(self, step: Step, host: Host, call: Call, request: Request, turn: Turn) -> Emit:
+    def _accept(
+        self, step: Step, host: Host, call: Call, request: Invocation, turn: InvocationResult
+    ) -> Emit:
         """Nothing waits from here on, so the turn's writes and its step are in one commit."""
         host.tell(turn)
         if turn.logs or turn.status is not None:
@@ -242,7 +246,7 @@ class Function(Trigger[FunctionSettings]):
             self._drop_timeout(host, request.start)
         return emitted
 
-    def _emit(self, step: Step, sends: list[tuple[int, Any]], faults: list[Fault]) -> Emit:
+    def _emit(self, step: Step, sends: list[tuple[int, Any]], faults: list[ScriptFailure]) -> Emit:
         """A failure that no edge handles fails the step, which then changes nothing and so can be retried."""
         if faults and "error" not in self.routes:
             raise faults[0].as_error()

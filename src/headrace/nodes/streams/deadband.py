@@ -44,7 +44,7 @@ class Deadband(Node[DeadbandSettings]):
         settings, state, scope = self.settings, step.engine.state, f"deadband:{self.identity}"
         group = Group.of(step, settings.key, across_sessions=settings.across_sessions)
         value = settings.property.read(step.input)
-        if settings.reset and settings.reset.holds(step):
+        if settings.reset and settings.reset.is_true(step):
             for name in group.to_reset(state.scope(scope)):
                 state.delete(scope, name)
         if settings.gap and value is not MISSING:

@@ -83,7 +83,7 @@ class RateLimit(Node[RateSettings]):
         if len(line) >= MOST_WAITING:
             raise HeadraceError("overloaded", f"{MOST_WAITING:,} messages wait here already. Raise the rate.")
         group = Group.of(step, settings.key or _TOPIC, across_sessions=settings.across_sessions)
-        is_urgent = bool(settings.urgent and settings.urgent.holds(step))
+        is_urgent = bool(settings.urgent and settings.urgent.is_true(step))
         line.join(waiter, group.name if self._holds_latest else None, at_front=is_urgent)
         return self._wait(step, line, waiter)
 
@@ -95,7 +95,7 @@ class RateLimit(Node[RateSettings]):
     def _obeys(self, step: Step, line: Line) -> bool:
         """Act on what the message asks of the node. Returns whether that is all it is for."""
         settings = self.settings
-        if settings.reset and settings.reset.holds(step):
+        if settings.reset and settings.reset.is_true(step):
             line.dismiss(len(line), None)
             step.engine.state.delete(_SCOPE, self._limit(step))
             return True

@@ -59,7 +59,7 @@ class Watchdog(Node[WatchdogSettings]):
         if step.carried:
             return alarms.wait(expire)
         group = Group.of(step, settings.key, across_sessions=settings.across_sessions).name
-        if settings.reset and settings.reset.holds(step):
+        if settings.reset and settings.reset.is_true(step):
             alarms.clear(group)
             state.delete(scope, group)
             return Emit()

@@ -16,7 +16,7 @@ from headrace.flow.schema import NodeSettings
 from headrace.script.expressions import Expression
 from headrace.script.scope import Names
 from headrace.script.templates import Body, Fields, PublicHeaders, Template
-from headrace.security.sealed_tokens import REDACTED, conceal_in_replies, holds_stand_in
+from headrace.security.sealed_tokens import REDACTED, conceal_in_replies, has_sealed_token
 
 _SET_BY_THE_SERVER = ("content-length", "transfer-encoding", "connection")
 _AS_HEADERS = PublicHeaders("{{headers}}")
@@ -78,7 +78,7 @@ class WebhookResponse(Node[ResponseSettings]):
             # HTML, XML and SVG share the editor's origin, where a script could read the operator's token.
             headers.setdefault("content-security-policy", "script-src 'none'")
         status = _status(self._status_code.render(step)) if self._status_code else 200
-        if holds_stand_in(body) or (self._headers and holds_stand_in(headers)):
+        if has_sealed_token(body) or (self._headers and has_sealed_token(headers)):
             named = [template.texts_inserted(step) for template in (self._body, self._headers) if template]
             value = conceal_in_replies(value, "headers", "cookies", "body")
             body, headers["content-type"] = write_body(value, content_type)

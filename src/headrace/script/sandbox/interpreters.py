@@ -15,7 +15,7 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.common.values import unpack
 
-MOST_PROCESSES = 2
+MAX_PROCESSES = 2
 _COMMAND = (sys.executable, "-P", "-m", "headrace.script.sandbox.languages")
 
 
@@ -26,7 +26,7 @@ class _Interpreter:
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    def ask(self, question: list[Any], seconds: float) -> tuple[list[Any], float]:
+    def ask(self, request: list[Any], seconds: float) -> tuple[list[Any], float]:
         if not self.is_running:
             self.close()
             # In its own session the process does not receive Ctrl-C. It exits when its input is closed.
@@ -36,7 +36,7 @@ class _Interpreter:
         assert self._process and self._process.stdin and self._process.stdout
         asked = time.monotonic()
         try:
-            pickle.dump((question, seconds), self._process.stdin)
+            pickle.dump((request, seconds), self._process.stdin)
             self._process.stdin.flush()
             answer, spent = pickle.load(self._process.stdout)
         except BaseException as error:
@@ -45,7 +45,7 @@ class _Interpreter:
                 raise
             if time.monotonic() - asked < seconds:
                 raise HeadraceError(
-                    "script_error", f"The process that runs {question[0]} has ended."
+                    "script_error", f"The process that runs {request[0]} has ended."
                 ) from None
             answer = None
         if answer is None:
@@ -60,12 +60,12 @@ class _Interpreter:
 
 
 _free: LifoQueue[_Interpreter] = LifoQueue()
-for _ in range(MOST_PROCESSES):
+for _ in range(MAX_PROCESSES):
     _free.put(_interpreter := _Interpreter())
     atexit.register(_interpreter.close)
 
 
-def ask(question: list[Any], seconds: float, *, may_wait: bool) -> tuple[list[Any], float]:
+def ask(request: list[Any], seconds: float, *, may_wait: bool) -> tuple[list[Any], float]:
     """Send a request. Returns the response and the CPU time that it took, or raises TimeoutError.
 
     Without `may_wait` it does not wait for a process to start or to become free.
@@ -77,6 +77,6 @@ def ask(question: list[Any], seconds: float, *, may_wait: bool) -> tuple[list[An
     try:
         if not (may_wait or interpreter.is_running):
             raise TimeoutError
-        return interpreter.ask(question, seconds)
+        return interpreter.ask(request, seconds)
     finally:
         _free.put(interpreter)

@@ -17,7 +17,7 @@ from referencing import Registry
 
 from headrace.common import limits
 from headrace.common.values import from_python, pack, to_text
-from headrace.common.yaml_values import Reader, Unreadable
+from headrace.common.yaml_values import YamlError, YamlReader
 
 MEMORY_BYTES = 512 * limits.MIB
 ANSWER_BYTES = 32 * limits.MIB
@@ -36,7 +36,7 @@ if sys.platform == "win32":
 
     def _set_up_limits() -> None: ...
 
-    def _allow(seconds: float) -> None:
+    def _set_time_limit(seconds: float) -> None:
         faulthandler.cancel_dump_traceback_later()
         if seconds:
             faulthandler.dump_traceback_later(seconds + 1, exit=True)
@@ -52,7 +52,7 @@ else:
         with suppress(ValueError):  # It is lower already, or this system has no such limit.
             resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
 
-    def _allow(seconds: float) -> None:
+    def _set_time_limit(seconds: float) -> None:
         """Set the time limit.
 
         The second timer kills the process if a library is too busy to notice the first.
@@ -65,20 +65,20 @@ def serve() -> None:
     _set_up_limits()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            question, seconds = pickle.load(sys.stdin.buffer)
+            request, seconds = pickle.load(sys.stdin.buffer)
             started = time.process_time()
             try:
-                _allow(seconds)
-                answer: bytes | None = _answer(*question)
-                _allow(0)
+                _set_time_limit(seconds)
+                answer: bytes | None = _respond(*request)
+                _set_time_limit(0)
             except _OutOfTime:
-                _allow(0)
+                _set_time_limit(0)
                 answer = None
             pickle.dump((answer, time.process_time() - started), sys.stdout.buffer)
             sys.stdout.buffer.flush()
 
 
-def _answer(language: str, *given: Any) -> bytes:
+def _respond(language: str, *given: Any) -> bytes:
     """Pack `[True, reason]` for a failure, `[False, value]` for a result, or `[False]` for `undefined`."""
     try:
         if len(answer := pack([False, *_LANGUAGES[language](*given)])) <= ANSWER_BYTES:
@@ -152,12 +152,12 @@ def _mustache(template: str, view: Any, is_json: bool) -> list[Any]:
 
 
 def _yaml(text: str) -> list[Any]:
-    reader = Reader(text)
+    reader = YamlReader(text)
     try:
         value = reader.read()
-    except Unreadable as error:
-        reader.faults.append((error.line, error.message))
-    for line, message in reader.faults:
+    except YamlError as error:
+        reader.errors.append((error.line, error.message))
+    for line, message in reader.errors:
         raise ValueError(f"line {line}: {message}")
     return [value]
 

@@ -102,7 +102,7 @@ const __patches = (() => {
   }
 
   /** The JSON of the patch that turns `base` into `value`, or undefined if they are alike. */
-  function between(base, value) {
+  function diff(base, value) {
     if (base === value) return;
     if (typeof base !== "object" || typeof value !== "object" || !base || !value) return whole(value);
     const lazy = drafts.get(value);
@@ -124,12 +124,12 @@ const __patches = (() => {
 
   const entry = (key, patch) => `${typeof key === "number" ? `"${key}"` : encode(key)}:${patch}`;
   /** With more changed entries than this, it is cheaper to replace the whole. */
-  const mostChanges = (size) => FEW + size / 8;
+  const maxChanges = (size) => FEW + size / 8;
 
   function changedAmong(base, opened) {
     const entries = [];
     opened.forEach((value, key) => {
-      const patch = between(base[key], value);
+      const patch = diff(base[key], value);
       if (patch) entries.push(entry(key, patch));
     });
     return entries;
@@ -138,8 +138,8 @@ const __patches = (() => {
   function changedItems(base, now) {
     const entries = [], { length } = now;
     for (let at = 0; at < length; at++) {
-      const patch = now[at] !== base[at] && between(base[at], now[at] ?? null);
-      if (patch && entries.push(entry(at, patch)) > mostChanges(length)) return null;
+      const patch = now[at] !== base[at] && diff(base[at], now[at] ?? null);
+      if (patch && entries.push(entry(at, patch)) > maxChanges(length)) return null;
     }
     if (length !== base.length) entries.push(`"length":[${length}]`);
     return entries;
@@ -155,8 +155,8 @@ const __patches = (() => {
       if (isNew && next < earlier.length && (hasOwn(base, name) || String(name >>> 0) !== name)) return null;
       const was = isNew ? undefined : base[earlier[next++]];
       const value = isKept || isNew ? now[names[at++]] : undefined;
-      const patch = was !== value && between(was, value);
-      if (patch && entries.push(entry(name, patch)) > mostChanges(names.length)) return null;
+      const patch = was !== value && diff(was, value);
+      if (patch && entries.push(entry(name, patch)) > maxChanges(names.length)) return null;
     }
     return entries;
   }
@@ -172,5 +172,5 @@ const __patches = (() => {
     return copy;
   }
 
-  return { draft, between, patched };
+  return { draft, diff, patched };
 })();

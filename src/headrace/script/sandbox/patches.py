@@ -34,7 +34,7 @@ def patched(base: Any, patch: Patch) -> Any:
     return fields
 
 
-def between(base: Any, value: Any) -> Patch:
+def diff(base: Any, value: Any) -> Patch:
     """The patch that turns `base` into `value`.
 
     Stored values are never changed in place, so a part that is still the same object is skipped.
@@ -43,13 +43,13 @@ def between(base: Any, value: Any) -> Patch:
     if isinstance(base, list) and isinstance(value, list):
         earlier = base + [MISSING] * (len(value) - len(base))
         if (indexes := _changed(range(len(value)), earlier, value)) is not None:
-            patch = {str(index): between(earlier[index], value[index]) for index in indexes}
+            patch = {str(index): diff(earlier[index], value[index]) for index in indexes}
             return patch | {"length": [len(value)]}
     elif _is_object(base) and _is_object(value):
         kept = [*filter(value.__contains__, base)]
         keys = _changed(value, map(base.get, value, repeat(MISSING)), value.values())
         if keys is not None and kept == [*value][: len(kept)]:  # A patch cannot change the order.
-            patch = {key: between(base.get(key, MISSING), value[key]) for key in keys}
+            patch = {key: diff(base.get(key, MISSING), value[key]) for key in keys}
             return patch | dict.fromkeys(base.keys() - kept if len(kept) < len(base) else ())
     return None if value is MISSING else [value]
 

@@ -13,19 +13,19 @@ from typing import Any, NamedTuple
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.script.javascript import encode
-from headrace.script.sandbox.machine import Machine, OutOfTime, Start, Turn
+from headrace.script.sandbox.instance import EntryPoint, InvocationResult, OutOfTime, Sandbox
 from headrace.script.sandbox.variables import Store, Variables
 
 SLOW_SECONDS = 2
-MOST_WAITING = 10_000
+MAX_WAITING = 10_000
 _THREAD_TRIES = 3
 
-History = Iterable[tuple[Start, dict[str, Any]]]
+History = Iterable[tuple[EntryPoint, dict[str, Any]]]
 """The earlier invocations for a message, each with the notes that are needed to replay it."""
 
 
-class Request(NamedTuple):
-    start: Start
+class Invocation(NamedTuple):
+    start: EntryPoint
     message: Callable[[], str] = str
     history: Callable[[], History] = tuple
 
@@ -44,43 +44,43 @@ class Program:
         scopes: Mapping[str, str],
         now: Callable[[], float],
     ) -> None:
-        self.machine = Machine(code, initialize, settings)
+        self.sandbox = Sandbox(code, initialize, settings)
         self.variables = Variables(store, scopes, f"{code}\n{initialize}")
         self._now = now
-        self._line = asyncio.Lock()
+        self._thread_lock = asyncio.Lock()
         self._callbacks: set[int] = set()
         """The timers whose callbacks the sandbox holds, unchanged since their last invocation was applied."""
         self._forgotten: list[int] = []
 
-    def take_if_quick(self, request: Request) -> Turn | None:
+    def invoke_if_quick(self, invocation: Invocation) -> InvocationResult | None:
         if not self.is_slow and not self.waiting:
             try:
-                return self.take(request, limits.QUICK_SCRIPT_SECONDS)
+                return self.invoke(invocation, limits.QUICK_SCRIPT_SECONDS)
             except OutOfTime:
                 self.is_slow = True
         return None
 
-    def take(self, request: Request, seconds: float = limits.SCRIPT_SECONDS) -> Turn:
+    def invoke(self, invocation: Invocation, seconds: float = limits.SCRIPT_SECONDS) -> InvocationResult:
         """Run on the event loop, which is blocked meanwhile."""
-        return self._prepare(request, seconds, with_reads=False)()
+        return self._prepare(invocation, seconds, with_reads=False)()
 
-    async def take_aside(self, request: Request) -> Turn:
+    async def invoke_in_thread(self, invocation: Invocation) -> InvocationResult:
         """Run in a thread. Other runs continue meanwhile, and this node's messages stay in order."""
-        if self.waiting >= MOST_WAITING:
+        if self.waiting >= MAX_WAITING:
             raise HeadraceError(
-                "overloaded", f"{MOST_WAITING} messages wait for this slow script.", transient=True
+                "overloaded", f"{MAX_WAITING} messages wait for this slow script.", transient=True
             )
         self.waiting += 1
         try:
-            async with self._line:
+            async with self._thread_lock:
                 for _ in range(_THREAD_TRIES):
-                    work, started = self._prepare(request, SLOW_SECONDS, with_reads=True), time.monotonic()
-                    turn = await asyncio.to_thread(work)
+                    work, started = self._prepare(invocation, SLOW_SECONDS, with_reads=True), time.monotonic()
+                    result = await asyncio.to_thread(work)
                     self.is_slow = time.monotonic() - started > limits.QUICK_SCRIPT_SECONDS / 2
-                    if not self.variables.have_changed_under(turn):
-                        return turn
-                    self.forget(timer for timer, _, _ in turn.timers)
-                return self.take(request, SLOW_SECONDS)
+                    if not self.variables.have_changed_since(result):
+                        return result
+                    self.forget(timer for timer, _, _ in result.timers)
+                return self.invoke(invocation, SLOW_SECONDS)
         finally:
             self.waiting -= 1
 
@@ -92,23 +92,25 @@ class Program:
             self._callbacks.discard(timer)
             self._forgotten.append(timer)
 
-    def _prepare(self, request: Request, seconds: float, *, with_reads: bool) -> Callable[[], Turn]:
+    def _prepare(
+        self, invocation: Invocation, seconds: float, *, with_reads: bool
+    ) -> Callable[[], InvocationResult]:
         """Gather all that the invocation needs, so that a thread touches nothing but the sandbox."""
-        start, is_timer = request.start, isinstance(request.start, int)
-        history = [*request.history()] if is_timer and start not in self._callbacks else []
-        message = request.message() if history or not is_timer else ""
+        start, is_timer = invocation.start, isinstance(invocation.start, int)
+        history = [*invocation.history()] if is_timer and start not in self._callbacks else []
+        message = invocation.message() if history or not is_timer else ""
         # An invocation that is abandoned leaves its closure half changed.
         self._callbacks.difference_update([start])
-        self.variables.update(self.machine)
+        self.variables.update(self.sandbox)
         header = [start, self._now() * 1000, self._forgotten, None]
         self._forgotten = []
 
-        def work() -> Turn:
+        def work() -> InvocationResult:
             for earlier, notes in history:
                 reads = [(kind, name, encode(patch)) for kind, name, patch in notes["reads"]]
-                self.machine.take(
+                self.sandbox.invoke(
                     [earlier, 0, [], notes | {"reads": reads}], message, seconds, with_reads=False
                 )
-            return self.machine.take(header, message, seconds, with_reads=with_reads)
+            return self.sandbox.invoke(header, message, seconds, with_reads=with_reads)
 
         return work

@@ -4,20 +4,20 @@
 
 const __values = (() => {
   const { parse, stringify } = JSON;
-  let isCrossing = false;
+  let isEncodingForPython = false;
 
   // A `toJSON` on these types is much faster than a replacer, which would be called for every value.
   const writesAs = (Type, toJSON) =>
     Object.defineProperty(Type.prototype, "toJSON", { value: toJSON, writable: true, configurable: true });
   writesAs(Uint8Array, function () {
-    if (isCrossing) return { [__BYTES]: this.toBase64() };
+    if (isEncodingForPython) return { [__BYTES]: this.toBase64() };
     return Buffer.isBuffer(this) ? { type: "Buffer", data: [...this] } : this;
   });
   writesAs(BigInt, function () {
-    return isCrossing ? { [__INTEGER]: String(this) } : JSON.rawJSON(String(this));
+    return isEncodingForPython ? { [__INTEGER]: String(this) } : JSON.rawJSON(String(this));
   });
   writesAs(Error, function () {
-    return isCrossing ? { name: this.name, message: this.message, ...this } : this;
+    return isEncodingForPython ? { name: this.name, message: this.message, ...this } : this;
   });
 
   const keepDigits = (_, value, { source }) =>
@@ -55,12 +55,12 @@ const __values = (() => {
 
   const HALF_A_CHARACTER = /\\(?:ud[89a-f]..|.)/g;
   const encode = (value, replacer) => {
-    isCrossing = true;
+    isEncodingForPython = true;
     try {
       const json = stringify(value, replacer);
       return json?.includes("\\ud") ? json.replace(HALF_A_CHARACTER, (code) => (code[2] ? "\ufffd" : code)) : json;
     } finally {
-      isCrossing = false;
+      isEncodingForPython = false;
     }
   };
   // JSON writes NaN as null, which a later comparison would take for 0. Only a message with a null needs the replacer.

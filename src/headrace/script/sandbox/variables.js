@@ -4,7 +4,7 @@
 
 const __variables = (() => {
   const { encode, restore } = __values;
-  const { draft, between, patched } = __patches;
+  const { draft, diff, patched } = __patches;
   const { normalisePropertyExpression, getObjectProperty, setObjectProperty } = RED.util;
   const emptyScopes = () => ({ context: new Map(), flow: new Map(), global: new Map() });
   const copies = emptyScopes();
@@ -84,7 +84,7 @@ const __variables = (() => {
     writes() {
       const rows = [];
       for (const { scope, name, base, holder } of touched.slots.values()) {
-        const patch = between(base, holder[name]);
+        const patch = diff(base, holder[name]);
         if (patch) rows.push(`["${scope}",${encode(name)},${patch}]`);
       }
       return rows;

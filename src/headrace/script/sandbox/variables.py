@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from headrace.script.sandbox.machine import Machine, Turn
-from headrace.script.sandbox.patches import between, patched
+from headrace.script.sandbox.instance import InvocationResult, Sandbox
+from headrace.script.sandbox.patches import diff, patched
 from headrace.script.scope import MISSING
 
 _ARGUMENT = r"""\(\s*\\?['"`]([^'"`.\[$\\]+)(?:[.\[][^'"`]*)?\\?['"`]\s*[,)]"""
@@ -53,34 +53,34 @@ class Variables:
         self._store = store
         self._copies = {kind: _Copy(store, scope, names_used(source, kind)) for kind, scope in scopes.items()}
 
-    def update(self, machine: Machine) -> None:
+    def update(self, sandbox: Sandbox) -> None:
         for kind, copy in self._copies.items():
             for name in [*copy.stale]:
                 value = self._store.scope(copy.scope).get(name, MISSING)
-                machine.update(kind, name, between(copy.values.get(name, MISSING), value))
+                sandbox.update(kind, name, diff(copy.values.get(name, MISSING), value))
                 del copy.stale[name]
                 if value is MISSING:
                     copy.values.pop(name, None)
                 else:
                     copy.values[name] = value
 
-    def have_changed_under(self, turn: Turn) -> bool:
+    def have_changed_since(self, result: InvocationResult) -> bool:
         """Whether any variable that the invocation read has been set since `update`."""
-        return any(name in self._copies[kind].stale for kind, name in turn.notes["reads"])
+        return any(name in self._copies[kind].stale for kind, name in result.notes["reads"])
 
-    def as_read_by(self, turn: Turn) -> list[tuple[str, str, list[Any]]]:
+    def as_read_by(self, result: InvocationResult) -> list[tuple[str, str, list[Any]]]:
         """The patches that are needed to replay the invocation.
 
         A variable that it only listed needs no value.
         """
-        seen = {(kind, name): None for kind in turn.notes["listed"] for name in self._copies[kind].values}
-        for kind, name in turn.notes["reads"]:
+        seen = {(kind, name): None for kind in result.notes["listed"] for name in self._copies[kind].values}
+        for kind, name in result.notes["reads"]:
             if name in self._copies[kind].values:
                 seen[kind, name] = self._copies[kind].values[name]
         return [(kind, name, [value]) for (kind, name), value in seen.items()]
 
-    def write(self, turn: Turn) -> None:
-        for kind, name, patch in turn.writes:
+    def write(self, result: InvocationResult) -> None:
+        for kind, name, patch in result.writes:
             copy = self._copies[kind]
             if patch is None:
                 self._store.delete(copy.scope, name)

@@ -6,8 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from headrace.common.errors import HeadraceError
-from headrace.script.sandbox.machine import Fault, Turn
-from headrace.script.sandbox.program import Program, Request
+from headrace.script.sandbox.instance import InvocationResult, ScriptFailure
+from headrace.script.sandbox.program import Invocation, Program
 
 if TYPE_CHECKING:
     from headrace.engine.clock import Timer
@@ -22,7 +22,9 @@ class Owner(Protocol):
     id: str
 
     def program(self, engine: "Engine") -> Program: ...
-    def send_unasked(self, engine: "Engine", sends: list[tuple[int, Any]], faults: list[Fault]) -> None: ...
+    def send_unasked(
+        self, engine: "Engine", sends: list[tuple[int, Any]], faults: list[ScriptFailure]
+    ) -> None: ...
     def is_live(self, engine: "Engine") -> bool: ...
 
 
@@ -45,7 +47,7 @@ class Host:
 
     @property
     def program(self) -> Program:
-        if self._program.machine.is_spoiled and not self._program.waiting:
+        if self._program.sandbox.is_corrupted and not self._program.waiting:
             self._cancel_timers()
             self._program = self._owner.program(self._engine)
             self.start_up(again=True)
@@ -54,14 +56,14 @@ class Host:
     def start_up(self, *, again: bool = False) -> None:
         """With `again`, only what the code leaves in memory is wanted. What it stored and sent stands already."""
         self.is_ready = again
-        self._take_unasked(Request("initialize"), is_muted=again)
+        self._take_unasked(Invocation("initialize"), is_muted=again)
 
     def stop(self) -> None:
         self.is_stopped = True
         self._cancel_timers()
         self._become_ready()
 
-    def accept(self, turn: Turn, *, keeps_timeouts: bool = False) -> None:
+    def accept(self, turn: InvocationResult, *, keeps_timeouts: bool = False) -> None:
         """Do what a turn wants, apart from sending."""
         program = self._program
         if len(self._timers) + len(turn.timers) > MOST_TIMERS:
@@ -74,11 +76,11 @@ class Host:
             if repeats or keeps_timeouts:
                 self._set(timer, self._engine.clock.now() + seconds, seconds if repeats else None)
 
-    def notes_for_replay(self, turn: Turn) -> dict[str, Any]:
+    def notes_for_replay(self, turn: InvocationResult) -> dict[str, Any]:
         """Ask before `program` is used again, which may replace the machine that took the turn."""
         return {"reads": self._program.variables.as_read_by(turn), "draws": turn.notes["draws"]}
 
-    def tell(self, turn: Turn) -> None:
+    def tell(self, turn: InvocationResult) -> None:
         for level, text in turn.logs:
             log.log(
                 _LEVELS[level.upper()], "%s: %s", self._owner.id, self._engine.secrets.scrub_for_log(text)
@@ -107,13 +109,13 @@ class Host:
         else:
             if every:
                 self._set(timer, min(due, now) + every if due + every > now else now + every, every)
-            if not self._take_unasked(Request(timer)) or not every:
+            if not self._take_unasked(Invocation(timer)) or not every:
                 self._clear(timer)
 
-    def _take_unasked(self, request: Request, *, is_muted: bool = False) -> bool:
+    def _take_unasked(self, request: Invocation, *, is_muted: bool = False) -> bool:
         """A turn that no message asked for. Returns whether it ran to its end."""
         try:
-            turn = self._program.take(request)
+            turn = self._program.invoke(request)
             if is_muted:
                 turn.writes, turn.sends, turn.faults, turn.logs = [], [], [], []
                 turn.timers = [
@@ -122,12 +124,12 @@ class Host:
             self.tell(turn)
             self.accept(turn, keeps_timeouts=True)
         except HeadraceError as error:
-            self._conclude([], [Fault(error.message)], is_ready=True)
+            self._conclude([], [ScriptFailure(error.message)], is_ready=True)
             return False
         self._conclude(turn.sends, turn.faults, is_ready=turn.is_ready)
         return True
 
-    def _conclude(self, sends: list[tuple[int, Any]], faults: list[Fault], *, is_ready: bool) -> None:
+    def _conclude(self, sends: list[tuple[int, Any]], faults: list[ScriptFailure], *, is_ready: bool) -> None:
         if faults and not self.is_ready:
             self.start_up_error = faults[0].as_error()
             log.error(

@@ -21,7 +21,7 @@ class Unsupported(Exception):
     """A node cannot be translated. The message becomes the placeholder's reason."""
 
 
-class Piece:
+class Translation:
     def __init__(self, bundle: "Bundle", draft: Draft, id: str, name: str, label: str) -> None:
         self.bundle = bundle
         self.draft = draft
@@ -93,13 +93,13 @@ class Piece:
     def numbered(self, name: str, outputs: int) -> list[list[Exit]]:
         return [[(name, port)] for port in numbered_ports(outputs)]
 
-    def differs(self, message: str) -> None:
+    def note_difference(self, message: str) -> None:
         self._notes.append(("difference", message))
 
     def todo(self, message: str) -> None:
         self._notes.append(("todo", message))
 
-    def set_aside(self, role: str, reason: str, settings: dict[str, Any]) -> None:
+    def add_detached_placeholder(self, role: str, reason: str, settings: dict[str, Any]) -> None:
         """Add an unconnected placeholder for a part of the original that is not imported. The rest works."""
         name = self.draft.name_for(f"{self.name} {role}")
         self.draft.add("placeholder", name, placeholder(reason, None, settings, 0), beside=self.name)

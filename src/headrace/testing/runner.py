@@ -24,22 +24,22 @@ from headrace.store import listings
 from headrace.store.rows import UNFINISHED
 from headrace.testing.clock import ManualClock
 from headrace.testing.differences import Difference, compare, differences
-from headrace.testing.scenario import Move, ScenarioSettings
+from headrace.testing.scenario import ScenarioSettings, ScenarioStep
 from headrace.testing.stubs import StubMiddleware
 from headrace.tools.toolbox import Toolbox
 
-_MOST_PENDING = 10_000
+_MAX_PENDING = 10_000
 
 
 @asynccontextmanager
-async def stage(
+async def open_runner(
     root: Path,
     scenario: ScenarioSettings,
     *,
     is_live: bool = False,
     sources: Sources | None = None,
     toolbox: Toolbox | None = None,
-) -> AsyncIterator["Player"]:
+) -> AsyncIterator["ScenarioRunner"]:
     """Open a runner for a scenario. By default it uses the project's files as they are on disk."""
     start = scenario.now and scenario.now.replace(tzinfo=scenario.now.tzinfo or UTC)
     clock = ManualClock(start.timestamp() if start else time.time())
@@ -55,17 +55,17 @@ async def stage(
             engine.go_live(graph, toolbox)
             if scenario.timers:
                 await engine.serve()
-            yield Player(agent, clock, scenario, is_live)
+            yield ScenarioRunner(agent, clock, scenario, is_live)
 
 
-def read_reply(outcome: dict[str, Any]) -> None:
+def parse_reply_body(outcome: dict[str, Any]) -> None:
     """Parse a reply's body if it is JSON, so that a scenario can compare it as a structure."""
     if reply := outcome.get("reply"):
         with suppress(ValueError):
             reply["body"] = from_json(reply["body"])
 
 
-class Player:
+class ScenarioRunner:
     def __init__(self, agent: Agent, clock: ManualClock, scenario: ScenarioSettings, is_live: bool) -> None:
         self._agent, self._clock, self._scenario, self._is_live = agent, clock, scenario, is_live
         self._stubs = StubMiddleware(scenario.stubs, is_live=is_live)
@@ -80,56 +80,56 @@ class Player:
         agent.engine.middleware[Stage.STUB] = self._stubs.perform
         agent.engine.observers.append(self._observe)
 
-    async def play(self) -> AsyncGenerator[Difference, None]:
-        for index, move in enumerate(self._scenario.steps):
-            self._stubs.add(move.model, move.stubs)
+    async def run(self) -> AsyncGenerator[Difference, None]:
+        for index, step in enumerate(self._scenario.steps):
+            self._stubs.add(step.model, step.stubs)
             try:
-                await self._act(move)
-                await self._clock.advance(move.advance, self._agent.engine.quiet)
+                await self._act(step)
+                await self._clock.advance(step.advance, self._agent.engine.quiet)
             except HeadraceError as error:
                 yield Difference(("steps", index), error.message)
                 return
-            for location, message in self._judge(move, is_last=move is self._scenario.steps[-1]):
+            for location, message in self._check(step, is_last=step is self._scenario.steps[-1]):
                 yield Difference(("steps", index, *location), message)
 
-    async def _act(self, move: Move) -> None:
+    async def _act(self, step: ScenarioStep) -> None:
         agent, engine = self._agent, self._agent.embedded_engine
-        match move.action:
+        match step.action:
             case "send":
-                name = move.trigger or self._scenario.trigger or self._only_trigger()
+                name = step.trigger or self._scenario.trigger or self._only_trigger()
                 admission = agent.admission(
-                    name, move.send, move.session or self._scenario.session, customer=move.customer
+                    name, step.send, step.session or self._scenario.session, customer=step.customer
                 )
-                if move.request:
-                    admission |= {"input": admission["input"] | move.request, "customer": move.customer}
+                if step.request:
+                    admission |= {"input": admission["input"] | step.request, "customer": step.customer}
                 if admission["trigger"].is_unattended or (
-                    not move.session and admission["trigger"].session_id(admission["input"])
+                    not step.session and admission["trigger"].session_id(admission["input"])
                 ):
                     admission["session_id"] = None
                 engine.start(**admission)
             case "mqtt":
                 from headrace.integrations.mqtt import deliver
 
-                for reading in move.mqtt:
+                for reading in step.mqtt:
                     deliver(engine, reading.topic, reading.payload, retain=reading.retain)
             case "approve" | "reject":
-                wanted = move.approve if move.action == "approve" else move.reject
+                wanted = step.approve if step.action == "approve" else step.reject
                 await agent.decide(
-                    await self._pending_approval(wanted), move.action == "approve", by="scenario"
+                    await self._pending_approval(wanted), step.action == "approve", by="scenario"
                 )
-            case "resolve" if move.resolve:
-                await agent.resolve(self._oldest("uncertain"), move.resolve.happened, move.resolve.result)
+            case "resolve" if step.resolve:
+                await agent.resolve(self._oldest("uncertain"), step.resolve.happened, step.resolve.result)
             case "cancel":
                 await agent.cancel(self._oldest(*UNFINISHED))
 
-    def _judge(self, move: Move, *, is_last: bool) -> list[Difference]:
+    def _check(self, step: ScenarioStep, *, is_last: bool) -> list[Difference]:
         script, latest = self._stubs, self._latest
         found = []
-        if move.expect:
+        if step.expect:
             outcome: dict[str, Any] = (
                 dict(trace.outcome(latest)) if latest else dict.fromkeys(("status", "response", "error"))
             )
-            read_reply(outcome)
+            parse_reply_body(outcome)
             actual = {
                 **outcome,
                 "path": self._path,
@@ -138,12 +138,14 @@ class Player:
                 "modelCalls": script.model_calls,
             }
             cause = f" ({self._failures[-1]})" if self._failures else ""
-            for location, message in differences(move.expect, actual, is_live=self._is_live):
+            for location, message in differences(step.expect, actual, is_live=self._is_live):
                 found.append(Difference(("expect", *location), message + cause))
             self._path, script.calls, script.model_calls = [], [], 0
-        expects_failure = move.expect and (move.expect.status in ("failed", "uncertain") or move.expect.error)
-        found += [Difference((), each) for each in script.gaps or ([] if expects_failure else self._failures)]
-        script.gaps, self._failures = [], []
+        expects_failure = step.expect and (step.expect.status in ("failed", "uncertain") or step.expect.error)
+        found += [
+            Difference((), each) for each in script.missing or ([] if expects_failure else self._failures)
+        ]
+        script.missing, self._failures = [], []
         if is_last and script.answers:
             found.append(
                 Difference((), f"the model was never asked for {len(script.answers)} of its answers")
@@ -177,7 +179,7 @@ class Player:
         raise HeadraceError("usage", f"No run is {' or '.join(sorted(statuses))}.")
 
     async def _pending_approval(self, arguments: object) -> str:
-        pending = await listings.approvals(self._agent.database, _MOST_PENDING, before=None, status="pending")
+        pending = await listings.approvals(self._agent.database, _MAX_PENDING, before=None, status="pending")
         for row in reversed(pending):
             if arguments is True or not any(compare(arguments, trace.approval(row)["arguments"], ())):
                 return ids.show(row.id)

@@ -22,17 +22,17 @@ from headrace.script.sandbox import interpreters
 from headrace.script.sandbox.patches import Patch
 
 Part = Literal["code", "initialize"]
-Start = Part | int
+EntryPoint = Part | int
 """What an invocation runs: one of the scripts, or the callback of the timer with this id."""
 
-_RUNTIME = ("buffer", "values", "library", "patches", "variables", "turns", "languages")
+_RUNTIME = ("buffer", "values", "library", "patches", "variables", "invocations", "languages")
 _POSITION = re.compile(r"\b(code|initialize):(\d+)")
 _INTERRUPTED = "InternalError: interrupted"
 _OUT_OF_MEMORY = "InternalError: out of memory"
-_SWEEP_SECONDS = 0.05
+_DISCARD_SECONDS = 0.05
 
 
-class Fault(msgspec.Struct):
+class ScriptFailure(msgspec.Struct):
     message: str
     part: str | None = None
     line: int | None = None
@@ -44,11 +44,11 @@ class Fault(msgspec.Struct):
         return kind("script_error", f"{where}{self.message}", line=self.line, cause=self.message)
 
 
-class Turn(msgspec.Struct, rename="camel"):
+class InvocationResult(msgspec.Struct, rename="camel"):
     """The result of one invocation: the changes that the script asks for. None has been applied yet."""
 
     sends: list[tuple[int, Any]]
-    faults: list[Fault]
+    faults: list[ScriptFailure]
     writes: list[tuple[str, str, Any]]
     """Each changed variable's kind, name and patch."""
     timers: list[tuple[int, float, bool]]
@@ -75,8 +75,10 @@ def compile_script(source: str, part: Part) -> bytes:
     try:
         bytecode: bytes = quickjs.Context().compile(wrapped, part)
     except quickjs.JSException as error:
-        fault = _fault(error)
-        raise ValueError(f"line {min(fault.line or 1, len(source.splitlines()))}: {fault.message}") from None
+        failure = _parse_failure(error)
+        raise ValueError(
+            f"line {min(failure.line or 1, len(source.splitlines()))}: {failure.message}"
+        ) from None
     return bytecode
 
 
@@ -86,18 +88,18 @@ def _runtime() -> list[bytes]:
     return [context.compile((folder / f"{name}.js").read_text("utf-8"), f"{name}.js") for name in _RUNTIME]
 
 
-class Machine:
+class Sandbox:
     """A QuickJS context for one node. Any thread may use it, but only one at a time."""
 
-    is_spoiled = False
+    is_corrupted = False
     """A runaway script has left work or data in the context, so the sandbox must be replaced."""
 
     def __init__(self, code: str, initialize: str, settings: dict[str, Any]) -> None:
         self._context = context = new_context()
         for bytecode in _runtime():
             context.eval_bytecode(bytecode)
-        configure, self._begin, self._answer, self._finish = (
-            context.eval(f"__turns.{name}") for name in ("configure", "begin", "answer", "finish")
+        configure, self._begin, self._respond, self._finish = (
+            context.eval(f"__invocations.{name}") for name in ("configure", "begin", "answer", "finish")
         )
         self._update = context.eval("__variables.update")
         scripts = (compile_script(code, "code"), compile_script(initialize, "initialize"))
@@ -109,10 +111,12 @@ class Machine:
         try:
             self._update(kind, name, encode(patch))
         except quickjs.JSException as error:
-            self._sweep()
-            raise _explain(_fault(error), 0) from None
+            self._discard_jobs()
+            raise _explain(_parse_failure(error), 0) from None
 
-    def take(self, header: list[Any], message: str, seconds: float, *, with_reads: bool) -> Turn:
+    def invoke(
+        self, header: list[Any], message: str, seconds: float, *, with_reads: bool
+    ) -> InvocationResult:
         """Run until the script has nothing left to do but wait for timers."""
         deadline = time.process_time() + seconds
 
@@ -130,47 +134,51 @@ class Machine:
             while True:
                 while call(self._context.execute_pending_job):
                     pass
-                result = decode(call(self._finish, with_reads))
-                if isinstance(result, dict):
+                reply = decode(call(self._finish, with_reads))
+                if isinstance(reply, dict):
                     break
                 answer, spent = interpreters.ask(
-                    result, left(), may_wait=seconds > limits.QUICK_SCRIPT_SECONDS
+                    reply, left(), may_wait=seconds > limits.QUICK_SCRIPT_SECONDS
                 )
                 deadline -= spent
-                call(self._answer, encode(answer))
-            turn = msgspec.convert(result, Turn)
-            if turn.is_out_of_memory:
+                call(self._respond, encode(answer))
+            result = msgspec.convert(reply, InvocationResult)
+            if result.is_out_of_memory:
                 raise quickjs.JSException(_OUT_OF_MEMORY)
         except (quickjs.JSException, TimeoutError) as error:
-            self._sweep()
-            fault = Fault(_INTERRUPTED) if isinstance(error, TimeoutError) else _fault(error)
-            raise _explain(fault, seconds) from None
-        return turn
+            self._discard_jobs()
+            failure = (
+                ScriptFailure(_INTERRUPTED) if isinstance(error, TimeoutError) else _parse_failure(error)
+            )
+            raise _explain(failure, seconds) from None
+        return result
 
-    def _sweep(self) -> None:
+    def _discard_jobs(self) -> None:
         """End the promise chains that an interrupted invocation left, so that they cannot act in the next
         one.
         """
-        deadline = time.monotonic() + _SWEEP_SECONDS
+        deadline = time.monotonic() + _DISCARD_SECONDS
         self._context.set_time_limit(0)
-        self.is_spoiled = True
-        while self.is_spoiled and time.monotonic() < deadline:
+        self.is_corrupted = True
+        while self.is_corrupted and time.monotonic() < deadline:
             with suppress(quickjs.JSException):
-                self.is_spoiled = self._context.execute_pending_job()
+                self.is_corrupted = self._context.execute_pending_job()
         self._context.gc()
-        self.is_spoiled |= self._context.memory()["malloc_size"] > limits.SCRIPT_BYTES / 2
+        self.is_corrupted |= self._context.memory()["malloc_size"] > limits.SCRIPT_BYTES / 2
 
 
-def _fault(error: Exception) -> Fault:
+def _parse_failure(error: Exception) -> ScriptFailure:
     message, _, stack = str(error).partition("\n")
     position = _POSITION.search(stack)
-    return Fault(message, position[1], int(position[2])) if position else Fault(message)
+    return ScriptFailure(message, position[1], int(position[2])) if position else ScriptFailure(message)
 
 
-def _explain(fault: Fault, seconds: float) -> HeadraceError:
-    if fault.message == _INTERRUPTED:
-        fault.message = f"The script ran for more than {seconds:g} s without a pause. Does a loop never end?"
-        return fault.as_error(OutOfTime)
-    if fault.message in (_OUT_OF_MEMORY, "null") or fault.message.startswith("(Failed"):
-        fault.message = f"The script needed more than {limits.SCRIPT_BYTES // limits.MIB} MiB of memory."
-    return fault.as_error()
+def _explain(failure: ScriptFailure, seconds: float) -> HeadraceError:
+    if failure.message == _INTERRUPTED:
+        failure.message = (
+            f"The script ran for more than {seconds:g} s without a pause. Does a loop never end?"
+        )
+        return failure.as_error(OutOfTime)
+    if failure.message in (_OUT_OF_MEMORY, "null") or failure.message.startswith("(Failed"):
+        failure.message = f"The script needed more than {limits.SCRIPT_BYTES // limits.MIB} MiB of memory."
+    return failure.as_error()

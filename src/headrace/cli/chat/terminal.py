@@ -16,13 +16,13 @@ PROMPT = "\nyou> "
 HELP = (
     "/attach FILE adds an image to your next message, /memory shows memory, /new starts over, /quit leaves."
 )
-_STANDING = {
+_STATUS_HINTS = {
     "approval": "waits for an operator: see headrace approvals",
     "uncertain": "is uncertain: see headrace runs resolve",
 }
 
 
-class Talk:
+class TerminalChat:
     def __init__(
         self,
         console: Console,
@@ -64,9 +64,9 @@ class Talk:
                 self.console.print_json(data=self.memory, default=repr)
             case ["/new"]:
                 self.session, self.memory = _new_session(), {}
-                self._aside(f"New session {self.session}.")
+                self._print_note(f"New session {self.session}.")
             case ["/help" | "/attach"]:
-                self._aside(HELP)
+                self._print_note(HELP)
             case [_, *_]:
                 await self._send(line)
 
@@ -81,35 +81,35 @@ class Talk:
     def _show(self, event: dict[str, Any]) -> None:
         match event:
             case {"type": "node", "node": node} if node != self.trigger["id"].partition("/")[2]:
-                self._aside(f"· {node}")
+                self._print_note(f"· {node}")
             case {"type": "tool", "name": name, "arguments": arguments}:
-                self._aside(
+                self._print_note(
                     f"  {name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})", "yellow"
                 )
             case {"type": "token", "text": text}:
                 self._write(text)
             case {"type": "reset"}:
-                self._aside("The model starts its answer again.")
+                self._print_note("The model starts its answer again.")
             case {"type": "message", "text": text}:
                 if not self.is_mid_line:
                     self._write(text)
                 self._end_line()
             case {"type": "done", "run": result}:
                 self.memory = result["memory"]
-                self._conclude(result)
+                self._show_result(result)
             case {"type": "error", "error": message}:
-                self._aside(message, "red")
+                self._print_note(message, "red")
 
-    def _conclude(self, result: dict[str, Any]) -> None:
+    def _show_result(self, result: dict[str, Any]) -> None:
         if result["error"]:
-            self._aside(f"{result['error']['node']} failed: {result['error']['message']}", "red")
+            self._print_note(f"{result['error']['node']} failed: {result['error']['message']}", "red")
         elif result["status"] not in ("waiting", "completed"):
-            standing = _STANDING.get(result["status"], f"is {result['status']}")
-            self._aside(f"Run {result['id']} {standing}.", "yellow")
+            hint = _STATUS_HINTS.get(result["status"], f"is {result['status']}")
+            self._print_note(f"Run {result['id']} {hint}.", "yellow")
             if result["status"] in UNFINISHED:
                 self._following.append(asyncio.create_task(self._follow(result)))
         elif result["response"] is None:
-            self._aside(result["reply"]["body"] if result["reply"] else "(no reply)", "none")
+            self._print_note(result["reply"]["body"] if result["reply"] else "(no reply)", "none")
 
     def _write(self, text: str) -> None:
         if not self.is_mid_line:
@@ -122,7 +122,7 @@ class Talk:
             self.console.print()
         self.is_mid_line = False
 
-    def _aside(self, text: str, style: str = "dim") -> None:
+    def _print_note(self, text: str, style: str = "dim") -> None:
         self._end_line()
         self.console.print(printable(text), style=style)
 

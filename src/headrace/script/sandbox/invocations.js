@@ -2,23 +2,23 @@
 // for each timer. An invocation changes nothing outside the sandbox. It returns the changes that it asks for.
 "use strict";
 
-const __turns = (() => {
+const __invocations = (() => {
   const { encode, encodeMessage, decode, parse } = __values;
-  const MOST_DRAWS = 1000;
-  const MOST_LOGS = 100;
+  const MAX_DRAWS = 1000;
+  const MAX_LOGS = 100;
   const callbacks = new Map();
-  let turn, settings, scripts, lastTimer;
+  let current, settings, scripts, lastTimer;
 
   /** Records a time, random number or timer id, so that a replay of this invocation gets the same one. */
   function draw(fresh) {
-    const value = turn.replayed?.draws.shift() ?? fresh;
-    if (turn.draws.length < MOST_DRAWS) turn.draws.push(value);
+    const value = current.replayed?.draws.shift() ?? fresh;
+    if (current.draws.length < MAX_DRAWS) current.draws.push(value);
     return value;
   }
 
   const { random } = Math;
   const realNow = Date.now;
-  const now = () => draw(realNow() + turn.clockOffset);
+  const now = () => draw(realNow() + current.clockOffset);
   Math.random = () => draw(random());
   Date.now = now;
   globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
@@ -31,21 +31,21 @@ const __turns = (() => {
     return { message: util.inspect(error), part, line: Number(line), ...more };
   }
   const thrown = (error) => {
-    turn.isOutOfMemory ||= error === null || (error instanceof InternalError && error.message === "out of memory");
-    turn.faults.push(encode(fault(error)));
+    current.isOutOfMemory ||= error === null || (error instanceof InternalError && error.message === "out of memory");
+    current.faults.push(encode(fault(error)));
   };
 
   function send(messages) {
     (Array.isArray(messages) ? messages : [messages]).forEach((forOutput, output) => {
       for (const message of Array.isArray(forOutput) ? forOutput : [forOutput]) {
-        if (message != null && output < settings.outputs) turn.sends.push(encodeMessage([output, message]));
+        if (message != null && output < settings.outputs) current.sends.push(encodeMessage([output, message]));
       }
     });
   }
   const logger = (level) => (value) => {
-    if (turn.logs.length < MOST_LOGS) turn.logs.push([level, util.inspect(value).slice(0, 2000)]);
+    if (current.logs.length < MAX_LOGS) current.logs.push([level, util.inspect(value).slice(0, 2000)]);
   };
-  const report = (error, msg) => turn.faults.push(encodeMessage(fault(error, { input: msg })));
+  const report = (error, msg) => current.faults.push(encodeMessage(fault(error, { input: msg })));
 
   const node = {
     send,
@@ -55,7 +55,7 @@ const __turns = (() => {
     log: logger("info"),
     debug: logger("debug"),
     trace: logger("debug"),
-    status: (status) => void (turn.status = typeof status === "object" ? status : { text: String(status) }),
+    status: (status) => void (current.status = typeof status === "object" ? status : { text: String(status) }),
     on(event) {
       if (event !== "close") throw new Error(`A script cannot listen for "${event}"`);
     },
@@ -65,10 +65,10 @@ const __turns = (() => {
   const schedule = (repeats) => (callback, delay, ...given) => {
     if (typeof callback !== "function") throw new TypeError("A timer needs a function to call");
     const id = draw(++lastTimer);
-    turn.timers.set(id, { run: () => callback(...given), seconds: (delay >= 1 ? Number(delay) : 1) / 1000, repeats });
+    current.timers.set(id, { run: () => callback(...given), seconds: (delay >= 1 ? Number(delay) : 1) / 1000, repeats });
     return id;
   };
-  const clear = (id) => void (typeof id === "number" && !turn.timers.delete(id) && turn.cleared.push(id));
+  const clear = (id) => void (typeof id === "number" && !current.timers.delete(id) && current.cleared.push(id));
 
   Object.assign(globalThis, {
     node,
@@ -83,7 +83,7 @@ const __turns = (() => {
 
   return {
     /** Sends a request to Python. It resolves within the same invocation. */
-    ask: (question) => new Promise((resolve) => turn.questions.push({ json: encode(question), resolve })),
+    ask: (request) => new Promise((resolve) => current.requests.push({ json: encode(request), resolve })),
     env: () => settings.env,
 
     configure(json, code, initialize) {
@@ -102,31 +102,31 @@ const __turns = (() => {
 
     begin(header, message) {
       const [start, time, forgotten, replayed] = parse(header);
-      turn = { replayed, isTimer: typeof start === "number", clockOffset: time - realNow(), timers: new Map() };
-      for (const list of ["sends", "faults", "logs", "cleared", "draws", "questions"]) turn[list] = [];
+      current = { replayed, isTimer: typeof start === "number", clockOffset: time - realNow(), timers: new Map() };
+      for (const list of ["sends", "faults", "logs", "cleared", "draws", "requests"]) current[list] = [];
       forgotten.forEach((id) => callbacks.delete(id));
       __variables.begin(replayed?.reads);
       if (start === "code") {
         const [msg, customer] = decode(message);
         scripts.code(customer).call(globalThis, msg).then(send).catch(thrown);
-      } else if (start === "initialize") scripts.initialize()().catch(thrown).then(() => (turn.isReady = true));
+      } else if (start === "initialize") scripts.initialize()().catch(thrown).then(() => (current.isReady = true));
       else (async () => callbacks.get(start)())().catch(thrown);
     },
 
-    answer: (json) => turn.questions.shift().resolve(decode(json)),
+    answer: (json) => current.requests.shift().resolve(decode(json)),
 
     /** The next request for Python, or else the result of the invocation. */
     finish(withReads) {
-      if (turn.questions.length) return turn.questions[0].json;
-      const { logs, status, cleared, isReady, isOutOfMemory } = turn;
+      if (current.requests.length) return current.requests[0].json;
+      const { logs, status, cleared, isReady, isOutOfMemory } = current;
       const timers = [];
-      for (const [id, { run, seconds, repeats }] of turn.timers) {
+      for (const [id, { run, seconds, repeats }] of current.timers) {
         callbacks.set(id, run);
         timers.push([id, seconds, repeats]);
       }
-      const notes = withReads || timers.length || turn.isTimer ? { ...__variables.reads(), draws: turn.draws } : {};
+      const notes = withReads || timers.length || current.isTimer ? { ...__variables.reads(), draws: current.draws } : {};
       const rest = encode({ timers, cleared, logs, status, notes, isReady, isOutOfMemory });
-      return `{"sends":[${turn.sends}],"faults":[${turn.faults}],"writes":[${__variables.writes()}],${rest.slice(1)}`;
+      return `{"sends":[${current.sends}],"faults":[${current.faults}],"writes":[${__variables.writes()}],${rest.slice(1)}`;
     },
   };
 })();
