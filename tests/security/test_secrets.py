@@ -11,7 +11,7 @@ from headrace.security.secrets import HiddenValues, Secrets
 
 
 def test_the_hidden_values_are_bounded_and_those_in_use_stay(monkeypatch):
-    monkeypatch.setattr(module, "_MOST_HIDDEN", 10)
+    monkeypatch.setattr(module, "_MAX_HIDDEN", 10)
     hidden = HiddenValues()
     for number in range(100):
         hidden.add("the secret in use")

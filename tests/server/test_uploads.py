@@ -163,9 +163,9 @@ def test_the_limit_on_values_is_exact(value, indent, slice_size):
     text = json.dumps([value, 0], indent=indent) + "  "
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(values, "_SLICE_BYTES", slice_size)
-        patch.setattr(values, "MOST_JSON_VALUES", count(value) + 2)
+        patch.setattr(values, "MAX_JSON_VALUES", count(value) + 2)
         assert values.from_json(text) == [value, 0]
-        patch.setattr(values, "MOST_JSON_VALUES", count(value) + 1)
+        patch.setattr(values, "MAX_JSON_VALUES", count(value) + 1)
         with pytest.raises(HeadraceError, match="more than"):
             values.from_json(text)
         assert values.from_json(text, any_size=True) == [value, 0]
