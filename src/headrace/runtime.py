@@ -36,6 +36,7 @@ from headrace.script.templates import as_identifier
 from headrace.store.database import Database
 from headrace.store.rows import OWN_SCOPE
 from headrace.store.sql import SqlStore
+from headrace.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from headrace.server.app import App
@@ -167,7 +168,9 @@ class Agent:
                 engine.state.set(OWN_SCOPE, "removed", [[*each] for each in await self.identify(graph)])
                 engine.versions.add(engine.journal, graph, deployed=True)
                 engine.state.set(OWN_SCOPE, "version", graph.version)
-                await engine.journal.commit()
+            if (tools := self.identify_tools(toolbox)) != engine.state.get(OWN_SCOPE, "tools", []):
+                engine.state.set(OWN_SCOPE, "tools", tools)
+            await engine.journal.commit()
             engine.go_live(graph, toolbox)
             for node in graph.nodes.values() if engine.is_serving else ():
                 await node.until_live(engine)
@@ -183,6 +186,11 @@ class Agent:
             return []
         live, removed = await engine.versions.graph(version), engine.state.get(OWN_SCOPE, "removed", ())
         return await asyncio.to_thread(identities.carry_over, graph, live, removed)
+
+    def identify_tools(self, toolbox: Toolbox) -> list[list[Any]]:
+        """Have renamed tools keep their `onceKey`s. Returns what the next deploy needs to know, ready to store."""
+        known = self.engine.state.get(OWN_SCOPE, "tools", ())
+        return [[*each] for each in identities.carry_over_tools(toolbox.tools, known)]
 
     async def invoke(
         self,

@@ -1,10 +1,13 @@
 """Each file in tests/data is a database as one released format stored it. None is ever rewritten."""
 
 import gzip
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from headrace.common.values import pack
 from headrace.store.schema import MIGRATIONS
 from tests.mock_models import Call
 
@@ -69,3 +72,26 @@ async def test_stored_runs_conversations_and_variables_go_on(project, mock, file
 
     resumed = await agent.invoke("talk", {}, session_id="b")
     assert (resumed.output["n"], resumed.memory) == (2, {"first": ODD})
+
+
+@pytest.mark.parametrize("machine", ["oven", "o" * 250], ids=["short", "long"])
+async def test_a_guard_goes_on_from_the_value_that_format_2_stored(project, machine):
+    (project.root / ".headrace").mkdir()
+    file = project.root / ".headrace/headrace.db"
+    file.write_bytes(gzip.decompress((DATA / "format-2.db.gz").read_bytes()))
+    with closing(sqlite3.connect(file)) as database, database:
+        row = ("guards", f"plant/limits for {machine}", pack([[200, None, None]]))
+        database.execute("INSERT INTO state VALUES (?, ?, ?)", row)
+    project.flow(
+        """
+        nodes:
+          - {type: trigger, name: go}
+          - {type: guard, name: limits, value: "{{input.to}}", maxChange: 10, key: "{{input.machine}}"}
+        edges: [{source: go, target: limits}]
+        """,
+        "plant",
+    )
+    agent = await project.open()
+    runs = [await agent.invoke("go", {"machine": machine, "to": to}) for to in (240, 205)]
+    ports = [(await agent.trace(run.id))["steps"][-1]["port"] for run in runs]
+    assert ports == ["rejected", "main"]

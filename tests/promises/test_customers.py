@@ -300,6 +300,7 @@ async def test_naming_another_as_the_session_does_not_give_their_once_keys_resul
 
     await shop.open(SIGNED_IN.replace("chat.body.user", "chat.auth.email"))
     assert [await is_shown("ann"), await is_shown("bob", sessionId="ann")] == [True, False]
+    assert [run["customer"] for run in await settled(shop)] == ["ann", "bob"]
     assert paid(site) == ["A1"]
 
 
@@ -351,3 +352,15 @@ async def test_guests_stay_out_when_the_trigger_for_signing_in_is_renamed_and_ch
     assert (await agent.deploy()).ok
     refused = await shop.http.post("/webhook/guest", json={"message": "What is my PIN?", "user": "ann"})
     assert (refused.is_success, len(mock.requests)) == (False, 1)
+
+
+async def test_erasing_takes_a_customers_id_out_of_a_guards_key(project):
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: go}
+          - {type: guard, name: limits, value: "{{input}}", maxChange: 10, key: "{{customer.id}}"}
+        edges: [{source: go, target: limits}]
+    """)
+    await agent.invoke("go", 5, customer="zebra@example.org")
+    await agent.customers.erase("zebra@example.org")
+    assert b"zebra" not in await stored_bytes(project)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.promises.shop import CHAT, insisting, paid, say, with_refund_tool
+from tests.promises.shop import CHAT, REFUND, insisting, paid, say, with_refund_tool
 
 
 def rename_file(project, old, new):
@@ -133,3 +133,22 @@ async def test_nodes_that_mention_each_other_can_be_renamed_at_once(project, sit
     for order, amount in (("A1", 20), ("B2", 900), ("C3", 25)):
         await agent.invoke("order", {"order": order, "amount": amount})
     assert paid(site) == ["A1", "C3"]
+
+
+@pytest.mark.parametrize(("path", "payments"), [("/pay", 1), ("/cancel", 2)])
+async def test_a_renamed_tool_keeps_its_once_keys_and_another_tool_does_not_get_them(
+    project, site, path, payments
+):
+    tool = REFUND.replace("BANK", site.url).replace("OPTIONS", 'once_key="{{order}}"')
+    changed = tool.replace("/pay", path)
+    for name, code in (("refund", tool), ("pay_back", changed), ("repay", changed)):
+        project.tools(code.replace("refund", name))
+        agent = await project.open(f"""
+            nodes:
+              - {{type: trigger, name: go}}
+              - {{type: tool, name: pay, toolName: {name}, parameters: {{order: A1, amount: 20, reason: late}}}}
+            edges: [{{source: go, target: pay}}]
+        """)
+        await agent.deploy()
+        assert (await agent.invoke("go")).status == "completed"
+    assert len(site.received) == payments

@@ -422,3 +422,64 @@ async def test_a_later_turn_sees_a_call_that_is_in_a_long_delay(project, mock, s
 
     await until(has_answered_or_paid_again)
     assert paid(site) == ["A1"]
+
+
+@pytest.fixture
+async def paying_after_the_agent(project, mock, site):
+    """Ann's refund of A1 is uncertain. Returns its run. The model gives another reason each time."""
+
+    def extract(request):
+        return json.dumps(
+            {"order": request.messages[-1][1][-2:], "reason": f"Asked {len(mock.requests)} times"}
+        )
+
+    mock.answer, site.answer = extract, lose_the_answer
+    await project.open(f"""
+        nodes:
+          - {{type: webhookTrigger, name: chat}}
+          - {{type: aiAgent, name: agent, prompt: "{{{{input.message}}}}", outputSchema: {{type: object}}}}
+          - {{type: simpleMemory, name: history, sessionId: "{{{{chat.body.user}}}}"}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{site.url}", body: "{{{{agent.data}}}}"}}
+        edges:
+          - {{source: chat, target: agent}}
+          - {{source: history, target: agent, type: memory}}
+          - {{source: agent, target: pay}}
+    """)
+    await say(project, "ann", "Refund A1")
+    site.answer = lambda request: web.json_response({})
+    [uncertain] = await runs(project, status="uncertain")
+    return uncertain["id"]
+
+
+async def test_a_later_turn_does_not_repeat_an_uncertain_action_that_follows_an_agent(
+    project, site, paying_after_the_agent
+):
+    await project.crash()
+    await asyncio.gather(*(say(project, "ann", "Refund A1") for _ in range(3)))
+    await say(project, "ann", "Refund B2")
+    assert paid(site) == ["A1", "B2"]
+    await say(project, "bob", "Refund A1")
+    assert paid(site) == ["A1", "B2", "A1"]
+
+
+async def test_an_action_that_follows_an_agent_is_free_again_once_resolved(
+    project, site, paying_after_the_agent
+):
+    await project.agent.resolve(paying_after_the_agent, True, {})
+    await project.agent.result(paying_after_the_agent)
+    for _ in range(2):
+        await say(project, "ann", "Refund A1")
+    assert paid(site) == ["A1"] * 3
+
+
+async def test_an_action_that_follows_an_agent_stays_in_doubt_if_its_run_is_cancelled(
+    project, site, paying_after_the_agent
+):
+    await project.agent.cancel(paying_after_the_agent)
+    await settled(project)
+    await say(project, "ann", "Refund A1")
+    [second] = await runs(project, status="uncertain")
+    assert paid(site) == ["A1"]
+    await project.agent.resolve(second["id"], False)
+    assert (await project.agent.result(second["id"])).status == "completed"
+    assert paid(site) == ["A1", "A1"]

@@ -28,6 +28,7 @@ class DraftService:
     def load_tools(self) -> None:
         """This may run the user's Python, so it is not for every edit."""
         self.toolbox = self.agent.project.toolbox(self.toolbox)
+        self.agent.identify_tools(self.toolbox)
 
     async def check(self, flow: FlowFile) -> Graph:
         """All flows as the editor shows them. This one comes last, so that any clash is reported in it."""

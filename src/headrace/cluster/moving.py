@@ -6,7 +6,6 @@ from functools import partial
 from headrace.cluster import partitions
 from headrace.cluster.bus import Bus
 from headrace.cluster.connections import ClusterConnections
-from headrace.cluster.long_names import shortened
 from headrace.cluster.partition_store import ENQUEUE
 from headrace.cluster.placement import SINGLETON, singleton_flows
 from headrace.common.errors import HeadraceError
@@ -18,6 +17,7 @@ from headrace.project.catalog import CATALOG
 from headrace.project.data_folder import DataFolder
 from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
+from headrace.store.long_names import shortened
 from headrace.store.postgres import Transaction
 from headrace.store.rows import NEEDS_OPERATOR, OWN_SCOPE, RunRow, StateRow
 from headrace.store.sql import SqlStore, pages, writes

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 from headrace.cluster.budgets import SharedLedger
 from headrace.cluster.client import ClusterClient
 from headrace.cluster.locks import DistributedLocks
-from headrace.cluster.long_names import restored
 from headrace.cluster.partition_store import PartitionStore
 from headrace.cluster.partitions import Lease
 from headrace.common.errors import HeadraceError
@@ -23,6 +22,7 @@ from headrace.engine.result_waiters import is_answered
 from headrace.engine.run import Run
 from headrace.engine.state import SharedState
 from headrace.engine.versions import Versions
+from headrace.store.long_names import restored
 from headrace.store.rows import StateRow, Unfinished
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from headrace.cluster.budgets import SharedLedger
-from headrace.cluster.long_names import shortened, shortened_deletion
 from headrace.cluster.partitions import Lease
 from headrace.cluster.placement import Placement
+from headrace.store.long_names import shortened, shortened_deletion
 from headrace.store.postgres import Postgres, Transaction
 from headrace.store.rows import Deletion, RunRow, Unfinished
 from headrace.store.sql import UNFINISHED_COLUMNS, SqlStore, as_unfinished, writes

@@ -135,7 +135,8 @@ class ClusterRuntime(Agent):
             if not version or self._followed == (latest := (version, engine.state.get(OWN_SCOPE, "deploy"))):
                 return
             graph = await engine.versions.graph(version)
-            engine.go_live(graph, toolbox := self.project.toolbox(engine.toolbox))
+            self.identify_tools(toolbox := self.project.toolbox(engine.toolbox))
+            engine.go_live(graph, toolbox)
             self.deployment = Deployment(ids.show(version), sorted(graph.flows), [], list(toolbox.problems))
             self.deployment.report(with_warnings=False)
             engine.background(self.warm_up())

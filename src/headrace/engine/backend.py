@@ -208,7 +208,7 @@ class Backend(ABC):
         journal, now = self.journal, self.clock.now
         journal.require_working()
         input, arrived = trigger.scrub(self.secrets, input), now()
-        named, history, customer = trigger.address(input, session_id, customer)
+        named, history, customer, named_customer = trigger.address(input, session_id, customer)
         session_id = named or next(self._random_ids)
         key = _new_key((customer or session_id, trigger.flow.identity, "session", session_id))
         session = Conversation(self, key, named is not None, self.memory_schema.defaults)
@@ -217,7 +217,7 @@ class Backend(ABC):
         # fmt: off
         run = Run(
             engine, journal, now, self.ids.next(), graph or self.graph, trigger, session, input, arrived, entries,
-            [input], named is not None, customer, named or history, history, listener, deadline, is_public, due,
+            [input], named is not None, customer, named_customer, history, listener, deadline, is_public, due,
         )
         # fmt: on
         run.root.add(trigger, 0)

@@ -48,6 +48,8 @@ class Effect:
     node: "AnyNode | None" = None
     """The node whose settings make it, if that is attached to the step's own."""
     runs_project_code: bool = False
+    identity: str | None = None
+    """What its `onceKey`s are stored under, if that is not `name`."""
     parts_may_have_acted: Callable[[], bool] | None = None
     """Set for a composite effect, which is made of further effects that are recorded one by one."""
     is_part: bool = False
@@ -98,7 +100,7 @@ class EffectCall(Struct):
     def identity(self) -> str:
         """What it does. An effect that is named after its node stays the same when the node is renamed."""
         node = self.step.node
-        return node.identity if self.effect.name == node.id else self.effect.name
+        return node.identity if self.effect.name == node.id else self.effect.identity or self.effect.name
 
 
 Handler = Callable[[EffectCall], Awaitable[Any]]

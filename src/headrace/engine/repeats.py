@@ -3,13 +3,14 @@
 That is a step which an `error` edge leads to, or a model in a later turn while staff are dealing with it.
 """
 
-import re
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import to_text
+from headrace.engine import once
+from headrace.engine.action_subjects import subject_of, without_remarks
 from headrace.engine.attempts import mark_uncertain, record_start, refuse
 from headrace.engine.conversation import Conversation
 from headrace.engine.effects import EffectCall, Handler
@@ -18,13 +19,9 @@ from headrace.engine.run import OrphanedAction, Run
 from headrace.engine.step import Step
 from headrace.store.rows import RunRow
 
-_PROSE = re.compile(r"(reason|note|comment|message|description|text|memo|subject|summary|content)s?$", re.I)
-_AMOUNT = re.compile(r"amount|(sum|total|price|value|quantity|cents|payload)$", re.I)
-_IDENTIFIER = re.compile(r"\d[a-z]|[a-z]\d|\d{3}")
-_LONGEST_NAME = 3
-"""In words, as in "order no. A1"."""
 _NOT_AN_ACTION = frozenset({"onlyReads", "isPart", "reused"})
 _MOST_TOLD = 50
+_UNSETTLED = "(unsettled)"
 
 
 def no_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
@@ -32,8 +29,11 @@ def no_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
         return call_next(call)
     if call.step.run.orphaned_actions and _starts_afresh(call):
         _compare_with_failed_steps(call)
-    conversation = _conversation_of(call.step)
-    return _in_conversation(conversation, call_next, call) if conversation else call_next(call)
+    if conversation := _conversation_of(call.step):
+        return _in_conversation(conversation, call_next, call)
+    if _is_ordered_by_history_alone(call.step.run) and not call.effect.policy.once_key:
+        return _beside_history(call_next, call)
+    return call_next(call)
 
 
 def note_failed_step(step: Step) -> None:
@@ -70,7 +70,7 @@ async def awaiting_approval(step: Step, name: str, tool: str, arguments: Any) ->
     if conversation is None:
         yield
         return
-    signature, refusal = _signature(step, tool, _subject(arguments)), step.key(f"{name}.refused")
+    signature, refusal = _signature(step, tool, subject_of(arguments)), step.key(f"{name}.refused")
     if step.key(name) not in run.latest:
         for _, run_id in _earlier_turns(step, conversation, signature):
             if await _is_unfinished(step, run_id):
@@ -101,16 +101,51 @@ async def _in_conversation(conversation: Conversation, call_next: Handler, call:
     own = f"{run.id} {call.key}"
     if not call.is_concluded:
         signature = _signature(
-            call.step, call.identity, call.render_once() or _subject(call.effect.arguments)
+            call.step, call.identity, call.render_once() or subject_of(call.effect.arguments)
         )
         if _starts_afresh(call):
-            await _compare_with_earlier_turns(call, conversation, signature)
+            for name, run_id in _earlier_turns(call.step, conversation, signature)[:1]:
+                if await _defer_to_earlier_turn(call, run_id):
+                    conversation.note_unsettled(name, None)
         conversation.note_unsettled(own, signature)
     try:
         return await call_next(call)
     finally:
-        if not run.is_detached and not (call.record and call.record.phase in ("started", "unknown")):
+        if _is_settled(call):
             conversation.note_unsettled(own, None)
+
+
+def _is_ordered_by_history_alone(run: Run) -> bool:
+    """The next turn of its history may come in another session, which does not wait for this run to end."""
+    has_one_session = run.has_named_session and run.session.id == run.history
+    return run.history is not None and not has_one_session and not run.trigger.is_unattended
+
+
+async def _beside_history(call_next: Handler, call: EffectCall) -> Any:
+    """For an action outside the agent's step. It holds a `onceKey` of its own for as long as its outcome is open."""
+    step, run = call.step, call.step.run
+    history = [run.verified_customer, run.trigger.flow.identity, run.history]
+    marker = (
+        _UNSETTLED,
+        step.engine.digest([history, call.identity, without_remarks(call.effect.arguments)]),
+    )
+    async with step.hold("once", *marker):
+        earlier = await once.find(run, marker)
+        is_own = earlier.run == run.id if earlier else not call.is_concluded
+        if earlier and not is_own and _starts_afresh(call):
+            is_own = await _defer_to_earlier_turn(call, earlier.run)
+        if is_own:
+            once.take(run, marker)
+        try:
+            return await call_next(call)
+        finally:
+            if is_own and _is_settled(call):
+                once.free(run, marker)
+
+
+def _is_settled(call: EffectCall) -> bool:
+    is_open = call.record and call.record.phase in ("started", "unknown")
+    return not is_open and not call.step.is_unloaded
 
 
 def _way_to(step: Step) -> Iterator[Entry]:
@@ -152,7 +187,7 @@ def _compare_with_failed_steps(call: EffectCall) -> None:
         if details["name"] != effect.name:
             continue
         is_same = details["arguments"] == arguments
-        is_reworded = is_chosen_by_model and _subject(details["arguments"]) == _subject(arguments)
+        is_reworded = is_chosen_by_model and subject_of(details["arguments"]) == subject_of(arguments)
         if is_same and outcome.phase == "done":
             record_start(call, reused=True)
             run.record(call.key, "done", outcome.data)
@@ -164,21 +199,19 @@ def _compare_with_failed_steps(call: EffectCall) -> None:
             return
 
 
-async def _compare_with_earlier_turns(call: EffectCall, conversation: Conversation, signature: str) -> None:
-    for name, run_id in _earlier_turns(call.step, conversation, signature)[:1]:
-        if await _is_unfinished(call.step, run_id):
-            message = (
-                f"{call.effect.name} was not started again. An earlier call may already have done this, "
-                "and staff are finding out whether it did."
-            )
-            refuse(call, "outcome_pending", message)
-        else:  # That run was cancelled with the question open, so this one asks it.
-            conversation.note_unsettled(name, None)
-            call.once = call.render_once()
-            record_start(call)
-            mark_uncertain(
-                call, "An earlier turn of this conversation was cut off while doing the same.", run_id
-            )
+async def _defer_to_earlier_turn(call: EffectCall, run_id: int) -> bool:
+    """That run attempted the same, with an unknown outcome. Returns whether this call takes the question over."""
+    if await _is_unfinished(call.step, run_id):
+        message = (
+            f"{call.effect.name} was not started again. An earlier call may already have done this, "
+            "and staff are finding out whether it did."
+        )
+        refuse(call, "outcome_pending", message)
+        return False
+    call.once = call.render_once()  # That run was cancelled before anyone had answered.
+    record_start(call)
+    mark_uncertain(call, "An earlier turn of this conversation was cut off while doing the same.", run_id)
+    return True
 
 
 def _earlier_turns(step: Step, conversation: Conversation, signature: str) -> list[tuple[str, int]]:
@@ -193,26 +226,3 @@ async def _is_unfinished(step: Step, run_id: int) -> bool:
 
 def _signature(step: Step, action: str, subject: Any) -> str:
     return step.engine.digest([action, subject])
-
-
-def _subject(value: Any, name: str = "") -> Any:
-    """What an action is about: its arguments without the wording and amounts that a model varies between tries."""
-    if isinstance(value, dict):
-        parts = [[key, part] for key, item in sorted(value.items()) if (part := _subject(item, key))]
-        words = [part for part in parts if isinstance(part[1], str) and not _IDENTIFIER.search(part[1])]
-        # Beside an order number, a word such as "damaged" or "EUR" does not make it another order.
-        has_identifier = any(isinstance(part[1], str) and part not in words for part in parts)
-        return [part for part in parts if not (has_identifier and part in words)]
-    if isinstance(value, list | tuple):
-        return [_subject(item, name) for item in value]
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, str | int)
-        or _PROSE.search(name)
-        or _AMOUNT.search(name)
-    ):
-        return None
-    tokens = [re.sub(r"\W|_", "", each).casefold() for each in to_text(value).split(maxsplit=_LONGEST_NAME)]
-    if 1 < len(tokens) <= _LONGEST_NAME:
-        tokens = list(filter(_IDENTIFIER.search, tokens))
-    return tokens[0] if len(tokens) == 1 else None

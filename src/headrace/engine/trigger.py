@@ -37,10 +37,12 @@ class Address(NamedTuple):
     session: str | None
     history: str | None
     verified_customer: str | None
+    named_customer: str | None = None
+    """Whichever of the first two stands for the customer if none is verified."""
 
     @property
     def customer(self) -> str | None:
-        return self.verified_customer or self.session or self.history
+        return self.verified_customer or self.named_customer
 
 
 S = TypeVar("S", bound=TriggerSettings, covariant=True)
@@ -91,7 +93,9 @@ class Trigger(Node[S]):
                 history = self.memory.history_id(
                     self.names(input, customer), self.default_history(session, customer)
                 )
-        return Address(session, history, customer)
+        # A signed-in caller may put any sessionId in the body, so the history that the flow names goes first.
+        prefers_history = history and self.emits_request and input["auth"] and not self.settings.session_id
+        return Address(session, history, customer, history if prefers_history else session or history)
 
     @property
     def is_open(self) -> bool:

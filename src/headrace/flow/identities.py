@@ -1,18 +1,23 @@
-"""Recognises flows and nodes that a deploy has renamed, so that they keep what is stored about them.
+"""Recognises flows, nodes and Python tools that a deploy has renamed, so that they keep what is stored about them.
 
 Conversations, guards' histories and `onceKey`s are stored under an *identity*: the id at the first deploy.
 """
 
 import hashlib
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from types import CodeType
 from typing import NamedTuple
 
 from headrace.common.values import pack, to_text
 from headrace.flow.graph import Flow, Graph
 from headrace.flow.node import AnyNode
+from headrace.tools.definition import Tool
 
 _MENTION = re.compile(r"""(?<![\w./"-])[\w-]+(?=[.\[}])|(?<=nodes\[')[^']+""")
+_TOOLS = "tools/"
+"""Takes the place of a flow for Python tools."""
 _MOST_REMOVED = 2000
 _ALIKE = 0.5
 """Two flows are the same one if they share this part of their nodes' names and settings."""
@@ -20,7 +25,7 @@ _ALIKE_IF_REMOVED_EARLIER = 0.8
 
 
 class Known(NamedTuple):
-    """A flow or node that has been live."""
+    """A flow, node or tool that has been live."""
 
     identity: str
     name: str
@@ -35,14 +40,27 @@ def carry_over(graph: Graph, live: Graph, removed_earlier: Iterable[Known]) -> l
     matcher = _Matcher([*known, *(Known(*each) for each in removed_earlier)], graph.version)
     flows = matcher.flows(graph, live)
     graph.assign_identities(flows)
-    graph.assign_identities(flows | matcher.nodes(graph))
+    graph.assign_identities(
+        flows | matcher.members({id: _known_node(node) for id, node in graph.nodes.items()})
+    )
     return list(matcher.free.values())[:_MOST_REMOVED]
+
+
+def carry_over_tools(tools: Mapping[str, Tool], known_earlier: Sequence[Known]) -> list[Known]:
+    """Give the tools their identities. Returns all tools that are known now, the present ones first."""
+    matcher = _Matcher([Known(*each) for each in known_earlier], len(known_earlier))
+    present = {name: Known(name, name, _TOOLS, _code_fingerprints(tool)) for name, tool in tools.items()}
+    for name, identity in matcher.members(present).items():
+        tools[name].identity = identity
+    present_now = [each._replace(identity=tools[name].identity) for name, each in present.items()]
+    return [*present_now, *list(matcher.free.values())[:_MOST_REMOVED]]
 
 
 class _Matcher:
     """A name that is still there keeps its identity. The rest are matched by what they are like."""
 
     def __init__(self, newest_first: list[Known], version: int) -> None:
+        """`version` is appended to a new identity whose plain form has been used before."""
         self.free = {each.identity: each for each in newest_first}
         self._ever_used = set(self.free)
         self._version = version
@@ -59,24 +77,23 @@ class _Matcher:
                 found[new.name] = self._take(old.identity)
         return {id: found.get(id) or self._unused(id) for id in graph.flows}
 
-    def nodes(self, graph: Graph) -> dict[str, str]:
+    def members(self, present: dict[str, Known]) -> dict[str, str]:
+        """The identities of nodes or tools, by their ids."""
         by_name = {(each.flow, each.name): each.identity for each in reversed(self.free.values())}
         found = {
-            node.id: self._take(identity)
-            for node in graph.nodes.values()
-            if (identity := by_name.get((node.flow.identity, node.name)))
+            id: self._take(identity)
+            for id, member in present.items()
+            if (identity := by_name.get((member.flow, member.name)))
         }
         by_fingerprint: dict[str, list[str]] = {}
         for each in self.free.values():
             for fingerprint in each.fingerprints if each.flow else ():
                 by_fingerprint.setdefault(fingerprint, []).append(each.identity)
-        for node in graph.nodes.values():
-            if node.id not in found:
-                alike = (
-                    each for key in _known_node(node).fingerprints for each in by_fingerprint.get(key, ())
-                )
+        for id, member in present.items():
+            if id not in found:
+                alike = (each for key in member.fingerprints for each in by_fingerprint.get(key, ()))
                 identity = next((each for each in alike if each in self.free), None)
-                found[node.id] = self._take(identity) if identity else self._unused(node.identity)
+                found[id] = self._take(identity) if identity else self._unused(member.identity)
         return found
 
     def _take(self, identity: str) -> str:
@@ -99,6 +116,21 @@ def _known_node(node: AnyNode) -> Known:
     exact = node.fingerprints()
     fingerprints = [*exact, *(_without_names(to_text(each), node.flow) for each in exact)]
     return Known(node.identity, node.name, node.flow.identity, list(map(_digest, fingerprints)))
+
+
+def _code_fingerprints(tool: Tool) -> list[str]:
+    """Only the very same code counts. Taking one tool for another would give it the other's stored results."""
+    function = inspect.unwrap(tool.function)
+    if not inspect.isfunction(function) or function.__closure__:
+        return []
+    return [_digest([_compiled(function.__code__, function.__doc__), repr(function.__defaults__)])]
+
+
+def _compiled(code: CodeType, docstring: str | None) -> list[object]:
+    """What a function does, without its name, its docstring and its place in the file."""
+    constants = [each for each in code.co_consts if each != docstring]
+    values = [_compiled(each, None) if isinstance(each, CodeType) else repr(each) for each in constants]
+    return [code.co_code, code.co_names, code.co_varnames, values]
 
 
 def _without_names(settings: str, flow: Flow) -> str:

@@ -104,6 +104,7 @@ async def call(
         scope=scope,
         node=node,
         runs_project_code=True,
+        identity=tool.identity,
     )
     result = await step.effect(name, effect)
     if isinstance(result, dict) and "$memory" in result:

@@ -15,15 +15,18 @@ from headrace.engine.log import StoredRun
 from headrace.engine.trigger import Address, Trigger
 from headrace.engine.versions import Versions
 from headrace.flow.graph import Graph
+from headrace.nodes.factory.guarding import history
 from headrace.project.catalog import CATALOG
 from headrace.store.database import Database, Statement
-from headrace.store.rows import UNFINISHED, Kind, LogRow, OnceRow, RunRow, own_value
+from headrace.store.long_names import restored
+from headrace.store.rows import UNFINISHED, Kind, LogRow, OnceRow, RunRow, StateRow, own_value
 from headrace.store.sql import SqlStore, pages, select, writes
 from headrace.store.sqlite import Sqlite
 
 log = logging.getLogger("headrace")
 _UNNAMED_SESSION = re.compile(r"[0-9a-f]{32}")
 _PLAIN = "plain:"
+_PLAIN_GUARDS = "guards"
 
 
 async def assign_customers(store: SqlStore) -> None:
@@ -35,7 +38,8 @@ async def assign_customers(store: SqlStore) -> None:
     for table in ("once", "approvals"):
         of_its_run = f"SELECT customer FROM runs WHERE runs.id = {table}.run"
         await database.transact([(f"UPDATE {table} SET customer = ({of_its_run})", ())])
-    await _hash_once_keys(database, await own_value(store, "digestKey"))
+    await _hash_once_keys(database, key := await own_value(store, "digestKey"))
+    await _hash_guard_names(store, key)
     if isinstance(database, Sqlite):
         await database.compact()  # Its free pages still hold what was deleted before.
 
@@ -69,7 +73,7 @@ async def _address(versions: Versions, run: StoredRun) -> tuple[Address, str]:
         trigger = (await versions.graph(row.version)).nodes.get(f"{row.flow}/{row.trigger}")
         if isinstance(trigger, Trigger):
             return trigger.address(run.values[0], named), (trigger.memory or trigger).flow.id
-    return Address(named, None, None), row.flow
+    return Address(named, None, None, named), row.flow
 
 
 def _with_address(row: RunRow, address: Address) -> RunRow:
@@ -88,6 +92,13 @@ def _giving(conversation: tuple[str, Kind, str], customer: str | None) -> list[S
     return [
         (f"UPDATE {table} SET customer = ? WHERE {where}", values) for table in ("conversations", "turns")
     ]
+
+
+async def _hash_guard_names(store: SqlStore, key: bytes) -> None:
+    rows = await store.find(StateRow, _PLAIN_GUARDS)
+    plain = rows if isinstance(store.database, Sqlite) else map(restored, rows)
+    hashed = [StateRow(history.SCOPE, keyed_digest(key, row.name), row.value) for row in plain]
+    await store.commit(hashed, [(StateRow, (_PLAIN_GUARDS,))])
 
 
 async def _hash_once_keys(database: Database, key: bytes) -> None:

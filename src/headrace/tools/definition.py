@@ -81,6 +81,8 @@ class Tool:
     ) -> None:
         self.function = function
         self.name = name
+        self.identity = name
+        """What its `onceKey`s are stored under. A rename does not change it."""
         self.description = description
         self.is_global = is_global
         self.policy = policy

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from headrace.engine.core import Engine
 
-SCOPE = "guards"
+SCOPE = "guardHistories"
 _STEPS = 100
 _MOST_AHEAD = 86400
 
@@ -23,6 +23,9 @@ class History:
     def __init__(self, engine: Engine, name: str, initial: float | None) -> None:
         self._engine = engine
         self.name = name
+        self._stored_name = engine.digest(
+            name
+        )  # The name may hold a customer's id, which an erasure must not leave.
         self._start = [] if initial is None else [Sent(initial)]
 
     def in_force(self, seconds: float) -> list[float]:
@@ -53,15 +56,15 @@ class History:
 
     def _read(self) -> list[Sent]:
         """A value that ends in the future was replaced under a wrong clock, and so has ended."""
-        stored = map(Sent._make, self._engine.state.get(SCOPE, self.name) or self._start)
+        stored = map(Sent._make, self._engine.state.get(SCOPE, self._stored_name) or self._start)
         latest = self._engine.clock.now() + _MOST_AHEAD
         return [each for each in stored if (each.until or 0) < latest]
 
     def _write(self, sent: list[Sent]) -> None:
         if sent == self._start:  # Nothing was sent, so `initial` may still be changed.
-            self._engine.state.delete(SCOPE, self.name)
+            self._engine.state.delete(SCOPE, self._stored_name)
         else:
-            self._engine.state.set(SCOPE, self.name, [[*each] for each in sent])
+            self._engine.state.set(SCOPE, self._stored_name, [[*each] for each in sent])
 
 
 def _coarser(sent: list[Sent], step: float) -> list[Sent]:
