@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from headrace.integrations.browser.pool import Browsers
+from headrace.integrations.browser.pool import BrowserPool
 from tests.browser.pages import click, drive, fill, on, posts, redirect, serve, task, told
 from tests.processes import until
 
@@ -57,7 +57,7 @@ async def test_a_form_waits_with_its_url_values_and_screenshot_and_goes_on_in_th
     await agent.invoke("start")
     run = await decide(project, approved=False)
     assert ((await agent.trace(run.id))["steps"][-1]["port"], len(posts(site))) == ("rejected", 1)
-    assert not agent.engine.service(Browsers).windows
+    assert not agent.engine.service(BrowserPool).windows
 
 
 @pytest.mark.parametrize("total", [10, 900])
@@ -138,7 +138,7 @@ async def test_a_browser_that_dies_between_actions_is_replaced(project, mock, si
 
     async def answer(request):
         if len(mock.requests) == 2:
-            await (await agent.engine.service(Browsers).browser()).close()
+            await (await agent.engine.service(BrowserPool).browser()).close()
         return scripted(request)
 
     mock.answer = answer

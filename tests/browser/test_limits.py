@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from headrace.integrations.browser import snapshots
 from headrace.integrations.browser.hosts import Hosts
-from headrace.integrations.browser.vault import Secret, Vault
+from headrace.integrations.browser.task_secrets import Secret, TaskSecrets
 from tests.browser.pages import click, drive, on, posts, redirect, serve, task, told
 from tests.mock_models import Call
 
@@ -96,7 +96,7 @@ async def test_a_secret_is_in_no_prompt_log_trace_or_screenshot_and_works_only_o
 
 @given(st.text(st.characters(categories=("L", "N", "P", "S"), max_codepoint=0x24F), min_size=4, max_size=20))
 def test_a_secret_is_found_however_a_page_spells_it(value):
-    vault = Vault({"key": Secret(value, Hosts([]))})
+    task_secrets = TaskSecrets({"key": Secret(value, Hosts([]))})
     quoted = json.dumps(value, ensure_ascii=False)[1:-1]
     for spelling in (
         value,
@@ -114,13 +114,13 @@ def test_a_secret_is_found_however_a_page_spells_it(value):
         quote(base64.b64encode(value.encode())),
         base64.urlsafe_b64encode(value.encode()).decode().rstrip("="),
     ):
-        assert vault.redact(f"\0{spelling}\0").strip("\0\\'") == "[secret:key]"
+        assert task_secrets.redact(f"\0{spelling}\0").strip("\0\\'") == "[secret:key]"
 
 
 @pytest.mark.parametrize("user", ["a", "ad", "ada"])
 def test_a_secret_is_found_inside_a_longer_base64_text(user):
-    vault = Vault({"key": Secret("correct horse?", Hosts([]))})
-    shown = vault.redact(base64.b64encode(f"{user}:correct horse?:more".encode()).decode())
+    task_secrets = TaskSecrets({"key": Secret("correct horse?", Hosts([]))})
+    shown = task_secrets.redact(base64.b64encode(f"{user}:correct horse?:more".encode()).decode())
     before, label, after = shown.partition("[secret:key]")
     assert label and len(before) <= 6 and len(after) <= 10
 

@@ -187,17 +187,17 @@ async def test_a_task_that_cannot_be_done_fails_and_says_why(project, mock, site
 
 
 async def test_windows_are_bounded_and_share_no_cookies(project, mock, site, monkeypatch):
-    monkeypatch.setattr(pool, "AT_WORK", 2)
+    monkeypatch.setattr(pool, "MAX_ACTIVE", 2)
     serve(site, {"/": lambda request: redirect("/home", seen="1"), "/home": "Home"})
     agent = await project.open(task(site.url))
     open_windows = []
     mock.answer = lambda request: (
-        open_windows.append(len(agent.engine.service(pool.Browsers).windows)) or "ok"
+        open_windows.append(len(agent.engine.service(pool.BrowserPool).windows)) or "ok"
     )
     runs = await asyncio.gather(*(agent.invoke("start") for _ in range(4)))
     assert ([run.status for run in runs], max(open_windows)) == (["completed"] * 4, 2)
     assert not any("cookie" in each.headers for each in site.received if each.path == "/")
-    assert not agent.engine.service(pool.Browsers).windows
+    assert not agent.engine.service(pool.BrowserPool).windows
 
 
 async def test_shadow_mode_reads_pages_and_changes_nothing(project, mock, site):
@@ -239,7 +239,7 @@ async def test_with_no_model_anywhere_it_is_gpt_4o(project):
 
 
 async def test_a_task_that_waits_for_a_place_can_be_cancelled(project, site, monkeypatch):
-    monkeypatch.setattr(pool, "AT_WORK", 0)
+    monkeypatch.setattr(pool, "MAX_ACTIVE", 0)
     agent = await project.open(task(site.url))
     waiting = asyncio.create_task(agent.invoke("start"))
 
@@ -271,5 +271,5 @@ async def test_an_idle_chromium_is_closed_and_the_next_task_starts_another(proje
     monkeypatch.setattr(pool, "IDLE_SECONDS", 0.01)
     agent = await project.open(task(site.url))
     assert (await agent.invoke("start")).status == "completed"
-    await until(lambda: agent.engine.service(pool.Browsers)._browser is None)
+    await until(lambda: agent.engine.service(pool.BrowserPool)._browser is None)
     assert (await agent.invoke("start")).status == "completed"

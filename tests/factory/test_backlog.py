@@ -7,7 +7,7 @@ import mqtt5
 import pytest
 
 from headrace.engine.admission import overloaded
-from headrace.integrations.mqtt import gaps, intake, load
+from headrace.integrations.mqtt import consumer, drop_detection, load
 from headrace.integrations.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected
 from tests.factory.test_mqtt_in import both_versions, payloads, use
@@ -160,7 +160,7 @@ async def test_a_backlog_follows_a_rename_and_outlasts_a_removal(
 async def test_the_backlog_of_an_input_that_stays_away_is_dropped(
     plant, project, mosquitto, one_at_a_time, monkeypatch
 ):
-    monkeypatch.setattr("headrace.integrations.mqtt.intakes._ORPHAN_HOURS", 0)
+    monkeypatch.setattr("headrace.integrations.mqtt.consumers._ORPHAN_HOURS", 0)
     await plant(held())
     await burst(mosquitto, "t/slow", 5)
     await status_has(project, waiting=4)
@@ -175,7 +175,7 @@ async def test_the_backlog_of_an_input_that_stays_away_is_dropped(
 async def test_a_full_backlog_stops_confirming_and_loses_nothing(
     plant, project, mosquitto, one_at_a_time, monkeypatch, version
 ):
-    monkeypatch.setattr(intake, "WAITING_MESSAGES", 5)
+    monkeypatch.setattr(consumer, "WAITING_MESSAGES", 5)
     monkeypatch.setattr("headrace.integrations.mqtt.broker.WANTED_WINDOW", 20)
     use(project, mosquitto, version)
     ended = await plant(held())
@@ -220,7 +220,7 @@ async def test_what_the_broker_drops_is_counted(plant, project, mosquitto, versi
 )
 def test_only_a_broker_that_counts_upwards_is_taken_to_have_dropped_what_it_skips(ids, missing):
     packets = [mqtt5.PublishPacket("t", b"", qos=mqtt5.QoS.AT_LEAST_ONCE, packet_id=id) for id in ids]
-    assert gaps.Gaps().count(packets) == missing
+    assert drop_detection.DropDetector().count(packets) == missing
 
 
 async def test_erasing_a_customer_takes_their_waiting_messages_too(plant, project, mosquitto, monkeypatch):

@@ -223,7 +223,7 @@ async def test_readings_that_a_flood_held_up_at_the_broker_are_of_unknown_age(
     plant, project, mosquitto, monkeypatch
 ):
     monkeypatch.setattr("headrace.integrations.mqtt.load.RUNS_AT_ONCE", 1)
-    monkeypatch.setattr("headrace.integrations.mqtt.intake.WAITING_MESSAGES", 15)
+    monkeypatch.setattr("headrace.integrations.mqtt.consumer.WAITING_MESSAGES", 15)
     project.settings(f'brokers: {{default: {{url: "{mosquitto.url}", version: 3.1.1}}}}')
     seen = await mosquitto.client("seen")
     more = "- {type: mqttIn, name: jobs, topic: jobs}\n      - {type: delay, name: work, duration: 0.1}"

@@ -2,7 +2,7 @@ import pytest
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import unpack
-from headrace.integrations.mqtt import inbox, intake, load
+from headrace.integrations.mqtt import consumer, inbox, load
 from headrace.integrations.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected, watch
 from tests.processes import until
@@ -223,7 +223,7 @@ async def test_a_flood_waits_and_does_not_block_publishes(plant, project, mosqui
 
 async def test_a_flood_at_qos_0_drops_the_oldest_and_says_so(plant, project, mosquitto, monkeypatch, caplog):
     monkeypatch.setattr(load, "RUNS_AT_ONCE", 1)
-    monkeypatch.setattr(intake, "WAITING_AT_QOS_0", 2)
+    monkeypatch.setattr(consumer, "WAITING_AT_QOS_0", 2)
     delay = "  - {type: delay, name: d, duration: 0.15}\nedges: [{source: in0, target: d}]"
     ended = await plant(inputs("topic: t, qos: 0") + delay)
     sender = await mosquitto.client()
@@ -274,7 +274,7 @@ async def test_messages_that_wait_across_reconnections_start_one_run_for_each_in
     use(project, mosquitto, version)
     project.tools(HOLD)
     slow = "  - {type: tool, name: slow, toolName: hold}\nedges: [{source: in0, target: slow}]"
-    monkeypatch.setattr(intake, "WAITING_MESSAGES", 2)
+    monkeypatch.setattr(consumer, "WAITING_MESSAGES", 2)
     ended = await plant(inputs("topic: t, qos: 2", "topic: t, qos: 2") + slow)
     for number in range(5):
         await mosquitto.publish("t", number, qos=2)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.llm.providers.pieces import join_pieces
+from headrace.llm.providers.deltas import merge_deltas
 from tests.llm.conftest import ask
 from tests.mock_models import Answer, Call
 from tests.mock_wires import as_event
@@ -71,7 +71,7 @@ async def test_thinking_in_tags_stays_out_of_joined_tokens(models, mock):
 )
 def test_an_event_that_holds_more_than_text_is_left_alone(event):
     stream = as_event(event) * 4
-    assert join_pieces(stream) == stream
+    assert merge_deltas(stream) == stream
 
 
 def test_the_latest_count_of_tokens_survives():
@@ -80,7 +80,7 @@ def test_the_latest_count_of_tokens_survives():
 
     counted = [said("a", usageMetadata={"totalTokenCount": count}) for count in (1, 2, 3)]
     both = said("aa", usageMetadata={"totalTokenCount": 3})
-    joined = join_pieces(b"".join([*counted, said("b")]))
+    joined = merge_deltas(b"".join([*counted, said("b")]))
     assert joined.replace(b" ", b"") == (counted[0] + both + said("b")).replace(b" ", b"")
 
 
@@ -92,7 +92,7 @@ def test_the_latest_count_of_tokens_survives():
 def test_a_stream_says_the_same_wherever_its_reads_end(pieces, gap, cuts):
     stream = b"".join(as_event(chunk(**{kind: text})).replace(b"\n\n", gap) for kind, text in pieces)
     ends = sorted(cuts)
-    joined = b"".join(join_pieces(stream[a:b]) for a, b in zip([0, *ends], [*ends, None], strict=True))
+    joined = b"".join(merge_deltas(stream[a:b]) for a, b in zip([0, *ends], [*ends, None], strict=True))
     deltas = [json.loads(event[5:])["choices"][0]["delta"] for event in joined.split(gap)[:-1]]
     letters = [(kind, letter) for delta in deltas for kind, text in delta.items() for letter in text]
     assert letters == [(kind, letter) for kind, text in pieces for letter in text]

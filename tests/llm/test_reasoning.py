@@ -17,7 +17,7 @@ def filtered(pieces, hold="never"):
     written = AnswerFilter(hold, heard.append, heard.clear)
     for piece in pieces:
         written.feed(piece)
-    written.finish(is_cut=False)
+    written.finish(is_truncated=False)
     return written.answer, written.reasoning, "".join(heard).strip()
 
 

@@ -98,7 +98,7 @@ async def test_the_authors_own_cut_is_said_in_the_reply(models, mock, model, on_
 async def test_a_providers_own_word_for_a_cut(models, mock, on_token, name, stop):
     mock.script(Answer("So far", stop=stop))
     error = await failure(models.complete(ask(name, choice={"max_tokens": 500}), on_token))
-    assert error.code == "model_reply" and ("cut off" in error.message or "gave up" in error.message)
+    assert error.code == "model_reply" and ("cut off" in error.message or "did not finish" in error.message)
 
 
 async def test_a_providers_own_word_for_a_normal_end(models, mock, on_token):

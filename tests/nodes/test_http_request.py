@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
-from headrace.integrations.http.policy import Policy
+from headrace.integrations.http.policy import AddressPolicy
 from headrace.integrations.http.retry_after import retry_after
 from headrace.integrations.http.urls import parse_url
 from tests.conftest import Site
@@ -157,7 +157,7 @@ async def test_each_redirect_is_checked_and_takes_no_credentials_along(project, 
 
 
 def test_an_allowed_range_is_held_to_its_port():
-    policy = Policy(["127.0.0.0/8:8080", "[::1]"])
+    policy = AddressPolicy(["127.0.0.0/8:8080", "[::1]"])
     policy.check_address("127.0.0.9", 8080)
     policy.check_address("::1", 1)
     with pytest.raises(HeadraceError, match=r"127\.0\.0\.9:8081"):

@@ -97,7 +97,7 @@ async def test_a_join_follows_its_settings_after_a_deploy(project):
 async def test_odd_parts_do_not_block_a_join(project):
     agent = await project.open(flow(type="join"))
     refused = await agent.invoke("start", {"payload": 0, "parts": {"id": "x", "ch": 5}})
-    assert '"parts" is not as a split writes it' in refused.error["message"]
+    assert '"parts" does not have the format of a split' in refused.error["message"]
     for index, more in enumerate(({}, {"type": "object", "key": "a"})):
         parts = {"id": "x", "index": index, "count": 2} | more
         run = await agent.invoke("start", {"payload": index, "parts": parts})

@@ -1,4 +1,4 @@
-"""The one tool-calling loop: ask the model, run what it calls, and ask again until it answers."""
+"""The tool-calling loop: ask the model, run the tools that it calls, and ask again until it answers."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -32,73 +32,73 @@ def models(engine: Backend) -> Models:
 
 @dataclass(frozen=True)
 class BoundTool:
-    """A tool as a model is offered it."""
+    """A tool that a model can call: its spec, and the function that runs it in this step."""
 
     spec: ToolSpec
     call: Callable[[str, dict[str, Any]], Awaitable[Any]]
-    """Takes a name for its effects and the model's arguments. A HeadraceError goes back to the model."""
+    """Takes a name for the call's effects and the model's arguments. A HeadraceError is reported to the model."""
 
 
 @dataclass
 class AgentLoop:
-    """One turn with a model. Every call is an effect, so after a restart the turn goes on where it was."""
+    """One turn with a model. Every call is an effect, so after a restart the turn continues where it stopped."""
 
     step: Step
     choice: ModelChoice
     instructions: str = ""
     context: str = ""
-    past: Conversation | None = None
+    history: Conversation | None = None
     messages: list[Message] = field(default_factory=list)
-    """Those of this turn."""
+    """The messages of this turn."""
     offers: Sequence[BoundTool] = ()
     shape: SchemaValidator | None = None
-    """What the answer must be, as JSON."""
+    """The JSON Schema that the answer must match."""
     streams: bool = False
     sends_attachments: bool = True
     needs_attachments: bool = True
     policy: EffectPolicy = field(default_factory=lambda: _NO_POLICY)
     """The node's own `timeout` and `retry`."""
     name: str = "model"
-    """Tells it from other dialogues of the same step."""
+    """The prefix of this loop's effect names, which separates it from other loops in the same step."""
     abridge: Callable[[list[Message]], list[Message]] = list
-    """Leaves out of a request what this turn's earlier messages no longer need to say."""
+    """Shortens this turn's messages before each request, by removing what the model no longer needs."""
     after_calls: Callable[[], None] = lambda: None
     """Called when all the tool calls of one reply have been answered."""
     is_inside_action: bool = False
     replies: list[Reply] = field(default_factory=list)
     data: Any = None
-    """The answer parsed, if JSON was asked for."""
+    """The parsed answer, if JSON was asked for."""
     _results: dict[int, Message] = field(default_factory=dict)
-    """Of the latest reply's tool calls, by their place in it."""
+    """The results of the latest reply's tool calls, by index."""
     _traced: int = 0
     _oldest_turn: int = 0
-    """The first turn of the past that the author asked to send."""
+    """The first turn of the history that the author's settings ask to send."""
     _first_turn: int = 0
-    """The first that is sent."""
+    """The first turn that is actually sent."""
     _has_streamed: bool = False
 
-    async def load_past(self, past: Conversation, ceiling: int, window_size: int | None = None) -> None:
-        """Load the turns that are sent before this one. Those that were left out before are not read again."""
-        self.past = past
-        self._oldest_turn = max(past.length - window_size, 0) if window_size else 0
+    async def load_history(self, history: Conversation, ceiling: int, window_size: int | None = None) -> None:
+        """Load the earlier turns that are sent with this one. Turns that were left out before are not read again."""
+        self.history = history
+        self._oldest_turn = max(history.length - window_size, 0) if window_size else 0
         # The start is remembered for each ceiling, so raising the ceiling brings older turns back.
         limit = f"{ceiling} characters"
-        first = max(self._oldest_turn, *(past.first_fitting.get(name, 0) for name in (limit, self._model)))
-        if len(past.turns) < past.length - first:
-            await past.load_turns(last=past.length - first)
-        within = history_window.first_within(past.turns, first, ceiling, message_limit(self.step))
-        if not self.messages and (question := history_window.latest_question(past.turns)) is not None:
+        first = max(self._oldest_turn, *(history.first_fitting.get(name, 0) for name in (limit, self._model)))
+        if len(history.turns) < history.length - first:
+            await history.load_turns(last=history.length - first)
+        within = history_window.first_within(history.turns, first, ceiling, message_limit(self.step))
+        if not self.messages and (question := history_window.latest_question(history.turns)) is not None:
             within = min(within, question)
         if within > first:
-            past.first_fitting[limit] = first = within
-            past.save()
-        if first == past.first_fitting.get(limit):
+            history.first_fitting[limit] = first = within
+            history.save()
+        if first == history.first_fitting.get(limit):
             self._start_at(first, f"are past the maxHistoryLength of {ceiling:,} characters")
         else:
             self._start_at(first, _DO_NOT_FIT)
 
     async def run(self, max_iterations: int, first_reply: Reply | None = None) -> Reply:
-        """Go on until the model answers. `first_reply` is one that was had already, while routing."""
+        """Loop until the model answers. `first_reply` is a reply that routing has already received."""
         reply = self._receive(first_reply) if first_reply else await self.ask()
         while True:
             calls = reply["message"].get("toolCalls")
@@ -106,7 +106,7 @@ class AgentLoop:
             if not calls and not fault:
                 return reply
             if len(self.replies) >= max_iterations:
-                raise self._gave_up(fault)
+                raise self._iteration_limit_error(fault)
             if calls:
                 await self._call_tools(calls)
             else:
@@ -116,7 +116,7 @@ class AgentLoop:
             reply = await self.ask()
 
     async def ask(self, more_tools: Sequence[ToolSpec] = (), *, must_call_tool: bool = False) -> Reply:
-        """One model call."""
+        """Call the model once."""
         tools = [*(offer.spec for offer in self.offers), *more_tools]
         schema = self.shape.schema if self.shape else None
         scrub = self.step.engine.secrets.scrub
@@ -144,8 +144,8 @@ class AgentLoop:
         )
         return self._receive(await self.step.effect(f"{self.name}.{len(self.replies) + 1}", effect))
 
-    def closed(self, error: HeadraceError | None) -> list[Message]:
-        """The turn so far, with an outcome for each tool call that has none. Empty if no tool was called."""
+    def messages_with_results(self, error: HeadraceError | None) -> list[Message]:
+        """This turn's messages, with a result added for each tool call that has none. Empty if no tool was called."""
         asking = [place for place, message in enumerate(self.messages) if message.get("toolCalls")]
         if not asking:
             return []
@@ -155,11 +155,11 @@ class AgentLoop:
             if call["id"] not in answered:
                 messages.append(
                     self._results.get(index)
-                    or tool_message(call, self._state_of(index, error), is_error=True)
+                    or tool_message(call, self._describe_unfinished_call(index, error), is_error=True)
                 )
         return messages
 
-    def _state_of(self, index: int, error: HeadraceError | None) -> str:
+    def _describe_unfinished_call(self, index: int, error: HeadraceError | None) -> str:
         name = self._name_of_call(index)
         records = (self.step.recorded(name), *self.step.records_under(f"{name}/"))
         if any(record and record.phase == "unknown" for record in records):
@@ -171,7 +171,10 @@ class AgentLoop:
         return "Cancelled." if error.code == "stopped" else f"Failed: {error.message}"
 
     def unusable(self, code: str, message: str) -> HeadraceError:
-        """An error that blames the latest reply, so that retrying the run asks the model again."""
+        """An error for an unusable reply.
+
+        It names the reply's record, so that retrying the run asks the model again.
+        """
         return RecordedError(
             {"code": code, "message": message}, (self.step.key(f"{self.name}.{len(self.replies)}"),)
         )
@@ -192,7 +195,7 @@ class AgentLoop:
 
     @cached_property
     def _earlier_actions(self) -> str:
-        """A step that failed has left no messages, and a model that takes over must know what it did."""
+        """Lists the actions of failed steps for the model, because a failed step leaves no messages."""
         lines = [
             f"{action['name']}({to_text(action['arguments']):.2000}): "
             + (
@@ -210,7 +213,10 @@ class AgentLoop:
         return reply
 
     def _for_trace(self, request: Request) -> dict[str, Any]:
-        """Only what no earlier call has recorded, so that traces grow with the conversation and not its square."""
+        """The arguments for the trace.
+
+        Only new messages are included, so that traces grow linearly and not quadratically.
+        """
         added, self._traced = self.messages[self._traced :], len(self.messages) + 1
         if self.replies:
             return {"messages": added}
@@ -219,21 +225,25 @@ class AgentLoop:
             "context": request.context,
             "messages": added,
         }
-        if self.past and self.past.turns:
-            recorded["past"] = [*self.past.key, self._oldest_turn, self.past.length]
+        if self.history and self.history.turns:
+            recorded["past"] = [*self.history.key, self._oldest_turn, self.history.length]
         return {name: value for name, value in recorded.items() if value} | (
             {"tools": [tool.name for tool in request.tools]} if request.tools else {}
         )
 
     @property
     def _model(self) -> str:
-        """For the trace. If a variable in it is not set, the call says so, and a scenario test needs none."""
+        """The model's name for the trace.
+
+        An unset variable is not an error here: the call reports it, and a scenario does not need it.
+        """
         with suppress(HeadraceError):
             return self._expanded_model()
         return self.choice.model or self.step.engine.settings.model or ""
 
     def _expanded_model(self) -> str:
-        if self.is_inside_action and self.choice.model:  # A tool's code may pass on a caller's text.
+        # A tool may pass a caller's text as the model, so it is not expanded.
+        if self.is_inside_action and self.choice.model:
             return self.choice.model
         return self.step.engine.service(models).expand(self.choice.model)
 
@@ -253,11 +263,11 @@ class AgentLoop:
             raise
 
     async def _send_what_fits(self, request: Request) -> Reply:
-        """Leaves out more and more of the past, until the rest fits the model's context."""
-        step, past, model = self.step, self.past, self._expanded_model()
-        turns, first = past.turns if past else {}, self._first_turn
+        """Send the request. While it overflows the model's context, leave out more of the history and send it again."""
+        step, history, model = self.step, self.history, self._expanded_model()
+        turns, first = history.turns if history else {}, self._first_turn
         has_question = bool(self.messages) and self.messages[0]["role"] == "user"
-        on_token = self._tell_token if self.streams and step.is_streamed else None
+        on_token = self._stream_token if self.streams and step.is_streamed else None
         while True:
             messages = history_window.request_messages(turns, first, self.abridge(self.messages))
             if not self.sends_attachments:
@@ -274,17 +284,17 @@ class AgentLoop:
                 if error.code != "context_overflow" or later is None:
                     raise
                 first = later
-        if past and first > self._first_turn:
-            past.first_fitting[model] = first
+        if history and first > self._first_turn:
+            history.first_fitting[model] = first
             self._start_at(first, _DO_NOT_FIT)
         return cast(Reply, conceal(reply, keeps_copies=True))
 
-    def _tell_token(self, text: str) -> None:
+    def _stream_token(self, text: str) -> None:
         self._has_streamed = True
         self.step.tell("token", text=text)
 
     def reset(self) -> None:
-        """Tell the caller that the tokens so far are void."""
+        """Tell the caller to discard the tokens that were streamed so far."""
         if self._has_streamed:
             self._has_streamed = False
             self.step.tell("reset")
@@ -318,7 +328,7 @@ class AgentLoop:
             return tool_message(call, error.message, is_error=True)
 
     def _read_data(self, reply: Reply) -> str | None:
-        """Set `data`, or say what is wrong with the reply."""
+        """Parse the reply into `data`. Returns what is wrong with the reply, or None."""
         if not self.shape and self.choice.response_format == "text":
             return None
         try:
@@ -327,7 +337,7 @@ class AgentLoop:
             return "it is not JSON"
         return self.shape.first_error(self.data) if self.shape else None
 
-    def _gave_up(self, fault: str | None) -> HeadraceError:
+    def _iteration_limit_error(self, fault: str | None) -> HeadraceError:
         count = len(self.replies)
         if fault:
             return self.unusable("model_reply", f"The model's reply is not usable: {fault}.")

@@ -1,4 +1,4 @@
-"""What the nodes whose model may call tools have in common."""
+"""The base class and settings of the nodes whose model may call tools."""
 
 from typing import TypeVar
 

@@ -1,4 +1,4 @@
-"""The tools that a node's model is offered: the nodes attached to it, and the global Python tools."""
+"""Collects the tools that a node's model may call: its attached nodes, and Python tools."""
 
 from collections import Counter
 from dataclasses import replace
@@ -23,15 +23,16 @@ _DESCRIBED: WeakKeyDictionary[AnyNode, tuple[ToolSpec, SchemaValidator]] = WeakK
 
 @runtime_checkable
 class DescribesItself(Protocol):
-    """A node that knows a better description and arguments than its settings suggest."""
+    """A node that supplies its own description and arguments, in place of those inferred from its settings."""
 
     def default_spec(self) -> ToolSpec: ...
 
 
 async def bind_tools(step: Step, tool_names: list[str]) -> list[BoundTool]:
-    """An attached node runs on the model's arguments as its input, unless it has its own `offer(step)`.
+    """Bind all the tools that the step's model may call.
 
-    One that must ask elsewhere which tools it has lists them with `async offers(step)`.
+    An attached node runs with the model's arguments as its input, unless it has its own `bind_tool(step)`. A node
+    that must fetch its list of tools has `async bind_tools(step)` instead.
     """
     toolbox = step.engine.toolbox
     tools = [
@@ -59,7 +60,10 @@ async def bind_tools(step: Step, tool_names: list[str]) -> list[BoundTool]:
 
 
 def bind_node(step: Step, node: AnyNode) -> BoundTool:
-    """The node runs in a branch, where its edges lead on as usual. The model gets the last output."""
+    """Bind a node as a tool.
+
+    It runs in a branch, where its edges are followed as usual. The model gets the last output.
+    """
     spec, shape = _described(node)
 
     async def call(name: str, arguments: dict[str, Any]) -> Any:
@@ -67,7 +71,8 @@ def bind_node(step: Step, node: AnyNode) -> BoundTool:
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         step.tell("tool", name=spec.name, arguments=arguments)
         output = await branch(step, name, arguments, node)
-        if (port := last_port(step, name)) in NOT_APPROVED:  # Or the model would take it for a success.
+        # Otherwise the model would treat the output as a success.
+        if (port := last_port(step, name)) in NOT_APPROVED:
             raise HeadraceError(port, f"{spec.name} was not done, but {port}: {to_text(output):.500}")
         return output
 

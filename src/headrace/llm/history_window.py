@@ -1,4 +1,4 @@
-"""Chooses what of a conversation goes into a request. Turns go whole or not at all."""
+"""Chooses which turns of a conversation go into a request. A turn is included whole or not at all."""
 
 from collections.abc import Mapping
 
@@ -17,7 +17,10 @@ def shorten(text: str, length: int) -> str:
 
 
 def request_messages(turns: Mapping[int, list[Message]], first: int, new: list[Message]) -> list[Message]:
-    """The turns from number `first` on, then `new`. Tool results that the user has since answered are shortened."""
+    """The turns from number `first` on, then `new`.
+
+    Tool results from before the last user message are shortened more.
+    """
     messages = [message for number, turn in turns.items() if number >= first for message in turn] + new
     length = RESULT_LENGTH
     for index in range(len(messages) - 1, -1, -1):
@@ -30,9 +33,9 @@ def request_messages(turns: Mapping[int, list[Message]], first: int, new: list[M
 
 
 def next_first(turns: Mapping[int, list[Message]], first: int, has_new_question: bool) -> int | None:
-    """Where to start when the turns from `first` on were too long: a third of the way in. None if nothing can go.
+    """The new first turn after a context overflow, a third of the way in. None if no more turns can be left out.
 
-    A big step keeps the request's start, and so the provider's cache, the same for many turns.
+    A big step keeps the start of the request the same for many turns, so the provider's prompt cache stays valid.
     """
     starts = [number for number, turn in turns.items() if number > first and _is_question(turn)]
     if has_new_question and turns and max(turns) >= first:
@@ -41,10 +44,11 @@ def next_first(turns: Mapping[int, list[Message]], first: int, has_new_question:
 
 
 def first_within(turns: Mapping[int, list[Message]], first: int, ceiling: int, allowance: int) -> int:
-    """Where to start so that the turns from `first` on keep to the ceiling, in characters.
+    """The first turn to send, from `first` on, so that the history stays within `ceiling` characters.
 
-    Up to `allowance` of the longest turn is not counted, so that a document stays while the user asks about it.
-    Past the ceiling, half of it goes at once. The provider's cache then serves many turns until the next step.
+    Up to `allowance` characters of the longest turn are not counted, so that a document stays while the user asks
+    about it. When the ceiling is exceeded, the history is cut to half of it, so that the provider's prompt cache
+    stays valid for many turns.
     """
     total = longest = 0
     half = max(turns, default=0) + 1

@@ -28,45 +28,55 @@ class HistoryLimit(Settings):
     """The most characters of history that are sent. Defaults to the highest that this flow sets, else 100,000."""
 
 
-class _Stated(NamedTuple):
+class _FlowLimits(NamedTuple):
     """The highest limits that a flow's nodes set, or 0."""
 
     message: int
     history: int
 
 
-_STATED: WeakKeyDictionary[Flow, _Stated] = WeakKeyDictionary()
+_FLOW_LIMITS: WeakKeyDictionary[Flow, _FlowLimits] = WeakKeyDictionary()
 
 
 def message_limit(step: Step) -> int:
-    """Routing has no settings of its own, and a message that one node takes must not be refused by the next."""
+    """The limit for this step.
+
+    It defaults to the flow's highest, because routing has no settings of its own, and a message that one node
+    accepts must not be refused by the next.
+    """
     own = isinstance(settings := step.node.settings, MessageLimit) and settings.max_message_length
     return (
-        own or _stated(step.node.flow).message or _stated(step.origin.trigger.flow).message or MESSAGE_LENGTH
+        own
+        or _flow_limits(step.node.flow).message
+        or _flow_limits(step.origin.trigger.flow).message
+        or MESSAGE_LENGTH
     )
 
 
 def history_limit(step: Step) -> int:
-    """For the session's messages. An agent's history has the limit of its memory node."""
+    """The limit on the session's messages. An agent's history uses the limit of its memory node instead."""
     own = isinstance(settings := step.node.settings, HistoryLimit) and settings.max_history_length
     return (
-        own or _stated(step.node.flow).history or _stated(step.origin.trigger.flow).history or HISTORY_LENGTH
+        own
+        or _flow_limits(step.node.flow).history
+        or _flow_limits(step.origin.trigger.flow).history
+        or HISTORY_LENGTH
     )
 
 
-def admit_prompt(step: Step, instructions: str, prompt: Message | None = None) -> None:
-    """Refuse a prompt that the caller's input has made too long. What the flow fetched itself is not limited."""
+def check_prompt_length(step: Step, instructions: str, prompt: Message | None = None) -> None:
+    """Refuse a prompt that the caller's input has made too long. Text that the flow fetched itself is not limited."""
     limit = message_limit(step)
     length = text_length(prompt) if prompt else 0
-    # A low limit is meant for the caller's words, and the author's instructions may well be longer.
+    # A low limit is meant for the caller's message. The author's instructions may be longer than that.
     too_long = length > limit or len(instructions) > max(limit, MESSAGE_LENGTH)
     if too_long and (sent := _input_length(step.origin.trigger.body(step.origin.input))) > limit:
-        admit_question(step)
+        check_question_length(step)
         raise _too_long(step, min(sent, max(length, len(instructions))), limit)
 
 
-def admit_question(step: Step) -> None:
-    """Refuse the session's latest message if it is too long, and take it out, so that later turns work."""
+def check_question_length(step: Step) -> None:
+    """Refuse the session's latest message if it is too long, and remove it, so that later turns still work."""
     session, limit = step.session, message_limit(step)
     if (number := latest_question(session.turns)) is None:
         return
@@ -77,16 +87,16 @@ def admit_question(step: Step) -> None:
 
 
 def restore_question(step: Step) -> None:
-    """When a run is retried, its refused message is judged again."""
+    """When a run is retried, put its refused message back in the session, so that it is checked again."""
     refused = step.recorded("refused")
     if refused and refused.data[0] < step.session.length:  # The session may have been cleared.
         step.session.put(*refused.data)
 
 
-def _stated(flow: Flow) -> _Stated:
-    if flow not in _STATED:
+def _flow_limits(flow: Flow) -> _FlowLimits:
+    if flow not in _FLOW_LIMITS:
         nodes = [node.settings for node in flow.nodes.values()]
-        _STATED[flow] = _Stated(
+        _FLOW_LIMITS[flow] = _FlowLimits(
             max(
                 (each.max_message_length or 0 for each in nodes if isinstance(each, MessageLimit)), default=0
             ),
@@ -94,7 +104,7 @@ def _stated(flow: Flow) -> _Stated:
                 (each.max_history_length or 0 for each in nodes if isinstance(each, HistoryLimit)), default=0
             ),
         )
-    return _STATED[flow]
+    return _FLOW_LIMITS[flow]
 
 
 def _input_length(body: Any) -> int:

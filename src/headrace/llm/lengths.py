@@ -25,11 +25,11 @@ def file_length(file: Attachment) -> int:
 
 
 def message_length(message: Message) -> int:
-    if len(message) == 2:  # Only a role and a text, as most messages are.
+    if len(message) == 2:  # Most messages have only a role and a text.
         return len(message["content"])
     return sum(map(len, texts_of(message))) + sum(map(file_length, message.get("attachments", ())))
 
 
 def text_length(message: Message) -> int:
-    """Of its words and its text files. Images and documents are left out."""
+    """The length of a message's text and text files. Images and documents are not counted."""
     return len(message["content"]) + sum(map(file_length, filter(is_text, message.get("attachments", ()))))

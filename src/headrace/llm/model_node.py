@@ -1,4 +1,4 @@
-"""What the nodes that call a model have in common: choosing it, and keeping the turn."""
+"""The base class and settings of the nodes that call a model."""
 
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
@@ -18,7 +18,7 @@ from headrace.flow.checks import Check
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import EffectSettings
 from headrace.llm.agent_loop import AgentLoop, models
-from headrace.llm.input_limits import MessageLimit, admit_prompt, restore_question
+from headrace.llm.input_limits import MessageLimit, check_prompt_length, restore_question
 from headrace.llm.models import Models
 from headrace.script.templates import Prompt
 
@@ -47,21 +47,21 @@ S = TypeVar("S", bound=ModelSettings, covariant=True)
 
 class ModelNode(Node[S]):
     provider: ClassVar[str | None] = None
-    """The provider that a bare model name means here."""
+    """The provider that is assumed when this node's model name has no prefix."""
     takes_once_key: ClassVar[bool] = False
     calls_model = True
     needs_singleton = False
 
     @cached_property
     def attached_model(self) -> "ModelNode[ModelSettings] | None":
-        """Attached to this node, or to its memory."""
+        """The model node that is attached to this node or to its memory."""
         hosts: list[AnyNode] = [self, *self.attached.get("memory", ())]
         found = (model for host in hosts for model in host.attached.get("model", ()))
         return next((model for model in found if isinstance(model, ModelNode)), None)
 
     @cached_property
     def choice(self) -> ModelChoice:
-        """An attached model overrides this node's own."""
+        """The model and its parameters. The settings of an attached model override this node's own."""
         own = self.own_choice()
         if self.attached_model is None:
             return own
@@ -84,7 +84,7 @@ class ModelNode(Node[S]):
         check_model(check, self, self.choice.model)
         if self.settings.once_key and not self.takes_once_key:
             self.error(
-                "a model's turn is many effects. Put the onceKey on the tool that must run once.", "onceKey"
+                "onceKey does not work on a model node. Put it on the tool that must run once.", "onceKey"
             )
         is_only_a_model = self.attaches_as == "model" and self.attached_to and not self.sources
         if not self.settings.prompt and not is_only_a_model and not self.needs_no_prompt(check):
@@ -97,7 +97,7 @@ class ModelNode(Node[S]):
         return any(node.supplies_prompt for node in check.graph.upstream(self))
 
     def agent_loop(self, step: Step) -> AgentLoop:
-        """A turn that opens with the node's prompt, or else with the snapshot that it was given."""
+        """Create an agent loop that starts with the node's prompt, or else with the state snapshot in its input."""
         settings = self.settings
         system_prompt = settings.system_prompt or (
             self.attached_model and self.attached_model.settings.system_prompt
@@ -109,7 +109,7 @@ class ModelNode(Node[S]):
         if settings.send_attachments and (attachments := _attachments_for(step)):
             message["attachments"] = attachments
         restore_question(step)
-        admit_prompt(step, instructions, message)
+        check_prompt_length(step, instructions, message)
         return self.apply_settings(AgentLoop(step, self.choice, instructions, messages=[message]))
 
     def apply_settings(self, agent_loop: AgentLoop) -> AgentLoop:
@@ -140,7 +140,7 @@ class ModelNode(Node[S]):
         )
 
     def answer(self, step: Step, reply: Reply) -> None:
-        """Make the reply the run's response, unless something else is said after it."""
+        """Make the reply the run's response, unless a later node sends a message."""
         if self.speaks(step):
             step.say(reply["message"]["content"], provisional=True)
             step.session.append([{"role": "assistant", "content": reply["message"]["content"]}])
@@ -168,6 +168,6 @@ def _attachments_for(step: Step) -> list[Attachment]:
 def _describe_snapshot(snapshot: dict[str, Any]) -> str:
     if "state" not in snapshot:
         raise HeadraceError(
-            "missing_value", 'There is no "prompt", and the input has no "state" to stand in for one.'
+            "missing_value", 'There is no "prompt", and the input has no "state" to use instead.'
         )
     return f"{to_text(snapshot.get('envPrompt', ''))}\n\nCurrent state:\n{to_text(snapshot['state'])}".strip()

@@ -1,4 +1,4 @@
-"""The one way to call a model, whichever provider serves it."""
+"""Calls models. This is the single entry point for all providers."""
 
 import asyncio
 from collections import defaultdict
@@ -44,7 +44,10 @@ class Models:
         return self._catalog.providers()
 
     async def prepare(self, setting: str | None) -> None:
-        """Do ahead of time what would slow the first call. A missing key or variable is for that call to report."""
+        """Load the client in advance, so that the first call is fast.
+
+        A missing key or variable is left for that call to report.
+        """
         try:
             model = self.expand(setting)
         except HeadraceError:
@@ -62,7 +65,10 @@ class Models:
         on_spend: OnSpend = lambda *_: None,
         on_reset: Callable[[], None] = lambda: None,
     ) -> Reply:
-        """Ask a model, once. `on_token` hears the text as it comes, and `on_reset` that it was reasoning."""
+        """Call a model once.
+
+        `on_token` gets the text as it arrives. `on_reset` is called if that text was reasoning.
+        """
         provider, model_id = self.resolve(request.choice.model)
         call = Call(request, on_token, on_reset, on_spend)
         try:
@@ -76,7 +82,7 @@ class Models:
             raise
 
     async def list_models(self, provider: str, key: str | None = None) -> list[str]:
-        """The provider's models. This fails if it refuses the key: the one given, or else the one in use."""
+        """List the provider's models, with the given key or else the one in use. This fails if the key is refused."""
         if self._catalog.kind(provider) == "local":
             return await asyncio.to_thread(downloaded_models)
         client = await asyncio.to_thread(self._new_client, self._catalog.endpoint(provider, key))
@@ -88,9 +94,10 @@ class Models:
         await asyncio.gather(*(each.aclose() for each in opened))
 
     async def _wait_to_start(self) -> None:
-        """Only a few calls start in each pass of the event loop, though any number may be open.
+        """Let only a few calls start in each pass of the event loop. Any number of calls may be in progress.
 
-        Otherwise a crowd would take every stage together, and the first of it hear nothing before the last.
+        Otherwise a burst of calls would go through every stage together, and the first would get no token before
+        the last.
         """
         await self._starting.acquire()
         asyncio.get_running_loop().call_soon(self._starting.release)
@@ -121,7 +128,7 @@ class Models:
 
 
 def _client_class(kind: str) -> "type[Client]":
-    """Takes about a second the first time, so it belongs in a thread."""
+    """Import the client class. The first import takes about a second, so call this in a thread."""
     module, _, name = KINDS[kind].client.partition(":")
     client_class: type[Client] = getattr(import_module(f"headrace.llm.providers.{module}"), name)
     return client_class

@@ -1,4 +1,4 @@
-"""When the engine tries a model call again. No other layer retries: the providers' libraries have theirs off."""
+"""When the engine retries a model call. No other layer retries, because the providers' SDKs have retries turned off."""
 
 from headrace.common.errors import HeadraceError
 from headrace.config.policies import EffectPolicy, Retry
@@ -8,5 +8,8 @@ LONGEST_PAUSE = 60
 
 
 def is_retried_by_default(error: HeadraceError) -> bool:
-    """A caller may be waiting, so only a node's own `retry` waits long, or repeats a call that ran out of time."""
+    """Whether to retry without a `retry` setting.
+
+    A caller may be waiting, so long waits and timed-out calls are not retried.
+    """
     return error.transient and not error.cut_off and (error.retry_after or 0) <= LONGEST_PAUSE

@@ -1,4 +1,7 @@
-"""Has a model choose among a node's `promptCondition` edges, in one call that does as much as it can."""
+"""Asks a model to choose among a node's `promptCondition` edges.
+
+Where possible, the same call also gives the next node's arguments or this node's next reply.
+"""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,7 +11,7 @@ from headrace.engine.step import Go, Step
 from headrace.flow.checks import Check
 from headrace.flow.node import AnyNode, Edge, Routes
 from headrace.llm.agent_loop import AgentLoop
-from headrace.llm.instructions import converse
+from headrace.llm.instructions import conversation_loop
 from headrace.llm.model_node import ModelNode, check_model
 from headrace.llm.signatures import tool_name
 
@@ -24,15 +27,15 @@ _MOVE_ON_OR_REPLY = (
 
 
 @runtime_checkable
-class Stays(Protocol):
-    """A node that can take the model's reply to the routing question as its own next reply."""
+class RepliesWhileRouting(Protocol):
+    """A node that can use the model's reply to the routing question as its own next reply."""
 
     async def conversation(self, step: Step, also: str | None = None) -> AgentLoop: ...
 
 
 @runtime_checkable
 class TakesArguments(Protocol):
-    """A node whose arguments the route to it can carry."""
+    """A node whose arguments the model can supply while it chooses the route to that node."""
 
     def open_arguments(self, step: Step) -> ToolSpec: ...
 
@@ -47,11 +50,11 @@ async def ask_for_route(step: Step, routes: Routes) -> Go:
         edges[name] = edge
         specs.append(ToolSpec(name, prompt.render(step), _arguments_for(edge, step)))
     stays = node.settings.can_stay_on_node and step.port == "main" and not routes.otherwise
-    if stays and isinstance(node, Stays):
+    if stays and isinstance(node, RepliesWhileRouting):
         agent_loop = await node.conversation(step, _MOVE_ON_OR_REPLY)
         reply = await agent_loop.ask(specs)
     else:
-        agent_loop = await converse(step, _choice_of(node), _CHOOSE, with_memory=True)
+        agent_loop = await conversation_loop(step, _choice_of(node), _CHOOSE, with_memory=True)
         reply = await agent_loop.ask([*specs, _NONE], must_call_tool=True)
     for call in reply["message"].get("toolCalls", ()):
         if call["name"] in edges:
@@ -59,7 +62,9 @@ async def ask_for_route(step: Step, routes: Routes) -> Go:
             return take(
                 step, edges[call["name"]], {"arguments": call["arguments"]} if call["arguments"] else None
             )
-    return fall_back(step, routes, {"reply": reply} if stays and isinstance(node, Stays) else None)
+    return fall_back(
+        step, routes, {"reply": reply} if stays and isinstance(node, RepliesWhileRouting) else None
+    )
 
 
 def route_name(target: str) -> str:

@@ -1,4 +1,4 @@
-"""How a node or a whole flow looks as a tool, worked out from what its templates read."""
+"""Infers the tool spec of a node or a whole flow from the fields that its templates read."""
 
 import re
 from collections.abc import Container, Iterable, Iterator
@@ -17,24 +17,27 @@ _REQUEST_FIELDS = ("body", "query", "headers", "method", "path", "auth")
 _MESSAGE = {"type": "string", "description": "The request, in words."}
 
 
-class Mention(NamedTuple):
+class FieldReference(NamedTuple):
     keys: Keys
     is_required: bool
 
 
 def tool_name(text: str) -> str:
-    """As every provider accepts it."""
+    """Convert text to a tool name that every provider accepts."""
     name = re.sub(r"[^A-Za-z0-9_-]", "_", text)
     return (name if name[:1].isalpha() else f"tool_{name}")[:60]
 
 
 def free_name(name: str, taken: Container[str]) -> str:
-    """Different names can come out the same, such as two in another alphabet."""
+    """Add a number to a name that is taken.
+
+    Different node names, such as two in another alphabet, can give the same tool name.
+    """
     return name if name not in taken else next(each for n in count(2) if (each := f"{name}_{n}") not in taken)
 
 
-def entry_of(graph: Graph, name: str) -> AnyTrigger:
-    """Where a call to `file-stem` or `file-stem/trigger` begins. A manual trigger goes before other kinds."""
+def entry_trigger(graph: Graph, name: str) -> AnyTrigger:
+    """The trigger at which a call to `file-stem` or `file-stem/trigger` begins. A manual trigger is preferred."""
     if "/" in name:
         return cast(AnyTrigger, graph.find(name, only_triggers=True))
     flow = graph.flows.get(re.sub(r"\.ya?ml$", "", name))
@@ -51,31 +54,37 @@ def entry_of(graph: Graph, name: str) -> AnyTrigger:
 
 
 def arguments_of_node(node: AnyNode) -> dict[str, Any]:
-    """Each `input.x` that its settings mention, and nothing else unless they read the whole input."""
-    mentions = list(_mentions([node.settings], ("input",)))
+    """A JSON Schema with each `input.x` that the node's settings read.
+
+    Other arguments are allowed only if the settings read the whole input.
+    """
+    references = list(_references([node.settings], ("input",)))
     scalar = {"type": ["string", "number", "boolean"]}
-    properties: dict[str, Any] = {keys[0]: {} if keys[1:] else scalar for keys, _ in mentions}
+    properties: dict[str, Any] = {keys[0]: {} if keys[1:] else scalar for keys, _ in references}
     readers = _whole_readers([node.settings], [("input",)])
     if not properties and any(isinstance(field, Prompt) for field in readers):
-        properties, mentions = {"message": _MESSAGE}, [Mention(("message",), True)]
-    return _object(properties, mentions) | ({} if readers else {"additionalProperties": False})
+        properties, references = {"message": _MESSAGE}, [FieldReference(("message",), True)]
+    return _object(properties, references) | ({} if readers else {"additionalProperties": False})
 
 
-def of_flow(trigger: AnyTrigger) -> ToolSpec:
-    """Its arguments are open, because scripts and tools can read fields that no template names."""
+def flow_spec(trigger: AnyTrigger) -> ToolSpec:
+    """The tool spec of a flow.
+
+    It allows extra arguments, because scripts and tools can read fields that no template names.
+    """
     nodes = [node for node in reach([trigger], _used_by) if node.flow is trigger.flow]
     edges = {node: [e.settings for r in node.routes.values() for e in r.edges] for node in (trigger, *nodes)}
     first = [trigger.settings, *edges[trigger], *(node.settings for node in trigger.targets)]
     later = [*(node.settings for node in nodes), *(edge for node in nodes for edge in edges[node])]
     passed_to = [node.settings for node in reach([trigger], lambda node: _passed_on(node, trigger))]
     body = ("body",) if trigger.emits_request else ()
-    mentions = _input_mentions(first, body)
-    mentions += [Mention(keys, False) for keys, _ in _input_mentions(passed_to, body)]
+    references = _input_references(first, body)
+    references += [FieldReference(keys, False) for keys, _ in _input_references(passed_to, body)]
     for root in ((trigger.name, *body), ("nodes", trigger.name, *body)):
-        mentions += _mentions(first, root)
-        # A run may never come to these.
-        mentions += [Mention(keys, False) for keys, _ in _mentions(later, root)]
-    properties: dict[str, Any] = {keys[0]: {} for keys, _ in mentions}
+        references += _references(first, root)
+        # A run may never reach these nodes, so their fields are optional.
+        references += [FieldReference(keys, False) for keys, _ in _references(later, root)]
+    properties: dict[str, Any] = {keys[0]: {} for keys, _ in references}
     roots = [("input",), ("input", *body), (trigger.name, *body)]
     is_prompted = not properties and any(isinstance(field, Prompt) for field in _whole_readers(first, roots))
     if is_prompted or any(node.converses for node in nodes):
@@ -83,18 +92,22 @@ def of_flow(trigger: AnyTrigger) -> ToolSpec:
     if any(node.settings.human_in_the_loop for node in nodes):
         properties.setdefault("sessionId", {"type": "string", "description": "To go on with a conversation."})
     flow = trigger.flow
-    return ToolSpec(tool_name(flow.id), flow.settings.description or flow.name, _object(properties, mentions))
+    return ToolSpec(
+        tool_name(flow.id), flow.settings.description or flow.name, _object(properties, references)
+    )
 
 
-def _input_mentions(settings: list[Any], body: Keys) -> list[Mention]:
-    mentions = list(_mentions(settings, ("input", *body)))
+def _input_references(settings: list[Any], body: Keys) -> list[FieldReference]:
+    references = list(_references(settings, ("input", *body)))
     if body:
-        mentions += [each for each in _mentions(settings, ("input",)) if each.keys[0] not in _REQUEST_FIELDS]
-    return mentions
+        references += [
+            each for each in _references(settings, ("input",)) if each.keys[0] not in _REQUEST_FIELDS
+        ]
+    return references
 
 
 def _passed_on(node: AnyNode, trigger: AnyTrigger) -> list[AnyNode]:
-    """Those that get from it the very input of the trigger."""
+    """The nodes to which `node` passes the trigger's input unchanged."""
     routes = node.routes.get("main") if node is trigger or node.passes_input_on else None
     return [edge.target for edge in routes.edges if edge.target] if routes else []
 
@@ -103,13 +116,13 @@ def _used_by(node: AnyNode) -> list[AnyNode]:
     return [*node.targets, *(each for attached in node.attached.values() for each in attached)]
 
 
-def _mentions(settings: Iterable[Any], root: Keys) -> Iterator[Mention]:
+def _references(settings: Iterable[Any], root: Keys) -> Iterator[FieldReference]:
     for _, field in compiled_fields(list(settings)):
         for expression in field.expressions:
             for keys in expression.paths:
                 if keys[: len(root)] == root and keys[len(root) :]:
                     is_required = "??" not in expression.source and "?." not in expression.source
-                    yield Mention(keys[len(root) :], is_required and isinstance(field, Template))
+                    yield FieldReference(keys[len(root) :], is_required and isinstance(field, Template))
 
 
 def _whole_readers(settings: Iterable[Any], roots: list[Keys]) -> list[Compiled]:
@@ -119,6 +132,6 @@ def _whole_readers(settings: Iterable[Any], roots: list[Keys]) -> list[Compiled]
     ]
 
 
-def _object(properties: dict[str, Any], mentions: list[Mention]) -> dict[str, Any]:
-    required = sorted({keys[0] for keys, is_required in mentions if is_required})
+def _object(properties: dict[str, Any], references: list[FieldReference]) -> dict[str, Any]:
+    required = sorted({keys[0] for keys, is_required in references if is_required})
     return {"type": "object", "properties": dict(sorted(properties.items())), "required": required}

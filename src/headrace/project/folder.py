@@ -117,10 +117,10 @@ class Project:
 
     def _check_served_flows(self, graph: Graph) -> Iterator[Problem]:
         for index, served in enumerate(self.settings.mcp.flows):
-            from headrace.llm.signatures import entry_of
+            from headrace.llm.signatures import entry_trigger
 
             try:
-                entry_of(graph, served.flow)
+                entry_trigger(graph, served.flow)
             except HeadraceError as error:
                 line = Document(SETTINGS_FILE, self.settings_text).line(("mcp", "flows", index))
                 yield Problem(SETTINGS_FILE, line, error.message, "warning")

@@ -104,11 +104,11 @@ def _served(engine: Backend) -> dict[str, Served]:
     served: dict[str, Served] = {}
     for each in engine.settings.mcp.flows:
         try:
-            trigger = signatures.entry_of(engine.graph, each.flow)
+            trigger = signatures.entry_trigger(engine.graph, each.flow)
         except HeadraceError as error:
             log.warning("mcp.flows in headrace.yaml: %s", error.message)
             continue
-        spec = signatures.of_flow(trigger)
+        spec = signatures.flow_spec(trigger)
         name = signatures.free_name(each.name or signatures.tool_name(each.flow), served)
         schema, description = each.input_schema or spec.parameters, each.description or spec.description
         served[name] = Served(trigger, types.Tool(name=name, description=description, input_schema=schema))

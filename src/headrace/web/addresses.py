@@ -1,4 +1,4 @@
-"""Where a request comes from."""
+"""Works out whether a request comes from this machine, and parses addresses and host names."""
 
 from contextlib import suppress
 from functools import lru_cache
@@ -14,8 +14,8 @@ _ADDED_BY_PROXIES = frozenset(
 
 
 def is_straight_from_loopback(peer: str | None, headers: dict[str, str], is_http_1_0: bool) -> bool:
-    """Whether the caller is on this machine. A proxy on this machine is too, but its callers are not."""
-    # With no settings, nginx adds no header. It can be told by its HTTP/1.0 with "Connection: close".
+    """Whether the caller is on this machine. A request that a local proxy has forwarded does not count."""
+    # By default, nginx adds no header. It is recognised by its use of HTTP/1.0 with "Connection: close".
     if is_http_1_0 and headers.get("connection") == "close":
         return False
     return _ADDED_BY_PROXIES.isdisjoint(headers) and _are_loopback(peer, headers.get("host", "localhost"))
@@ -35,7 +35,7 @@ def is_loopback(host: str) -> bool:
 
 
 def parse_address(text: str) -> IPv4Address | IPv6Address | None:
-    """It may have a port, as some proxies write it. An IPv4 address inside an IPv6 one is given as IPv4."""
+    """Parse an IP address, which may have a port, as some proxies write it. An IPv4-mapped address becomes IPv4."""
     has_port_or_brackets = text.startswith("[") or text.count(":") == 1
     try:
         address = ip_address(host_name(text) if has_port_or_brackets else text)
@@ -45,7 +45,7 @@ def parse_address(text: str) -> IPv4Address | IPv6Address | None:
 
 
 def host_name(host: str) -> str:
-    """Of a URL or a Host header, in lower case. Empty if it has none."""
+    """The host name in a URL or a Host header, in lower case. Empty if there is none."""
     with suppress(ValueError):
         return urlsplit(f"//{host.rpartition('://')[2]}").hostname or ""
     return ""

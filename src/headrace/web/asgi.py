@@ -1,4 +1,4 @@
-"""Between requests and ASGI, in both directions: to serve an ASGI application, and to be mounted in one."""
+"""Adapts `Request` to ASGI and back: to serve an ASGI application, and to be mounted in one."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping

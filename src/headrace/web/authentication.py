@@ -42,13 +42,13 @@ class Authentication(Settings):
         return self
 
     def identify(self, request: Request, secrets: Secrets) -> Principal | None:
-        """None if the request is signed, and its body has yet to be read."""
+        """Authenticate the caller. Returns None if the request is signed and its body has not been read yet."""
         if self.type == "hmac" and not request.is_read and self._signature(request.headers):
             return None
         return Principal("caller", self._verify(secrets, request.headers, request.body))
 
     def _verify(self, secrets: Secrets, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
-        """What is known of the caller: for `jwt`, the token's claims."""
+        """Check the credentials, and return what is known about the caller: for `jwt`, the token's claims."""
         secret = self._secret(secrets)
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
         scheme, credentials = scheme.lower(), credentials.strip()
@@ -67,7 +67,7 @@ class Authentication(Settings):
         raise self._refused()
 
     def _secret(self, secrets: Secrets) -> str:
-        """With no secret to compare, nobody gets in."""
+        """The expanded secret. If it is unset or empty, every caller is refused."""
         try:
             if secret := secrets.expand(self.secret or ""):
                 return secrets.hide(secret)
@@ -92,7 +92,7 @@ class Authentication(Settings):
     def _claims(self, token: str, key: str) -> dict[str, Any]:
         import jwt
 
-        # The key decides the family, so that a public key is never taken for a shared secret.
+        # The key decides the algorithms, so that a public key is never used as a shared secret.
         is_public_key = key.lstrip().startswith("-----BEGIN")
         families = ("RS", "PS", "ES") if is_public_key else ("HS",)
         algorithms = [f"{family}{bits}" for family in families for bits in (256, 384, 512)] + [

@@ -17,7 +17,7 @@ EventStream = AsyncGenerator[dict[str, Any], None]
 
 
 async def send_events(request: Request, events: EventStream) -> None:
-    """Until they end or the caller hangs up. An error before the first is raised."""
+    """Send events until they end or the caller disconnects. An error before the first event is raised."""
     exchange = request.exchange
     async with aclosing(events):
         first = await anext(events)

@@ -21,7 +21,7 @@ from headrace.web.routes import HttpTrigger
 from headrace.web.visibility import Visibility
 
 log = logging.getLogger("headrace")
-_TOLD_TO_CALLERS = {"bad_request": 400, "budget_exceeded": 429}
+_STATUS_OF_PUBLIC_ERRORS = {"bad_request": 400, "budget_exceeded": 429}
 _FAILED = "The request could not be completed. If you report this, please quote the runId."
 
 
@@ -30,7 +30,7 @@ class Replies:
         self._engine = engine
 
     def send(self, request: Request, is_early: bool, outcome: Result | HeadraceError) -> None:
-        """`is_early` asks for a 202, however far the run has got."""
+        """Answer the request. With `is_early`, the status is 202, however far the run has got."""
         if isinstance(outcome, HeadraceError):
             request.refuse(outcome)
         elif (reply := outcome.reply) and not is_early:
@@ -50,7 +50,7 @@ class Replies:
     async def stream(
         self, request: Request, graph: Graph, visibility: Visibility, events: EventStream
     ) -> EventStream:
-        """The engine's events as a caller may see them: no more than the reply will show."""
+        """Filter the engine's events, so that the caller sees no more than the final reply will show."""
         is_visible: dict[str, bool] = {}
         said: Counter[str] = Counter()
         has_tokens = False
@@ -59,7 +59,8 @@ class Replies:
                 kind, name = event["type"], event.get("node", "")
                 if kind == "accepted":
                     yield {"type": kind, "runId": event["runId"], "sessionId": event["sessionId"]}
-                elif kind == "node":  # Other events give only the name, which nodes of two flows may share.
+                elif kind == "node":
+                    # Other events carry only the node's name, which nodes of two flows may share.
                     node = graph.nodes.get(f"{event['flow']}/{name}")
                     is_visible[name] = is_visible.get(name, True) and bool(node and visibility.shows(node))
                 elif kind == "done":
@@ -71,7 +72,7 @@ class Replies:
                     has_tokens = kind == "token"
                     said.update([] if has_tokens else [event["text"]])
                     yield {"type": kind, "text": event["text"]}
-                elif kind in ("reset", "tool") and has_tokens:  # Words before a tool call are not the answer.
+                elif kind in ("reset", "tool") and has_tokens:  # Text before a tool call is not the answer.
                     has_tokens = False
                     yield {"type": "reset"}
 
@@ -86,7 +87,10 @@ class Replies:
         return [*({"type": "message", "text": text} for text in held_back), {"type": "done", **summary}]
 
     async def _send_what_is_visible(self, request: Request, is_early: bool, result: Result) -> None:
-        """A result does not say who spoke, so this reads the run's log."""
+        """Send only the messages of visible nodes.
+
+        A result does not say which node sent each, so this reads the run's log.
+        """
         visible: list[Any] = []
         try:
             stored = await StoredRun.load(self._engine.store, result.number)
@@ -106,7 +110,8 @@ class Replies:
     ) -> None:
         try:
             request.respond_json(*self._summary(request, result, is_early, visible))
-        except ValueError as error:  # Or it would reach the commit, and leave the caller waiting.
+        except ValueError as error:
+            # Otherwise the error would propagate into the commit, and the caller would get no response.
             log.error("The answer of run %s could not be sent. %s", result.id, error)
             request.respond_json(500, {"error": "The answer is not valid text.", "runId": result.id})
 
@@ -126,7 +131,7 @@ class Replies:
             return 202, summary | {"resultUrl": f"{request.base_url}/results/{self._ticket(result.id)}"}
         if result.status != "failed" or result.error is None or result.reply:
             return 200, summary
-        if status := _TOLD_TO_CALLERS.get(result.error["code"]):
+        if status := _STATUS_OF_PUBLIC_ERRORS.get(result.error["code"]):
             return status, {"error": result.error["message"], "runId": result.id}
         return 500, {"error": _FAILED, "runId": result.id}
 
@@ -135,5 +140,8 @@ class Replies:
 
 
 def _is_all_shown(result: Result) -> bool:
-    """Whether what the run has said is its reply. That is so once it has ended well, with no reply of its own."""
+    """Whether all of the run's messages form its reply.
+
+    That is so if it completed or waits, and has no explicit reply.
+    """
     return result.reply is None and result.status in ("completed", "waiting")

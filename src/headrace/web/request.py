@@ -1,4 +1,4 @@
-"""A request as the application sees it, whether it came from Headrace's own server or one that it is mounted in."""
+"""An HTTP request as the application sees it, from Headrace's own server or from an ASGI server that mounts it."""
 
 import asyncio
 import math
@@ -12,16 +12,16 @@ from headrace.common.errors import HeadraceError
 from headrace.common.values import to_json
 
 Headers = dict[str, str]
-"""A request's, by their names in lower case. Repeated ones are joined, which HTTP defines as equivalent."""
+"""A request's headers, by lower-case name. Repeated headers are joined, which HTTP defines as equivalent."""
 ResponseHeaders = Mapping[str, str | list[str]]
-"""By their names in lower case. A list is sent as one line for each item, as Set-Cookie needs."""
+"""A response's headers, by lower-case name. A list is sent as one line for each item, as Set-Cookie needs."""
 Work = Coroutine[Any, Any, None] | None
 Handler = Callable[["Request"], Work]
-"""It answers once, at any time. As with a node, it returns a coroutine only if it waits."""
+"""A handler responds once, at any time. Like a node, it returns a coroutine only if it has to wait."""
 Sink = Callable[[bytes], None]
 
 STATUS_OF = {
-    "already_delivered": 200,  # Or its sender would try again.
+    "already_delivered": 200,  # With any other status, the sender would try again.
     "bad_request": 400,
     "too_deep": 400,
     "unauthorized": 401,
@@ -41,7 +41,7 @@ STATUS_OF = {
 JSON = {"content-type": "application/json"}
 ON_EVERY_ANSWER = {"x-content-type-options": "nosniff"}
 SMALL_BYTES = 16 * 1024
-"""Each connection may hold this much of a request. More is taken from a budget that all of them share."""
+"""Each connection may buffer this much of a request. Anything more counts against a budget that all share."""
 
 _HOST = re.compile(r"[\w.:\[\]-]+")
 _PREFIX = re.compile(r"(/[\w.~%@+-]+)+")
@@ -61,11 +61,11 @@ class Exchange(Protocol):
     async def write(self, part: bytes) -> None: ...
     def end(self) -> None: ...
     async def until_over(self) -> None:
-        """Until the answer has ended, or the caller has hung up."""
+        """Wait until the response has ended, or the caller has disconnected."""
 
 
 class Principal(Struct, frozen=True):
-    """Who a request has proved to come from."""
+    """The authenticated identity of a request's sender."""
 
     kind: Literal["admin", "client", "caller"]
     """An `admin` has the server's token, a `client` a scoped token, and a `caller` a trigger's credentials."""
@@ -77,7 +77,7 @@ class Request(Struct):
     exchange: Exchange
     method: str
     path: str
-    """Decoded, and without `root`."""
+    """The decoded path, without `root`."""
     raw_path: bytes
     query: bytes
     headers: Headers
@@ -85,26 +85,26 @@ class Request(Struct):
     client: str | None
     """The caller's address, as a trusted proxy reports it if there is one. None if it is not known."""
     is_local: bool
-    """It came straight from loopback, through no proxy."""
+    """True if the request came directly from loopback, through no proxy."""
     body: bytes = b""
     is_read: bool = False
-    """Whether `body` has arrived. It has before any route's handler is called."""
+    """Whether `body` has been read. This is always true when a route's handler is called."""
     root: str = ""
     """The prefix that the application is mounted under."""
     scheme: str = "http"
     public_url: str | None = None
     principal: Principal | None = None
-    """None if its route has no authentication."""
+    """The authenticated sender, or None if the route has no authentication."""
     params: dict[str, str] | None = None
     """The values of the `:name` parts of its route, if there are any."""
     cors_headers: Headers | None = None
-    """What lets another site's page read the answer."""
+    """The CORS headers, which let another site's page read the response."""
     release: Callable[[], None] | None = None
     """Set if the body is large. It counts against the server's budget until this is called or the handler ends."""
 
     @property
     def is_public(self) -> bool:
-        """Whether anybody could have sent it: it has proved no identity, and is not from this machine."""
+        """Whether anybody could have sent the request: it is not authenticated, and is not from this machine."""
         return self.principal is None and not self.is_local
 
     @property
@@ -138,7 +138,10 @@ class Request(Struct):
         self.respond(status, JSON | headers, to_json(body))
 
     def disclosable(self, error: HeadraceError) -> HeadraceError:
-        """The error as this caller may see it. An outage's own text can name hosts, users and files."""
+        """The error as this caller may see it.
+
+        The message of an outage is replaced, because it can name hosts, users and files.
+        """
         is_operator = self.is_local or (self.principal is not None and self.principal.kind == "admin")
         if error.code != "unavailable" or is_operator:
             return error
@@ -154,7 +157,7 @@ def join_repeated(lines: Iterable[tuple[str, str]]) -> Headers:
 
 
 def header_pairs(headers: ResponseHeaders) -> Iterator[tuple[bytes, bytes]]:
-    """One for each line to send."""
+    """Yield a name and a value for each header line to send."""
     for name, values in headers.items():
         for value in [values] if isinstance(values, str) else values:
             if "\r" in name + value or "\n" in name + value:

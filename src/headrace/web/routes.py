@@ -1,4 +1,4 @@
-"""How a trigger tells the server which requests it answers."""
+"""The routes that a trigger declares to the server."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ S = TypeVar("S", bound=TriggerSettings, covariant=True)
 
 class Authenticator(Protocol):
     def identify(self, request: Request, secrets: Secrets) -> Principal | None:
-        """Raise to refuse the caller. This comes before a large body is read.
+        """Authenticate the caller, or raise to refuse it. This is called before a large body is read.
 
         To check a signature of the body, return None while `request.is_read` is false. It is then called again.
         """
@@ -45,7 +45,7 @@ class HttpTrigger(Trigger[S]):
     """The base of a trigger that answers HTTP."""
 
     def http_routes(self, engine: Backend) -> Iterable[Route]:
-        """Called once for each version of the flows that goes live."""
+        """The trigger's routes. This is called once for each version of the flows that goes live."""
         raise NotImplementedError
 
     @cached_property

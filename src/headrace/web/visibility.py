@@ -1,7 +1,7 @@
-"""Works out from the graph whose words a caller may see before the reply is ready.
+"""Works out from the graph which nodes' text may be streamed to a caller before the reply is ready.
 
-Words that have been streamed cannot be taken back. So a node is visible only if the reply will hold its words
-whichever way the run goes on. Where the graph cannot tell, it is not, and the caller waits for the reply.
+Streamed text cannot be taken back. So a node is visible only if the reply will contain its text on every path
+that the run can take. If the graph cannot show that, the node is not visible, and the caller waits for the reply.
 """
 
 import re
@@ -18,7 +18,7 @@ from headrace.script.scope import Keys
 from headrace.script.templates import Fields, Template
 
 Paths = frozenset[Keys]
-"""The paths at which a template finds a node's words, such as `agent.response`."""
+"""The paths at which a template can read a node's text, such as `agent.response`."""
 _EXCLUSIVE_PORTS = ("error", "rejected", "expired")
 """A step that leaves by one of these leaves by no other."""
 _PLAIN_PATH = re.compile(r"""[\w$-]+(\??\.[\w$]+|\[['"][^'"]*['"]\])*""")
@@ -26,10 +26,10 @@ _PLAIN_PATH = re.compile(r"""[\w$-]+(\??\.[\w$]+|\[['"][^'"]*['"]\])*""")
 
 @runtime_checkable
 class Responder(Protocol):
-    """A node that gives the caller its own reply, in place of all that the run has said."""
+    """A node that gives the caller an explicit reply, which replaces all of the run's messages."""
 
     def body_expressions(self) -> list[Expression]:
-        """Those whose values the caller is sure to get."""
+        """The expressions whose values the caller is certain to get."""
 
 
 class Visibility:
@@ -44,19 +44,22 @@ class Visibility:
 
     @cached_property
     def shown_after_a_wait(self) -> set[str]:
-        """Names of nodes. One that has waited for the user can speak while it chooses an edge, before any step."""
+        """The names of the visible nodes that wait for the user.
+
+        Such a node can stream text while it chooses an edge, before any step has started.
+        """
         waiting = [node for node in self._incoming if node.waits_for_user]
         return {node.name for node in waiting} - {node.name for node in waiting if not self.shows(node)}
 
     def _is_sure_to_be_shown(self, speaker: AnyNode) -> bool:
-        if speaker not in self._incoming:  # It is in a flow that a node calls.
+        if speaker not in self._incoming:  # The speaker is in a flow that a node calls.
             return speaker.is_in_messages and not self._responders
         before, beside = self._before_and_beside(speaker)
         if not self._responders.isdisjoint(before | beside):
             return False
         after: set[AnyNode] = set()
         is_surely_quoted = False
-        for node, paths, is_certain in _follow_words(speaker):
+        for node, paths, is_certain in _trace_text(speaker):
             if not isinstance(node, Responder):
                 after.add(node)
             elif _quotes(node.body_expressions(), paths):
@@ -66,8 +69,8 @@ class Visibility:
         if is_surely_quoted:
             return True
         if speaker.is_in_messages and self._responders.isdisjoint(reach([speaker], _next_in_turn)):
-            return True  # It is addressed to the user, and nothing replaces it.
-        # A provisional answer gives way to whatever is said next.
+            return True  # The text is addressed to the user, and no responder replaces it.
+        # A provisional answer is replaced by any later message.
         is_replaced = not speaker.is_in_messages and any(map(_may_speak, after | beside))
         return not is_replaced and not any(map(_may_veto, after))
 
@@ -87,12 +90,12 @@ class Visibility:
         return {node for node in self._incoming if isinstance(node, Responder)}
 
     def _before_and_beside(self, speaker: AnyNode) -> tuple[set[AnyNode], set[AnyNode]]:
-        """The nodes that can run ahead of it in the same turn, and those on branches that run alongside it."""
+        """The nodes that can run before the speaker in the same turn, and the nodes on branches parallel to it."""
         before = reach(
             [speaker], lambda node: (each for each, port in self._incoming[node] if not _waits(each, port))
         )
         on_the_way = before | {speaker}
-        # A merge on the way runs once, after all its branches, so they do not go on past it.
+        # A merge before the speaker runs once, after all its branches, so those branches end there.
         merges = {node for node in before if node.gathers}
         forks = {fork for node in on_the_way for fork in self._incoming[node]}
         siblings = {each for node, port in forks for each in _fired_together(node, port, on_the_way)} - merges
@@ -100,7 +103,7 @@ class Visibility:
 
 
 def _fired_together(node: AnyNode, port: str, on_the_way: set[AnyNode]) -> list[AnyNode]:
-    """What else `node` may start when it sends from `port` towards one of the nodes on the way."""
+    """The other nodes that `node` may start when it emits from `port` to one of the nodes in `on_the_way`."""
     other_ports = set() if port in _EXCLUSIVE_PORTS else set(_ports(node)) - {port, *_EXCLUSIVE_PORTS}
     targets = node.routes[port].forward
     taken = next((target for target in targets if target in on_the_way), None)
@@ -111,16 +114,20 @@ def _fired_together(node: AnyNode, port: str, on_the_way: set[AnyNode]) -> list[
     ]
 
 
-def _follow_words(speaker: AnyNode) -> Iterator[tuple[AnyNode, Paths, bool]]:
-    """Each node after it up to a reply, where that finds its words, and whether the run is certain to get there."""
-    words = (speaker.into, "response") if speaker.into else ("response",)
-    start = (speaker, frozenset({("input", *words), (speaker.name, *words)}), True)
+def _trace_text(speaker: AnyNode) -> Iterator[tuple[AnyNode, Paths, bool]]:
+    """Yield each node after the speaker, up to a responder.
+
+    With each come the paths at which it can read the speaker's text, and whether the run is certain to reach it.
+    """
+    text_path = (speaker.into, "response") if speaker.into else ("response",)
+    start = (speaker, frozenset({("input", *text_path), (speaker.name, *text_path)}), True)
     frontier, seen = [start], {start}
     while frontier:
         node, paths, is_certain = frontier.pop()
         chooses = node.routes.get("main", Routes()).chooses
         for port in _ports(node):
-            # The speaker's own failure voids its words, and a plain step fails only by accident.
+            # Error edges are mostly skipped: the speaker's own failure discards its text, and a plain step fails
+            # only by accident.
             is_foreseen = port != "error" or chooses or (node is not speaker and _may_veto(node))
             for target in _targets(node, [port]) if is_foreseen and not _waits(node, port) else ():
                 arrives = is_certain and port == "main" and not chooses
@@ -133,10 +140,11 @@ def _follow_words(speaker: AnyNode) -> Iterator[tuple[AnyNode, Paths, bool]]:
 
 
 def _passed_on(node: AnyNode, paths: Paths) -> Paths:
-    """Where the words are once `node` has run."""
+    """The paths at which the speaker's text can be read after `node` has run."""
     keeps_input = not (node.output_fields or _may_veto(node))
     in_output = {path[1:] for path in paths if path[0] == "input" and keeps_input}
-    if isinstance(values := getattr(node.settings, "values", None), Fields):  # They are laid over its input.
+    # The values are merged into its input.
+    if isinstance(values := getattr(node.settings, "values", None), Fields):
         written = values.source if isinstance(values.source, dict) else {}
         in_output = {path for path in in_output if written and path[0] not in written}
         in_output |= {(key,) for key, value in written.items() if _quotes(Template(value).expressions, paths)}
@@ -146,7 +154,7 @@ def _passed_on(node: AnyNode, paths: Paths) -> Paths:
 
 
 def _quotes(expressions: Iterable[Expression], paths: Paths) -> bool:
-    """Whether one of them gives the words unchanged. What a script does to them cannot be known."""
+    """Whether one of the expressions gives the text unchanged. What a script does to the text cannot be known."""
     for expression in expressions:
         if expression.paths and _PLAIN_PATH.fullmatch(expression.source.partition("??")[0].strip()):
             name, *rest = expression.paths[0]
@@ -157,7 +165,7 @@ def _quotes(expressions: Iterable[Expression], paths: Paths) -> bool:
 
 
 def _may_veto(node: AnyNode) -> bool:
-    """Whether it may keep the reply from being given: a call, a script or a person can judge what was said."""
+    """Whether the node may prevent the reply, because a call, a script or a person can reject the text."""
     return (
         isinstance(node.settings, EffectPolicy)
         or isinstance(node, Trigger)
@@ -171,12 +179,12 @@ def _speaks(node: AnyNode) -> bool:
 
 
 def _may_speak(node: AnyNode) -> bool:
-    """It may do so itself, or through a flow that it calls."""
+    """Whether the node may send the user a message, itself or through a flow that it calls."""
     return _speaks(node) or "call" in node.routes
 
 
 def _ports(node: AnyNode) -> list[str]:
-    """Those that have edges, without the call into another flow, where no reply can be given."""
+    """The node's ports that have edges, except `call`, because a called flow cannot reply to the caller."""
     return [port for port in node.routes if port != "call"]
 
 

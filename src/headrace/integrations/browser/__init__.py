@@ -1,1 +1,1 @@
-"""Drives Chromium for a model, inside declared limits."""
+"""Lets a model control Chromium, within the limits that the node declares."""

@@ -1,4 +1,4 @@
-"""What a task stores beside its run's log: files that anyone with the token may fetch, and sealed cookies."""
+"""Stores a task's files (screenshots and downloads, which the server's token can fetch) and its encrypted cookies."""
 
 import os
 import re
@@ -9,12 +9,12 @@ from headrace.engine import ids
 from headrace.engine.backend import Backend
 from headrace.store.rows import FileRow
 
-_OF_NO_RUN = 0
-"""Retention leaves these alone."""
+_NO_RUN = 0
+"""The run id of a file that belongs to no run. Retention does not delete such files."""
 
 
-def keep(engine: Backend, run: int, name: str, media_type: str, content: bytes) -> str:
-    """Returns the file's id. It is stored with the next commit, and removed with its run."""
+def save(engine: Backend, run: int, name: str, media_type: str, content: bytes) -> str:
+    """Store a file with the next commit, and return its id. The file is deleted together with its run."""
     id = f"{ids.show(run)}-{os.urandom(8).hex()}"
     engine.journal.put(FileRow(run, id, name, media_type, content))
     return id
@@ -27,18 +27,21 @@ async def fetch(engine: Backend, id: str) -> FileRow:
     raise ids.not_found(id, "file")
 
 
-class Sealed:
-    """One value under the master key. Its id is none that `fetch` accepts."""
+class SealedValue:
+    """One stored value, encrypted with the master key. `fetch` rejects its id, so the API cannot download it."""
 
-    def __init__(self, engine: Backend, id: str, run: int = _OF_NO_RUN, customer: str | None = None) -> None:
+    def __init__(self, engine: Backend, id: str, run: int = _NO_RUN, customer: str | None = None) -> None:
         self._engine = engine
         self._customer = customer
         self._key = (run, f"sealed:{id}")
         self._stored = b""
 
     @classmethod
-    def profile(cls, engine: Backend, name: str) -> "Sealed":
-        """One that is named after a customer is erased with them."""
+    def profile(cls, engine: Backend, name: str) -> "SealedValue":
+        """The stored value of a browser profile.
+
+        A profile that is named after a customer is erased with that customer.
+        """
         return cls(engine, f"profile:{name}", customer=name)
 
     async def load(self) -> Any:

@@ -1,4 +1,4 @@
-"""Reads what a page is about to submit, and tells whether that is what an operator approved."""
+"""Reads what a page is about to submit, and checks that it is what an operator approved."""
 
 import hashlib
 import re
@@ -9,7 +9,9 @@ from playwright.async_api import ElementHandle
 from headrace.security.secrets import is_sensitive
 
 Submission = dict[str, Any]
-"""What the operator is `shown`, digests of the `pageText` and `formText`, and whether it `isHeld` on its way out."""
+"""What a page is about to submit. `shown` is what the operator sees, and `pageText` and `formText` are digests.
+`isHeld` is true if the request was intercepted while it was being sent, and false if the form was stopped before.
+"""
 
 _CHANGES_ON_EACH_VISIT = re.compile("csrf|xsrf|nonce|viewstate|eventvalidation", re.IGNORECASE)
 _BOUNDARY = re.compile(r"-+WebKitFormBoundary\w{16}")
@@ -44,7 +46,10 @@ _READ = """(element, gesture) => {
 
 
 async def read(element: ElementHandle, gesture: str | None) -> dict[str, Any]:
-    """The form that the gesture (`click`, or a key) `submits`. If it submits none, all fields of the document."""
+    """Read the form that the gesture (`click` or a key) would submit.
+
+    If it submits none, read all fields of the document.
+    """
     form: dict[str, Any] = await element.evaluate(_READ, gesture)
     return form
 
@@ -65,7 +70,7 @@ def submission(form: dict[str, Any], url: str, action: str, requests: list[dict[
 
 
 def _comparable(body: str) -> str:
-    """Short enough to store and read, and still different if any of it is."""
+    """Shorten a request body for storage and display. A digest is added, so that different bodies still differ."""
     body = _BOUNDARY.sub("--", body)
     return body if len(body) <= _BODY_SHOWN else f"{body[:_BODY_SHOWN]}... (SHA-256 {_digest(body)})"
 
@@ -75,10 +80,12 @@ def _digest(text: str) -> str:
 
 
 def matches(now: Submission, approved: Submission, times_asked: int) -> bool:
-    """On a page that was opened again, nothing may differ. One that stayed open may have a clock or a ticker,
-    so its text is let off: first that around the form, and after a second approval the form's own too.
+    """Whether the current submission is the one that was approved.
+
+    On a page that was reopened, nothing may differ. A page that stayed open may show a clock or a ticker, so the
+    text around the form is ignored. After a second approval, the form's own text is ignored too.
     """
-    # A page that polls queues up more behind what was approved.
+    # A page that polls adds more requests after the approved ones, so only the first ones are compared.
     shown = now["shown"] | {"requests": now["shown"]["requests"][: len(approved["shown"]["requests"])]}
     texts = ("pageText", "formText")[times_asked:]
     return shown == approved["shown"] and all(now[name] == approved[name] for name in texts)

@@ -1,4 +1,4 @@
-"""Puts values into a page as a person would, and reads back what the page made of them."""
+"""Enters values into a page as a person would, and reads back the values that the page kept."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,22 +8,22 @@ from playwright.async_api import ElementHandle
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.integrations.browser import snapshots
 from headrace.integrations.browser.actions import Action
-from headrace.integrations.browser.vault import label
+from headrace.integrations.browser.task_secrets import label
 
 if TYPE_CHECKING:
     from headrace.integrations.browser.window import Window
 
-_TYPED_BY_KEY = 80
+_MAX_TYPED_LENGTH = 80
 """Longer text is pasted, because each key takes a few milliseconds."""
-_SUGGESTION_LOOKS = 6
+_SUGGESTION_CHECKS = 6
 _FIELD = """field => ({
     takesKeys: !["date", "time", "datetime-local", "month", "week", "color", "range"].includes(field.type),
     suggests: field.role === "combobox" || ["list", "both"].includes(field.ariaAutoComplete),
 })"""
 
 
-async def give(window: "Window", element: ElementHandle, action: Action) -> str:
-    """Returns what the model is told."""
+async def perform(window: "Window", element: ElementHandle, action: Action) -> str:
+    """Perform an input action on an element, and return the message for the model."""
     given = action.arguments
     match action.name:
         case "click":
@@ -39,7 +39,7 @@ async def give(window: "Window", element: ElementHandle, action: Action) -> str:
         case "select":
             await _select(element, given["options"])
         case "upload":
-            await _upload(window, element, [window.rules.uploads.find(path) for path in given["paths"]])
+            await _upload(window, element, [window.settings.uploads.find(path) for path in given["paths"]])
     return "Done."
 
 
@@ -47,26 +47,26 @@ async def _type(window: "Window", element: ElementHandle, text: str) -> str:
     await _require_editable(element)
     field = await element.evaluate(_FIELD)
     before = snapshots.choices(await window.snapshot())
-    if field["takesKeys"] and len(text) <= _TYPED_BY_KEY and text.isprintable():
+    if field["takesKeys"] and len(text) <= _MAX_TYPED_LENGTH and text.isprintable():
         await element.fill("")
         await window.page.keyboard.type(text)
     else:
         await element.fill(text)
-    for _ in range(_SUGGESTION_LOOKS if field["suggests"] else 1):
+    for _ in range(_SUGGESTION_CHECKS if field["suggests"] else 1):
         await window.settle()
         if snapshots.choices(await window.snapshot()) - before:
             return "Suggestions have appeared. Click the right one, or the value may not count."
-    value = await _commit(element)
+    value = await _blur_and_read(element)
     return "Done." if value == text else f'The page has changed the text. The field holds "{value}".'
 
 
 async def _type_secret(window: "Window", element: ElementHandle, name: str) -> None:
     await _require_editable(element)
-    frame, vault = await element.owner_frame(), window.rules.vault
-    await element.fill(vault.value_for(name, frame.url if frame else ""))
-    if vault.redact(await _commit(element)).strip() not in (label(name), ""):
-        await element.fill("")  # A part of a secret would not be recognised, and so not hidden.
-        raise HeadraceError("secret_refused", f'The field did not take "{name}" whole, and was emptied.')
+    frame, secrets = await element.owner_frame(), window.settings.secrets
+    await element.fill(secrets.value_for(name, frame.url if frame else ""))
+    if secrets.redact(await _blur_and_read(element)).strip() not in (label(name), ""):
+        await element.fill("")  # Redaction would not recognise a part of a secret, so the field is emptied.
+        raise HeadraceError("secret_refused", f'The field did not accept all of "{name}", and was emptied.')
 
 
 async def _select(element: ElementHandle, wanted: list[str]) -> None:
@@ -98,8 +98,8 @@ async def _require_editable(element: ElementHandle) -> None:
         )
 
 
-async def _commit(element: ElementHandle) -> str:
-    """Many fields keep or tidy their value only when they are left."""
+async def _blur_and_read(element: ElementHandle) -> str:
+    """Leave the field and return its value. Many fields save or reformat their value only when they lose focus."""
     value: str = await element.evaluate(
         "async field => { field.blur(); await new Promise(setTimeout); return field.value ?? field.innerText }"
     )

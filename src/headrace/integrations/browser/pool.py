@@ -1,4 +1,4 @@
-"""One Chromium for all tasks, a few windows at work at a time, and a few more kept open for runs that wait."""
+"""Shares one Chromium among all tasks. Limits the active windows, and keeps a few more open for runs that wait."""
 
 import asyncio
 import os
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
     from headrace.integrations.browser.window import Window
 
-AT_WORK = 4
-WAITING = 8
-WAITING_SECONDS = 30 * 60
+MAX_ACTIVE = 4
+MAX_PARKED = 8
+PARKED_SECONDS = 30 * 60
 IDLE_SECONDS = 5 * 60
 _PROGRAMS = (
     "chromium",
@@ -38,42 +38,43 @@ _FLAGS = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--disable-quic",
     "--disable-gpu",
-    # Or it describes each form to Google. It refuses this port, and --disable-features would undo Playwright's own.
+    # Without this flag, Chromium describes each form to Google. Chromium refuses to connect to port 1. The flag
+    # --disable-features is not used, because it would override Playwright's own list.
     "--autofill-server-url=https://autofill.invalid:1/",
 )
 
 
-class Browsers:
+class BrowserPool:
     def __init__(self, engine: Backend) -> None:
         self._engine = engine
         self.windows: dict[Hashable, Window] = {}
-        self._places = asyncio.Semaphore(AT_WORK)
-        self._at_work: set[Hashable] = set()
-        self._waiting: dict[Hashable, Timer] = {}
+        self._slots = asyncio.Semaphore(MAX_ACTIVE)
+        self._active: set[Hashable] = set()
+        self._parked: dict[Hashable, Timer] = {}
         self._idle: Timer | None = None
-        self._switching = asyncio.Lock()
+        self._start_stop_lock = asyncio.Lock()
         self._closing = Tasks()
         self._playwright: Playwright | None = None
         self._browser: Browser | None = None
 
-    async def claim(self, task: Hashable) -> None:
-        """Wait for a place, unless the task has one."""
-        if task not in self._at_work:
-            if timer := self._waiting.pop(task, None):
+    async def acquire(self, task: Hashable) -> None:
+        """Wait for a free slot, unless the task already has one."""
+        if task not in self._active:
+            if timer := self._parked.pop(task, None):
                 timer.cancel()
-            await self._places.acquire()
-            self._at_work.add(task)
+            await self._slots.acquire()
+            self._active.add(task)
 
     def park(self, task: Hashable) -> None:
-        """Give up the place. The window stays for a while, in case the task goes on soon."""
+        """Release the task's slot. Its window stays open for a while, in case the task continues soon."""
         clock = self._engine.clock
-        if task in self._at_work:
-            self._at_work.remove(task)
-            self._places.release()
-        if task in self.windows and task not in self._waiting:
-            self._waiting[task] = clock.call_at(clock.now() + WAITING_SECONDS, lambda: self.discard(task))
-            if len(self._waiting) > WAITING:
-                self.discard(next(iter(self._waiting)))
+        if task in self._active:
+            self._active.remove(task)
+            self._slots.release()
+        if task in self.windows and task not in self._parked:
+            self._parked[task] = clock.call_at(clock.now() + PARKED_SECONDS, lambda: self.discard(task))
+            if len(self._parked) > MAX_PARKED:
+                self.discard(next(iter(self._parked)))
         if self._idle:
             self._idle.cancel()
         if self._playwright:
@@ -82,14 +83,14 @@ class Browsers:
             )
 
     def discard(self, task: Hashable) -> None:
-        if timer := self._waiting.pop(task, None):
+        if timer := self._parked.pop(task, None):
             timer.cancel()
         if window := self.windows.pop(task, None):
             self._close_soon(window.close())
         self.park(task)
 
     async def browser(self) -> "Browser":
-        async with self._switching:
+        async with self._start_stop_lock:
             if self._browser is None or not self._browser.is_connected():
                 await self._stop()
                 await self._start()
@@ -97,11 +98,11 @@ class Browsers:
             return self._browser
 
     async def close(self) -> None:
-        for timer in filter(None, (*self._waiting.values(), self._idle)):
+        for timer in filter(None, (*self._parked.values(), self._idle)):
             timer.cancel()
         windows, self.windows = self.windows, {}
         await asyncio.gather(*self._closing, *(window.close() for window in windows.values()))
-        async with self._switching:
+        async with self._start_stop_lock:
             await self._stop()
 
     async def _start(self) -> None:
@@ -115,7 +116,7 @@ class Browsers:
                 args=_FLAGS,
                 env={name: value for name, value in os.environ.items() if not is_sensitive(name)},
                 chromium_sandbox=_can_sandbox(),
-                # Ctrl-C is for Headrace, which lets tasks at work finish first.
+                # Headrace handles Ctrl-C itself, so that active tasks can finish first.
                 handle_sigint=False,
                 handle_sigterm=False,
             )
@@ -126,16 +127,16 @@ class Browsers:
             raise HeadraceError("browser_error", message, transient=True) from None
 
     def _close_soon(self, closing: Coroutine[Any, Any, None]) -> None:
-        """Not as the engine's background work, which is cancelled when it stops."""
+        """Close in a task of the pool's own, because the engine cancels its background tasks when it stops."""
         self._closing.spawn(closing)
 
     async def _stop_if_idle(self) -> None:
-        async with self._switching:
-            if not self.windows and not self._at_work:
+        async with self._start_stop_lock:
+            if not self.windows and not self._active:
                 await self._stop()
 
     async def _stop(self) -> None:
-        """Playwright closes its browsers as it stops."""
+        """Stop Playwright, which also closes its browsers."""
         playwright, self._playwright, self._browser = self._playwright, None, None
         if playwright:
             await playwright.stop()
@@ -162,6 +163,6 @@ def _find_program(playwrights_own: str) -> str:
 
 
 def _can_sandbox() -> bool:
-    """Chromium refuses to run as root with one."""
+    """Whether to use the sandbox. Chromium refuses to run as root with a sandbox."""
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     return not is_root and os.environ.get("HEADRACE_BROWSER_SANDBOX", "").lower() != "off"

@@ -1,9 +1,9 @@
-"""Cookies and site storage that tasks share. Each writes only what it changed, so none undoes another's."""
+"""Cookies and site storage that tasks share. Each task writes only its own changes, so it cannot undo another's."""
 
 from typing import Any
 
 from headrace.engine.step import Step
-from headrace.integrations.browser.files import Sealed
+from headrace.integrations.browser.files import SealedValue
 
 Storage = dict[str, Any]
 """Playwright's storage state."""
@@ -12,20 +12,20 @@ _COOKIE_IDENTITY = ("domain", "path", "name", "partitionKey")
 
 
 async def update(step: Step, name: str, before: Storage | None, after: Storage) -> None:
-    """Make the same changes to the profile as a window has made to its own copy."""
+    """Apply to the stored profile the changes that a window has made to its own copy."""
     old, new = _entries(before), _entries(after)
     if old == new:
         return
     async with step.hold("browser task", "profile", name):
-        profile = Sealed.profile(step.engine, name)
+        profile = SealedValue.profile(step.engine, name)
         stored = _entries(await profile.load())
-        # What this window has lost may have been renewed by another.
+        # An entry that this window has deleted is kept if another window has changed it since.
         kept = {key: entry for key, entry in stored.items() if key in new or old.get(key) != entry}
         profile.save(_storage(kept | {key: entry for key, entry in new.items() if old.get(key) != entry}))
 
 
 def _entries(storage: Storage | None) -> _Entries:
-    """Each cookie, item of local storage and database, under its kind and what tells it from the others."""
+    """Flatten the storage into cookies, local storage items and databases, each keyed by its kind and identity."""
     if storage is None:
         return {}
     return {("cookies", *map(cookie.get, _COOKIE_IDENTITY)): cookie for cookie in storage["cookies"]} | {

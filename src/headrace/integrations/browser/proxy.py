@@ -1,7 +1,7 @@
-"""The only way out of a browser window: a SOCKS5 proxy that vets the very address it connects to.
+"""A SOCKS5 proxy that carries all traffic of a browser window, and checks the exact address that it connects to.
 
-Playwright's own interception would not do. It misses redirects and WebSockets, and Chromium would look the
-name up again after we had.
+Playwright's request interception is not enough. It misses redirects and WebSockets, and Chromium would resolve
+the host name again after the check.
 """
 
 import asyncio
@@ -11,27 +11,29 @@ from contextlib import closing, suppress
 from headrace.common.errors import HeadraceError
 from headrace.common.tasks import Tasks
 from headrace.integrations.browser.hosts import Hosts
-from headrace.integrations.http.policy import Policy
+from headrace.integrations.http.policy import AddressPolicy
 
 _NO_AUTHENTICATION = b"\x05\x00"
 _CONNECT_TO_A_NAME = b"\x05\x01\x00\x03"
 _GRANTED, _REFUSED = (bytes([5, code, 0, 1, *bytes(6)]) for code in (0, 2))
 _PORTAL_CHECK = ("connectivitycheck.gstatic.com", 80)
-"""Chromium calls it by itself after a certificate error or a slow handshake, and has no switch for that."""
+"""Chromium contacts this host after a certificate error or a slow handshake, and no flag turns that off."""
 _CONNECT_SECONDS = 10
 _FAILURES_KEPT = 5
-_SHORTEST_ANSWER = 32
-"""Longer than the alert with which TLS hangs up."""
-_UNTIL_REQUESTS_ARE_KNOWN = 0.25
-"""Playwright's word of a request can come after the request itself."""
+_MIN_RESPONSE_BYTES = 32
+"""A response has at least this many bytes. The alert with which TLS closes a connection is shorter."""
+_REQUEST_EVENT_SECONDS = 0.25
+"""Playwright may report a request after the proxy has relayed it, so the proxy waits this long for the report."""
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 class Proxy:
-    def __init__(self, allowed: Hosts | None, policy: Policy) -> None:
-        self.lost_a_submission: Callable[[str, int], bool] = lambda host, port: False
-        """Asked when a site hangs up without an answer. Chromium would quietly send even a POST again."""
+    def __init__(self, allowed: Hosts | None, policy: AddressPolicy) -> None:
+        self.on_unanswered: Callable[[str, int], bool] = lambda host, port: False
+        """Called when a site closes the connection without a response. If it returns true, the proxy shuts down,
+        because Chromium would silently send the request again, even a POST.
+        """
         self._allowed = allowed
         self._policy = policy
         self._failures: dict[str, None] = {}
@@ -43,7 +45,7 @@ class Proxy:
         return f"socks5://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
     def take_failures(self) -> list[str]:
-        """Why connections were not made since the last call. The page only learns that they failed."""
+        """Return the reasons why connections failed since the last call. The page itself is not told the reasons."""
         failures, self._failures = self._failures, {}
         return list(failures)
 
@@ -86,8 +88,8 @@ class Proxy:
                     await exchange.relay(from_site, writer, is_answer=True)
                     asking.cancel()
             if exchange.is_unanswered:
-                await asyncio.sleep(_UNTIL_REQUESTS_ARE_KNOWN)
-                if self.lost_a_submission(host, port):
+                await asyncio.sleep(_REQUEST_EVENT_SECONDS)
+                if self.on_unanswered(host, port):
                     self._shut()
 
     async def _connect(self, host: str, port: int) -> Stream:
@@ -100,14 +102,14 @@ class Proxy:
 
 
 class _Exchange:
-    """Relays both ways, and knows whether the browser had the last word."""
+    """Relays one connection in both directions, and tracks whether the browser's last request got a response."""
 
     def __init__(self) -> None:
         self._answered: int | None = None
 
     @property
     def is_unanswered(self) -> bool:
-        return self._answered is not None and self._answered < _SHORTEST_ANSWER
+        return self._answered is not None and self._answered < _MIN_RESPONSE_BYTES
 
     async def relay(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, *, is_answer: bool

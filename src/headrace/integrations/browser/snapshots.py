@@ -12,21 +12,21 @@ _CHOICES = ("option", "menuitem", "listitem")
 
 
 class Target(NamedTuple):
-    """An element, in terms that still hold when its page is opened again and the refs are new."""
+    """Identifies an element in a way that stays valid when its page is reopened and the refs change."""
 
     role: str
     name: str
     after: str
-    """The text before it, which tells one row's Delete from another's."""
+    """The text before the element, which distinguishes the Delete buttons of two rows, for example."""
     number: int
-    """Among those that are alike in all the rest."""
+    """The element's index among those with the same role, name and preceding text."""
 
     def __str__(self) -> str:
         return f'{self.role} "{self.name}"' if self.name else self.role
 
 
 def targets(snapshot: str) -> dict[str, Target]:
-    """By ref."""
+    """The elements of a snapshot, by ref."""
     kinds = {}
     latest = earlier = ""
     for line in filter(None, map(_LINE.fullmatch, snapshot.splitlines())):
@@ -48,14 +48,14 @@ def targets(snapshot: str) -> dict[str, Target]:
 
 
 def choices(snapshot: str) -> set[str]:
-    """The refs of what could be a suggestion."""
+    """The refs of the elements that could be autocomplete suggestions."""
     lines = filter(None, map(_LINE.fullmatch, snapshot.splitlines()))
     pickable = (line[3] for line in lines if line[1] in _CHOICES or "[cursor=pointer]" in line[3])
     return {ref for attributes in pickable for ref in _REF.findall(attributes)}
 
 
 def part_of(text: str, number: int) -> str:
-    """Long text is handed over in parts, which end at the end of a line if one is near."""
+    """Return one part of a long text. A part ends at the end of a line if one is near."""
     parts = re.findall(
         rf"(?s).{{1,{PART_LENGTH}}}\Z|.{{{PART_LENGTH // 2},{PART_LENGTH}}}\n|.{{{PART_LENGTH}}}", text
     )

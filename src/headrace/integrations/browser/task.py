@@ -1,4 +1,4 @@
-"""A model's dialogue with a page: its calls become actions, and reports become what it reads."""
+"""Runs a model's agent loop on a page: tool calls become browser actions, and their reports become tool results."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,57 +14,59 @@ from headrace.engine import approvals
 from headrace.engine.step import Step
 from headrace.integrations.browser import snapshots
 from headrace.integrations.browser.actions import Action
-from headrace.integrations.browser.visit import Visit
+from headrace.integrations.browser.session import BrowserSession
 from headrace.llm.agent_loop import AgentLoop, BoundTool
 from headrace.llm.python_tools import argument_scope
 
 Report = dict[str, Any]
 _PAGE, _TEXT = "\n\n# Page\n", "\n\n# Text\n"
 _TEXTS_KEPT = 2
-_MOST_APPROVALS = 10
+_MAX_APPROVALS = 10
 _REOPENED = "The browser was restarted and the page opened again. What you submitted before stays submitted."
 
 
-class Ended(Exception):
-    """Carries an error past the tool-calling loop, which would hand it to the model."""
+class TaskAborted(Exception):
+    """Ends the task with an error. It is not a HeadraceError, because the agent loop would pass that to the model."""
 
     def __init__(self, error: HeadraceError) -> None:
         self.error = error
 
 
-class Task:
-    def __init__(self, agent_loop: AgentLoop, visit: Visit, gate: Gate | None, max_steps: int) -> None:
+class BrowserAgent:
+    def __init__(
+        self, agent_loop: AgentLoop, session: BrowserSession, gate: Gate | None, max_steps: int
+    ) -> None:
         self._agent_loop = agent_loop
         self._step = agent_loop.step
-        self._visit = visit
+        self._session = session
         self._gate = gate
         self._max_steps = max_steps
         self.steps = 0
         self.page: Report = {}
         self.downloads: list[dict[str, Any]] = []
-        self._turns = self._step.new_lock()
+        self._action_lock = self._step.new_lock()
         self._reply_number = 0
         self._seen: Report = {}
-        """The page that the model's latest reply is about."""
+        """The page that the model saw when it wrote its latest reply."""
         self._has_failed = False
         self._sent_from: dict[tuple[str, snapshots.Target | None], str] = {}
 
     async def run(self, first_page: Report, specs: Sequence[ToolSpec]) -> Reply:
         agent_loop = self._agent_loop
-        agent_loop.messages[0]["content"] += f"\n\n{self._take(first_page)}"
+        agent_loop.messages[0]["content"] += f"\n\n{self._accept_report(first_page)}"
         agent_loop.offers = [BoundTool(spec, partial(self._call, spec)) for spec in specs]
         agent_loop.abridge = abridge
         try:
             return await agent_loop.run(self._max_steps + 1)
-        except Ended as ended:
+        except TaskAborted as ended:
             raise ended.error from None
 
     async def _call(self, spec: ToolSpec, name: str, arguments: dict[str, Any]) -> str:
-        async with self._turns:
+        async with self._action_lock:
             if self._reply_number != len(self._agent_loop.replies):
                 self._reply_number = len(self._agent_loop.replies)
                 self._seen, self._has_failed = self.page, False
-            if self._has_failed:  # Or a form would go with a field missing.
+            if self._has_failed:  # Otherwise a form could be submitted with a field missing.
                 raise HeadraceError("skipped", "Not done, because the action before it failed.")
             try:
                 return await self._do(name, self._action(spec, arguments))
@@ -76,10 +78,12 @@ class Task:
         if fault := SchemaValidator(spec.parameters).first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         if spec.name == "giveUp":
-            raise Ended(self._agent_loop.unusable("task_failed", f"The model gave up: {arguments['reason']}"))
+            raise TaskAborted(
+                self._agent_loop.unusable("task_failed", f"The model gave up: {arguments['reason']}")
+            )
         if self.steps >= self._max_steps:
             message = f"The task was not done after {self.steps} actions. Raise maxSteps, or simplify it."
-            raise Ended(HeadraceError("max_iterations", message, reasoning=self._agent_loop.reasoning))
+            raise TaskAborted(HeadraceError("max_iterations", message, reasoning=self._agent_loop.reasoning))
         self.steps += 1
         if "ref" not in arguments:
             return Action(spec.name, arguments)
@@ -90,30 +94,32 @@ class Task:
         return Action(spec.name, arguments, target, self._seen["view"], sent_from)
 
     async def _do(self, name: str, action: Action) -> str:
-        """An action that would submit comes back with a question, and is then done with the answer in hand."""
+        """Perform an action. If it would submit something, ask for an approval and then perform it again."""
         self._step.tell("tool", name=action.name, arguments=action.arguments)
         approved = None
-        for attempt in (f"{name}.{n}" for n in range(1, _MOST_APPROVALS + 1)):
+        for attempt in (f"{name}.{n}" for n in range(1, _MAX_APPROVALS + 1)):
             try:
-                await self._visit.prepare(attempt, action)
-            except HeadraceError as error:  # It has no record under this name, so a replay would not meet it.
-                raise Ended(error) from None
-            report = await self._visit.perform(attempt, action, approved)
+                await self._session.prepare(attempt, action)
+            except HeadraceError as error:
+                # The error is not recorded under this name, so a replay would not raise it again. It must end the task.
+                raise TaskAborted(error) from None
+            report = await self._session.perform(attempt, action, approved)
             if not is_report(report) or "asks" not in report:
                 break
             await self._approve(attempt, report)
             approved = report["asks"]
             action = replace(action, name="send") if action.name == "look" else action
         else:
-            message = f"What the page would submit changed {_MOST_APPROVALS} times, so it was not sent."
-            raise Ended(HeadraceError("browser_error", message))
-        if not is_report(report):  # Shadow mode has stood in, or a person has said that it happened.
+            message = f"What the page would submit changed {_MAX_APPROVALS} times, so it was not sent."
+            raise TaskAborted(HeadraceError("browser_error", message))
+        # Shadow mode has stubbed the action, or an operator has confirmed that it happened.
+        if not is_report(report):
             self._note_sending(action, "lost")
             return f"Done, but the page after it was not seen. Do not do it again. {to_text(report or '')}"
         if report["sent"]:
             self._note_sending(action, _window_of(report))
         self._has_failed = "error" in report
-        return self._take(report)
+        return self._accept_report(report)
 
     async def _approve(self, name: str, report: Report) -> None:
         step, gate, shown = self._step, self._gate, report["asks"]["shown"]
@@ -127,8 +133,8 @@ class Task:
             if not step.recall(f"{name}.gate", is_needed):
                 return
         except HeadraceError as error:
-            raise Ended(error) from None
-        self._visit.park()
+            raise TaskAborted(error) from None
+        self._session.park()
         summary = f"Submit {shown['url']:.200} ({shown['action']}) with {to_text(shown['fields']):.500}."
         if report["repeats"]:
             summary += " This was done once already, before the browser was lost."
@@ -138,13 +144,14 @@ class Task:
         )
         step.note = {"approval": {field: decision.get(field) for field in ("status", "by", "note")}}
         if decision["status"] != "approved":
-            raise Ended(HeadraceError(decision["status"], summary))
+            raise TaskAborted(HeadraceError(decision["status"], summary))
 
     def _note_sending(self, action: Action, window: str) -> None:
-        if action.name in ("click", "press") and not self._visit.policy.idempotent:
+        if action.name in ("click", "press") and not self._session.policy.idempotent:
             self._sent_from[self._seen["url"], action.target] = window
 
-    def _take(self, report: Report) -> str:
+    def _accept_report(self, report: Report) -> str:
+        """Make the report the current page, and return it as text for the model."""
         is_reopened = bool(self.page) and _window_of(report) != _window_of(self.page)
         self.page = report
         self.downloads += report["downloads"]
@@ -165,7 +172,7 @@ def is_report(result: Any) -> bool:
 
 
 def abridge(messages: list[Message]) -> list[Message]:
-    """Keeps the latest page and the latest texts, so that a request does not grow by a page with each step."""
+    """Keep only the latest page and the latest texts, so that the request does not grow by a page with each step."""
     abridged = list(messages)
     for heading, roles, kept in ((_PAGE, ("user", "tool"), 1), (_TEXT, ("tool",), _TEXTS_KEPT)):
         places = [

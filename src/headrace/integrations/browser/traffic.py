@@ -1,4 +1,4 @@
-"""Watches a window's requests: which are under way, which send something, and which must wait for an approval."""
+"""Tracks a window's requests: which are in flight, which submit data, and which must wait for an approval."""
 
 import asyncio
 from contextlib import suppress
@@ -12,7 +12,7 @@ from headrace.common.errors import HeadraceError, status_is_ambiguous
 from headrace.common.values import to_text
 from headrace.integrations.browser.hosts import Hosts
 
-_ONLY_READ = ("GET", "HEAD", "OPTIONS")
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _NO_ANSWER = (
     "ERR_EMPTY_RESPONSE",
     "ERR_CONNECTION_RESET",
@@ -26,7 +26,7 @@ _NO_ANSWER = (
 )
 _NEVER_WAITED_FOR = ("ping", "eventsource", "media")
 _BACKGROUND_SECONDS = 3
-_UNTIL_STILL = """() => new Promise(resolve => {
+_WAIT_FOR_STABLE_DOM = """() => new Promise(resolve => {
     const done = () => { watcher.disconnect(); resolve() }
     let quiet = setTimeout(done, 80)
     const watcher = new MutationObserver(() => { clearTimeout(quiet); quiet = setTimeout(done, 80) })
@@ -37,25 +37,25 @@ _SUBMIT_AGAIN = """url => HTMLFormElement.prototype.submit.call([...document.for
     new URL(form.getAttribute("action") ?? "", document.baseURI).href.split("#")[0] === url))"""
 
 
-class Traffic:
+class RequestTracker:
     def __init__(self, context: BrowserContext, allowed: Hosts | None) -> None:
         self._context = context
         self._allowed = allowed
         self.has_sent = False
-        """Whether anything but a read has left since `begin`."""
+        """Whether any request other than a read has been sent since `begin`."""
         self.held: dict[Request, Route] = {}
         self._is_routing = False
         self._guarded: Page | None = None
-        """The page whose input has not been approved."""
+        """The page whose submissions are held until they are approved."""
         self._is_leaving = False
         self._site: str | None = None
-        self._under_way: set[Request] = set()
+        self._in_flight: set[Request] = set()
         self._awaited: set[Request] = set()
-        self._doubt: str | None = None
-        """Why it is not known what became of a submission."""
+        self._uncertainty: str | None = None
+        """The reason why the outcome of a submission is unknown, if it is."""
         context.on("request", self._on_request)
         context.on("response", self._on_response)
-        context.on("requestfinished", lambda request: self._under_way.discard(request))
+        context.on("requestfinished", lambda request: self._in_flight.discard(request))
         context.on("requestfailed", self._on_failure)
         context.on("close", lambda _: self._forget())
 
@@ -65,12 +65,15 @@ class Traffic:
         page.on("crash", lambda _: self._forget())
 
     def begin(self, page: Page) -> None:
-        """What is still under way from earlier actions is background from now on."""
-        self.has_sent, self._doubt, self._site = False, None, urlsplit(page.url).hostname
+        """Start tracking a new action.
+
+        Requests that are still in flight from earlier actions are no longer waited for.
+        """
+        self.has_sent, self._uncertainty, self._site = False, None, urlsplit(page.url).hostname
         self._forget()
 
     async def guard(self, page: Page) -> None:
-        """Hold back all that would send, until `release` or until the page gives way to another."""
+        """Hold every request that submits data, until `release` is called or another page is loaded."""
         if not self._is_routing:
             self._is_routing = True
             await self._context.route("**", self._route)
@@ -98,92 +101,99 @@ class Traffic:
         ]
 
     async def settle(self, page: Page) -> None:
-        """Wait for the answers to what was sent, and a little while for all else to come to rest."""
+        """Wait for the responses to submissions, and a short while for other requests and DOM changes to end."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + _BACKGROUND_SECONDS
         is_still = False
-        while self._awaited or (loop.time() < deadline and (self._under_way or not is_still)):
+        while self._awaited or (loop.time() < deadline and (self._in_flight or not is_still)):
             is_still = False
-            if self._awaited or self._under_way or page.is_closed():
+            if self._awaited or self._in_flight or page.is_closed():
                 await asyncio.sleep(0.02)
                 is_still = page.is_closed()
                 continue
-            with suppress(Error):  # It has navigated meanwhile.
-                await page.evaluate(_UNTIL_STILL)
+            with suppress(Error):  # The page may have navigated meanwhile.
+                await page.evaluate(_WAIT_FOR_STABLE_DOM)
                 is_still = True
-        if self._doubt:
-            raise HeadraceError("connection_lost", self._doubt, cut_off=True)
+        if self._uncertainty:
+            raise HeadraceError("connection_lost", self._uncertainty, cut_off=True)
 
-    def give_up_on(self, host: str, port: int) -> bool:
-        """Whether a submission was waiting for this site's answer. If so, its outcome is unknown."""
+    def on_connection_lost(self, host: str, port: int) -> bool:
+        """Mark each submission that awaits this site's response as uncertain.
+
+        Returns whether any outcome is uncertain.
+        """
         for request in self._awaited:
             url = URL(request.url)
-            if request.method not in _ONLY_READ and (url.raw_host, url.port) == (host, port):
-                self._note_doubt(request, "got no answer")
-        return self._doubt is not None
+            if request.method not in _SAFE_METHODS and (url.raw_host, url.port) == (host, port):
+                self._mark_uncertain(request, "got no answer")
+        return self._uncertainty is not None
 
-    def _note_doubt(self, request: Request, cause: str) -> None:
-        self._doubt = f"{request.method} {request.url.partition('?')[0]} {cause}."
+    def _mark_uncertain(self, request: Request, cause: str) -> None:
+        self._uncertainty = f"{request.method} {request.url.partition('?')[0]} {cause}."
 
     def _forget(self) -> None:
-        self._under_way.clear()
+        self._in_flight.clear()
         self._awaited.clear()
 
     def _must_wait(self, request: Request) -> bool:
         can_leave = self._allowed is None or self._allowed.has_url(request.url)
-        return self._guarded is not None and request.method not in _ONLY_READ and can_leave
+        return self._guarded is not None and request.method not in _SAFE_METHODS and can_leave
 
     async def _route(self, route: Route) -> None:
         request = route.request
-        with suppress(Error):  # The page has gone.
+        with suppress(Error):  # The page may have closed.
             if not self._must_wait(request):
                 await route.continue_()
             elif request.resource_type == "ping":
                 await route.abort()
             else:
                 self.held[request] = route
-                if request.is_navigation_request():  # Pending, it would freeze the page for us too.
+                # A pending navigation would also block Playwright's calls to the page.
+                if request.is_navigation_request():
                     await route.abort("aborted")
 
     def _on_request(self, request: Request) -> None:
         if request.resource_type in _NEVER_WAITED_FOR or self._must_wait(request):
             return
-        sends, loads_a_tab = request.method not in _ONLY_READ, _loads_a_tab(request)
+        sends, loads_a_tab = request.method not in _SAFE_METHODS, _loads_a_tab(request)
         self.has_sent |= sends
         self._is_leaving |= loads_a_tab
-        self._under_way.add(request)
-        # A script's call to another site is most often analytics, whose fate says nothing about the task.
+        self._in_flight.add(request)
+        # A script's request to another site is usually analytics, so its outcome does not matter to the task.
         is_own = request.is_navigation_request() or _is_same_site(urlsplit(request.url).hostname, self._site)
         if loads_a_tab or (sends and is_own):
             self._awaited.add(request)
 
     def _on_response(self, response: Response) -> None:
         request = response.request
-        is_submission = request in self._awaited and request.method not in _ONLY_READ
+        is_submission = request in self._awaited and request.method not in _SAFE_METHODS
         has_retry_after = "retry-after" in response.headers
         if is_submission and status_is_ambiguous(response.status, has_retry_after=has_retry_after):
-            self._note_doubt(request, f"was answered with status {response.status}")
+            self._mark_uncertain(request, f"was answered with status {response.status}")
         self._awaited.discard(request)
 
     def _on_failure(self, request: Request) -> None:
         was_cut_off = any(code in (request.failure or "") for code in _NO_ANSWER)
-        if request in self._awaited and request.method not in _ONLY_READ and was_cut_off:
-            self._note_doubt(request, "got no answer")
+        if request in self._awaited and request.method not in _SAFE_METHODS and was_cut_off:
+            self._mark_uncertain(request, "got no answer")
         if _loads_a_tab(request):
             self._is_leaving = False
         elif not request.is_navigation_request():
             self.held.pop(request, None)
-        self._under_way.discard(request)
+        self._in_flight.discard(request)
         self._awaited.discard(request)
 
     def _on_navigation(self, frame: Frame) -> None:
-        """What a new page sends by itself it sends on any visit. `pushState` makes no new page."""
+        """Stop holding requests when a new page loads, because what a page sends on loading it sends on every visit.
+
+        `pushState` does not count as a new page.
+        """
         if frame.parent_frame is None and self._is_leaving:
             self._is_leaving = False
             if frame.page is self._guarded:
                 self._guarded, self.held = None, {}
-            # A page that has gone never reports on the requests that it left behind.
-            self._under_way = {each for each in self._under_way if each.is_navigation_request()}
+            # A page that was replaced never reports the end of its unfinished requests.
+            self._in_flight = {each for each in self._in_flight if each.is_navigation_request()}
 
     def _on_socket(self, socket: WebSocket) -> None:
         socket.on("framesent", lambda _: setattr(self, "has_sent", True))

@@ -1,4 +1,4 @@
-"""One task's browser context: it carries out actions, and reports what its page then shows."""
+"""One task's browser context. It performs actions, and reports what the page shows after each."""
 
 import asyncio
 import mimetypes
@@ -17,55 +17,58 @@ from headrace.integrations.browser.forms import Submission
 from headrace.integrations.browser.hosts import Hosts, web_address
 from headrace.integrations.browser.proxy import Proxy
 from headrace.integrations.browser.snapshots import Target
-from headrace.integrations.browser.traffic import Traffic
+from headrace.integrations.browser.task_secrets import TaskSecrets
+from headrace.integrations.browser.traffic import RequestTracker
 from headrace.integrations.browser.uploads import Uploads
-from headrace.integrations.browser.vault import Vault
-from headrace.integrations.http.policy import Policy
+from headrace.integrations.http.policy import AddressPolicy
 
 DOWNLOAD_BYTES = limits.RESPONSE_BYTES
 _ELEMENT_MILLISECONDS = 5000
 _SNAPSHOT_MILLISECONDS = 20_000
-_MOST_TABS = 10
-_LOOKS = 3
+_MAX_TABS = 10
+_OBSERVE_ATTEMPTS = 3
 _SCREENSHOT_SECONDS = 10
-_TALLEST = 5000
+_MAX_SCREENSHOT_HEIGHT = 5000
+_PAGE_HEIGHT = "document.body?.scrollHeight ?? 0"
 _SETS_A_VALUE = ("type", "typeSecret", "select", "upload")
 
 Report = dict[str, Any]
-"""What came of an action, and the page after it. docs/browser.md lists the fields."""
+"""The result of an action, and the page after it. docs/browser.md lists the fields."""
 
 
 @dataclass(frozen=True)
-class Rules:
+class WindowSettings:
+    """What a task's window may reach, type and upload, and whether its submissions need an approval."""
+
     allowed: Hosts | None
-    policy: Policy
-    vault: Vault
+    policy: AddressPolicy
+    secrets: TaskSecrets
     uploads: Uploads
-    asks_first: bool
+    needs_approval: bool
 
 
 class Window:
     page: Page
     storage: Any
-    """Its cookies and site storage, as they were last read."""
+    """The window's cookies and site storage, as they were last read."""
     _context: BrowserContext
-    _traffic: Traffic
+    _traffic: RequestTracker
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, settings: WindowSettings) -> None:
+        self.settings = settings
         self.id = os.urandom(4).hex()
-        self._proxy = Proxy(rules.allowed, rules.policy)
+        self._proxy = Proxy(settings.allowed, settings.policy)
         self._pages: list[Page] = []
         self._notes: list[str] = []
         self._downloads: list[Download] = []
         self._has_crashed = False
         self._has_loaded = False
         self._times_asked = 0
-        self._trail: dict[str, Any] = {"url": "about:blank", "inputs": []}
-        """The way to the page as it is now: where to go, and what to enter there."""
+        self._restore_point: dict[str, Any] = {"url": "about:blank", "inputs": []}
+        """How to restore the current page: the URL to open, and the inputs to enter there."""
 
     async def open(self, browser: Browser, storage: Any, url: str | None, entered: list[Any]) -> Report:
-        """`entered` is what a lost window had entered on that page, for `refill`."""
+        """Open the window. `entered` holds the inputs that a lost window had entered on that page, for `refill`."""
         self.storage = storage
         self._context = await browser.new_context(
             proxy={"server": await self._proxy.start(), "bypass": "<-loopback>"},
@@ -75,13 +78,13 @@ class Window:
         )
         self._context.set_default_timeout(_ELEMENT_MILLISECONDS)
         self._context.set_default_navigation_timeout(0)  # The effect has a timeout.
-        self._traffic = Traffic(self._context, self.rules.allowed)
-        self._proxy.lost_a_submission = self._traffic.give_up_on
+        self._traffic = RequestTracker(self._context, self.settings.allowed)
+        self._proxy.on_unanswered = self._traffic.on_connection_lost
         self._context.on("page", self._on_page)
         self._context.on("dialog", self._on_dialog)
         self.page = await self._context.new_page()
         report = await self.perform(Action("navigate", {"url": url}) if url else Action("look", {}))
-        self._trail["inputs"] = entered
+        self._restore_point["inputs"] = entered
         return report
 
     async def close(self) -> None:
@@ -94,13 +97,13 @@ class Window:
     def is_alive(self) -> bool:
         return not self._has_crashed and bool(self._context.browser and self._context.browser.is_connected())
 
-    async def remains(self, *, with_databases: bool) -> dict[str, Any]:
-        """What another window needs to take over from this one. It holds cookies, so it is a credential."""
+    async def saved_state(self, *, with_databases: bool) -> dict[str, Any]:
+        """The state that another window needs to take over from this one. It holds cookies, so it is a credential."""
         self.storage = await self._context.storage_state(indexed_db=with_databases)
-        return {"storage": self.storage, **self._trail}
+        return {"storage": self.storage, **self._restore_point}
 
     async def perform(self, action: Action, approved: Submission | None = None) -> Report:
-        """Raises only if it cannot tell what happened. The window is of no more use then."""
+        """Perform an action. This raises only if the outcome is unknown, and the window cannot be used after that."""
         page, url = self.page, self.page.url
         self._has_loaded = False
         self._traffic.begin(page)
@@ -114,18 +117,21 @@ class Window:
             await self.settle()
         has_sent = self._traffic.has_sent and action.name not in READS
         if self._has_loaded or self.page is not page or (has_sent and self.page.url != url):
-            self._trail = {"url": self.page.url, "inputs": []}
+            self._restore_point = {"url": self.page.url, "inputs": []}
         elif action.name not in READS and "note" in report and (action.name in _SETS_A_VALUE or not has_sent):
-            self._trail["inputs"].append((action.name, action.arguments, action.target and [*action.target]))
+            self._restore_point["inputs"].append(
+                (action.name, action.arguments, action.target and [*action.target])
+            )
         return await self._report(report | {"sent": has_sent}, action.arguments.get("part", 1))
 
     async def refill(self) -> Report:
-        """Enter again what another window had entered. Nothing is sent until the next input."""
+        """Enter again the inputs that a lost window had entered. Nothing is submitted until the next input action."""
         await self._traffic.guard(self.page)
-        for name, arguments, target in self._trail["inputs"]:
+        for name, arguments, target in self._restore_point["inputs"]:
             action = Action(name, arguments, target and Target(*target))
-            with suppress(Error, HeadraceError):  # The page has changed, as its reader will see.
-                await inputs.give(self, await self._find(action), action)
+            # The page may have changed. The model sees that in the report.
+            with suppress(Error, HeadraceError):
+                await inputs.perform(self, await self._find(action), action)
                 await self.settle()
         await self._traffic.drop_held()
         return await self._report({"note": "The form was filled in again."}, 1)
@@ -136,14 +142,14 @@ class Window:
             self.page = self._context.pages[-1] if self._context.pages else await self._context.new_page()
 
     async def snapshot(self) -> str:
-        # Playwright would wait for a lazy or slow frame. Once looked at, it is an empty page instead.
+        # Playwright would wait for a lazy or slow frame. Reading its contentDocument makes it an empty page instead.
         for parent in {frame.parent_frame for frame in self.page.frames if not frame.url}:
             if parent:
                 await parent.locator("iframe").evaluate_all(
                     "all => all.forEach(each => each.contentDocument)"
                 )
         outline = await self.page.aria_snapshot(mode="ai", timeout=_SNAPSHOT_MILLISECONDS)
-        return str(self.rules.vault.redact(outline))
+        return str(self.settings.secrets.redact(outline))
 
     async def _read(self, action: Action) -> Report:
         given = action.arguments
@@ -159,14 +165,14 @@ class Window:
                 await self.page.bring_to_front()
             case "read":
                 text = await (await self._find(action)).inner_text() if action.target else None
-                text = self.rules.vault.redact(
+                text = self.settings.secrets.redact(
                     text if text is not None else await self.page.inner_text("body")
                 )
                 return {"note": "Done.", "text": snapshots.part_of(text, int(given.get("part", 1)))}
             case "look":
                 await asyncio.sleep(given.get("seconds", 0))
                 if self._traffic.held:
-                    return self._ask(await self._held(action), action)
+                    return self._approval_request(await self._held(action), action)
         await self.settle()
         return {"note": "Done."}
 
@@ -181,9 +187,13 @@ class Window:
                 self._notes.append(f"The site answered with status {response.status}.")
 
     async def _act(self, action: Action, approved: Submission | None) -> Report:
-        """A form is held back before its button is pressed. All else that sends is caught on its way out."""
+        """Perform an input action.
+
+        If an approval is needed, a form is stopped before its button is pressed, and any other submission is
+        intercepted as a request.
+        """
         traffic = self._traffic
-        is_guarded = self.rules.asks_first or self._repeats(action)
+        is_guarded = self.settings.needs_approval or self._repeats(action)
         note = "Done."
         if approved is None:
             self._times_asked = 0
@@ -198,20 +208,20 @@ class Window:
             if is_guarded and form:
                 now = self._submission(form, action)
                 if not (approved and forms.matches(now, approved, self._times_asked)):
-                    return self._ask(now, action)
+                    return self._approval_request(now, action)
                 await traffic.release()
-            note = await inputs.give(self, element, action)
+            note = await inputs.perform(self, element, action)
             await self.settle()
         if traffic.held:
             now = await self._held(action)
             if not (approved and forms.matches(now, approved, self._times_asked)):
-                return self._ask(now, action)
+                return self._approval_request(now, action)
             await traffic.release()
             await self.settle()
         return {"note": note}
 
     def _repeats(self, action: Action) -> bool:
-        """Whether it has sent something in a window that was lost. The model may have lost sight of that."""
+        """Whether the action already submitted something in a window that was lost. The model may not know that."""
         return action.sent_from not in (None, self.id)
 
     async def _form_submitted_by(self, action: Action, element: ElementHandle) -> dict[str, Any] | None:
@@ -232,12 +242,12 @@ class Window:
         return self._submission(form, action)
 
     def _submission(self, form: dict[str, Any], action: Action) -> Submission:
-        redact = self.rules.vault.redact
+        redact = self.settings.secrets.redact
         doing = f"{action.name} {action.target}" if action.target else "send"
         requests = self._traffic.describe_held()
         return forms.submission(redact(form), redact(self.page.url), doing, redact(requests))
 
-    def _ask(self, submission: Submission, action: Action) -> Report:
+    def _approval_request(self, submission: Submission, action: Action) -> Report:
         self._times_asked += 1
         return {"asks": submission, "repeats": self._repeats(action)}
 
@@ -246,7 +256,7 @@ class Window:
         if action.view != self._view:
             found = snapshots.targets(await self.snapshot())
             ref = next((each for each, target in found.items() if target == action.target), None)
-        with suppress(Error):  # Its frame has gone.
+        with suppress(Error):  # The element's frame may be gone.
             if ref and (elements := await self.page.locator(f"aria-ref={ref}").element_handles()):
                 return elements[0]
         raise HeadraceError("bad_arguments", f"The {action.target} is no longer on the page.")
@@ -256,50 +266,53 @@ class Window:
         return f"{self.id}.{self._pages.index(self.page)}"
 
     async def _report(self, report: Report, part: int) -> Report:
-        """`asks` and `text` have been redacted already, and doing so twice would mangle the labels."""
+        """Add the page to a report.
+
+        `asks` and `text` are already redacted, and redacting them again would break the labels.
+        """
         downloads = []
         while self._downloads:
-            downloads += await self._finish(self._downloads.pop(0))
-        page = await self._observe(is_whole="asks" in report)
+            downloads += await self._finish_download(self._downloads.pop(0))
+        page = await self._observe(full_page="asks" in report)
         notes, self._notes = [*self._notes, *self._proxy.take_failures()], []
         if self._traffic.held and "asks" not in report:
             notes.append(
                 "The page wants to send something, which needs an approval. Call look to ask for it."
             )
-        told = {name: report[name] for name in ("note", "error") if name in report} | {"warnings": notes}
+        messages = {name: report[name] for name in ("note", "error") if name in report} | {"warnings": notes}
         page["snapshot"] = snapshots.part_of(page["snapshot"], 1 if "text" in report else int(part))
-        return {**report, **self.rules.vault.redact(told), **page, "downloads": downloads}
+        return {**report, **self.settings.secrets.redact(messages), **page, "downloads": downloads}
 
-    async def _observe(self, *, is_whole: bool, looks: int = _LOOKS) -> Report:
-        page, vault = self.page, self.rules.vault
+    async def _observe(self, *, full_page: bool, attempts: int = _OBSERVE_ATTEMPTS) -> Report:
+        page, secrets = self.page, self.settings.secrets
         try:
             title, snapshot, screenshot = await asyncio.gather(
-                page.title(), self.snapshot(), self._screenshot(is_whole=is_whole)
+                page.title(), self.snapshot(), self._screenshot(full_page=full_page)
             )
             tabs = [each.url for each in self._context.pages]
-            seen = vault.redact({"url": page.url, "title": title, "tabs": tabs if len(tabs) > 1 else []})
+            seen = secrets.redact({"url": page.url, "title": title, "tabs": tabs if len(tabs) > 1 else []})
             return {**seen, "view": self._view, "snapshot": snapshot, "screenshot": screenshot}
         except Error as error:
-            if looks == 1 or not self.is_alive:
-                message = f"The browser has stopped answering: {vault.redact(_explain(error))}"
+            if attempts == 1 or not self.is_alive:
+                message = f"The browser has stopped answering: {secrets.redact(_explain(error))}"
                 raise HeadraceError("browser_error", message, transient=True, cut_off=True) from None
         await self.settle()  # The page was changing.
-        return await self._observe(is_whole=is_whole, looks=looks - 1)
+        return await self._observe(full_page=full_page, attempts=attempts - 1)
 
-    async def _screenshot(self, *, is_whole: bool) -> bytes | None:
-        """An action is not put in doubt for the want of a picture."""
+    async def _screenshot(self, *, full_page: bool) -> bytes | None:
+        """Take a screenshot, or return None. A failed screenshot must not make the action's outcome unknown."""
         page = self.page
         with suppress(Error, TimeoutError):
             async with asyncio.timeout(_SCREENSHOT_SECONDS):
-                is_whole = is_whole and await page.evaluate("document.body?.scrollHeight ?? 0") <= _TALLEST
-                masks = await self.rules.vault.masks([frame for frame in page.frames if frame.url])
+                full_page = full_page and await page.evaluate(_PAGE_HEIGHT) <= _MAX_SCREENSHOT_HEIGHT
+                masks = await self.settings.secrets.masks([frame for frame in page.frames if frame.url])
                 return await page.screenshot(
-                    type="jpeg", quality=60, full_page=is_whole, mask=masks, timeout=0
+                    type="jpeg", quality=60, full_page=full_page, mask=masks, timeout=0
                 )
         return None
 
-    async def _finish(self, download: Download) -> list[dict[str, Any]]:
-        name = self.rules.vault.redact(download.suggested_filename)
+    async def _finish_download(self, download: Download) -> list[dict[str, Any]]:
+        name = self.settings.secrets.redact(download.suggested_filename)
         if failure := await download.failure():
             self._notes.append(f'The download of "{name}" failed: {failure}.')
             return []
@@ -316,8 +329,8 @@ class Window:
         page.on("download", lambda download: self._downloads.append(download))
         page.on("crash", lambda _: setattr(self, "_has_crashed", True))
         page.on("domcontentloaded", self._on_load)
-        if len(self._context.pages) > _MOST_TABS:
-            self._notes.append(f"A new tab was closed, because {_MOST_TABS} are open.")
+        if len(self._context.pages) > _MAX_TABS:
+            self._notes.append(f"A new tab was closed, because {_MAX_TABS} are open.")
             await page.close()
         elif len(self._pages) > 1:
             self._notes.append(f"Tab {len(self._context.pages)} has opened. Call tab to see it.")
@@ -332,7 +345,7 @@ class Window:
 
 
 async def _require_a_site(element: ElementHandle) -> None:
-    """Chromium's own pages offer to go past a bad certificate, and to send a form again."""
+    """Refuse to act on Chromium's error pages, which have buttons to ignore a bad certificate and to resend a form."""
     frame = await element.owner_frame()
     if frame and frame.url.startswith("chrome-error:"):
         raise HeadraceError(
@@ -341,7 +354,7 @@ async def _require_a_site(element: ElementHandle) -> None:
 
 
 def _explain(error: Error | HeadraceError) -> str:
-    """Playwright's message, with the one line of its log that says what was in the way."""
+    """Playwright's message, with the one line of its log that says what blocked the action."""
     lines = error.message.splitlines() or [""]
     causes = [line.strip(" -") for line in lines[1:] if "intercepts" in line or "is not" in line]
     return " ".join([lines[0], *causes[-1:]])

@@ -1,4 +1,4 @@
-"""HTTP requests that tell a failure to connect from an answer that never came, and never resend by themselves."""
+"""An HTTP client that distinguishes a failed connection from a lost response, and never resends a request by itself."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,13 +10,15 @@ from yarl import URL
 from headrace.common import limits
 from headrace.common.errors import HeadraceError, status_is_ambiguous
 from headrace.integrations.http.cookies import add_cookies, cookie_of
-from headrace.integrations.http.policy import Policy
+from headrace.integrations.http.policy import AddressPolicy
 from headrace.integrations.http.urls import origin_of, parse_url
 
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _KEEP_ALIVE = 2
-"""Shorter than servers' own, because a request on a connection that they have just closed has an unknown outcome."""
+"""This is shorter than servers' keep-alive, because a request on a connection that a server has just closed has
+an unknown outcome.
+"""
 _LONGEST_HEADER = 256 * 1024
 _MOST_HEADERS = 256
 _SET_BY_THE_CLIENT = ("content-length", "transfer-encoding")
@@ -29,28 +31,28 @@ class Request:
     method: str
     url: URL
     headers: dict[str, str]
-    """With names in lower case."""
+    """The header names are in lower case."""
     body: bytes | None
     is_computed: bool
-    """The author did not write the host, so the address policy applies."""
+    """True if the author did not write the host, so the address policy applies."""
     has_private_body: bool = False
-    """The body holds a credential, which no redirect may take to another host."""
+    """True if the body holds a credential, which no redirect may take to another host."""
 
 
 @dataclass(frozen=True)
 class Response:
     status: int
     headers: dict[str, str]
-    """Without `Set-Cookie`."""
+    """All headers except `Set-Cookie`."""
     cookies: list[str]
-    """The `Set-Cookie` lines, with those of the redirects that led here."""
+    """The `Set-Cookie` lines, including those of the redirects that were followed."""
     body: bytes
     has_acted: bool = False
-    """The request was accepted, and this is only the page that it led to."""
+    """True if the original request was accepted, and this response is only the page that it redirected to."""
 
 
-class Http:
-    def __init__(self, policy: Policy) -> None:
+class HttpClient:
+    def __init__(self, policy: AddressPolicy) -> None:
         self._trusted = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE), trust_env=True)
         self._guarded = _session(_GuardedConnector(policy), trust_env=False)
 
@@ -64,7 +66,7 @@ class Http:
                     cookies |= {cookie_of(line)[0]: line for line in response.cookies}
                 if response.status not in _REDIRECTS or "location" not in response.headers:
                     return replace(response, cookies=[*cookies.values()], has_acted=has_acted)
-                # Set first, because even a location that cannot be read follows a request that was accepted.
+                # Set this first, because the request was accepted even if the location cannot be parsed.
                 has_acted |= response.status == 303 or (response.status, request.method) == (302, "POST")
                 request = _redirected(request, response)
                 has_acted |= request.method != first.method
@@ -107,8 +109,8 @@ def _redirected(request: Request, response: Response) -> Request:
         return replace(request, method=method, url=url, headers=headers, body=body)
     if body and request.has_private_body:
         message = f"{request.url.host} redirected to {origin_of(url)}, and the body holds a credential."
-        raise HeadraceError("address_refused", f"{message} If that host may have it, write its URL.")
-    # The author chose the first host only, and trusted it with the headers.
+        raise HeadraceError("address_refused", f"{message} If you trust that host, use its URL directly.")
+    # The author chose only the first host, so another host gets only the harmless headers.
     headers = {name: value for name, value in headers.items() if name in _FOR_ANY_HOST}
     return Request(method, url, headers, body, is_computed=True)
 
@@ -116,7 +118,7 @@ def _redirected(request: Request, response: Response) -> Request:
 def _becomes_a_get(request: Request, status: int, target: URL) -> bool:
     if status == 303:
         return request.method != "HEAD"
-    # A server that only asks for https, or for a final slash, has not read the POST. A GET would lose it.
+    # A server that only redirects to https, or adds a final slash, has not read the POST. A GET would lose it.
     is_respelled = (
         status == 301
         and target != request.url
@@ -132,7 +134,7 @@ def _is_same_server(url: URL, target: URL) -> bool:
 
 
 async def _body_of(response: aiohttp.ClientResponse) -> bytes:
-    """If the body cannot be had, the status still says whether the request may have acted."""
+    """Read the body. A broken body is ignored if the status shows that the request had no effect."""
     is_refusal = response.status >= 400 and not status_is_ambiguous(
         response.status, has_retry_after="retry-after" in response.headers
     )
@@ -152,12 +154,12 @@ async def _body_of(response: aiohttp.ClientResponse) -> bytes:
 
 
 class _GuardedConnector(aiohttp.TCPConnector):
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: AddressPolicy) -> None:
         super().__init__(limit=0, keepalive_timeout=_KEEP_ALIVE)
         self._policy = policy
 
     async def _resolve_host(self, host: str, port: int, traces: Any = None) -> list[ResolveResult]:
-        """A resolver would not do, because aiohttp skips it for a host that is written as an address."""
+        """Apply the policy here and not in a resolver, because aiohttp skips its resolver for an IP address."""
         return [
             {"hostname": host, "host": address, "port": port, "family": 0, "proto": 0, "flags": 0}
             for address in await self._policy.resolve(host, port)
@@ -181,7 +183,7 @@ def _session(connector: aiohttp.TCPConnector, *, trust_env: bool) -> aiohttp.Cli
 async def _fail_instead_of_resending(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """When a connection drops, aiohttp would quietly send a PUT or DELETE again."""
+    """Raise a HeadraceError when a connection drops, because aiohttp would silently send a PUT or DELETE again."""
     try:
         return await send(request)
     except aiohttp.ClientError as error:
@@ -189,7 +191,7 @@ async def _fail_instead_of_resending(
 
 
 def _headers_of(response: aiohttp.ClientResponse) -> dict[str, str]:
-    """A repeated header stands for a list of its values."""
+    """The response's headers. The values of a repeated header are joined with commas."""
     names = dict.fromkeys(name.lower() for name in response.headers)
     return {
         name: _readable(", ".join(dict.fromkeys(response.headers.getall(name))))
@@ -199,7 +201,7 @@ def _headers_of(response: aiohttp.ClientResponse) -> dict[str, str]:
 
 
 def _readable(value: str) -> str:
-    """A header that is not UTF-8 is Latin-1, which HTTP began with."""
+    """Decode a header as Latin-1, HTTP's original encoding, if it is not valid UTF-8."""
     raw = value.encode(errors="surrogateescape")
     return value if raw.decode(errors="replace") == value else raw.decode("latin-1")
 

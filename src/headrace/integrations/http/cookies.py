@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 
 _BETWEEN_PARTS = re.compile(r";|,\s+(?=[^\s=;,]+=)")
-"""Repeated headers are joined with a comma. The one in an `Expires` date has no name and equals sign after it."""
+"""Matches the separators in `Set-Cookie` text. Repeated headers are joined with a comma. The comma in an
+`Expires` date does not match, because no name and equals sign follow it.
+"""
 _SURELY_AN_ATTRIBUTE = re.compile(r"(?i);\s*(path=/|expires=\w+,|max-age=|samesite=|httponly|secure\b(?!=))")
 _ATTRIBUTES = ("path", "domain", "expires", "max-age", "samesite", "priority", "version", "comment")
 
@@ -16,7 +18,10 @@ def cookie_of(line: str) -> tuple[str, str]:
 
 
 def without_attributes(header: str) -> str:
-    """A `Cookie` header from the text of `Set-Cookie` lines. Attributes without a value, such as `Secure`, go too."""
+    """Make a `Cookie` header from the text of `Set-Cookie` lines.
+
+    All attributes are removed, also flags such as `Secure`.
+    """
     if not _SURELY_AN_ATTRIBUTE.search(header):  # A cookie may itself be named "version".
         return header
     parts = (part.strip() for part in _BETWEEN_PARTS.split(header))
@@ -24,6 +29,6 @@ def without_attributes(header: str) -> str:
 
 
 def add_cookies(header: str, cookies: Mapping[str, str]) -> str:
-    """A `Cookie` header with these in place of any that have the same names."""
+    """Add cookies to a `Cookie` header, replacing any that have the same names."""
     merged = dict(cookie_of(each) for each in header.split(";") if each.strip()) | dict(cookies)
     return "; ".join(f"{name}={value}" for name, value in merged.items())

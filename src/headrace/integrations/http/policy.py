@@ -1,4 +1,4 @@
-"""A host that a run computed, or a model chose, may only be a public address or one that is allowed."""
+"""Protects against SSRF: a host that a run computed or a model chose must be public, or be explicitly allowed."""
 
 import asyncio
 import socket
@@ -11,7 +11,7 @@ from headrace.common.errors import HeadraceError
 _NAT64 = ip_network("64:ff9b::/96")
 
 
-class Policy:
+class AddressPolicy:
     def __init__(self, allow: Iterable[str]) -> None:
         self._names: list[tuple[str, int | None]] = []
         self._networks: list[tuple[IPv4Network | IPv6Network, int | None]] = []
@@ -26,7 +26,7 @@ class Policy:
         return any(name == host.lower() and allowed in (None, port) for name, allowed in self._names)
 
     def check_address(self, address: str, port: int) -> None:
-        """Call this on the very address that is about to be connected to."""
+        """Raise if the IP address is not allowed. Call this on the exact address that is about to be connected to."""
         ip = ip_address(address.partition("%")[0])
         if isinstance(ip, IPv6Address):
             ip = ip.ipv4_mapped or ip.sixtofour or (IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip)
@@ -41,7 +41,10 @@ class Policy:
             )
 
     async def resolve(self, host: str, port: int) -> list[str]:
-        """The host's addresses that may be reached. Connect to one of these, and not to the name again."""
+        """Return the host's allowed addresses.
+
+        Connect to one of them, because the name may resolve differently next time.
+        """
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
         except (OSError, UnicodeError) as error:

@@ -1,4 +1,4 @@
-"""How long a server asks us to wait."""
+"""Reads the `Retry-After` header."""
 
 import re
 import time
@@ -11,7 +11,7 @@ LONGEST = 3600
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds. A date is counted from the server's own clock, if the reply has a Date header."""
+    """The wait in seconds. A date is compared with the server's own clock, if the response has a Date header."""
     given = headers.get("retry-after", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", given):
         return min(float(given), LONGEST)

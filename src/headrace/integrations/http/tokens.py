@@ -1,4 +1,4 @@
-"""Where tokens stand in an HTTP request and its response, and how each place spells them."""
+"""Opens the sealed tokens in an HTTP request, and seals the tokens in its response."""
 
 import re
 from base64 import b64decode, b64encode
@@ -49,10 +49,10 @@ def open_url(delivery: Delivery, address: str) -> str:
 
 
 def open_header(delivery: Delivery, name: str, value: str) -> str:
-    if name == "cookie" and MARK in value:  # It may be a Set-Cookie header, passed on whole.
+    if name == "cookie" and MARK in value:  # The value may be a whole Set-Cookie header.
         value = without_attributes(value)
     scheme, _, encoded = value.partition(" ")
-    if scheme.lower() == "basic":  # A script may have encoded the stand-in.
+    if scheme.lower() == "basic":  # A script may have encoded the sealed token in Base64.
         with suppress(ValueError):
             if has_sealed_token(login := b64decode(encoded, validate=True)):
                 encoded = b64encode(delivery.open(login, name, is_header=True)).decode()
@@ -62,7 +62,7 @@ def open_header(delivery: Delivery, name: str, value: str) -> str:
 
 
 def open_body(delivery: Delivery, body: Any, content_type: str) -> Any:
-    """The same object if it holds no stand-in."""
+    """Open the sealed tokens in a body. Returns the same object if there are none."""
     if not has_sealed_token(body):
         return body
     body = conceal_in_replies(body, "headers", "cookies")
@@ -106,7 +106,7 @@ def _seal_header(delivery: Delivery, name: str, value: str) -> str:
 
 
 def _seal_cookie(delivery: Delivery, line: str, is_login: bool) -> str:
-    """Its name and attributes stay readable, so that a script can take the line apart."""
+    """Seal a cookie's value. Its name and attributes stay readable, so that a script can parse the line."""
     name, value = cookie_of(line)
     is_credential = _CREDENTIAL_COOKIE.search(name) or (is_login and _RANDOM.fullmatch(value))
     kind: Kind = "withheld" if is_credential else "cookie"

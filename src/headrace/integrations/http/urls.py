@@ -1,4 +1,4 @@
-"""URLs that are sent as they were written. A signed link breaks if even one escape is spelled another way."""
+"""Parses URLs without re-encoding them, because a signed link breaks if even one escape changes."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _ALLOWED = "%!$&'()*+,/:;=?@"
 
 
 def parse_url(address: str, base: URL | None = None) -> URL:
-    """`base` is the URL that a relative one starts from."""
+    """Parse an http or https URL. A relative one is resolved against `base`."""
     try:
         parts = urlsplit(address.strip())
         path, query = _legal(parts.path), _legal(parts.query)

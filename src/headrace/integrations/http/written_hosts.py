@@ -12,7 +12,7 @@ from headrace.security.secrets import REFERENCE
 
 _ORIGIN = re.compile(r"https?://(?:\[[0-9a-f:]+\]|[\w.-]+)(?::\d+)?", re.IGNORECASE)
 _PROSE = ("prompt", "systemPrompt", "description", "text", "summary", "body")
-"""A site that is only mentioned to a model or a person is not one that the flow calls."""
+"""Settings that hold prose. A URL in them is only mentioned to a model or a person, and the flow does not call it."""
 
 
 def written_origins(settings: Any) -> set[str]:

@@ -1,1 +1,1 @@
-"""The Model Context Protocol, both ways. The SDK is slow to import, so only `connection` and `serving` do."""
+"""The Model Context Protocol. The SDK is slow to import, so only `connection` imports it."""

@@ -1,4 +1,4 @@
-"""One connection to an MCP server. It tells a call that never left from one whose answer never came."""
+"""One connection to an MCP server. It distinguishes a call that was never sent from one whose response was lost."""
 
 import asyncio
 import base64
@@ -30,15 +30,17 @@ MOST_TOOLS = 1000
 LISTING_SECONDS = 60
 _LAST_LINES = 3
 _KEEP_ALIVE = 2
-"""Shorter than servers' own, because a call on a connection that they have just closed has an unknown outcome."""
+"""This is shorter than servers' keep-alive, because a call on a connection that a server has just closed has an
+unknown outcome.
+"""
 _NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT)
-"""A server that stands in front of another passes these on."""
-_BROKE_DOWN = (types.INTERNAL_ERROR, 0)
-"""What HTTP calls 500. Servers on the Python SDK also say 0."""
+"""The error codes for a lost response. A server that is a proxy for another passes them on."""
+_SERVER_ERRORS = (types.INTERNAL_ERROR, 0)
+"""The error codes that correspond to HTTP 500. Servers built on the Python SDK also use 0."""
 
 
 @dataclass
-class _Post:
+class _HttpStatus:
     """The status of a caller's latest HTTP request, which the SDK does not pass on."""
 
     status: int | None = None
@@ -56,25 +58,25 @@ class _Post:
         return f" (HTTP {self.status})" if self.status and self.status >= 400 else ""
 
 
-_post: ContextVar[_Post] = ContextVar("post")
-"""The SDK sends each request in its caller's context, so calls side by side each have their own."""
+_post: ContextVar[_HttpStatus] = ContextVar("post")
+"""The SDK sends each request in its caller's context, so concurrent calls each have their own value."""
 
 
 class Connection:
     def __init__(self, name: str, settings: McpServerSettings, folder: Path) -> None:
-        """`settings` has its references filled in."""
+        """The references in `settings` must already be expanded."""
         self._name = name
         self._settings = settings
         self._folder = folder
         self._client: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._unwanted = asyncio.Event()
+        self._should_close = asyncio.Event()
         self._listing: list[dict[str, Any]] = []
         self._listed_until = 0.0
         self._calls = 0
         self._is_retired = False
         self._from_process: Any = None
         self._last_lines: deque[str] = deque(maxlen=_LAST_LINES)
-        # The SDK's task groups must be entered and left by one task, which no run can be.
+        # The SDK's task groups must be entered and left by the same task, so the connection has a task of its own.
         self.task = asyncio.create_task(self._hold_open())
 
     @property
@@ -86,13 +88,13 @@ class Connection:
         return await asyncio.shield(self._client)
 
     def retire(self) -> None:
-        """Take no more calls, and close when those under way have ended."""
+        """Accept no more calls, and close when the calls in progress have ended."""
         self._is_retired = True
         if not self._calls:
-            self._unwanted.set()
+            self._should_close.set()
 
     def close(self) -> None:
-        self._unwanted.set()
+        self._should_close.set()
         if not self._client.done():
             self.task.cancel()
 
@@ -110,7 +112,7 @@ class Connection:
             while max(len(tools), len(followed)) <= MOST_TOOLS:
                 page = await client.list_tools(cursor=cursor)
                 tools |= {tool.name: tool for tool in page.tools}
-                # An empty cursor is a cursor too. A server that means "no more" by it only repeats itself.
+                # An empty cursor is valid too. A server that uses it to mean "no more" only repeats a page.
                 if (cursor := page.next_cursor) in followed:
                     break
                 followed.add(cursor)
@@ -142,7 +144,7 @@ class Connection:
     def _calling(self, what: str) -> Iterator[None]:
         server = f'The MCP server "{self._name}"'
         self._calls += 1
-        token = _post.set(post := _Post())
+        token = _post.set(post := _HttpStatus())
         try:
             yield
         except SessionNotFoundError:
@@ -152,25 +154,26 @@ class Connection:
             ) from None
         except ConnectionClosedError as error:
             self._is_retired = True
-            # The SDK also connects to resume the answer to a call that has long left.
+            # The SDK also connects to resume the response to a call that was sent earlier.
             if (
                 isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
                 and not post.was_accepted
             ):
                 raise self._unreachable(error.__cause__) from None
-            message = f"{server} went away before it answered. {' '.join(self._last_lines)}".strip()
+            message = f"{server} disconnected before it answered. {' '.join(self._last_lines)}".strip()
             raise HeadraceError("connection_lost", message, transient=True, cut_off=True) from None
         except MCPError as error:
             is_unreadable = post.was_accepted and error.code in (types.PARSE_ERROR, types.INVALID_REQUEST)
             # The SDK also gives INTERNAL_ERROR to any HTTP error that has no JSON-RPC body.
-            broke_down = error.code in _BROKE_DOWN and (post.status is None or post.was_accepted)
-            is_cut_off = is_unreadable or broke_down or post.leaves_doubt or error.code in _NO_ANSWER
+            is_server_error = error.code in _SERVER_ERRORS and (post.status is None or post.was_accepted)
+            is_cut_off = is_unreadable or is_server_error or post.leaves_doubt or error.code in _NO_ANSWER
             verb = "gave no usable answer to" if is_cut_off else "refused"
             message = f"{server} {verb} {what}: {error.message:.2000}{post}"
             raise HeadraceError(
                 "tool_error", message, transient=True, cut_off=is_cut_off, retry_after=post.retry_after
             ) from None
-        except asyncio.CancelledError:  # Its time is up. A server that hangs would hang the next call too.
+        except asyncio.CancelledError:
+            # The call has timed out. A server that hangs would also hang the next call, so the connection is retired.
             self._is_retired = True
             raise
         finally:
@@ -180,21 +183,21 @@ class Connection:
                 self.retire()
 
     async def _hold_open(self) -> None:
-        _post.set(_Post())
+        _post.set(_HttpStatus())
         transport = self._over_http() if self._settings.url else self._over_stdio()
         try:
             async with asyncio.timeout(self._settings.start_timeout) as starting:
-                # A result that breaks its tool's schema is still the result of something that happened.
+                # Results are not validated, because a call whose result breaks the tool's schema has still happened.
                 async with Client(
                     transport, validate_tool_results=False, message_handler=self._on_message
                 ) as client:
                     starting.reschedule(None)
                     self._client.set_result(client)
-                    await self._unwanted.wait()
+                    await self._should_close.wait()
         except Exception as error:
             if not self._client.done():
                 self._client.set_exception(self._unreachable(error))
-                self._client.exception()  # Whoever wanted it may have gone.
+                self._client.exception()  # Mark the exception as retrieved, since nobody may be waiting.
         finally:
             self._client.cancel()
 
@@ -243,7 +246,7 @@ class Connection:
             await asyncio.to_thread(logging_thread.join, 1)
 
     def _log(self, errors: TextIO) -> None:
-        """Through our logger, which removes secrets."""
+        """Pass the server's stderr to Headrace's logger, which removes secrets."""
         with errors:
             for line in filter(None, map(str.strip, errors)):
                 log.info("MCP server %s: %s", self._name, line)

@@ -65,7 +65,7 @@ class Servers:
         await asyncio.gather(*(connection.task for connection in self._open), return_exceptions=True)
 
     async def _using(self, name: str, work: Callable[["Connection"], Awaitable[T]]) -> T:
-        """A server that has restarted turns a call away unread, so it can be sent again."""
+        """Run `work` on a connection. A server that has restarted rejects a call unread, so that call is sent again."""
         try:
             return await work(await self.connect(name))
         except HeadraceError as error:

@@ -1,4 +1,4 @@
-"""MQTT: one connection for each broker, and the way from it to the flows."""
+"""MQTT: one connection for each broker, and the delivery of its messages to flows."""
 
 from headrace.integrations.mqtt.inputs import deliver
 

@@ -1,4 +1,4 @@
-"""Acknowledgements on their way out. Each leaves in its turn, after the commit that holds its message."""
+"""Queues outgoing acknowledgements. They are sent in order, each after the commit that stores its message."""
 
 import asyncio
 from collections import deque
@@ -9,62 +9,62 @@ from headrace.engine.journal import Journal
 from headrace.integrations.mqtt.connection import Connection
 from headrace.integrations.mqtt.inputs import Input
 
-USUAL_WINDOW = 20
-"""How many unconfirmed messages a broker allows, unless it says otherwise."""
+DEFAULT_WINDOW = 20
+"""How many unacknowledged messages a broker allows, unless it states another number."""
 WANTED_WINDOW = 60_000
-"""How many it is asked to allow. Mosquitto drops what fits neither in this window nor in its queue of 1,000.
-
-The rest of the 65,535 packet ids are left for that queue.
+"""How many unacknowledged messages Headrace asks a broker to allow. Mosquitto drops messages that fit neither in
+this window nor in its queue of 1,000. The rest of the 65,535 packet ids are left for that queue.
 """
-_MOST_GATHERED = 2048
-_SECONDS_PER_PLACE = 0.0001
-"""The wider a broker's window, the longer answers may gather before it has to wait for them."""
+_MAX_BATCH = 2048
+_SECONDS_PER_SLOT = 0.0001
+"""The larger a broker's window, the longer acknowledgements can be batched before the broker has to wait for them."""
 _LONGEST_WAIT = 0.05
 
 
 class AckQueue:
-    """In a stream, they gather for a moment, so that one commit serves many."""
+    """Under load, acknowledgements are batched for a moment, so that one commit serves many messages."""
 
-    def __init__(self, journal: Journal, connection: Connection, takers: set[Input]) -> None:
-        self._journal = journal  # Once that has failed, nothing on this connection may be answered.
+    def __init__(self, journal: Journal, connection: Connection, unstored_inputs: set[Input]) -> None:
+        # After this journal has failed, nothing on this connection may be acknowledged.
+        self._journal = journal
         self._connection = connection
-        self._takers = takers
-        """The inputs whose caches must be stored first."""
-        self._gathered: list[mqtt5.Packet] = []
+        self._unstored_inputs = unstored_inputs
+        """The inputs whose caches must be stored before the next acknowledgements are sent."""
+        self._batch: list[mqtt5.Packet] = []
         self._flushed: deque[list[mqtt5.Packet]] = deque()
-        """They wait for their commit, or the connection was lost before they could leave."""
+        """Batches that wait for their commit, or that were not sent because the connection was lost."""
         self._unsent = 0
         self._window = 0
-        """The most that the broker has left unconfirmed. It never says how many it would."""
+        """The most messages that were ever unacknowledged at once. The broker never states its real window."""
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def can_wait(self) -> bool:
-        return self._window > 2 * USUAL_WINDOW
+        return self._window > 2 * DEFAULT_WINDOW
 
     @property
     def undelivered(self) -> list["mqtt5.Packet"]:
-        """Those whose messages Headrace has taken, and the broker will send again."""
-        batches = () if self._journal.failure else (*self._flushed, self._gathered)
+        """The unsent acknowledgements. Headrace has accepted their messages, but the broker will send them again."""
+        batches = () if self._journal.failure else (*self._flushed, self._batch)
         return [packet for batch in batches for packet in batch]
 
     def add(self, packets: list["mqtt5.Packet"]) -> None:
-        self._gathered += packets
+        self._batch += packets
         self._unsent += len(packets)
         self._window = max(self._window, self._unsent)
-        if not self.can_wait or len(self._gathered) >= _MOST_GATHERED:
+        if not self.can_wait or len(self._batch) >= _MAX_BATCH:
             self.flush()
         elif not self._timer:
-            seconds = min(self._window * _SECONDS_PER_PLACE, _LONGEST_WAIT)
+            seconds = min(self._window * _SECONDS_PER_SLOT, _LONGEST_WAIT)
             self._timer = asyncio.get_running_loop().call_later(seconds, self.flush)
 
     def flush(self) -> None:
         if self._timer:
             self._timer.cancel()
-        packets, self._gathered, self._timer = self._gathered, [], None
+        packets, self._batch, self._timer = self._batch, [], None
         if packets and not self._journal.failure:
-            while self._takers:
-                self._takers.pop().store()
+            while self._unstored_inputs:
+                self._unstored_inputs.pop().store()
             self._flushed.append(packets)
             self._journal.after_commit(lambda: self._send(packets))
 

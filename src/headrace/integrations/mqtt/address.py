@@ -1,4 +1,4 @@
-"""Turns a broker's settings into where to connect, and as whom."""
+"""Turns a broker's settings into an address, credentials and a TLS context."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -75,5 +75,5 @@ def check_broker(check: Check, node: AnyNode, name: str) -> None:
     try:
         Address.of(brokers[name], check.secrets)
     except HeadraceError as error:
-        if error.code == "bad_broker":  # A reference that is not set is reported with headrace.yaml.
+        if error.code == "bad_broker":  # An unset reference is reported by the check of headrace.yaml.
             node.error(f'broker "{name}": {error.message}', "broker")

@@ -12,7 +12,7 @@ from headrace.store.rows import FileRow
 _NO_RUN = 0
 
 
-class Waiting(NamedTuple):
+class QueuedMessage(NamedTuple):
     message: Message
     size: int
     arrived: float
@@ -20,12 +20,12 @@ class Waiting(NamedTuple):
 
 class _Queue(NamedTuple):
     id: str
-    """New each time that a device falls behind, so that no key is ever used twice."""
+    """A new id is made each time that a device falls behind, so that no key is ever used twice."""
     first: int = 0
     end: int = 0
     size: int = 0
     confirmed_end: int = 0
-    """From this number on, all its messages came at QoS 0."""
+    """All messages from this number on came at QoS 0."""
 
     def key(self, number: int) -> tuple[int, str]:
         return _NO_RUN, f"mqtt:{self.id}:{number}"
@@ -34,7 +34,7 @@ class _Queue(NamedTuple):
 class Backlog:
     """Memory holds only the two ends of each queue. Each message is stored as a file that belongs to no run.
 
-    A change joins the next commit, so a message leaves its queue in the same commit that stores its run.
+    A change is part of the next commit, so a message leaves its queue in the same commit that stores its run.
     """
 
     def __init__(self, engine: Engine, id: str) -> None:
@@ -46,7 +46,9 @@ class Backlog:
         self.count = sum(queue.end - queue.first for queue in queues)
         self.size = sum(queue.size for queue in queues)
 
-    def append(self, device: str, waiting: Waiting, customer: str | None, *, is_confirmed: bool) -> None:
+    def append(
+        self, device: str, waiting: QueuedMessage, customer: str | None, *, is_confirmed: bool
+    ) -> None:
         queue = self._queue(device) or _Queue(os.urandom(8).hex())
         content = pack([self._scrub(waiting.message), waiting.size, waiting.arrived])
         self._journal.put(FileRow(*queue.key(queue.end), "", "", content, customer))
@@ -58,18 +60,18 @@ class Backlog:
         self.count += 1
         self.size += waiting.size
 
-    async def oldest(self, device: str) -> Waiting | None:
+    async def oldest(self, device: str) -> QueuedMessage | None:
         while queue := self._queue(device):
             key = queue.key(queue.first)
             if not (rows := await self._store.find(FileRow, *key)):
-                await self._journal.commit()  # It may have come since the last commit.
+                await self._journal.commit()  # The message may have arrived since the last commit.
                 rows = await self._store.find(FileRow, *key)
             if (queue := self._queue(device)) and queue.key(
                 queue.first
-            ) == key:  # Or it was dropped meanwhile.
+            ) == key:  # If the key has changed, the message was dropped during the read.
                 if rows:
-                    return Waiting(*unpack(rows[0].content))
-                self.remove_oldest(device)  # It has been erased.
+                    return QueuedMessage(*unpack(rows[0].content))
+                self.remove_oldest(device)  # The message has been erased.
         return None
 
     def may_drop_oldest(self, device: str) -> bool:
@@ -79,7 +81,8 @@ class Backlog:
     def remove_oldest(self, device: str) -> None:
         queue = _Queue(*self.devices[device])
         self._journal.delete(FileRow, *queue.key(queue.first))
-        size = queue.size // (queue.end - queue.first)  # The average, since it may be removed unread.
+        # Use the average, since the message may not have been read.
+        size = queue.size // (queue.end - queue.first)
         if (first := queue.first + 1) == queue.end:
             self._state.delete(self._scope, device)
         else:

@@ -15,13 +15,13 @@ from headrace.common.errors import HeadraceError
 from headrace.engine import effects
 from headrace.engine.clock import iso
 from headrace.engine.core import Engine
-from headrace.integrations.mqtt.ack_queue import USUAL_WINDOW, WANTED_WINDOW
+from headrace.integrations.mqtt.ack_queue import DEFAULT_WINDOW, WANTED_WINDOW
 from headrace.integrations.mqtt.address import Address, tls_context
-from headrace.integrations.mqtt.connection import Connection, in_words
-from headrace.integrations.mqtt.half_sent import HalfSent
+from headrace.integrations.mqtt.connection import Connection, describe_code
 from headrace.integrations.mqtt.inbox import Inbox
 from headrace.integrations.mqtt.inputs import Input
 from headrace.integrations.mqtt.subscriptions import Subscriptions
+from headrace.integrations.mqtt.unreleased import UnreleasedMessages
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -29,34 +29,34 @@ if TYPE_CHECKING:
 log = logging.getLogger("headrace")
 _SCOPE = "mqtt"
 _ANSWER_SECONDS = 10
-_PAUSES = (0.1, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 5)
+_RECONNECT_DELAYS = (0.1, 0.2, 0.5, 1, 1, 1, 2, 2, 2, 5)
 _CATCH_UP_SECONDS = 2
 _START_SECONDS = 3
 _RESUBSCRIBE_SECONDS = 15
 
 
 class Broker:
-    """Its waits are the network's and not the flows', so they run on real time."""
+    """The client of one broker. Its timeouts concern the network, so they use real time and not the engine's clock."""
 
     def __init__(self, engine: Engine, name: str) -> None:
         self._engine = engine
         self.name = name
         self.settings = engine.settings.brokers[name]
         self.inbox = Inbox(engine, name)
-        self.half_sent = HalfSent(engine, name)
+        self.unreleased = UnreleasedMessages(engine, name)
         self._must_end_session = False
         self.error: str | None = None
         self.published = 0
         self.window = asyncio.Semaphore()
-        """How many more unconfirmed messages the broker takes."""
+        """Counts how many more unacknowledged messages the broker accepts."""
         self._connection: Connection | None = None
         self._version: str | None = None
-        """The one that has worked, so that a broker which is only slow is never taken for an old one."""
+        """The protocol version that has worked. It is kept, so that a slow broker is never mistaken for an old one."""
         self._since: float | None = None
         self._is_up = asyncio.Event()
         self._is_settled = asyncio.Event()
-        """The subscriptions are as the inputs want them, or the broker is not worth waiting for."""
-        self._has_news = asyncio.Event()
+        """Set when the subscriptions match the inputs, or when it is no use waiting for the broker any longer."""
+        self._needs_update = asyncio.Event()
         self._subscriptions = Subscriptions(engine, name, self.inbox)
         self._task: asyncio.Task[None] | None = None
 
@@ -66,18 +66,21 @@ class Broker:
 
     def subscribe(self, node: Input) -> None:
         self.inbox.add(node)
-        self._has_news.set()
+        self._needs_update.set()
         if not self.error:
             self._is_settled.clear()
         self.open()
 
     def unsubscribe(self, node: Input) -> None:
-        """Acted on later, so that an input which a deploy puts back loses nothing."""
+        """Remove an input.
+
+        The subscription ends later, so that an input which a deploy adds again loses no messages.
+        """
         self.inbox.remove(node)
-        self._has_news.set()
+        self._needs_update.set()
 
     async def until_subscribed(self) -> None:
-        """Wait a moment, so that what is published after a start or a deploy finds its subscription."""
+        """Wait briefly for the subscriptions, so that messages published just after a start or deploy are received."""
         if self._task:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._is_settled.wait(), _START_SECONDS)
@@ -118,7 +121,7 @@ class Broker:
             "subscriptions": sorted({filter for filter, _ in self._subscriptions.by_input.values()}),
             "failedSubscriptions": sorted(self._subscriptions.failed),
             "received": inbox.received,
-            "waiting": inbox.intakes.waiting,
+            "waiting": inbox.consumers.waiting,
             "dropped": inbox.dropped.total(),
             "droppedByBroker": inbox.dropped["broker"],
             "published": self.published,
@@ -136,15 +139,15 @@ class Broker:
                     log.warning('Broker "%s" is not connected: %s', self.name, reason)
                 self.error = reason
                 self._is_settled.set()
-            was_steady = self._engine.clock.now() - began > _PAUSES[-1]
+            was_steady = self._engine.clock.now() - began > _RECONNECT_DELAYS[-1]
             failures = 0 if was_steady else failures + 1
-            await asyncio.sleep(_PAUSES[min(failures, len(_PAUSES) - 1)])
+            await asyncio.sleep(_RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)])
 
     async def _connect(self) -> Connection:
         settings, engine = self.settings, self._engine
         address = Address.of(settings, engine.secrets)
         tls = tls_context(settings.tls, engine.secrets, engine.root) if address.is_secure else None
-        hello = partial(
+        connect_packet = partial(
             mqtt5.ConnectPacket,
             await self._client_id(),
             username=address.username,
@@ -152,23 +155,23 @@ class Broker:
             keep_alive=int(settings.keep_alive),
             receive_max=WANTED_WINDOW,
         )
-        lasting = hello(session_expiry_interval=int(settings.session_expiry))
+        persistent = connect_packet(session_expiry_interval=int(settings.session_expiry))
 
         version = address.version or self._version
         if self._must_end_session:
-            (await self._greet(address, tls, hello(clean_start=True), version or "5")).close()
+            (await self._handshake(address, tls, connect_packet(clean_start=True), version or "5")).close()
             self._must_end_session = False
         try:
-            connection = await self._greet(address, tls, lasting, version or "5")
+            connection = await self._handshake(address, tls, persistent, version or "5")
         except _WrongVersionError:
             if version:
                 raise
-            connection = await self._greet(address, tls, lasting, "3.1.1")
+            connection = await self._handshake(address, tls, persistent, "3.1.1")
         self._version = connection.version
         return connection
 
-    async def _greet(
-        self, address: Address, tls: "SSLContext | None", hello: mqtt5.ConnectPacket, version: str
+    async def _handshake(
+        self, address: Address, tls: "SSLContext | None", connect_packet: mqtt5.ConnectPacket, version: str
     ) -> Connection:
         connecting = asyncio.get_running_loop().create_connection(
             lambda: Connection(version, self.inbox), address.host, address.port, ssl=tls
@@ -177,7 +180,7 @@ class Broker:
             _, connection = await connecting
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                code = (await connection.ask(0, hello)).reason_code
+                code = (await connection.ask(0, connect_packet)).reason_code
         except BaseException as error:
             connection.abort("it gave no answer")
             if isinstance(error, ConnectionError | TimeoutError):
@@ -186,11 +189,16 @@ class Broker:
         if code.value:
             connection.abort("it refused")
             is_version = code == mqtt5.ConnAckReasonCode.UNSUPPORTED_PROTOCOL_VERSION
-            raise (_WrongVersionError if is_version else ConnectionError)(f"it refused: {in_words(code)}")
+            raise (_WrongVersionError if is_version else ConnectionError)(
+                f"it refused: {describe_code(code)}"
+            )
         return connection
 
     async def _client_id(self) -> str:
-        """A shadow server has state of its own, and so never takes over the real one's session."""
+        """The MQTT client id.
+
+        A shadow server derives its own from its state, so it never takes over the real server's session.
+        """
         engine = self._engine
         if self.settings.client_id and effects.Stage.STUB not in engine.middleware:
             return engine.secrets.expand(self.settings.client_id)
@@ -198,15 +206,18 @@ class Broker:
             engine.state.set(_SCOPE, "identity", os.urandom(16).hex())
         identity = f"{engine.state.get(_SCOPE, 'identity')}/{self.name}"
         await engine.journal.commit()
-        return "headrace" + hashlib.sha256(identity.encode()).hexdigest()[:15]  # Every broker takes 23.
+        # Every broker accepts an id of 23 characters.
+        return "headrace" + hashlib.sha256(identity.encode()).hexdigest()[:15]
 
     async def _serve(self, connection: Connection) -> None:
         self._subscriptions = Subscriptions(self._engine, self.name, self.inbox)
-        connection.on_loss = self._has_news.set
+        connection.on_loss = self._needs_update.set
         watching = asyncio.create_task(self._keep_alive(connection))
-        probing = asyncio.create_task(self.inbox.gaps.probe_after_bursts(connection, self.inbox.inputs_for))
+        probing = asyncio.create_task(
+            self.inbox.drop_detector.probe_after_bursts(connection, self.inbox.inputs_for)
+        )
         try:
-            self.window = asyncio.Semaphore(await self._free_places(connection))
+            self.window = asyncio.Semaphore(await self._free_slots(connection))
             self._connection = connection
             await self._subscriptions.update(connection)
             self._is_up.set()
@@ -215,12 +226,12 @@ class Broker:
                 log.info('Broker "%s" is connected.', self.name)
             self.error, self._since = None, self._engine.clock.now()
             while not connection.loss:
-                if not self._has_news.is_set():
+                if not self._needs_update.is_set():
                     self._is_settled.set()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_RESUBSCRIBE_SECONDS if self._subscriptions.failed else None):
-                        await self._has_news.wait()
-                self._has_news.clear()
+                        await self._needs_update.wait()
+                self._needs_update.clear()
                 await self._subscriptions.update(connection)
             raise ConnectionError(connection.loss)
         finally:
@@ -229,41 +240,48 @@ class Broker:
             connection.close()
             self._connection = self._since = None
 
-    async def _free_places(self, connection: Connection) -> int:
-        """With none left, a broker refuses messages, or in 3.1.1 confirms and drops them."""
-        stated = connection.welcome.receive_max  # Some brokers state no limit, and have one all the same.
+    async def _free_slots(self, connection: Connection) -> int:
+        """How many more messages the broker's window holds.
+
+        If it is full, the broker refuses messages, or in 3.1.1 acknowledges and drops them.
+        """
+        stated = connection.connack.receive_max  # Some brokers state no limit but still have one.
         async with asyncio.timeout(_ANSWER_SECONDS):
-            free = (USUAL_WINDOW if stated == 65535 else stated) - await self.half_sent.resume(connection)
+            free = (DEFAULT_WINDOW if stated == 65535 else stated) - await self.unreleased.resume(connection)
         if free > 0:
             return free
         await self._catch_up(connection)
-        self._must_end_session = self._engine.is_serving  # A command must not discard the server's messages.
+        # A CLI command must not discard the server's messages.
+        self._must_end_session = self._engine.is_serving
         raise ConnectionError("its session is full of expired QoS 2 messages, so the server starts a new one")
 
     async def _catch_up(self, connection: Connection) -> None:
-        """Nothing marks a message that the broker has kept, so all count as kept until it has none to add."""
+        """Receive the messages that the broker kept while Headrace was offline.
+
+        MQTT does not mark them, so every message counts as old until a round trip brings no new one.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
                 while self.inbox.is_catching_up:
                     before = self.inbox.acknowledged
-                    self.inbox.answers.flush()
+                    self.inbox.acks.flush()
                     await self._engine.journal.commit()
                     await connection.round_trip()
                     self.inbox.is_catching_up = self.inbox.acknowledged != before
         self.inbox.is_catching_up = False
 
     async def _keep_alive(self, connection: Connection) -> None:
-        seconds = min(connection.welcome.server_keep_alive or math.inf, self.settings.keep_alive)
+        seconds = min(connection.connack.server_keep_alive or math.inf, self.settings.keep_alive)
         while True:
-            heard = connection.bytes_heard
-            connection.ping()  # Also while answers go unread, or the broker would hang up.
+            received_before = connection.bytes_received
+            connection.ping()  # Ping even while reading is paused, or the broker would disconnect.
             await asyncio.sleep(seconds / 2)
-            if connection.bytes_heard == heard and not connection.is_paused:
-                connection.abort(f"it gave no sign of life for {seconds / 2:g} s")
+            if connection.bytes_received == received_before and not connection.is_paused:
+                connection.abort(f"it sent nothing for {seconds / 2:g} s")
 
 
 class _WrongVersionError(ConnectionError):
-    """The broker said so, or hung up or kept silent, as some old ones do."""
+    """The broker refused the protocol version, or disconnected or did not answer, as some old brokers do instead."""
 
 
 class Brokers:

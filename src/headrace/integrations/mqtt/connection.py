@@ -18,42 +18,45 @@ import mqtt5
 from headrace.common import limits
 from headrace.integrations.mqtt import v311
 
-FIRST_REFUSAL = 128
+FIRST_ERROR_CODE = 128
 """Reason codes from here on are failures."""
 _GATHER_SECONDS = 0.002
 _FLOOD, _FLOOD_GATHER_SECONDS = 32, 0.006
-"""After a read of so many messages, the next gathers for longer."""
+"""After a read of at least this many messages, the next read is delayed for longer."""
 _FULL_READ = 64 * 1024
 _SLICE_BYTES = 256 * 1024
 _READ_AHEAD_BYTES = 64 * limits.MIB
 _OLD_REFUSAL = b"\x20\x02"
-"""How a broker that knows only 3.1.1 begins its answer to version 5."""
+"""The first bytes of the CONNACK with which a broker that knows only 3.1.1 refuses version 5."""
 
 
 class Receiver(Protocol):
     def begin(self, connection: "Connection", is_resumed: bool) -> None: ...
     def release(self, packet_id: int) -> None: ...
     def receive(self, packets: list[mqtt5.PublishPacket]) -> bool:
-        """Returns whether the broker sends more without waiting for an answer."""
+        """Handle messages, and return whether the broker sends more without waiting for an acknowledgement."""
 
 
 class _TooLarge(NamedTuple):
-    """Past its `message_size_limit`, Mosquitto answers a message with a code that is not meant for that."""
+    """The PUBACK or PUBREC that Mosquitto sends for a message over its `message_size_limit`.
+
+    Its reason code is not valid in those packets, so the parser rejects it.
+    """
 
     packet_id: int
     reason_code: IntEnum = mqtt5.DisconnectReasonCode.PACKET_TOO_LARGE
 
 
 class Connection(asyncio.Protocol):
-    """Whatever waits on it raises ConnectionError once it is lost."""
+    """An MQTT connection. Once it is lost, every call that waits on it raises ConnectionError."""
 
-    welcome: mqtt5.ConnAckPacket
+    connack: mqtt5.ConnAckPacket
     _transport: asyncio.Transport
 
     def __init__(self, version: str, receiver: Receiver) -> None:
         self.version = version
         self.loss: str | None = None
-        self.bytes_heard = 0
+        self.bytes_received = 0
         self.is_paused = False
         self._is_reading_held = False
         self._next_slice: asyncio.TimerHandle | None = None
@@ -64,10 +67,12 @@ class Connection(asyncio.Protocol):
         self._buffer = bytearray()
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self.taken_ids: set[int] = set()
-        """The broker holds earlier messages under these, and would take a new one for a copy."""
+        """Packet ids under which the broker holds earlier messages. It would treat a new message with one as a
+        duplicate.
+        """
         self._last_id = random.randrange(65535)
         self._pinged: deque[list[asyncio.Future[None]]] = deque()
-        """Who waits for each ping that has no answer yet."""
+        """For each unanswered ping, the futures that wait for it."""
         self._to_ping: list[asyncio.Future[None]] = []
         self.on_loss: Callable[[], object] = lambda: None
 
@@ -82,13 +87,13 @@ class Connection(asyncio.Protocol):
                 return self._last_id
 
     def ask(self, packet_id: int, packet: "mqtt5.Packet") -> asyncio.Future[Any]:
-        """Send a packet, for the answer with its id. CONNECT counts as 0."""
+        """Send a packet, and return a future for the response with the same id. CONNECT has the id 0."""
         answer = self._answers[packet_id] = self._future()
         self.send([packet])
         return answer
 
     async def request(self, packet: mqtt5.SubscribePacket | mqtt5.UnsubscribePacket, seconds: float) -> Any:
-        """Like `ask`, but it raises TimeoutError, and then frees the packet's id."""
+        """Like `ask`, but with a timeout. On TimeoutError, the packet's id is freed."""
         try:
             async with asyncio.timeout(seconds):
                 return await self.ask(packet.packet_id, packet)
@@ -96,7 +101,7 @@ class Connection(asyncio.Protocol):
             self._answers.pop(packet.packet_id, None)
 
     def round_trip(self) -> asyncio.Future[None]:
-        """Done when the broker has read all that was sent so far. Callers share pings."""
+        """Return a future that is done when the broker has read everything sent so far. Callers share pings."""
         self._to_ping.append(answer := self._future())
         if not self._pinged:
             self.ping()
@@ -122,8 +127,10 @@ class Connection(asyncio.Protocol):
         if not self.loss:
             self._transport.pause_reading() if self._is_reading_held else self._transport.resume_reading()
 
-    def _let_more_gather(self, count: int) -> None:
-        """In a stream of readings, waking for each costs several times more than the reading does."""
+    def _delay_next_read(self, count: int) -> None:
+        """Pause reading briefly in a stream of messages, because waking for each costs several times more than
+        handling it.
+        """
         now, seconds = time.monotonic(), _FLOOD_GATHER_SECONDS if count >= _FLOOD else _GATHER_SECONDS
         if now - self._last_read < 2 * seconds and not self._next_slice and not self.loss:
             self._transport.pause_reading()
@@ -136,7 +143,9 @@ class Connection(asyncio.Protocol):
         self._lose("Headrace closed the connection")
 
     def abort(self, reason: str) -> None:
-        """Also discards what the system has not sent yet, so that it cannot arrive late."""
+        """Close at once, and discard the data that the operating system has not sent yet, so that it cannot
+        arrive late.
+        """
         if not self.loss:
             with suppress(OSError):
                 linger = struct.pack("ii", 1, 0)
@@ -150,29 +159,32 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
-        while self._next_slice:  # What came at QoS 0 will not come again.
+        while self._next_slice:  # Handle the rest of the buffer, because QoS 0 messages are not sent again.
             self._next_slice.cancel()
             self._handle_slice()
         self._lose(getattr(error, "strerror", None) or "the broker closed the connection")
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
-        self.bytes_heard += len(data)
+        self.bytes_received += len(data)
         if not self._next_slice:
             self._behind_since = time.monotonic()
         if self._next_slice or len(data) >= _FULL_READ:
             self._read_ahead()
         elif count := self._handle_slice():
-            self._let_more_gather(count)
+            self._delay_next_read(count)
 
     def _read_ahead(self) -> None:
-        """In a burst, reading comes before handling, because a broker drops what its socket does not take."""
+        """In a burst, read first and handle later, because a broker drops messages that the socket does not accept."""
         if not self._next_slice and not self.loss:
             self._next_slice = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._handle_slice)
         self._update_reading()
 
     def _handle_slice(self) -> int:
-        """Returns how many messages there were, if the broker sends more without waiting for an answer."""
+        """Handle one slice of the buffer.
+
+        Returns the number of messages, or 0 if the broker waits for acknowledgements.
+        """
         messages: list[mqtt5.PublishPacket] = []
         others: list[object] = []
         before, self._next_slice = len(self._buffer), None
@@ -189,7 +201,7 @@ class Connection(asyncio.Protocol):
         return len(messages) if is_streaming else 0
 
     def _take_whole_packets(self, messages: list[mqtt5.PublishPacket], others: list[object]) -> str | None:
-        """Returns what is wrong with the rest, unless that is only incomplete."""
+        """Move complete packets from the buffer to the lists. Returns an error text if the rest is malformed."""
         read, used, fault, message_type = self._read, 0, None, mqtt5.PublishPacket
         if 0 in self._answers and self._buffer.startswith(_OLD_REFUSAL):
             read = v311.read
@@ -217,7 +229,7 @@ class Connection(asyncio.Protocol):
     def _handle(self, packet: Any) -> None:
         match packet:
             case mqtt5.ConnAckPacket():
-                self.welcome = packet
+                self.connack = packet
                 if not packet.reason_code.value:
                     self._receiver.begin(self, packet.session_present)
                 _settle(self._answers.pop(0, None), packet)
@@ -229,7 +241,7 @@ class Connection(asyncio.Protocol):
             case mqtt5.PubRelPacket():
                 self._receiver.release(packet.packet_id)
             case mqtt5.DisconnectPacket():
-                self.abort(f"the broker hung up: {in_words(packet.reason_code)}")
+                self.abort(f"the broker disconnected: {describe_code(packet.reason_code)}")
             case _:
                 _settle(self._answers.pop(getattr(packet, "packet_id", -1), None), packet)
 
@@ -245,11 +257,12 @@ class Connection(asyncio.Protocol):
         for answer in chain(self._answers.values(), *self._pinged, self._to_ping):
             if not answer.done():
                 answer.set_exception(ConnectionError(reason))
-                answer.exception()  # Its caller may have given up on an earlier one.
+                # Mark the exception as retrieved. The caller may have left after an earlier one.
+                answer.exception()
         self.on_loss()
 
 
-def in_words(code: IntEnum) -> str:
+def describe_code(code: IntEnum) -> str:
     return code.name.lower().replace("_", " ")
 
 

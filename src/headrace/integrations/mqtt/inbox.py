@@ -1,4 +1,4 @@
-"""The way in: routes messages to inputs, and acknowledges each, in order, once it is on disk."""
+"""Routes incoming messages to inputs, and acknowledges each, in order, once it is on disk."""
 
 import asyncio
 import logging
@@ -10,17 +10,17 @@ import mqtt5
 from headrace.common import limits
 from headrace.engine.core import Engine
 from headrace.integrations.mqtt.ack_queue import AckQueue
-from headrace.integrations.mqtt.backlog import Waiting
+from headrace.integrations.mqtt.backlog import QueuedMessage
 from headrace.integrations.mqtt.connection import Connection
-from headrace.integrations.mqtt.gaps import PROBE_TOPIC, Gaps
+from headrace.integrations.mqtt.consumer import LATE_SECONDS
+from headrace.integrations.mqtt.consumers import Consumers
+from headrace.integrations.mqtt.drop_detection import PROBE_TOPIC, DropDetector
 from headrace.integrations.mqtt.inputs import Input
-from headrace.integrations.mqtt.intake import LATE_SECONDS
-from headrace.integrations.mqtt.intakes import Intakes
 from headrace.integrations.mqtt.topics import overlap
 
 log = logging.getLogger("headrace")
 UNSTORED_BYTES = 32 * limits.MIB
-"""After reading this much, it waits for the disk."""
+"""After this many bytes have been read, reading pauses until the next commit."""
 _QUEUE_WAS_FULL = (
     "its queue for Headrace was full, or they expired there. In Mosquitto, raise max_queued_messages"
 )
@@ -29,38 +29,45 @@ Acknowledgement = mqtt5.PubAckPacket | mqtt5.PubRecPacket
 
 
 class Inbox:
-    answers: AckQueue
+    acks: AckQueue
     _connection: Connection
-    """Both are those of the latest connection."""
+    """`acks` and `_connection` belong to the latest connection."""
 
     def __init__(self, engine: Engine, broker: str) -> None:
         self._engine = engine
         self._broker = broker
         self._scope = f"mqtt-received:{broker}"
-        """For each QoS 2 message that the broker may still send again, the inputs that have it."""
+        """Holds, for each QoS 2 message that the broker may send again, the inputs that have received it."""
         self.inputs: dict[str, Input] = {}
-        self.intakes = Intakes(engine, broker, self._acknowledge_if_room, self._drop)
-        self.gaps = Gaps()
+        self.consumers = Consumers(engine, broker, self._acknowledge_if_room, self._drop)
+        self.drop_detector = DropDetector()
         self.wants_retained: set[str] = set()
         self.is_catching_up = False
-        """The broker may be sending what it has kept for a long time."""
+        """True while the broker may be sending old messages that it kept for this session."""
         self.has_missed = False
-        """Messages went unanswered, and only a new connection brings them again."""
+        """True if messages were left unacknowledged. The broker sends them again only on a new connection."""
         self.received = self.acknowledged = 0
         self.dropped = Counter(headrace=0, broker=0)
         self._due: list[Acknowledgement] = []
-        """In the order of arrival. They stay here while a backlog is full, so that the broker stops sending."""
+        """Acknowledgements in order of arrival. They are held while a backlog is full, so that the broker stops
+        sending.
+        """
         self._expected: set[int] = set()
-        """Messages that were stored but not acknowledged when the last connection was lost. They will come again."""
+        """The ids of messages that were stored but not acknowledged when the last connection was lost. They come again.
+        """
         self._held_at = 0.0
         self._unstored = 0
-        self._takers: set[Input] = set()
+        self._unstored_inputs: set[Input] = set()
         self._inputs_have_changed = False
         self.inputs_for = lru_cache(maxsize=20_000)(self._match)
 
     @property
     def full_inputs(self) -> list[str]:
-        return [id for id, intake in self.intakes.by_input.items() if intake.backlog.count and intake.is_full]
+        return [
+            id
+            for id, consumer in self.consumers.by_input.items()
+            if consumer.backlog.count and consumer.is_full
+        ]
 
     def add(self, node: Input) -> None:
         self.inputs[node.id] = node
@@ -70,18 +77,18 @@ class Inbox:
         self.inputs.pop(node.id, None)
         self._note_change()
         if self.acknowledged:
-            self.answers.flush()
+            self.acks.flush()
         if self._engine.journal.failure:
             self.has_missed = True
-            self.intakes.reset()
+            self.consumers.reset()
             self._due, self._expected = [], set()
-            self._takers.clear()
+            self._unstored_inputs.clear()
 
     def begin(self, connection: Connection, is_resumed: bool) -> None:
-        unanswered = [*self._due, *(self.answers.undelivered if self.acknowledged else ())]
+        unanswered = [*self._due, *(self.acks.undelivered if self.acknowledged else ())]
         self._connection, self.is_catching_up, self.has_missed = connection, is_resumed, False
-        self.answers = AckQueue(self._engine.journal, connection, self._takers)
-        self.gaps.begin()
+        self.acks = AckQueue(self._engine.journal, connection, self._unstored_inputs)
+        self.drop_detector.begin()
         self.wants_retained = set(self.inputs)
         coming_again = {each.packet_id for each in unanswered if isinstance(each, Acknowledgement)}
         self._expected = self._expected | coming_again if is_resumed else set()
@@ -94,65 +101,77 @@ class Inbox:
         if self.has_missed or not self._engine.is_serving:
             self.has_missed = True
             return False
-        self._follow_inputs()
+        self._update_consumers()
         self.received += len(packets)
-        if missing := self.gaps.count(packets):
+        if missing := self.drop_detector.count(packets):
             self._drop(missing, _QUEUE_WAS_FULL, by="broker")
-        inputs_for, intakes, takers, due = self.inputs_for, self.intakes.by_input, self._takers, self._due
+        inputs_for, consumers, unstored_inputs, due = (
+            self.inputs_for,
+            self.consumers.by_input,
+            self._unstored_inputs,
+            self._due,
+        )
         now, qos = self._engine.clock.now(), 0
-        live = None if self.is_catching_up or self._connection.seconds_behind > LATE_SECONDS else now
-        # What the broker had to keep back is of unknown age.
-        promised = None if due or 0 <= now - self._held_at < LATE_SECONDS else live
+        published_at = None if self.is_catching_up or self._connection.seconds_behind > LATE_SECONDS else now
+        # Messages that the broker had to hold back have an unknown age.
+        qos_published_at = None if due or 0 <= now - self._held_at < LATE_SECONDS else published_at
         for packet in packets:
-            topic, retain, qos, at = packet.topic, packet.retain, 0, live
+            topic, retain, qos, at = packet.topic, packet.retain, 0, published_at
             nodes = inputs_for(topic)
             if packet_id := packet.packet_id:
-                qos, at = packet.qos.value, promised
+                qos, at = packet.qos.value, qos_published_at
                 due.append(mqtt5.PubAckPacket(packet_id) if qos == 1 else mqtt5.PubRecPacket(packet_id))
                 if packet_id in self._expected:
                     self._expected.remove(packet_id)
                     if packet.duplicate:
                         continue
                 if qos == 2:
-                    nodes = self._note_takers(nodes, packet)
+                    nodes = self._record_receivers(nodes, packet)
             if retain:
                 self.received -= topic == PROBE_TOPIC and not nodes
                 nodes, at = [node for node in nodes if node.id in self.wants_retained], None
             for node in nodes:
                 if message := node.take(topic, payload := packet.payload, qos, retain, at):
-                    intakes[node.id].offer(node, Waiting(message, len(payload), now), is_confirmed=qos > 0)
+                    consumers[node.id].submit(
+                        node, QueuedMessage(message, len(payload), now), is_confirmed=qos > 0
+                    )
                     self._unstored += len(payload)
                 elif qos == 1:
-                    takers.add(node)
+                    unstored_inputs.add(node)
                 elif packet_id:
-                    node.store()  # In the commit which notes that it has come.
+                    node.store()  # Store it in the same commit that records the QoS 2 message as received.
         self._acknowledge_if_room(is_fresh=True)
         if self._unstored > UNSTORED_BYTES:
             self._wait_for_disk(self._connection)
-        return not qos or self.answers.can_wait
+        return not qos or self.acks.can_wait
 
     def release(self, packet_id: int) -> None:
         self._engine.state.delete(self._scope, str(packet_id))
-        self.answers.add([mqtt5.PubCompPacket(packet_id)])
+        self.acks.add([mqtt5.PubCompPacket(packet_id)])
 
     def _note_change(self) -> None:
-        """A deploy removes every input and adds the new ones, so only the outcome is acted on."""
+        """Schedule an update of the consumers.
+
+        It is deferred, because a deploy removes all inputs and then adds the new ones.
+        """
         self.inputs_for.cache_clear()
         if not self._inputs_have_changed:
-            asyncio.get_running_loop().call_soon(self._follow_inputs)
+            asyncio.get_running_loop().call_soon(self._update_consumers)
         self._inputs_have_changed = True
 
-    def _follow_inputs(self) -> None:
+    def _update_consumers(self) -> None:
         if self._inputs_have_changed and self._engine.is_serving:
-            self.intakes.assign(self.inputs.values())
+            self.consumers.assign(self.inputs.values())
             self._acknowledge_if_room()
         self._inputs_have_changed = False
 
     def _match(self, topic: str) -> list[Input]:
         return [node for node in self.inputs.values() if overlap(node.subscription[0], topic)]
 
-    def _note_takers(self, nodes: list[Input], packet: mqtt5.PublishPacket) -> list[Input]:
-        """The inputs that have yet to get a QoS 2 message. They count as having it from the next commit on."""
+    def _record_receivers(self, nodes: list[Input], packet: mqtt5.PublishPacket) -> list[Input]:
+        """Return the inputs that have not received this QoS 2 message yet, and record in the next commit that
+        they have.
+        """
         state, name = self._engine.state, str(packet.packet_id)
         have_it = state.get(self._scope, name, ()) if packet.duplicate else ()
         nodes = [node for node in nodes if node.id not in have_it]
@@ -164,7 +183,7 @@ class Inbox:
             if not is_fresh:
                 self._held_at = self._engine.clock.now()
             self.acknowledged += len(self._due)
-            self.answers.add([*self._due])
+            self.acks.add([*self._due])
             self._due = []
 
     def _wait_for_disk(self, connection: Connection) -> None:

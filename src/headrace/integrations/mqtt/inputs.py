@@ -1,4 +1,4 @@
-"""What the connection needs of an `mqttIn` node, and payloads as values."""
+"""The interface that the MQTT client needs from an `mqttIn` node, and the encoding and decoding of payloads."""
 
 import math
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Datatype = Literal["auto", "json", "text", "bytes", "utf8", "textOrBytes"]
 Message = dict[str, Any]
 SESSION, TOPIC = "session:", "topic:"
-"""How the name of a device begins."""
+"""The prefixes of a device's name. A device is the sender of a message: a session, or else a topic."""
 
 
 @runtime_checkable
@@ -25,22 +25,22 @@ class Input(Protocol):
 
     @property
     def subscription(self) -> tuple[str, int]:
-        """Its filter and QoS."""
+        """The input's topic filter and QoS."""
 
     def take(self, topic: str, data: bytes, qos: int, retain: bool, at: float | None) -> Message | None:
-        """Put a message in the caches that it feeds. Returns it if it needs a run instead.
+        """Put a message in the caches that this input feeds, or return the message if it needs a run instead.
 
-        `at` is when it was published, unless it was retained or had to wait.
+        `at` is the time of publication. It is None if the message was retained or had to wait.
         """
 
     def store(self) -> None:
-        """Have what it put in caches join the next commit."""
+        """Include the cached readings in the next commit."""
 
     def device_of(self, message: Message) -> str:
-        """Who sent it: its session, or else its topic."""
+        """The name of the message's sender: its session, or else its topic."""
 
     def customer_of(self, message: Message) -> str | None:
-        """Whose erasure removes it while it waits."""
+        """The customer whose erasure deletes the message while it waits in the backlog."""
 
     def admit(self, engine: "Engine", message: Message, arrived: float | None = None) -> "Run": ...
 
@@ -66,7 +66,10 @@ def encode(payload: Any) -> bytes:
 
 
 def as_published(payload: Any) -> bytes:
-    """Null is the empty message, which clears a retained one. NaN is written out, so that it does not."""
+    """Encode a payload.
+
+    Null becomes the empty message, which clears a retained one. NaN becomes text, so that it does not.
+    """
     if isinstance(payload, float) and not math.isfinite(payload):
         return number_as_text(payload).encode()
     return b"" if payload is None else encode(payload)

@@ -1,4 +1,4 @@
-"""The runs that one input has in memory, by device, and whether there is room for another."""
+"""Counts one input's runs in memory, by device, to decide whether another run may start."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ from headrace.integrations.mqtt.inputs import SESSION
 RUNS_AT_ONCE = 500
 RUNNING_BYTES = 32 * limits.MIB
 RUNS_OF_A_SESSION = 10
-"""Only one of them can move, so more would take room and gain nothing."""
+"""Only one run of a session can proceed at a time, so more would use capacity and gain nothing."""
 
 
 @dataclass(slots=True)
@@ -18,11 +18,14 @@ class _DeviceLoad:
 
     @property
     def count(self) -> int:
-        """One sleeping run is free. It may be a watchdog's, which waits for the device's next message."""
+        """The device's runs, less one if any sleeps.
+
+        That one may be a watchdog that waits for the device's next message.
+        """
         return self.runs - bool(self.asleep)
 
 
-class Load:
+class RunLoad:
     def __init__(self) -> None:
         self._runs: dict[int, tuple[str, int]] = {}
         """The device and the payload's size, by run id."""
@@ -32,12 +35,15 @@ class Load:
     def is_idle(self, device: str) -> bool:
         return device not in self._devices or not self._devices[device].count
 
-    def has_its_share(self, device: str) -> bool:
+    def is_at_session_limit(self, device: str) -> bool:
         load = self._devices.get(device)
         return load is not None and load.count >= RUNS_OF_A_SESSION and device.startswith(SESSION)
 
     def has_room(self, *, for_idle_device: bool) -> bool:
-        """As much room again is kept for devices with no run at work, so that the busy ones cannot shut them out."""
+        """Whether another run may start.
+
+        The limits are doubled for idle devices, so that busy ones cannot starve them.
+        """
         factor = 2 if for_idle_device else 1
         return self._count < factor * RUNS_AT_ONCE and self._bytes < factor * RUNNING_BYTES
 
@@ -50,7 +56,7 @@ class Load:
         self._bytes += size
 
     def update(self, run_id: int, *, is_gone: bool, is_asleep: bool) -> str:
-        """Returns the run's device."""
+        """Update the state of a run, and return its device."""
         device, size = self._runs[run_id]
         load = self._devices[device]
         self._count -= load.count

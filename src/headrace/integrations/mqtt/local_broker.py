@@ -27,7 +27,7 @@ plugins: {{amqtt.plugins.authentication.AnonymousAuthPlugin: {{allow_anonymous: 
 
 @asynccontextmanager
 async def local_broker(port: int, folder: Path) -> AsyncIterator[None]:
-    """Its settings and log go in `folder`."""
+    """Run a broker for the duration of the context. Its settings and log are written to `folder`."""
     command, template = _installed()
     settings, log = folder / f"broker-{port}.conf", folder / f"broker-{port}.log"
     settings.write_text(template.format(port=port))
@@ -42,18 +42,18 @@ async def local_broker(port: int, folder: Path) -> AsyncIterator[None]:
             raise HeadraceError("unavailable", f"The broker did not start. {log.read_text()[-500:]}")
         yield
     finally:
-        process.kill()  # It keeps nothing.
+        process.kill()  # The broker stores nothing, so it needs no clean shutdown.
         process.wait()
 
 
 def is_missing(address: Address) -> bool:
-    """Whether it names a plain broker on this machine, and none is there."""
+    """Whether the address is a local one without TLS, and no broker listens there."""
     is_local = address.host in ("127.0.0.1", "localhost") and not address.is_secure
     return is_local and not _is_listening(address.port)
 
 
 def _start(command: list[str], output: TextIO) -> "subprocess.Popen[bytes]":
-    """Out of reach of Ctrl+C, because the runs that are finishing still need it."""
+    """Start the broker so that Ctrl+C does not reach it, because the runs that are finishing still need it."""
     apart: dict[str, Any]
     if sys.platform == "win32":
         apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
@@ -63,7 +63,7 @@ def _start(command: list[str], output: TextIO) -> "subprocess.Popen[bytes]":
 
 
 def _installed() -> tuple[list[str], str]:
-    # Packages put it in sbin, which is not on every user's path.
+    # Packages install Mosquitto in sbin, which is not on every user's PATH.
     path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/usr/local/sbin", "/opt/homebrew/sbin"])
     if mosquitto := shutil.which("mosquitto", path=path):
         return [mosquitto], _MOSQUITTO

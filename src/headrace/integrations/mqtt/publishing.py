@@ -1,4 +1,7 @@
-"""The way out. A message is sent once and in time, or the caller learns that it was not, or may not have been."""
+"""Publishes a message once and before it expires.
+
+Otherwise an error says that it was not, or may not have been, sent.
+"""
 
 import asyncio
 import math
@@ -10,10 +13,10 @@ import mqtt5
 
 from headrace.common.errors import HeadraceError
 from headrace.integrations.mqtt.broker import Broker
-from headrace.integrations.mqtt.connection import FIRST_REFUSAL, Connection, in_words
+from headrace.integrations.mqtt.connection import FIRST_ERROR_CODE, Connection, describe_code
 
 _LEAST_WAIT = 1
-"""Seconds that a broker has to confirm a message which left at the last moment."""
+"""The least time, in seconds, that a broker gets to acknowledge a message that was sent just before it expired."""
 _LARGEST_PACKET = 2**28 - 1
 
 
@@ -28,30 +31,35 @@ class Outgoing:
 
 
 async def publish(broker: Broker, message: Outgoing) -> None:
-    connection, window, packet_id = await _turn(broker, message)
-    is_in_doubt = False
+    connection, window, packet_id = await _wait_until_ready(broker, message)
+    is_uncertain = False
     try:
         packet = _packet(connection, message, packet_id)
         async with asyncio.timeout(max(message.seconds_left(), _LEAST_WAIT)):
             await _exchange(connection, packet)
     except (TimeoutError, ConnectionError):
-        is_in_doubt = True
+        is_uncertain = True
         connection.abort("it did not confirm a message in time")
         text = f'Broker "{broker.name}" did not confirm the message on {message.topic}: {connection.loss}.'
         raise HeadraceError("unconfirmed", text, transient=True, cut_off=True) from None
     except asyncio.CancelledError:
-        is_in_doubt = True
-        connection.abort("a message was given up before it was confirmed")
+        is_uncertain = True
+        connection.abort("a publish was cancelled before it was confirmed")
         raise
     finally:
         window.release()
-        if packet_id and not is_in_doubt:
-            broker.half_sent.forget(packet_id)
+        if packet_id and not is_uncertain:
+            broker.unreleased.forget(packet_id)
     broker.published += 1
 
 
-async def _turn(broker: Broker, message: Outgoing) -> tuple[Connection, asyncio.Semaphore, int | None]:
-    """Wait for a broker that has just answered, because what is written to a stalled one may arrive much later."""
+async def _wait_until_ready(
+    broker: Broker, message: Outgoing
+) -> tuple[Connection, asyncio.Semaphore, int | None]:
+    """Wait for a slot in the window and for a ping's response.
+
+    A message written to a stalled broker may arrive much later.
+    """
     try:
         async with asyncio.timeout(message.seconds_left()):
             while message.seconds_left() > 0:
@@ -61,8 +69,8 @@ async def _turn(broker: Broker, message: Outgoing) -> tuple[Connection, asyncio.
                     undo.callback(window.release)
                     packet_id = None
                     if message.qos == 2:
-                        packet_id = await broker.half_sent.reserve(connection, message.seconds_left())
-                        undo.callback(broker.half_sent.forget, packet_id)
+                        packet_id = await broker.unreleased.reserve(connection, message.seconds_left())
+                        undo.callback(broker.unreleased.forget, packet_id)
                     await connection.round_trip()
                     if not connection.loss and message.seconds_left() > 0:
                         undo.pop_all()
@@ -74,13 +82,16 @@ async def _turn(broker: Broker, message: Outgoing) -> tuple[Connection, asyncio.
 
 
 def _packet(connection: Connection, message: Outgoing, reserved_id: int | None) -> mqtt5.PublishPacket:
-    """A broker hangs up on a message past its limits, which would leave every other one in doubt."""
-    welcome = connection.welcome
-    if message.qos > welcome.max_qos.value:
-        raise _refused(message, f"it takes no QoS above {welcome.max_qos.value}")
-    if message.retain and not welcome.retain_available:
+    """Build the packet, and check the broker's limits first.
+
+    A broker disconnects on a message that exceeds them, which would leave the outcome of all other messages unknown.
+    """
+    connack = connection.connack
+    if message.qos > connack.max_qos.value:
+        raise _refused(message, f"it takes no QoS above {connack.max_qos.value}")
+    if message.retain and not connack.retain_available:
         raise _refused(message, "it retains no messages")
-    largest = welcome.max_packet_size or _LARGEST_PACKET
+    largest = connack.max_packet_size or _LARGEST_PACKET
     if len(message.data) + len(message.topic.encode()) + 16 > largest:
         raise _refused(message, f"it takes no more than {largest:,} bytes")
     return mqtt5.PublishPacket(
@@ -100,8 +111,8 @@ async def _exchange(connection: Connection, packet: mqtt5.PublishPacket) -> None
         connection.send([packet])
         return await connection.round_trip()
     code = (await connection.ask(packet.packet_id, packet)).reason_code
-    if code.value >= FIRST_REFUSAL:
-        raise _refused(packet, in_words(code), transient=code.name == "QUOTA_EXCEEDED")
+    if code.value >= FIRST_ERROR_CODE:
+        raise _refused(packet, describe_code(code), transient=code.name == "QUOTA_EXCEEDED")
     if packet.qos.value == 2:
         await connection.ask(packet.packet_id, mqtt5.PubRelPacket(packet.packet_id))
     return None

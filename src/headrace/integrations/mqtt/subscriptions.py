@@ -1,4 +1,4 @@
-"""Keeps what a session is subscribed to in step with what the inputs want."""
+"""Keeps the subscriptions of an MQTT session equal to those that the inputs need."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import logging
 import mqtt5
 
 from headrace.engine.core import Engine
-from headrace.integrations.mqtt.connection import FIRST_REFUSAL, Connection, in_words
+from headrace.integrations.mqtt.connection import FIRST_ERROR_CODE, Connection, describe_code
 from headrace.integrations.mqtt.inbox import Inbox
 from headrace.integrations.mqtt.topics import cover, has_wildcard, matches_any
 
@@ -16,16 +16,16 @@ _SCOPE = "mqtt"
 
 
 class Subscriptions:
-    """Those of one connection."""
+    """The subscriptions of one connection."""
 
     def __init__(self, engine: Engine, broker: str, inbox: Inbox) -> None:
         self._engine = engine
         self._broker = broker
         self._inbox = inbox
         self.by_input: dict[str, tuple[str, int]] = {}
-        """Those that the broker has granted."""
+        """The subscriptions that the broker has granted, by input id."""
         self.faults: dict[str, str] = {}
-        """By filter."""
+        """The text of each subscription's problem, by filter."""
         self.failed: set[str] = set()
         """The filters that were refused or not answered. Each `update` asks for them again."""
 
@@ -39,7 +39,7 @@ class Subscriptions:
         filters = cover(dict(sorted(wanted.values())))
         before = cover(dict(sorted(self.by_input.values())))
         newcomers = {id: filter for id, (filter, _) in wanted.items() - self.by_input.items()}
-        # The session outlives this process, so what it holds must be on disk before it is asked for.
+        # The session outlives this process, so a filter must be stored on disk before it is subscribed to.
         known = engine.state.get(_SCOPE, name, [])
         if filters.keys() - known:
             engine.state.set(_SCOPE, name, sorted({*known, *filters}))
@@ -54,7 +54,7 @@ class Subscriptions:
         self.faults = {each: self.faults[each] for each in self.faults.keys() & filters.keys()}
         self.failed &= filters.keys()
         obsolete = sorted(known - filters.keys())
-        # A packet for each filter, because brokers limit its size and how many it may hold.
+        # Send one packet for each filter, because brokers limit a packet's size and its number of filters.
         left = await asyncio.gather(
             *(self._subscribe(connection, filter, filters[filter]) for filter in due),
             *(_unsubscribe(connection, filter) for filter in obsolete),
@@ -70,8 +70,8 @@ class Subscriptions:
             fault = f'It did not answer the subscription to "{filter}" within {ANSWER_SECONDS} s.'
             self.failed.add(filter)
         else:
-            if code.value >= FIRST_REFUSAL:
-                fault = f'It refused the subscription to "{filter}": {in_words(code)}.'
+            if code.value >= FIRST_ERROR_CODE:
+                fault = f'It refused the subscription to "{filter}": {describe_code(code)}.'
                 self.failed.add(filter)
             else:
                 fault = f'It sends "{filter}" at QoS {code.value} at most, and not at {qos}.' * (
@@ -87,20 +87,21 @@ class Subscriptions:
 
     async def _ask(self, connection: Connection, filter: str, qos: int) -> mqtt5.SubAckReasonCode:
         if (
-            has_wildcard(filter) and not connection.welcome.wildcard_subscription_available
-        ):  # It would hang up.
+            has_wildcard(filter) and not connection.connack.wildcard_subscription_available
+        ):  # The broker would disconnect on such a subscription.
             return mqtt5.SubAckReasonCode.WILDCARD_SUBSCRIPTIONS_NOT_SUPPORTED
         handling = mqtt5.RetainHandling
-        wish = mqtt5.TopicFilter(
+        topic_filter = mqtt5.TopicFilter(
             filter,
             max_qos=mqtt5.QoS(qos),
-            retain_as_published=False,  # So that the flag marks only what was stored before the subscription.
+            # The retain flag then marks only messages from before the subscription.
+            retain_as_published=False,
             retain_handling=handling.SEND_IF_SUBSCRIPTION_NOT_EXISTS
             if filter in self.failed
             else handling.SEND_ALWAYS,
         )
         answer: mqtt5.SubAckPacket = await connection.request(
-            mqtt5.SubscribePacket(connection.new_id(), [wish]), ANSWER_SECONDS
+            mqtt5.SubscribePacket(connection.new_id(), [topic_filter]), ANSWER_SECONDS
         )
         return answer.reason_codes[0]
 

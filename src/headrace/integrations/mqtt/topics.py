@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 _LONGEST = 65535
-# Brokers hang up on a client that sends one of these.
+# Brokers disconnect a client that sends one of these characters.
 _FORBIDDEN = re.compile(
     "[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef"
     + "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
@@ -16,7 +16,9 @@ _FORBIDDEN = re.compile(
 )
 _MOST_LEVELS = 200
 _SHARING = {"$share": "$share/name/", "$queue": "$queue/"}
-"""The second is EMQX's. Messages come without the prefix, so no input would match them."""
+"""The prefixes of shared subscriptions. `$queue` is EMQX's. Messages arrive without the prefix, so no input would
+match them.
+"""
 _PLACEHOLDER = re.compile(r"\$\{(env|secret)\.[^{}]*\}|\{\{[^{}]*\}\}")
 
 
@@ -46,9 +48,9 @@ def valid_filter(filter: str) -> str:
 
 
 def without_placeholders(written: str) -> str:
-    """They would be taken as they stand, and nothing would ever match."""
+    """Reject placeholders. They are not expanded in a topic filter, so the filter would never match."""
     if found := _PLACEHOLDER.search(written):
-        raise ValueError(f"{found[0]} is not filled in here. Write the topic out")
+        raise ValueError(f"{found[0]} is not filled in here. Write the actual topic")
     return written
 
 
@@ -72,9 +74,9 @@ def matches_any(filters: Iterable[str], topic: str) -> bool:
 
 
 def cover(wanted: Mapping[str, int]) -> dict[str, int]:
-    """Filters that take in all the wanted ones and do not overlap, each with the highest QoS that it serves.
+    """Return filters that cover all the wanted ones and do not overlap, each with the highest QoS that it serves.
 
-    Brokers differ in how many copies they send for overlapping subscriptions. With these, all send one.
+    Brokers differ in how many copies they send for overlapping subscriptions. Without overlaps, all send one.
     """
     plain = {filter: qos for filter, qos in wanted.items() if not has_wildcard(filter)}
     wild: dict[str, int] = {}

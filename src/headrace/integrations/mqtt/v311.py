@@ -1,4 +1,7 @@
-"""MQTT 3.1.1, as the packets of version 5. Most are the same on the wire, and the rest only lack properties."""
+"""Reads and writes MQTT 3.1.1 with the packet classes of version 5.
+
+Most packets are the same on the wire, and the rest only lack properties.
+"""
 
 import mqtt5
 from mqtt5 import ConnAckReasonCode as Refusal
@@ -61,7 +64,8 @@ def write(packet: "mqtt5.Packet") -> bytes:
             )
         case mqtt5.ConnectPacket():
             has_password = packet.password is not None
-            user = packet.username or ("" if has_password else None)  # A password may not come alone.
+            # MQTT 3.1.1 allows no password without a user name.
+            user = packet.username or ("" if has_password else None)
             flags = (user is not None) << 7 | has_password << 6 | (packet.session_expiry_interval == 0) << 1
             header = _field("MQTT") + bytes([4, flags]) + packet.keep_alive.to_bytes(2)
             given = (each for each in (packet.client_id, user, packet.password) if each is not None)

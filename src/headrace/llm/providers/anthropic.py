@@ -12,22 +12,22 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from headrace.common.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
-from headrace.llm.providers.schemas import FitsToolsOnce
+from headrace.llm.providers.schemas import CachesToolSchemas
 from headrace.llm.providers.transport import Transport
 
 _MAX_TOKENS = 21_000
-"""This API has no "unlimited", and wants any longer reply to be streamed."""
+"""Anthropic's API requires a token limit, and requires streaming for any higher one."""
 _VERSION = {"anthropic-version": "2023-06-01"}  # Later versions refuse a temperature.
 
 
-class _Model(FitsToolsOnce, AnthropicModel):
+class _Model(CachesToolSchemas, AnthropicModel):
     pass
 
 
 class AnthropicClient(Client):
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
-        # The SDK would send a bearer token, which not every gateway that speaks this API reads.
+        # The SDK would send a bearer token, which some Anthropic-compatible gateways do not read.
         self._headers = {"x-api-key": endpoint.key or "", **_VERSION}
         unsent: dict[str, Any] = dict.fromkeys(["Authorization", *self.foreign_headers("anthropic")], omit)
         sdk = AsyncAnthropic(
@@ -37,7 +37,8 @@ class AnthropicClient(Client):
             max_retries=0,
             default_headers=unsent | self._headers,
         )
-        _ = sdk.beta.messages  # Loads here, in a thread, what the first call would load on the event loop.
+        # Load this here, in a thread, so that the first call does not block the event loop.
+        _ = sdk.beta.messages
         self.provider = AnthropicProvider(anthropic_client=sdk)
 
     def new_model(self, model_id: str) -> Model:
@@ -50,11 +51,11 @@ class AnthropicClient(Client):
         parts = [InstructionPart(stable), InstructionPart(changing, dynamic=True)]
         return [part for part in parts if part.content.strip()]
 
-    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
+    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
         settings: dict[str, Any] = {
             "anthropic_cache_tool_definitions": True,
             "anthropic_cache_instructions": True,
-            # Writing to the cache costs extra, and behind text that changes it would never be read.
+            # Writing to the cache costs extra, and messages that follow changing text would never be read from it.
             "anthropic_cache_messages": not request.context,
         }
         # For a model whose maximum is unknown or lower, the library chooses a limit that it accepts.
@@ -62,7 +63,7 @@ class AnthropicClient(Client):
             settings["max_tokens"] = request.choice.max_tokens or _MAX_TOKENS
         return settings
 
-    def fetches(self, link: FileUrl) -> bool:
+    def downloads_link(self, link: FileUrl) -> bool:
         return isinstance(link, ImageUrl) or link.media_type == "application/pdf"
 
     async def model_ids(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Turns a message's attachments into what a provider takes, or says why it cannot."""
+"""Converts a message's attachments to content that a provider accepts, or raises an error that says why not."""
 
 import json
 import mimetypes
@@ -11,17 +11,18 @@ from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
 from headrace.llm.lengths import is_text
 
-Takes = Callable[[BinaryContent | FileUrl], bool]
-"""Whether the provider reads such a file, or downloads such a link itself."""
+AcceptsFile = Callable[[BinaryContent | FileUrl], bool]
+"""Whether the provider accepts this file, or downloads this link itself."""
 
 
-def to_content(attachment: Attachment, takes: Takes) -> UserContent:
+def to_content(attachment: Attachment, accepts: AcceptsFile) -> UserContent:
     if is_text(attachment):  # Every model reads text, though few providers take it as a file.
         return f"The text of {_label(attachment)}:\n{_decode(attachment)}"
     file = _file(attachment)
-    if takes(file):
+    if accepts(file):
         return file
-    if isinstance(file, FileUrl):  # The library would fetch it from this machine, past our network rules.
+    # pydantic-ai would download it from this machine, bypassing the address policy.
+    if isinstance(file, FileUrl):
         raise HeadraceError(
             "model_request",
             f"The provider cannot fetch this {file.media_type} attachment from its URL. "
@@ -34,10 +35,10 @@ def to_content(attachment: Attachment, takes: Takes) -> UserContent:
     )
 
 
-def to_content_or_note(attachment: Attachment, takes: Takes) -> UserContent:
-    """A file that cannot be sent must not fail every later turn, so the model is told of it instead."""
+def to_content_or_note(attachment: Attachment, accepts: AcceptsFile) -> UserContent:
+    """Like `to_content`, but an unreadable file becomes a note to the model, so that later turns do not fail."""
     try:
-        return to_content(attachment, takes)
+        return to_content(attachment, accepts)
     except HeadraceError:
         return f"(You cannot read {_label(attachment)}.)"
 

@@ -1,4 +1,4 @@
-"""One call to a model: what is asked, who hears of its progress, and how long it may take."""
+"""One call to a model: its request, its progress callbacks and its deadlines."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -9,9 +9,11 @@ from headrace.common.errors import HeadraceError
 from headrace.common.messages import OnSpend, OnToken, Request, Usage
 
 PROGRESS_SECONDS = 15 * 60
-"""A model can think for minutes before its first word. A reply that is not streamed is one step of progress."""
+"""The longest wait for the next part of a reply. A model can think for minutes before its first word. A reply
+that is not streamed counts as one part.
+"""
 TOTAL_SECONDS = 2 * 3600
-"""Enough for a long answer from a model that runs on a CPU."""
+"""The longest time for a whole reply. It allows a long answer from a model that runs on a CPU."""
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Call:
 
     @asynccontextmanager
     async def deadlines(self, provider: str) -> AsyncIterator[None]:
-        """The request's own timeout, if it has one, replaces both default deadlines."""
+        """Apply the default deadlines for progress and for the whole reply, or else the request's own timeout."""
         self._ends_at = asyncio.get_running_loop().time() + (self.request.timeout or TOTAL_SECONDS)
         try:
             async with asyncio.timeout(self.request.timeout or PROGRESS_SECONDS) as self._timeout:
@@ -39,7 +41,7 @@ class Call:
             raise self._too_slow(provider) from None
 
     def note_progress(self) -> None:
-        """Call this for each piece of the reply, and never for a keep-alive."""
+        """Extend the progress deadline. Call this for each part of the reply, but not for a keep-alive."""
         if not self.request.timeout and not self._timeout.expired():
             self._timeout.reschedule(min(asyncio.get_running_loop().time() + PROGRESS_SECONDS, self._ends_at))
 

@@ -1,4 +1,4 @@
-"""Which providers a project has, where they answer, and which key each may be sent."""
+"""A project's model providers: their addresses, and the API key that may be sent to each."""
 
 import os
 import re
@@ -19,7 +19,7 @@ class Kind:
     client: str
     address: str = ""
     key_variable: str = ""
-    """Read only for the provider that is named after this kind."""
+    """The environment variable with the API key. It is read only for the provider that has this kind's name."""
 
 
 KINDS = {
@@ -46,7 +46,7 @@ class ProviderInfo:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """All that it takes to call a provider at this moment."""
+    """The address and the key with which a provider is called at this moment."""
 
     provider: str
     kind: str
@@ -77,7 +77,8 @@ class Catalog:
                 f'Write the model "{name}" as provider:model. The providers are {", ".join(self._providers)}.'
             )
         kind = self.kind(provider)
-        if provider == kind:  # A provider's own node adds the prefix, which a variable may hold too.
+        # A provider's node adds the prefix, and the setting's variable may also contain it.
+        if provider == kind:
             model_id = model_id.removeprefix(f"{provider}:")
         if kind == "anthropic" and model_id.startswith("claude-"):
             model_id = model_id.replace(".", "-")
@@ -115,7 +116,7 @@ class Catalog:
             )
         if not (key.isascii() and key.isprintable()):
             raise _misconfigured(
-                f'The API key for "{provider}" holds a character that no key has. Copy it again.'
+                f'The API key for "{provider}" contains an invalid character. Copy it again.'
             )
         return Endpoint(provider, kind, address, self._secrets.hide(key) or None)
 
@@ -161,7 +162,7 @@ class Catalog:
 
 @lru_cache(maxsize=256)
 def _base_url(provider: str, kind: str, written: str) -> str:
-    """The address as the provider's library wants it, whether or not the API's version was written."""
+    """Normalise an address for the provider's SDK, whether or not it was written with the API's version."""
     address = written.strip().rstrip("/")
     try:
         url = urlsplit(address)

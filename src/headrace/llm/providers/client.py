@@ -1,4 +1,4 @@
-"""What calling a model takes at every provider. A subclass adds what is particular to one."""
+"""The base class of provider clients. A subclass adds what is specific to one provider."""
 
 import asyncio
 import os
@@ -30,10 +30,10 @@ from headrace.common.values import from_json
 from headrace.llm.providers import usage
 from headrace.llm.providers.call import TOTAL_SECONDS, Call
 from headrace.llm.providers.catalog import Endpoint
-from headrace.llm.providers.failures import explained, may_be_billed
+from headrace.llm.providers.failures import may_be_billed, translate_errors
 from headrace.llm.providers.history import to_history
-from headrace.llm.providers.reasoning import AnswerFilter, ReasoningHabits
-from headrace.llm.providers.replies import is_cut, stated_ending, to_reply
+from headrace.llm.providers.reasoning import AnswerFilter, ReasoningTracker
+from headrace.llm.providers.replies import is_truncated, raw_finish_reason, to_reply
 from headrace.llm.providers.schemas import json_instruction, to_parameters
 from headrace.llm.providers.transport import Transport
 
@@ -41,12 +41,12 @@ LISTING_SECONDS = 30
 
 
 class Client(ABC):
-    """A provider at one address, under one key."""
+    """A client for one provider, with one address and one key."""
 
     temperature: ClassVar[float] = 0.7
     always_streams: ClassVar[bool] = False
     media_types: ClassVar[tuple[str, ...]] = ("image/", "application/pdf")
-    """How the types of the files that it reads begin. Text files are sent as text."""
+    """The prefixes of the media types that the provider accepts. Text files are always sent as text."""
 
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         self.endpoint = endpoint
@@ -54,7 +54,7 @@ class Client(ABC):
         self.model = lru_cache(maxsize=256)(self.new_model)
         self._refused_defaults: set[str] = set()
         self._unpriced: set[str | None] = set()
-        self._habits = ReasoningHabits()
+        self._reasoning_tracker = ReasoningTracker()
 
     @abstractmethod
     def new_model(self, model_id: str) -> Model: ...
@@ -63,15 +63,15 @@ class Client(ABC):
     async def model_ids(self) -> list[str]: ...
 
     @abstractmethod
-    def fetches(self, link: FileUrl) -> bool:
+    def downloads_link(self, link: FileUrl) -> bool:
         """Whether the provider downloads such an attachment itself."""
 
-    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
-        """Laid over the settings that all providers share."""
+    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
+        """Provider-specific settings, which override the common ones."""
         return {}
 
     def reasons(self, model: Model) -> bool:
-        """Whether the model thinks unasked, so that the default temperature harms it."""
+        """Whether the model reasons by default. The default temperature would harm such a model."""
         known = model.profile.get("thinking_enabled_by_default", False)
         return known or model.model_name in self._refused_defaults
 
@@ -86,34 +86,35 @@ class Client(ABC):
         return [InstructionPart(text)] if text else []
 
     def foreign_headers(self, owner: str) -> list[str]:
-        """Headers that an SDK takes from the environment, if they were meant for another provider."""
+        """The names of the headers that `owner`'s SDK reads from the environment, if this is another provider."""
         lines = os.environ.get(f"{owner.upper()}_CUSTOM_HEADERS", "").splitlines()
         return [] if self.endpoint.provider == owner else [line.partition(":")[0].strip() for line in lines]
 
     async def complete(self, model_id: str, call: Call) -> Reply:
         model, request = self.model(model_id), call.request
-        written = AnswerFilter(self._habits.hold_for(model_id), call.on_token, call.on_reset)
+        answer_filter = AnswerFilter(self._reasoning_tracker.hold_for(model_id), call.on_token, call.on_reset)
         sends_default = request.choice.temperature is None and not self.reasons(model)
         try:
-            response = await explained(self._ask(model, call, written), self.endpoint)
+            response = await translate_errors(self._ask(model, call, answer_filter), self.endpoint)
         except HeadraceError as error:
             if not (sends_default and error.code == "model_request" and "temperature" in error.message):
                 raise
-            # A reasoning model under a name that does not give it away, such as an Azure deployment.
+            # This is a reasoning model whose name does not show it, such as an Azure deployment.
             self._refused_defaults.add(model_id)
-            response = await explained(self._ask(model, call, written), self.endpoint)
-        used, cost = self._charge(call, response, is_complete=True)  # Also if the reply is of no use.
-        written.finish(is_cut=is_cut(response))
-        if not is_cut(response):
-            self._habits.learn(model_id, written)
-        reply = to_reply(response, written, used, request, self.endpoint.provider, model_id)
+            response = await translate_errors(self._ask(model, call, answer_filter), self.endpoint)
+        # Charge first, because an unusable reply is billed too.
+        used, cost = self._charge(call, response, is_complete=True)
+        answer_filter.finish(is_truncated=is_truncated(response))
+        if not is_truncated(response):
+            self._reasoning_tracker.learn(model_id, answer_filter)
+        reply = to_reply(response, answer_filter, used, request, self.endpoint.provider, model_id)
         return reply if cost is None else {**reply, "cost": cost}
 
     async def list_models(self) -> list[str]:
         provider, address = self.endpoint.provider, self.endpoint.address
         try:
             async with asyncio.timeout(LISTING_SECONDS):
-                return sorted(set(await explained(self.model_ids(), self.endpoint)))
+                return sorted(set(await translate_errors(self.model_ids(), self.endpoint)))
         except TimeoutError:
             message = f'The provider "{provider}" did not answer at {address} within {LISTING_SECONDS} s.'
             raise HeadraceError("model_unavailable", message, transient=True) from None
@@ -130,9 +131,9 @@ class Client(ABC):
             raise ModelHTTPError(response.status_code, "", body, headers=response.headers)
         return from_json(response.content)
 
-    async def _ask(self, model: Model, call: Call, written: AnswerFilter) -> ModelResponse:
+    async def _ask(self, model: Model, call: Call, answer_filter: AnswerFilter) -> ModelResponse:
         request = call.request
-        history = to_history(request, self.endpoint.provider, model.system, self._takes)
+        history = to_history(request, self.endpoint.provider, model.system, self._accepts_file)
         settings = self._settings(model, request)
         json_mode = not request.tools or self.has_json_mode_with_tools(model)
         parameters = to_parameters(request, model, json_mode=json_mode)
@@ -144,14 +145,14 @@ class Client(ABC):
                 response = await direct.model_request(
                     model, history, model_settings=settings, model_request_parameters=parameters
                 )
-                _read_whole(response, written)
+                _read_whole(response, answer_filter)
                 return response
             async with direct.model_request_stream(
                 model, history, model_settings=settings, model_request_parameters=parameters
             ) as stream:
                 async for event in stream:
-                    _read_event(event, call, written)
-            if not stated_ending(response := stream.get()):
+                    _read_event(event, call, answer_filter)
+            if not raw_finish_reason(response := stream.get()):
                 raise ModelConnectionError(model.model_name, "The reply broke off before its end")
             return response
         except BaseException as error:
@@ -162,9 +163,11 @@ class Client(ABC):
                 self._charge(call, unanswered, is_complete=False)
             raise
 
-    def _takes(self, file: BinaryContent | FileUrl) -> bool:
+    def _accepts_file(self, file: BinaryContent | FileUrl) -> bool:
         return (
-            self.fetches(file) if isinstance(file, FileUrl) else file.media_type.startswith(self.media_types)
+            self.downloads_link(file)
+            if isinstance(file, FileUrl)
+            else file.media_type.startswith(self.media_types)
         )
 
     def _charge(
@@ -176,11 +179,12 @@ class Client(ABC):
 
     def _cost(self, response: ModelResponse) -> float | None:
         if response.model_name not in self._unpriced:
-            with suppress(ValueError):  # The provider's counts contradict each other.
+            with suppress(ValueError):  # The provider's token counts may contradict each other.
                 try:
                     return float(response.cost().total_price)
                 except LookupError:
-                    self._unpriced.add(response.model_name)  # Searching in vain is slow.
+                    # Remember the miss, because a failed lookup is slow.
+                    self._unpriced.add(response.model_name)
         return None
 
     def _settings(self, model: Model, request: Request) -> ModelSettings:
@@ -192,26 +196,26 @@ class Client(ABC):
             settings["max_tokens"] = choice.max_tokens
         if not self.takes_temperature(model):
             settings.pop("temperature", None)
-        return cast(ModelSettings, settings | self.own_settings(model, request))
+        return cast(ModelSettings, settings | self.provider_settings(model, request))
 
 
-def _read_whole(response: ModelResponse, written: AnswerFilter) -> None:
+def _read_whole(response: ModelResponse, answer_filter: AnswerFilter) -> None:
     if response.thinking:
-        written.note_separate_reasoning()
-    written.feed("".join(part.content for part in response.parts if isinstance(part, TextPart)))
+        answer_filter.note_separate_reasoning()
+    answer_filter.feed("".join(part.content for part in response.parts if isinstance(part, TextPart)))
 
 
-def _read_event(event: object, call: Call, written: AnswerFilter) -> None:
+def _read_event(event: object, call: Call, answer_filter: AnswerFilter) -> None:
     match event:
         case (
             PartDeltaEvent(delta=TextPartDelta(content_delta=text))
             | PartStartEvent(part=TextPart(content=text))
         ):
-            written.feed(text)
+            answer_filter.feed(text)
             if not text.strip():  # Some servers send blank text as their keep-alive.
                 return
         case PartStartEvent(part=ThinkingPart()):
-            written.note_separate_reasoning()
+            answer_filter.note_separate_reasoning()
     call.note_progress()
 
 

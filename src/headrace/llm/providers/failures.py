@@ -1,4 +1,4 @@
-"""Says why a provider failed and what to do about it."""
+"""Converts a provider's errors to HeadraceErrors that state the cause and the remedy."""
 
 import re
 from asyncio import CancelledError
@@ -13,10 +13,10 @@ from headrace.llm.providers.catalog import Endpoint
 from headrace.security.secrets import REDACTED
 
 _T = TypeVar("_T")
-# An answer of an unexpected shape can trip an SDK before it has checked anything.
+# A response with an unexpected shape can make an SDK raise one of these before it validates anything.
 _UNREADABLE = (library.UnexpectedModelBehavior, TypeError, ValueError, AttributeError)
 _FAILURES = (library.AgentRunError, library.UserError, httpx2.HTTPError, NotImplementedError, *_UNREADABLE)
-# The library knows these by their codes, which compatible servers and gateways often leave out.
+# pydantic-ai recognises these errors by their codes, which compatible servers and gateways often leave out.
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size)|(prompt|input) is too long|maximum number of tokens"
     r"|prompt sequence length",
@@ -26,12 +26,13 @@ _NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.IG
 _BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
 
 
-async def explained(work: Awaitable[_T], endpoint: Endpoint) -> _T:
+async def translate_errors(work: Awaitable[_T], endpoint: Endpoint) -> _T:
     try:
         return await work
     except _FAILURES as error:
         failure = _explain(error, endpoint)
-    raise failure  # Outside the handler, so that it does not carry the original, which may quote the key.
+    # Raise outside the handler, so that the original error, which may quote the key, is not chained.
+    raise failure
 
 
 def may_be_billed(error: BaseException) -> bool:
@@ -42,7 +43,7 @@ def may_be_billed(error: BaseException) -> bool:
 
 def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
     status = _status(error)
-    said = _own_words(error)
+    said = _original_message(error)
     if endpoint.key:
         said = said.replace(endpoint.key, REDACTED)
     cause = f"{f'HTTP {status}: ' if status else ''}{' '.join(said.split())[:400].rstrip('.')}"
@@ -71,7 +72,7 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
         remedy = 'Check that its "kind" and "baseUrl" are right.'
         return failure("model_reply", "sent a reply that cannot be read", remedy)
     if 300 <= status < 400:
-        remedy = 'A key never follows a redirect: set "baseUrl" to the final address.'
+        remedy = 'Redirects are not followed, to protect the API key. Set "baseUrl" to the final address.'
         return failure("model_config", "redirects elsewhere", remedy)
     if isinstance(error, library.ModelConnectionError | httpx2.TransportError):
         remedy = "Check the address and the network, and that the server is running."
@@ -83,8 +84,8 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
         return failure("model_request", "does not know the model or the address", remedy)
     refused = isinstance(error, library.ModelRequestRejectedError | library.UserError | NotImplementedError)
     if status != 408 and status < 500 and (refused or status >= 400):
-        return failure("model_request", "cannot take the request", "Change what it names, or the model.")
-    return failure("model_unavailable", "has a fault on its side", "Try again later.", transient=True)
+        return failure("model_request", "cannot take the request", "Fix that, or choose another model.")
+    return failure("model_unavailable", "had a server error", "Try again later.", transient=True)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -98,8 +99,8 @@ def _status(error: Exception) -> int:
     return next((code for code in codes if isinstance(code, int)), 0)
 
 
-def _own_words(error: Exception) -> str:
-    """What the provider or the network said, without the libraries' wrapping."""
+def _original_message(error: Exception) -> str:
+    """The provider's or the network's own error message, without the libraries' wrapping."""
     body = getattr(error, "body", None)
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
         body = inner

@@ -10,14 +10,14 @@ from pydantic_ai.providers.google import GoogleProvider
 from headrace.common.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
-from headrace.llm.providers.schemas import FitsToolsOnce
+from headrace.llm.providers.schemas import CachesToolSchemas
 from headrace.llm.providers.transport import Transport
 
 _THRESHOLDS = {"strict": "BLOCK_LOW_AND_ABOVE", "permissive": "BLOCK_NONE"}
 _HARMS = ("HARASSMENT", "HATE_SPEECH", "SEXUALLY_EXPLICIT", "DANGEROUS_CONTENT")
 
 
-class _Model(FitsToolsOnce, GoogleModel):
+class _Model(CachesToolSchemas, GoogleModel):
     pass
 
 
@@ -33,7 +33,7 @@ class GeminiClient(Client):
     def new_model(self, model_id: str) -> Model:
         return _Model(model_id, provider=self.provider, profile={"deprecation": None})
 
-    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
+    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
         if threshold := _THRESHOLDS.get(request.choice.safety):
             levels = [{"category": f"HARM_CATEGORY_{harm}", "threshold": threshold} for harm in _HARMS]
             return {"google_safety_settings": levels}
@@ -42,7 +42,7 @@ class GeminiClient(Client):
     def has_json_mode_with_tools(self, model: Model) -> bool:
         return bool(model.profile.get("google_supports_tool_combination"))
 
-    def fetches(self, link: FileUrl) -> bool:
+    def downloads_link(self, link: FileUrl) -> bool:
         return link.url.startswith("https://generativelanguage.googleapis.com/v1beta/files/")
 
     async def model_ids(self) -> list[str]:

@@ -20,16 +20,16 @@ from pydantic_ai.messages import (
 from pydantic_ai.usage import RequestUsage
 
 from headrace.common.messages import Message, Request
-from headrace.llm.providers.attachments import Takes, to_content, to_content_or_note
+from headrace.llm.providers.attachments import AcceptsFile, to_content, to_content_or_note
 
-# Anthropic and Gemini want the user to speak first and last, also when a flow speaks unprompted.
+# Anthropic and Gemini require a user message first and last, even when the flow starts the conversation.
 _OPENING = "(The conversation begins.)"
-_GO_ON = "(Continue.)"
+_CONTINUE = "(Continue.)"
 
 
-def to_history(request: Request, provider: str, system: str, takes: Takes) -> list[ModelMessage]:
-    """Alternating turns with nothing blank in them. `system` is the library's name for the provider."""
-    turns: list[list[Any]] = [[]]  # The model's turns are at the odd places.
+def to_history(request: Request, provider: str, system: str, accepts: AcceptsFile) -> list[ModelMessage]:
+    """Build alternating turns with no blank messages. `system` is pydantic-ai's name for the provider."""
+    turns: list[list[Any]] = [[]]  # The model's turns have the odd indexes.
     asked = (message for message in reversed(request.messages) if message["role"] == "user")
     question = next(asked, None) if request.needs_attachments else None
     for message in request.messages:
@@ -37,7 +37,7 @@ def to_history(request: Request, provider: str, system: str, takes: Takes) -> li
         parts = (
             _model_parts(message, provider, system)
             if from_model
-            else _request_parts(message, takes, needs_files=message is question)
+            else _request_parts(message, accepts, needs_files=message is question)
         )
         if parts and from_model == (len(turns) % 2 == 1):
             turns.append(parts)
@@ -45,10 +45,11 @@ def to_history(request: Request, provider: str, system: str, takes: Takes) -> li
             turns[-1] += parts
     if len(turns) % 2 == 0:
         turns.append([])
-    for turn, filler in ((turns[0], _OPENING), (turns[-1], _GO_ON)):
+    for turn, filler in ((turns[0], _OPENING), (turns[-1], _CONTINUE)):
         if all(isinstance(part, SystemPromptPart) for part in turn):
             turn.append(UserPromptPart(filler))
-    # No provider is sent these two, and making them anew for each turn is a third of the work here.
+    # All turns share one usage and one timestamp. No provider is sent them, and creating them for each turn would
+    # be a third of this function's work.
     response = partial(ModelResponse, provider_name=system, usage=RequestUsage(), timestamp=datetime.now(UTC))
     return [
         response(_paragraphs(parts)) if index % 2 else ModelRequest(parts)
@@ -57,7 +58,7 @@ def to_history(request: Request, provider: str, system: str, takes: Takes) -> li
 
 
 def _paragraphs(parts: list[ModelResponsePart]) -> list[ModelResponsePart]:
-    """Join messages that followed one another, which some wire formats would run together."""
+    """Join consecutive texts with a blank line, because some wire formats would join them with nothing."""
     joined = parts[:1]
     for part in parts[1:]:
         last = joined[-1]
@@ -68,7 +69,7 @@ def _paragraphs(parts: list[ModelResponsePart]) -> list[ModelResponsePart]:
     return joined
 
 
-def _request_parts(message: Message, takes: Takes, *, needs_files: bool) -> list[ModelRequestPart]:
+def _request_parts(message: Message, accepts: AcceptsFile, *, needs_files: bool) -> list[ModelRequestPart]:
     text = message["content"]
     if message["role"] == "tool":
         return [
@@ -81,8 +82,9 @@ def _request_parts(message: Message, takes: Takes, *, needs_files: bool) -> list
         ]
     if attachments := message.get("attachments"):
         convert = to_content if needs_files else to_content_or_note
-        content = [*([text] if text.strip() else []), *(convert(each, takes) for each in attachments)]
-        texts = [each for each in content if isinstance(each, str)]  # Some servers take no list of parts.
+        content = [*([text] if text.strip() else []), *(convert(each, accepts) for each in attachments)]
+        # Some servers do not accept a list of parts.
+        texts = [each for each in content if isinstance(each, str)]
         return [UserPromptPart("\n\n".join(texts) if len(texts) == len(content) else content)]
     if not text.strip():
         return []

@@ -21,12 +21,15 @@ class LocalModel:
         self._starting = asyncio.Lock()
 
     async def start(self) -> Endpoint:
-        """Where the model answers, once it does. A process that has died is replaced."""
+        """Start the process if needed, and return its endpoint once it is ready.
+
+        A process that has died is replaced.
+        """
         async with self._starting:
             if self._process is None or self._process.returncode is not None:
                 await self.aclose()
                 self._process = await self._spawn()
-            # A caller that gives up leaves the process loading, for the next one to wait on.
+            # If a caller is cancelled, the process keeps loading, and the next caller waits for it.
             self._endpoint = self._endpoint or await self._until_ready(self._process)
             return self._endpoint
 
@@ -41,7 +44,7 @@ class LocalModel:
         _require_extra()
         logging.getLogger("headrace").info("Loading the local model %s.", self._model_id)
         arguments = ["-P", "-m", f"{__package__}.local_server", self._model_id]
-        # In a session of its own, so that Ctrl-C reaches only us. It exits when its stdin closes.
+        # A new session keeps Ctrl-C from reaching the process. It exits when its stdin closes.
         return await asyncio.create_subprocess_exec(
             sys.executable, *arguments, stdin=PIPE, stdout=PIPE, start_new_session=True
         )

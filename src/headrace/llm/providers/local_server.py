@@ -1,7 +1,7 @@
 """The process that downloads and runs a local model, and streams its replies as Chat Completions.
 
-It writes one line of JSON to stdout: its port and key, or an error. It exits when stdin closes, which the
-system sees to however the parent ends.
+It writes one line of JSON to stdout: its port and key, or an error. It exits when stdin closes, which happens
+however the parent process ends.
 """
 
 import json
@@ -30,7 +30,10 @@ _FILES: dict[str, Any] = {
 
 
 def find(model: str) -> str:
-    """The model's folder. One that is already downloaded needs no network."""
+    """Return the model's folder, after downloading it if needed.
+
+    A model that is already downloaded needs no network.
+    """
     if (folder := Path(model).expanduser()).is_dir():
         return str(folder.resolve())
     with suppress(LocalEntryNotFoundError, ValueError):
@@ -55,12 +58,12 @@ def load(folder: str) -> Runner:
 
 
 def generate(runner: Any, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """The chunks that answer a request."""
+    """Yield the Chat Completions chunks that answer a request."""
     tools, messages = body.get("tools", []), body["messages"]
     schema = None
     if output := body.get("response_format"):
         schema = output.get("json_schema", {}).get("schema", {"type": "object"})
-    # The engine cannot insist on a call, but it can hold the text to the shape of one.
+    # mistral.rs cannot force a tool call, but it can constrain the text to the JSON schema of one.
     forced = body.get("tool_choice", "auto") != "auto"
     if forced:
         functions = [tool["function"] for tool in tools]
@@ -85,7 +88,7 @@ def generate(runner: Any, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         if forced and finish_reason == "stop":
             call = json.loads(written)
             calls = [(call["name"], json.dumps(call["arguments"]))]
-        told = {
+        fields = {
             "content": None if forced else delta.content,
             "reasoning_content": delta.reasoning_content,
             "tool_calls": [
@@ -100,7 +103,7 @@ def generate(runner: Any, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         counts = ("prompt_tokens", "completion_tokens", "total_tokens")
         yield {
             "model": body["model"],
-            "choices": [{"index": 0, "delta": told, "finish_reason": finish_reason}],
+            "choices": [{"index": 0, "delta": fields, "finish_reason": finish_reason}],
             "usage": chunk.usage and {count: getattr(chunk.usage, count) for count in counts},
         }
 
@@ -148,7 +151,7 @@ def _exit_with_parent() -> None:
 
 def main(model: str) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    # The engine logs to both streams, and neither is ours to fill.
+    # mistral.rs logs to stdout and stderr, which belong to the parent, so both are sent to the null device.
     parent, nowhere = os.fdopen(os.dup(1), "w"), os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     if not sys.stderr.isatty():

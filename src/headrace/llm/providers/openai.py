@@ -15,23 +15,23 @@ from headrace.common.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.openai_sdk import OpenAISdk
-from headrace.llm.providers.schemas import FitsToolsOnce
+from headrace.llm.providers.schemas import CachesToolSchemas
 from headrace.llm.providers.transport import Transport
 
-# A compatible server does not say whether a model thinks before it answers, so its name has to.
-_THINKER = re.compile(
+# A compatible server does not say whether a model reasons, so that is guessed from the model's name.
+_REASONING_MODEL = re.compile(
     r"reason|think|qwq|qwen3(?!.*(coder|instruct))|magistral|gpt-(oss|[5-9])|gemini-(2\.5|[3-9])|\b(r1|o\d)\b",
     re.IGNORECASE,
 )
 
 
-class _ResponsesModel(FitsToolsOnce, OpenAIResponsesModel):
+class _ResponsesModel(CachesToolSchemas, OpenAIResponsesModel):
     pass
 
 
 class _ChatModel(OpenAIChatModel):
     def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
-        """Close reasoning that was cut off, because the library would pass it on as the answer."""
+        """Close a `<think>` tag that was cut off, because pydantic-ai would treat the reasoning as the answer."""
         completion = super().validate_completion(response)
         for message in (choice.message for choice in completion.choices):
             if isinstance(text := message.content, str) and text.lstrip().startswith("<think>"):
@@ -70,16 +70,16 @@ class ResponsesClient(_OpenAIClient):
     def new_model(self, model_id: str) -> Model:
         return _ResponsesModel(model_id, provider=self.provider, profile={"deprecation": None})
 
-    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
+    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
         return {"openai_store": False}
 
-    def fetches(self, link: FileUrl) -> bool:
+    def downloads_link(self, link: FileUrl) -> bool:
         return True
 
 
 class ChatClient(_OpenAIClient):
     def new_model(self, model_id: str) -> Model:
-        """Keeps to what the most servers and chat templates understand."""
+        """Use only the features that most servers and chat templates support."""
         profile = OpenAIModelProfile(
             deprecation=None,
             json_schema_transformer=None,
@@ -90,23 +90,24 @@ class ChatClient(_OpenAIClient):
         )
         return _ChatModel(model_id, provider=self.provider, profile=profile)
 
-    def own_settings(self, model: Model, request: Request) -> dict[str, Any]:
+    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
         return {} if self.endpoint.key else {"extra_headers": {"Authorization": omit}}
 
     def has_json_mode_with_tools(self, model: Model) -> bool:
-        return False  # A server that holds the text to a grammar leaves the model no way to write a call.
+        # A server that constrains the text to a grammar leaves the model no way to write a tool call.
+        return False
 
     def reasons(self, model: Model) -> bool:
-        return super().reasons(model) or _THINKER.search(model.model_name) is not None
+        return super().reasons(model) or _REASONING_MODEL.search(model.model_name) is not None
 
-    def fetches(self, link: FileUrl) -> bool:
+    def downloads_link(self, link: FileUrl) -> bool:
         return isinstance(link, ImageUrl)
 
 
 class LocalClient(ChatClient):
-    temperature = 0.0  # A very small model loses the thread when it samples.
-    always_streams = True  # That is how its process notices that a call was cancelled.
+    temperature = 0.0  # A very small model becomes incoherent when it samples.
+    always_streams = True  # The model's process notices a cancelled call only when it writes to the stream.
     media_types = ()
 
-    def fetches(self, link: FileUrl) -> bool:
+    def downloads_link(self, link: FileUrl) -> bool:
         return False

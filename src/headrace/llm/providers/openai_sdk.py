@@ -1,6 +1,6 @@
-"""OpenAI's client, made to send messages and tools through its `extra_body` argument.
+"""An OpenAI client that sends messages and tools through the SDK's `extra_body` argument, for speed.
 
-They are plain JSON already. As ordinary arguments, each would be walked against its types on every call.
+They are already plain JSON. As ordinary arguments, the SDK would walk each against its types on every call.
 """
 
 from functools import cached_property

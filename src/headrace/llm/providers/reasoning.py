@@ -1,7 +1,7 @@
 """Separates a model's answer from the reasoning that it writes into the same text.
 
 Open models put reasoning between tags such as `<think>` and `</think>`. Many chat templates write the opening tag
-into the prompt, so the reply starts with reasoning, and only a lone closing tag shows that it was no answer.
+into the prompt. The reply then starts with reasoning, and only an unmatched closing tag shows that.
 """
 
 import re
@@ -13,29 +13,30 @@ from headrace.common.messages import OnToken
 TAGS = {"<think>": "</think>", "<seed:think>": "</seed:think>", "[THINK]": "[/THINK]", "◁think▷": "◁/think▷"}
 _ALL_TAGS = (*TAGS, *TAGS.values())
 _TAG = re.compile(rf"(?<![\s(][`\"'])(?:{'|'.join(map(re.escape, _ALL_TAGS))})")
-"""After an opening quote, a tag is only being talked about."""
+"""Matches a tag, except after an opening quote, where the model is only mentioning it."""
 _TAG_STARTS = tuple({tag[:length] for tag in _ALL_TAGS for length in range(1, len(tag))})
 _STARTS_AS_DATA = re.compile(r'\s*(```|\{|\[\s*[{"])')
 _FIRST_WORDS = (
     *("okay, ", "ok, ", "alright", "hmm", "so, ", "first, ", "let me ", "let's ", "i need ", "thinking"),
     *("we need ", "we are ", "we have ", "the user", "user ", "嗯", "好的", "首先", "用户"),
 )
-"""How reasoning tends to begin. A wrong guess only delays the tokens of one reply."""
+"""Typical first words of reasoning. A wrong guess only delays the tokens of one reply."""
 _OPEN_REASONER = re.compile(
     r"reason|think|qwq|qwen3(?!.*(coder|instruct))|magistral|nemotron|minimax|glm-?[4-9z]|seed-oss|\br1\b",
     re.I,
 )
 _HOSTED = re.compile(r"claude|gemini|gpt-\d", re.I)
-_REPLIES_TO_REGAIN_TRUST = 20
+_REPLIES_TO_HOLD = 20
 
 Hold = Literal["never", "always", "by first words"]
+"""When tokens are held back, because they may turn out to be reasoning."""
 
 
 class AnswerFilter:
     """Takes a reply's text in pieces of any size, and passes on those that belong to the answer."""
 
     def __init__(self, hold: Hold, on_token: OnToken | None, on_reset: Callable[[], None]) -> None:
-        self.saw_lone_tag = False
+        self.saw_unmatched_tag = False
         self._hold = hold
         self._expects_tag = hold == "always"
         self._on_token, self._on_reset = on_token, on_reset
@@ -46,9 +47,9 @@ class AnswerFilter:
         """An opening tag that is not closed yet, and the text after it."""
         self._is_data = False
         self._before = "  "
-        """The last two characters that were taken, which may quote a tag."""
+        """The last two characters that were processed, which show whether a following tag is quoted."""
         self._tail = ""
-        """It may be the start of a tag."""
+        """The end of the text so far, if it may be the start of a tag."""
 
     @property
     def answer(self) -> str:
@@ -72,16 +73,17 @@ class AnswerFilter:
         self._pass_on()
 
     def note_separate_reasoning(self) -> None:
-        """The server has sent reasoning apart from the text, so the text is the answer."""
+        """Record that the server sends reasoning separately, so all of the text is the answer."""
         self._hold, self._expects_tag = "never", False
 
-    def finish(self, *, is_cut: bool) -> None:
+    def finish(self, *, is_truncated: bool) -> None:
         self._take(self._tail)
-        if self._opened and self._answer and not is_cut:  # A tag in a sentence, which opened nothing.
+        # The tag was part of a sentence, and opened no reasoning.
+        if self._opened and self._answer and not is_truncated:
             self._answer += self._opened
         elif self._opened:
             self._thoughts += self._opened[1:]
-        elif is_cut and self._expects_tag:
+        elif is_truncated and self._expects_tag:
             self._answer_was_reasoning()
         self._hold = "never"
         self._pass_on()
@@ -107,7 +109,7 @@ class AnswerFilter:
             if self.answer.isspace():
                 self._answer, self._passed_on = [], 0
         else:
-            self.saw_lone_tag = True
+            self.saw_unmatched_tag = True
             self._answer_was_reasoning()
             self.note_separate_reasoning()
 
@@ -132,8 +134,8 @@ class AnswerFilter:
             self._passed_on = len(self._answer)
 
 
-class ReasoningHabits:
-    """Learns which of a provider's models end their reasoning with a lone tag, so that it is not streamed."""
+class ReasoningTracker:
+    """Learns which of a provider's models end their reasoning with an unmatched tag, so that it is not streamed."""
 
     def __init__(self) -> None:
         self._replies_to_hold: dict[str, int] = {}
@@ -146,8 +148,11 @@ class ReasoningHabits:
         return "never" if _HOSTED.search(model_id) else "by first words"
 
     def learn(self, model_id: str, finished: AnswerFilter) -> None:
-        """From a reply that was not cut off. Trust comes back, because a user can ask any model to write a tag."""
-        if finished.saw_lone_tag:
-            self._replies_to_hold[model_id] = _REPLIES_TO_REGAIN_TRUST
+        """Learn from a reply that was not cut off.
+
+        The holding ends after enough normal replies, because a user can ask any model to write a tag.
+        """
+        if finished.saw_unmatched_tag:
+            self._replies_to_hold[model_id] = _REPLIES_TO_HOLD
         elif finished.answer:
             self._replies_to_hold[model_id] = max(self._replies_to_hold.get(model_id, 0) - 1, 0)

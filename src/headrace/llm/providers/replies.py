@@ -13,69 +13,69 @@ from headrace.llm.providers.reasoning import AnswerFilter
 from headrace.llm.providers.schemas import wants_json
 
 _FENCED = re.compile(r"```(?:\w+\s*\n|json)?+(.*)```", re.DOTALL | re.IGNORECASE)
-_ENDINGS: dict[str, FinishReason] = {
+_FINISH_REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("max_tokens", "model_length"), "length"),
     **dict.fromkeys(("error", "abort", "insufficient_system_resource", "network_error"), "error"),
     **dict.fromkeys(("incomplete", "cancelled", "pause_turn", "OTHER"), "error"),
     "sensitive": "content_filter",
 }
-"""Providers' own words for a reply that was cut off, which the library does not translate."""
+"""Providers' finish reasons for a reply that was cut off, which pydantic-ai does not translate."""
 _CONTEXT_IS_FULL = ("model_context_window_exceeded", "model_length")
 
 
-def stated_ending(response: ModelResponse) -> str:
-    """Why the reply ended, in the provider's word. Empty if it did not say."""
+def raw_finish_reason(response: ModelResponse) -> str:
+    """The provider's own finish reason, or an empty string if it gave none."""
     return str((response.provider_details or {}).get("finish_reason") or response.finish_reason or "")
 
 
-def ending(response: ModelResponse) -> FinishReason | None:
-    return response.finish_reason or _ENDINGS.get(stated_ending(response))
+def finish_reason(response: ModelResponse) -> FinishReason | None:
+    return response.finish_reason or _FINISH_REASONS.get(raw_finish_reason(response))
 
 
-def is_cut(response: ModelResponse) -> bool:
-    return ending(response) in ("length", "content_filter", "error")
+def is_truncated(response: ModelResponse) -> bool:
+    return finish_reason(response) in ("length", "content_filter", "error")
 
 
 def to_reply(
     response: ModelResponse,
-    written: AnswerFilter,
+    answer_filter: AnswerFilter,
     usage: Usage,
     request: Request,
     provider: str,
     model_id: str,
 ) -> Reply:
-    """`written` has taken all of the response's text."""
-    text = written.answer
+    """Build the reply. All of the response's text must already have been fed to `answer_filter`."""
+    text = answer_filter.answer
     if wants_json(request) and (fenced := _FENCED.fullmatch(text.strip())):
         text = fenced[1].strip()
     message: Message = {"role": "assistant", "content": text}
     model = response.model_name or model_id
     reply: Reply = {"message": message, "model": model, "usage": usage, "stop_reason": "end_turn"}
     if calls := response.tool_calls:
-        cut_part = response.parts[-1] if is_cut(response) else None
-        message["toolCalls"] = [_tool_call(call, maybe_cut=call is cut_part) for call in calls]
+        cut_part = response.parts[-1] if is_truncated(response) else None
+        message["toolCalls"] = [_tool_call(call, maybe_truncated=call is cut_part) for call in calls]
         reply["stop_reason"] = "tool_use"
         if marks := _marks(response):
             message["native"] = {"provider": provider, "marks": marks}
-    if thinking := "\n\n".join(filter(None, (response.thinking, written.reasoning))):
+    if thinking := "\n\n".join(filter(None, (response.thinking, answer_filter.reasoning))):
         reply["thinking"] = thinking
     name, is_usable = f"{provider}:{model_id}", bool(text.strip() or calls) and not wants_json(request)
-    match ending(response):
+    match finish_reason(response):
         case "length":
-            _require_own_limit(name, request, stated_ending(response), is_usable=is_usable)
+            _require_own_limit(name, request, raw_finish_reason(response), is_usable=is_usable)
             reply["stop_reason"] = "max_tokens"
         case "content_filter" if is_usable and request.choice.safety != "default":
             reply["stop_reason"] = "content_filter"
         case "content_filter":
             raise _unusable(f"A safety filter blocked the reply of {name}. Reword the prompt or the input.")
         case other if other == "error" or not (other or response.parts):
-            reason = stated_ending(response) or "no reason given"
-            raise _unusable(f"{name} gave up on its reply ({reason}). Try again.", transient=True)
+            reason = raw_finish_reason(response) or "no reason given"
+            raise _unusable(f"{name} did not finish its reply ({reason}). Try again.", transient=True)
     return reply
 
 
 def _require_own_limit(model: str, request: Request, reason: str, *, is_usable: bool) -> None:
-    """Only an author who set `maxTokens` expects an answer that stops in the middle."""
+    """Raise unless the author set `maxTokens`, since only then is a truncated answer expected, and it is usable."""
     if reason in _CONTEXT_IS_FULL:
         raise _unusable(f"The reply of {model} was cut off, because its context is full. Shorten the prompt.")
     if request.choice.max_tokens is None:
@@ -93,11 +93,11 @@ def _unusable(message: str, *, transient: bool = False) -> HeadraceError:
     return HeadraceError("model_reply", message, transient=transient)
 
 
-def _tool_call(part: ToolCallPart, *, maybe_cut: bool) -> ToolCall:
+def _tool_call(part: ToolCallPart, *, maybe_truncated: bool) -> ToolCall:
     written = part.args if isinstance(part.args, str) else part.args_as_json_str()
     call: ToolCall = {"id": part.tool_call_id, "name": part.tool_name, "arguments": written}
-    # Some providers close the braces of a call that the limit cut short, so that it looks whole.
-    if not maybe_cut:
+    # Some providers close the braces of a truncated call, so that it looks complete.
+    if not maybe_truncated:
         with suppress(ValueError, HeadraceError):
             if isinstance(arguments := from_json(written.strip() or "{}"), dict):
                 call["arguments"] = arguments
@@ -105,7 +105,7 @@ def _tool_call(part: ToolCallPart, *, maybe_cut: bool) -> ToolCall:
 
 
 def _marks(response: ModelResponse) -> dict[str, Any]:
-    """The signatures, ids and thoughts that a provider wants back along with the results of its calls."""
+    """The signatures, ids and thoughts that a provider requires to be sent back with the results of its tool calls."""
     marks: dict[str, Any] = {}
     for place, part in enumerate(response.parts):
         if isinstance(part, ThinkingPart):

@@ -1,4 +1,4 @@
-"""Tool and output schemas, as providers take them."""
+"""Converts tool and output schemas to the form that providers accept."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -14,21 +14,21 @@ from headrace.common.values import to_json, to_text
 _TOOL_SETS_KEPT = 256
 
 
-class FitsToolsOnce(Model):
-    """Remembers how a set of tools was rewritten for the provider, which can cost more than the call."""
+class CachesToolSchemas(Model):
+    """Caches how a set of tools was rewritten for the provider, because the rewriting can cost more than the call."""
 
     @cached_property
-    def _fitted(self) -> dict[bytes, list[ToolDefinition]]:
+    def _tool_cache(self) -> dict[bytes, list[ToolDefinition]]:
         return {}
 
     def customize_request_parameters(self, parameters: ModelRequestParameters) -> ModelRequestParameters:
         fit = super().customize_request_parameters
         key = to_json([(t.name, t.description, t.parameters_json_schema) for t in parameters.function_tools])
-        if key not in self._fitted:
-            if len(self._fitted) == _TOOL_SETS_KEPT:
-                self._fitted.clear()
-            self._fitted[key] = fit(parameters).function_tools
-        return replace(fit(replace(parameters, function_tools=[])), function_tools=self._fitted[key])
+        if key not in self._tool_cache:
+            if len(self._tool_cache) == _TOOL_SETS_KEPT:
+                self._tool_cache.clear()
+            self._tool_cache[key] = fit(parameters).function_tools
+        return replace(fit(replace(parameters, function_tools=[])), function_tools=self._tool_cache[key])
 
 
 def wants_json(request: Request) -> bool:
@@ -36,7 +36,10 @@ def wants_json(request: Request) -> bool:
 
 
 def json_instruction(request: Request) -> str:
-    """Some providers have no JSON mode, and OpenAI refuses to use its own unless the prompt asks for JSON."""
+    """The instruction to answer in JSON.
+
+    Some providers have no JSON mode, and OpenAI's works only if the prompt asks for JSON.
+    """
     if not wants_json(request):
         return ""
     schema = request.output_schema
@@ -59,7 +62,8 @@ def to_parameters(request: Request, model: Model, *, json_mode: bool) -> ModelRe
         allow_text_output=not (request.must_call_tool and request.tools),
     )
     schema = request.output_schema or {"type": "object"}
-    if json_mode and wants_json(request) and schema.get("type") == "object":  # It writes only objects.
+    # JSON mode produces only objects.
+    if json_mode and wants_json(request) and schema.get("type") == "object":
         enforced = model.profile.get("supports_json_schema_output") and not _has_free_keys(schema)
         parameters.output_mode = "native" if enforced else "prompted"
         parameters.output_object = OutputObjectDefinition(schema, name="reply")
@@ -68,7 +72,10 @@ def to_parameters(request: Request, model: Model, *, json_mode: bool) -> ModelRe
 
 
 def _has_free_keys(schema: Any) -> bool:
-    """A provider that enforces a schema allows only the keys that it names, so a map would stay empty."""
+    """Whether the schema allows keys that it does not name.
+
+    A provider that enforces it would leave such a map empty.
+    """
     if isinstance(schema, list):
         return any(map(_has_free_keys, schema))
     if not isinstance(schema, dict):

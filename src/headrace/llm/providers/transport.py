@@ -1,4 +1,4 @@
-"""Carries the provider libraries' requests over aiohttp.
+"""An httpx transport that sends the provider SDKs' requests through aiohttp.
 
 Their own transport costs several times the CPU, and scans its whole pool for each request.
 """
@@ -13,14 +13,14 @@ import aiohttp
 import httpx2
 from yarl import URL
 
-from headrace.llm.providers.pieces import join_pieces
+from headrace.llm.providers.deltas import merge_deltas
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)
-"""Reading has no timeout here, where a keep-alive would extend it. Each call has its own deadlines."""
+"""There is no read timeout, because keep-alives would extend it. Each call has its own deadlines."""
 
 
 class Transport(httpx2.AsyncBaseTransport):
-    """The connections to one address. It follows no redirect, so a key cannot be led to another host."""
+    """The connections to one address. Redirects are not followed, so that a key is never sent to another host."""
 
     def __init__(self, address: str) -> None:
         url = urlsplit(address)
@@ -36,7 +36,7 @@ class Transport(httpx2.AsyncBaseTransport):
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=_TIMEOUT,
             )
-        with _as_httpx_errors():  # Compression is left to aiohttp, so that events can be read here.
+        with _as_httpx_errors():  # aiohttp handles compression, so that `merge_deltas` can read the events.
             response = await self._session.request(
                 request.method,
                 URL(str(request.url), encoded=True),
@@ -63,7 +63,7 @@ class _Body(httpx2.AsyncByteStream):
         has_events = self._response.headers.get("content-type", "").startswith("text/event-stream")
         with _as_httpx_errors():
             while chunk := await self._response.content.readany():
-                yield join_pieces(chunk) if has_events else chunk
+                yield merge_deltas(chunk) if has_events else chunk
 
     async def aclose(self) -> None:
         self._response.release()

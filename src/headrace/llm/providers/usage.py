@@ -11,11 +11,11 @@ from headrace.llm.lengths import file_length, texts_of
 from headrace.llm.providers.schemas import json_instruction
 
 _BYTES_PER_TOKEN = 3
-"""About right for code, numbers and Chinese. It counts English too high, which is the safe side for a budget."""
+"""This is about right for code, numbers and Chinese. It overestimates English, which is safe for a budget."""
 
 
 def count(request: Request, response: ModelResponse, *, is_complete: bool) -> tuple[Usage, ModelResponse]:
-    """The usage, and the response with that same usage in it, from which the price follows."""
+    """Return the usage, and a copy of the response that has this usage, from which the cost is computed."""
     reported = response.usage
     tokens_in, tokens_out = reported.input_tokens or _estimate_prompt(request), reported.output_tokens
     if not (tokens_out and is_complete):  # A stream reports its final count last.

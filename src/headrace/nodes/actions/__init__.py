@@ -1,1 +1,1 @@
-"""Nodes that act on the world, each through an effect."""
+"""Nodes that act on external systems, each through an effect."""

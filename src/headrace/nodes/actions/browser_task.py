@@ -16,10 +16,10 @@ from headrace.flow.checks import Check
 from headrace.integrations.browser import actions, files
 from headrace.integrations.browser.hosts import Hosts, web_address
 from headrace.integrations.browser.pool import require_playwright
-from headrace.integrations.browser.task import Task, is_report, may_have_sent
+from headrace.integrations.browser.session import BrowserSession
+from headrace.integrations.browser.task import BrowserAgent, is_report, may_have_sent
 from headrace.integrations.browser.uploads import Uploads
-from headrace.integrations.browser.visit import Visit
-from headrace.integrations.http.policy import Policy
+from headrace.integrations.http.policy import AddressPolicy
 from headrace.llm.agent_loop import models
 from headrace.llm.bound_tools import NOT_APPROVED
 from headrace.llm.model_node import ModelNode, ModelSettings, check_model
@@ -27,7 +27,7 @@ from headrace.script.templates import Identifier, Prompt, Text, Url
 from headrace.security.sealed_tokens import has_sealed_token
 
 if TYPE_CHECKING:
-    from headrace.integrations.browser.window import Rules
+    from headrace.integrations.browser.window import WindowSettings
 
 DEFAULT_MODEL = "gpt-4o"
 
@@ -61,24 +61,26 @@ class BrowserSettings(ModelSettings):
     prompt: Prompt
     """The task."""
     start_url: Url | None = None
-    """If a template makes its host, it cannot reach a private address unless `network.allow` lists it."""
+    """The page to start on. If a template supplies its host, it cannot reach a private address unless
+    `network.allow` lists it.
+    """
     allowed_hosts: Annotated[list[Text], BeforeValidator(_listed)] | None = None
     """The only hosts that the browser may contact, besides that of `startUrl`. Defaults to any public one."""
     max_steps: int = Field(default=30, ge=1, le=1000)
-    """The most actions."""
+    """The maximum number of browser actions."""
     output_schema: JsonSchema | None = None
     """A JSON Schema that `result` must match."""
     profile: Identifier | None = None
     """Tasks with the same profile share cookies and site storage, and so a login."""
     secrets: Annotated[dict[str, SecretSettings], BeforeValidator(_by_name)] = Field(default_factory=dict)
-    """What the model may type by name, and never sees."""
+    """Secrets that the model may type by name. It never sees their values."""
     uploads: Annotated[list[str], BeforeValidator(_listed)] = Field(default=["files/**/*"])
     """Patterns of the project's files that the model may upload."""
     approval: Annotated[
         SubmitGate | None,
         BeforeValidator(as_gate),
     ] = None
-    """Have an operator approve all that a page submits. `when` sees `url`, `to`, `action` and `fields`."""
+    """Have an operator approve everything that a page submits. `when` can read `url`, `to`, `action` and `fields`."""
     send_ai_message: bool = False
     """Also send the result to the user."""
 
@@ -136,7 +138,7 @@ class BrowserTask(ModelNode[BrowserSettings]):
             "browser",
             self.id,
             arguments,
-            lambda _: self._visit(step),
+            lambda _: self._run_session(step),
             settings,
             parts_may_have_acted=lambda: may_have_sent(step),
         )
@@ -147,7 +149,7 @@ class BrowserTask(ModelNode[BrowserSettings]):
                 return Emit((error.code, step.input))
             raise
 
-    async def _visit(self, step: Step) -> dict[str, Any]:
+    async def _run_session(self, step: Step) -> dict[str, Any]:
         settings = self.settings
         url = str(web_address(settings.start_url.render(step))) if settings.start_url else None
         if url and has_sealed_token(url):
@@ -155,28 +157,28 @@ class BrowserTask(ModelNode[BrowserSettings]):
                 "token_refused", "A fetched token cannot go in startUrl, where the model reads it."
             )
         profile = settings.profile.render(step) if settings.profile else None
-        visit = Visit(step, lambda: self._rules(step, url), settings, profile)
+        session = BrowserSession(step, lambda: self._window_settings(step, url), settings, profile)
         try:
-            output = await self._carry_out(step, visit, url)
-        except asyncio.CancelledError:  # The run is leaving memory, and may be back soon.
-            visit.park()
+            output = await self._run_agent(step, session, url)
+        except asyncio.CancelledError:  # The run is being unloaded from memory, and may resume soon.
+            session.park()
             raise
-        except Exception:  # Its cookies stay, for a retry.
-            visit.close()
+        except Exception:  # The saved cookies are kept, for a retry.
+            session.close()
             raise
-        visit.close()
-        visit.forget()
+        session.close()
+        session.forget()
         return output
 
-    async def _carry_out(self, step: Step, visit: Visit, url: str | None) -> dict[str, Any]:
+    async def _run_agent(self, step: Step, session: BrowserSession, url: str | None) -> dict[str, Any]:
         settings = self.settings
         agent_loop = self.agent_loop(step)
         agent_loop.choice = replace(self.choice, model=self._model(step.engine))
         agent_loop.instructions = f"{actions.INSTRUCTIONS}\n\n{agent_loop.instructions}".strip()
-        first_page = await visit.open(url)
-        if not is_report(first_page):  # A scenario's stub stands in for the whole task.
+        first_page = await session.open(url)
+        if not is_report(first_page):  # A scenario's stub replaces the whole task.
             return dict.fromkeys(self.output_fields) | {"result": first_page, "url": url, "downloads": []}
-        task = Task(agent_loop, visit, settings.approval, settings.max_steps)
+        task = BrowserAgent(agent_loop, session, settings.approval, settings.max_steps)
         uploads = await asyncio.to_thread(Uploads(step.engine.root, settings.uploads).names)
         reply = await task.run(first_page, list(actions.specs(list(settings.secrets), uploads)))
         downloads = await self._with_data(step, task.downloads)
@@ -190,7 +192,7 @@ class BrowserTask(ModelNode[BrowserSettings]):
         }
 
     async def _with_data(self, step: Step, downloads: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """A model that called this as a tool has no use for bytes."""
+        """Add each download's bytes, unless a model called this node as a tool and so has no use for them."""
         if not downloads or self.attached_to or step.engine.is_offline:
             return downloads
         await step.commit()
@@ -207,10 +209,10 @@ class BrowserTask(ModelNode[BrowserSettings]):
     def _written_hosts(self) -> list[str]:
         return [host.source for host in self.settings.allowed_hosts or () if not host.expressions]
 
-    def _rules(self, step: Step, url: str | None) -> "Rules":
-        """Only what the author wrote out is trusted with private addresses and with secrets."""
-        from headrace.integrations.browser.vault import Secret, Vault
-        from headrace.integrations.browser.window import Rules
+    def _window_settings(self, step: Step, url: str | None) -> "WindowSettings":
+        """Only hosts that the author wrote literally may be private addresses or receive secrets."""
+        from headrace.integrations.browser.task_secrets import Secret, TaskSecrets
+        from headrace.integrations.browser.window import WindowSettings
 
         settings, engine = self.settings, step.engine
         start = web_address(url) if url and self._has_own_site else None
@@ -223,10 +225,10 @@ class BrowserTask(ModelNode[BrowserSettings]):
             for name, secret in settings.secrets.items()
         }
         place = [f"[{start.raw_host}]:{start.port}"] if start else []
-        return Rules(
+        return WindowSettings(
             None if listed is None else Hosts([*own, *(host.render(step) for host in listed)]),
-            Policy([*engine.settings.network.allow, *place]),
-            Vault(secrets),
+            AddressPolicy([*engine.settings.network.allow, *place]),
+            TaskSecrets(secrets),
             Uploads(engine.root, settings.uploads),
-            asks_first=settings.approval is not None,
+            needs_approval=settings.approval is not None,
         )

@@ -20,7 +20,7 @@ from headrace.flow.schema import EffectSettings
 from headrace.integrations.browser.hosts import Hosts
 from headrace.integrations.http import tokens
 from headrace.integrations.http.cookies import cookie_of
-from headrace.integrations.http.policy import Policy
+from headrace.integrations.http.policy import AddressPolicy
 from headrace.integrations.http.retry_after import retry_after
 from headrace.integrations.http.urls import origin_of, parse_url, with_query
 from headrace.integrations.http.written_hosts import written_origins
@@ -30,7 +30,7 @@ from headrace.security.secrets import SHORTEST, is_sensitive, spellings
 from headrace.security.token_delivery import Delivery
 
 if TYPE_CHECKING:
-    from headrace.integrations.http.client import Http, Request, Response
+    from headrace.integrations.http.client import HttpClient, Request, Response
 
 _DEFAULT_TIMEOUT = 30
 Method = Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
@@ -46,32 +46,32 @@ def _as_written(given: Any) -> Any:
     return given if "{" in str(given) else _method(str(given))
 
 
-def _place(url: str) -> str:
-    """A URL without its scheme and query, in one spelling."""
+def _normalized_url(url: str) -> str:
+    """Normalise a URL for comparison, without its scheme and query."""
     return posixpath.normpath(unquote(re.split("[?#]", url.strip())[0].rpartition("://")[2])).casefold()
 
 
-def http(engine: Engine) -> "Http":
-    from headrace.integrations.http.client import Http
+def http(engine: Engine) -> "HttpClient":
+    from headrace.integrations.http.client import HttpClient
 
-    return Http(Policy(engine.settings.network.allow))
+    return HttpClient(AddressPolicy(engine.settings.network.allow))
 
 
 class RequestSettings(EffectSettings):
     method: Annotated[Method | Text, Field(union_mode="left_to_right"), BeforeValidator(_as_written)] = "GET"
     url: Url
-    """If a template makes its host, it cannot reach a private address unless `network.allow` lists it."""
+    """If a template supplies its host, it cannot reach a private address unless `network.allow` lists it."""
     query: Query | None = None
     headers: Headers | None = None
     """Write credentials as `${secret.NAME}`."""
     body: RequestBody | None = None
     """Sent as JSON, unless it is text or bytes, or the Content-Type header names a form or `multipart/form-data`."""
     response_type: Literal["auto", "text", "bytes"] = "auto"
-    """With `auto`, a body that is JSON or a form comes parsed."""
+    """With `auto`, a JSON or form body is parsed."""
     accept_errors: bool = False
     """Emit a response with a status of 400 or more, instead of failing."""
     token_hosts: list[str] = Field(default_factory=list)
-    """If a template makes the host: more hosts that may get a secret or token, such as `*.shop.example`."""
+    """If a template supplies the host: further hosts that may receive a secret or token, such as `*.shop.example`."""
 
 
 class HttpRequest(Node[RequestSettings]):
@@ -89,7 +89,10 @@ class HttpRequest(Node[RequestSettings]):
         return {name: as_structure(field.source) for name, field in fields.items() if field}
 
     def has_target_of(self, call: EffectCall) -> bool:
-        """The same path, whatever fills its templates. A GET that only looks at a POST's target is left alone."""
+        """Whether the call goes to this node's path, whatever its templates give.
+
+        A read of a URL that this node writes to does not count.
+        """
         if call.effect.kind != "request" or (call.effect.only_reads and self.settings.method != "GET"):
             return False
         secrets = call.step.engine.secrets
@@ -97,11 +100,13 @@ class HttpRequest(Node[RequestSettings]):
             secrets.expand(part) if isinstance(part, str) else "\0"
             for part in parse(self.settings.url.source)
         )
-        own = _place("".join(parts))
-        if own == "\0":  # It could go anywhere.
+        own = _normalized_url("".join(parts))
+        if own == "\0":  # The whole URL is a template, so the target is unknown.
             return False
         return (
-            re.fullmatch(".*".join(map(re.escape, own.split("\0"))), _place(call.effect.arguments["url"]))
+            re.fullmatch(
+                ".*".join(map(re.escape, own.split("\0"))), _normalized_url(call.effect.arguments["url"])
+            )
             is not None
         )
 
@@ -142,7 +147,7 @@ class HttpRequest(Node[RequestSettings]):
                 request = self._request(delivery, method, url, query, defaults | headers, body)
                 response = await step.engine.service(http).request(request)
                 response = tokens.seal_response(delivery, request, response)
-                # Scrubbed now, because an error's message may cut a secret in two.
+                # Scrub now, because an error's message may truncate the body in the middle of a secret.
                 return self._output(request, replace(response, body=step.engine.secrets.scrub(response.body)))
 
         arguments = self._without_short_secrets(
@@ -222,12 +227,16 @@ class HttpRequest(Node[RequestSettings]):
                 body = body.decode(read_content_type(content_type).charset or "utf-8", "replace")
             return to_text(body).removeprefix("\ufeff")
         if self.settings.response_type == "auto":
-            with suppress(HeadraceError):  # The request has had its effect, so the flow gets what came.
+            # The request has had its effect, so an unparsable body is emitted as bytes.
+            with suppress(HeadraceError):
                 return parse_body(body, content_type)
         return body
 
     def _without_short_secrets(self, step: Step, arguments: dict[str, Any]) -> Any:
-        """For the trace. The engine removes only the longer ones, because it looks for them in all text."""
+        """Redact short secrets for the trace.
+
+        The engine removes only longer ones, because it searches all text for them.
+        """
         for template in filter(None, (self.settings.url, self.settings.query, self._body)):
             for source, name in template.secrets:
                 if source == "secret" and len(value := step.reference(source, name)) < SHORTEST:

@@ -34,7 +34,7 @@ class McpToolSettings(ToolPolicy, NodeSettings):
     parameters: Arguments | None = None
     """Arguments that the flow fixes, and a model neither sees nor changes. On an edge, defaults to the input."""
     description: str | None = None
-    """What the model is told about `toolName`, in place of the server's words."""
+    """The description of `toolName` that the model sees, in place of the server's."""
 
 
 class McpTool(Node[McpToolSettings]):
@@ -95,13 +95,14 @@ class McpTool(Node[McpToolSettings]):
         specs = await self._specs(step, f"tools.{self.name}")
         if (parameters := self.settings.parameters) and not step.engine.is_offline:
             known = {name for spec in specs for name in spec.parameters.get("properties", ())}
-            for name in parameters.fields(step).keys() - known:  # Or the model would fill in the one meant.
+            # Otherwise a misspelt name would leave the real argument to the model.
+            for name in parameters.fields(step).keys() - known:
                 message = f'"{self.name}" has no tool with an argument "{name}".{did_you_mean(name, known)}'
                 raise HeadraceError("bad_arguments", message)
-        return [BoundTool(self._offered(step, spec), partial(call, spec)) for spec in specs]
+        return [BoundTool(self._spec_for_model(step, spec), partial(call, spec)) for spec in specs]
 
     async def _specs(self, step: Step, name: str) -> list[ToolSpec]:
-        """Journalled, so that a run goes on with the tools that it began with."""
+        """List the tools. The list is journalled, so that a resumed run has the same tools that it began with."""
         settings, engine = self.settings, step.engine
         wanted = [settings.tool_name] if settings.tool_name else settings.tools
 
@@ -117,17 +118,17 @@ class McpTool(Node[McpToolSettings]):
             listed = wanted
         else:
             policy = EffectPolicy.model_construct(retry=settings.retry)
-            patience = 2 * declared(engine.settings, settings.server).start_timeout
+            timeout = 2 * declared(engine.settings, settings.server).start_timeout
             listed = await step.effect(
-                name, Effect("listing", f"{self.id}.tools", None, fetch, policy, True, patience)
+                name, Effect("listing", f"{self.id}.tools", None, fetch, policy, True, timeout)
             )
-        # A scenario gives names alone.
+        # A scenario gives only the tools' names.
         return [
             ToolSpec(**tool) if isinstance(tool, dict) else ToolSpec(tool, "", {"type": "object"})
             for tool in listed
         ]
 
-    def _offered(self, step: Step, spec: ToolSpec) -> ToolSpec:
+    def _spec_for_model(self, step: Step, spec: ToolSpec) -> ToolSpec:
         pinned, schema = self._pinned(step, spec), spec.parameters
         properties = {
             name: field for name, field in schema.get("properties", {}).items() if name not in pinned
@@ -139,7 +140,10 @@ class McpTool(Node[McpToolSettings]):
         )
 
     def _pinned(self, step: Step, spec: ToolSpec) -> dict[str, Any]:
-        """Among several tools, each gets those that it has."""
+        """The fixed arguments for one tool.
+
+        If the node has several tools, each gets only the arguments that it declares.
+        """
         parameters = self.settings.parameters
         if parameters is None:
             return {}
@@ -159,7 +163,8 @@ class McpTool(Node[McpToolSettings]):
         record = step.recorded(name)
         failed_start: list[HeadraceError] = []
         if record is None or record.phase == "cleared":
-            try:  # A slow start must not use up the call's time, and so leave its outcome in doubt.
+            # Connect first, so that a slow start does not use up the call's timeout and leave its outcome unknown.
+            try:
                 await servers.connect(settings.server)
             except HeadraceError as error:
                 failed_start.append(error)
@@ -173,7 +178,7 @@ class McpTool(Node[McpToolSettings]):
 
         step.tell("tool", name=spec.name, arguments=arguments)
         scope = python_tools.argument_scope(step, arguments)
-        # Never `only_reads`: a server's word that a tool only reads is a hint that nobody checks.
+        # `only_reads` is never set, because a server's claim that a tool is read-only is an unchecked hint.
         effect = Effect(
             "tool",
             f"{settings.server}/{spec.name}",
@@ -195,7 +200,7 @@ def _shape(schema: bytes) -> SchemaValidator:
 
 
 def _for_a_model(result: Any) -> Any:
-    """Servers repeat `data` as text, and a model can do nothing with base64."""
+    """Convert a result to text for a model. Servers repeat `data` as text, and a model cannot use Base64."""
     if not isinstance(result, dict) or result.keys() != set(McpTool.output_fields):
         return result
     files = [f"[{file['mediaType']}, {len(file['data'])} bytes]" for file in result["files"]]

@@ -12,7 +12,7 @@ from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import EffectSettings
 from headrace.llm import python_tools
 from headrace.llm.agent_loop import BoundTool, arguments_of, tool_message
-from headrace.llm.instructions import converse
+from headrace.llm.instructions import conversation_loop
 from headrace.llm.model_node import check_model
 from headrace.llm.signatures import tool_name
 from headrace.script.templates import Arguments, Prompt
@@ -146,7 +146,7 @@ class ToolNode(Node[ToolSettings]):
         if isinstance(carried, dict) and not _fault(tool, carried | pinned):
             return carried
         task = (self.settings.prompt, _FILL.format(name=tool.name))
-        agent_loop = await converse(step, ModelChoice(self.settings.model), *task, with_memory=True)
+        agent_loop = await conversation_loop(step, ModelChoice(self.settings.model), *task, with_memory=True)
         for _ in range(_TRIES_TO_FILL):
             message = (await agent_loop.ask([spec]))["message"]
             fault = f"The model found no arguments for {tool.name}: {message['content']:.300}"

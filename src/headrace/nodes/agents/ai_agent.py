@@ -5,7 +5,7 @@ from headrace.engine.step import Step
 from headrace.llm.agent_loop import AgentLoop
 from headrace.llm.agent_node import AgentNode, AgentSettings
 from headrace.llm.bound_tools import bind_tools
-from headrace.llm.open_turn import keeping_calls
+from headrace.llm.partial_turn import saving_partial_turn
 from headrace.nodes.agents.simple_memory import SimpleMemory
 
 
@@ -31,8 +31,10 @@ class AiAgent(AgentNode[AgentSettings]):
             step.conversation = step.session
             return await self._answer(step, agent_loop)
         async with step.history(self.memory) as history:
-            await agent_loop.load_past(history, self.memory.settings.max_history_length, self.memory.window)
-            with keeping_calls(agent_loop, history):
+            await agent_loop.load_history(
+                history, self.memory.settings.max_history_length, self.memory.window
+            )
+            with saving_partial_turn(agent_loop, history):
                 output = await self._answer(step, agent_loop)
             history.append(agent_loop.messages)
         return output

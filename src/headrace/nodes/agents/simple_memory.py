@@ -21,7 +21,7 @@ class MemorySettings(NodeSettings):
     window_size: int = Field(default=10, ge=1, le=1_000_000)
     """How many turns a window holds. A turn is a message, its tool calls and its answer."""
     max_history_length: int = Field(default=HISTORY_LENGTH, ge=1)
-    """The most characters of history that are sent. Past it, the oldest turns are left out, and stay stored."""
+    """The most characters of history that are sent. Beyond that, the oldest turns are left out, but stay stored."""
 
 
 class SimpleMemory(Node[MemorySettings]):
@@ -48,7 +48,7 @@ class SimpleMemory(Node[MemorySettings]):
     def history_id(self, scope: Scope, default: str | None) -> str:
         if self.settings.session_id:
             return self.settings.session_id.render(scope)
-        if default is None:  # Reached in a way that the check could not follow.
+        if default is None:  # The node was reached by a route that `check` could not follow.
             raise HeadraceError(
                 "bad_settings", f'All callers would share one history. Give "{self.name}" a sessionId.'
             )

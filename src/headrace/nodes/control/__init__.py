@@ -1,1 +1,1 @@
-"""Nodes that decide when and where a run goes on."""
+"""Nodes that decide when and where a run continues."""

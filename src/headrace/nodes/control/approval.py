@@ -31,7 +31,7 @@ class Approval(Node[ApprovalSettings]):
 
     def check(self, check: Check) -> None:
         triggers = [node for node in check.graph.nodes.values() if node.is_trigger]
-        ungated = reach(triggers, _past_anything_but_a_yes)
+        ungated = reach(triggers, _targets_without_approval)
         for action in _first_actions(self):
             if action in ungated or any(host in ungated for host in action.attached_to):
                 action.warn(f'a route reaches it without the approval "{self.name}".')
@@ -43,12 +43,12 @@ class Approval(Node[ApprovalSettings]):
         return Emit(("main" if decision["status"] == "approved" else decision["status"], step.input))
 
 
-def _past_anything_but_a_yes(node: AnyNode) -> list[AnyNode]:
+def _targets_without_approval(node: AnyNode) -> list[AnyNode]:
     return diverted_to(node) if isinstance(node, Approval) else node.targets
 
 
 def _first_actions(approval: AnyNode) -> list[AnyNode]:
-    """What the approval guards: the first node with an effect on each way onward."""
+    """The actions that the approval protects: the first node with an effect on each path after it."""
     starts = passed_to(approval)
     onward = reach(starts, lambda node: () if node.acts or isinstance(node, Approval) else node.targets)
     return [node for node in {*starts, *onward} if node.acts]

@@ -13,15 +13,15 @@ MOST_REPEATS = 9
 
 class CatchSettings(NodeSettings):
     nodes: list[str] | None = None
-    """The nodes whose failures it takes. By default, all in its flow."""
+    """The nodes whose failures it catches. By default, all in its flow."""
     uncaught: bool = False
-    """Take only failures that no `error` edge and no other catch takes."""
+    """Catch only failures that no `error` edge and no other catch handles."""
     fail_run: bool = False
-    """Take what nothing else takes, let the run's other branches finish, and then fail the run with it."""
+    """Catch what nothing else handles, let the run's other branches finish, and then fail the run with that error."""
 
 
 class Catch(Node[CatchSettings]):
-    """Takes other nodes' failures without an edge from each, and emits the failed input with an `error` field."""
+    """Catches other nodes' failures without an edge from each, and emits the failed input with an `error` field."""
 
     type_name = "catch"
     category = "Control"
@@ -39,14 +39,14 @@ class Catch(Node[CatchSettings]):
             node.connect(
                 Edge(EdgeSettings(source=node.name, target=self.name, port="error"), self, self.location)
             )
-        if self.settings.fail_run:  # It waits for branches that have jumped to other flows too.
+        if self.settings.fail_run:  # It also waits for branches that have jumped to other flows.
             self.sources = [node for node in graph.nodes.values() if node is not self]
 
     def run(self, step: Step) -> Any:
         if self.settings.fail_run:
             raise RecordedError(next(iter(step.input.values()))["error"], ())
         entry = step.source_entry
-        if entry.port != "error":  # Another flow's catch has handed its failure on.
+        if entry.port != "error":  # A catch in another flow has passed its failure to this one.
             return step.input
         failure, failed, node = step.input["error"], step.input["input"], step.graph.nodes[entry.node]
         message = failed if isinstance(failed, dict) else {"payload": failed}
@@ -84,7 +84,7 @@ class Catch(Node[CatchSettings]):
             if isinstance(other, Catch):
                 if other._rank < self._rank:
                     taken.update(node.name for node in other._watched)
-                # Or a failure could go round for ever.
+                # Catch nodes are not watched, or a failure could loop forever.
                 if other.settings.fail_run or not self.settings.fail_run:
                     taken.add(other.name)
         nodes = flow.nodes.values() if names is None else filter(None, map(flow.nodes.get, names))

@@ -20,13 +20,13 @@ class ForEachSettings(NodeSettings):
     items: Template
     """A list, or a template that gives one."""
     concurrency: int = Field(default=1, ge=1, le=1000)
-    """How many items may be under way at once."""
+    """How many items may be in progress at once."""
     on_error: Literal["fail", "collect"] = "fail"
-    """With `collect`, a failed item is listed in `errors`, its result is null, and the others go on."""
+    """With `collect`, a failed item is listed in `errors`, its result is null, and the other items continue."""
 
 
 class ForEach(Node[ForEachSettings]):
-    """Sends each item from `item`, then emits from `done` the last output that followed each, in order."""
+    """Emits each item from the port `item`. Then emits from `done` the last output of each item's branch, in order."""
 
     type_name = "forEach"
     category = "Control"
@@ -48,7 +48,7 @@ class ForEach(Node[ForEachSettings]):
                 self.error(f'"{node.name}" waits for the user, which an item cannot do.')
 
     async def run(self, step: Step) -> Any:
-        # Recalled, because the template may read the clock, or memory that the items change.
+        # The items are recorded, because the template may read the clock, or memory that the items change.
         items = step.recall("items", lambda: self._items(step))
         collects = self.settings.on_error == "collect"
         outcomes = await batch(step, items, "item", self.settings.concurrency, collects=collects)
@@ -66,11 +66,14 @@ class ForEach(Node[ForEachSettings]):
             raise HeadraceError("bad_value", f'"items" must be a list, and is {to_text(items)!r:.80}.')
         if len(items) > MOST_ITEMS:
             raise HeadraceError(
-                "too_large", f"There are {len(items):,} items, and a batch takes {MOST_ITEMS:,}. Split it."
+                "too_large", f"There are {len(items):,} items, and the limit is {MOST_ITEMS:,}. Split it."
             )
         return items
 
     def _within_an_item(self, node: AnyNode) -> list[AnyNode]:
-        """A call to another flow checks that flow itself, and may lead back here by recursion."""
+        """The next nodes in an item's branch.
+
+        Calls to other flows are left out: `runFlow` checks them, and they may recurse to here.
+        """
         ports = ("item",) if node is self else node.routes.keys() - {"call"}
         return [edge.target for port in ports for edge in node.routes[port].edges if edge.target]

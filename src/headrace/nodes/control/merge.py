@@ -6,11 +6,12 @@ from headrace.flow.schema import NodeSettings
 
 
 class Merge(Node[NodeSettings]):
-    """Waits until no other branch can still arrive, and emits what came, by the name of its source."""
+    """Waits until no other branch can still arrive, and emits the inputs that arrived, keyed by their source's name."""
 
     type_name = "merge"
     needs_singleton = False
     gathers = True
 
     def run(self, step: Step) -> Any:
-        return dict(step.input)  # The log holds the parts, and this copy makes it hold the whole too.
+        # The log holds only the parts. Returning a copy makes it store the whole too.
+        return dict(step.input)

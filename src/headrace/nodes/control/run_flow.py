@@ -34,7 +34,7 @@ class RunFlow(Node[RunFlowSettings]):
 
     def link(self, graph: Graph) -> None:
         try:
-            self.trigger = signatures.entry_of(graph, self.settings.flow)
+            self.trigger = signatures.entry_trigger(graph, self.settings.flow)
         except HeadraceError as error:
             self.error(error.message, "flow")
             return
@@ -49,7 +49,7 @@ class RunFlow(Node[RunFlowSettings]):
                 )
 
     def default_spec(self) -> ToolSpec:
-        spec = signatures.of_flow(self.trigger)
+        spec = signatures.flow_spec(self.trigger)
         return replace(spec, parameters=signatures.arguments_of_node(self)) if self.settings.input else spec
 
     async def run(self, step: Step) -> Any:

@@ -10,7 +10,7 @@ class JumpSettings(NodeSettings):
 
 
 class JumpToNode(Node[JumpSettings]):
-    """Goes on at another node, in any flow, with memory and messages as they are. It does not come back."""
+    """Continues at another node, in any flow, with the same memory and messages. The run does not return here."""
 
     type_name = "jumpToNode"
     category = "Conversation"
@@ -25,7 +25,7 @@ class JumpToNode(Node[JumpSettings]):
         try:
             target = graph.find(name, near=self.flow)
         except HeadraceError as error:
-            # The target may be in a file that could not be read, whose own fault is the one to report.
+            # The target may be in a file that could not be read. That file's error is reported instead.
             if not any(flow.is_incomplete for flow in graph.files if flow is not self.flow):
                 self.error(error.message, "targetNodeId")
             return

@@ -11,8 +11,8 @@ from headrace.llm.agent_loop import AgentLoop
 from headrace.llm.agent_node import AgentNode, AgentSettings
 from headrace.llm.bound_tools import bind_tools
 from headrace.llm.input_limits import HistoryLimit
-from headrace.llm.instructions import converse
-from headrace.llm.open_turn import keeping_calls
+from headrace.llm.instructions import conversation_loop
+from headrace.llm.partial_turn import saving_partial_turn
 from headrace.script.templates import Prompt
 
 _PROVIDERS = {"ChatOpenAI": "openai", "ChatAnthropic": "anthropic", "AzureChatOpenAI": "azure"}
@@ -65,14 +65,14 @@ class PromptNode(AgentNode[PromptSettings]):
 
     async def conversation(self, step: Step, also: str | None = None) -> AgentLoop:
         task = (self.settings.system_prompt, self.settings.prompt, also)
-        agent_loop = await converse(step, self.choice, *task, with_memory=also is not None)
+        agent_loop = await conversation_loop(step, self.choice, *task, with_memory=also is not None)
         agent_loop.offers = await bind_tools(step, self.settings.tools)
         return self.apply_settings(agent_loop)
 
     async def run(self, step: Step) -> Any:
         agent_loop = await self.conversation(step)
         step.session.keep()
-        with keeping_calls(agent_loop, step.session):
+        with saving_partial_turn(agent_loop, step.session):
             reply = await agent_loop.run(self.settings.max_iterations, (step.carried or {}).get("reply"))
         if self.speaks(step):
             step.session.append(agent_loop.messages)

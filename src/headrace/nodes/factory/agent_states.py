@@ -13,7 +13,7 @@ from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.flow.checks import Check
 from headrace.integrations.mqtt.inputs import Input
 from headrace.integrations.mqtt.readings import Readings
-from headrace.integrations.mqtt.state_cycle import FLAG, Pace, StateCycle
+from headrace.integrations.mqtt.state_cycle import NEXT_SNAPSHOT_FLAG, CycleTiming, StateCycle
 from headrace.integrations.mqtt.topics import Filter, overlap
 from headrace.script.scope import MISSING, child
 
@@ -26,15 +26,17 @@ class StatesSettings(TriggerSettings):
     environment_description: str = Field(default="", json_schema_extra={"format": "multiline"})
     """Emitted as `envPrompt`: what the topics mean."""
     initial_delay: Duration = 30
-    """From the first message to the first snapshot."""
+    """The time from the first message to the first snapshot."""
     every: Duration = 10
-    """The least time from one snapshot to the next, unless a script asks for it."""
+    """The minimum time between snapshots, unless a script asks for the next one."""
     keep: bool = False
-    """Keep the readings after a snapshot, so that the next also has the topics that were silent since."""
+    """Keep the readings after a snapshot, so that the next one also has the topics that sent nothing new."""
     require: dict[Filter, _Positive] = Field(default_factory=dict)
-    """Topic filters, each with the age that its readings may have. Otherwise the snapshot goes to `stale`."""
+    """Topic filters, each with the maximum age of its readings. If one is missing or too old, the snapshot goes
+    to `stale`.
+    """
     max_age: _Positive = 60
-    """This long after its snapshot, a cycle starts no more effects."""
+    """A cycle starts no more effects once its snapshot is this old."""
 
 
 class AgentStates(Trigger[StatesSettings]):
@@ -50,16 +52,16 @@ class AgentStates(Trigger[StatesSettings]):
     _cycle: StateCycle | None = None
 
     @cached_property
-    def _pace(self) -> Pace:
+    def _timing(self) -> CycleTiming:
         settings = self.settings
         scripts = (
             getattr(node.settings, field, None)
             for node in self.flow.nodes.values()
             for field in ("code", "initialize")
         )
-        is_scripted = any(FLAG in str(getattr(script, "source", script)) for script in scripts)
+        is_scripted = any(NEXT_SNAPSHOT_FLAG in str(getattr(script, "source", script)) for script in scripts)
         silence = min(settings.require.values(), default=None)
-        return Pace(settings.initial_delay, settings.every, settings.max_age, silence, is_scripted)
+        return CycleTiming(settings.initial_delay, settings.every, settings.max_age, silence, is_scripted)
 
     def check(self, check: Check) -> None:
         if not self.sources:
@@ -71,7 +73,7 @@ class AgentStates(Trigger[StatesSettings]):
                 engine,
                 self.identity,
                 self.flow.identity,
-                self._pace,
+                self._timing,
                 lambda *given: self._begin(engine, *given),
             )
         return self._cycle
@@ -135,5 +137,5 @@ class AgentStates(Trigger[StatesSettings]):
 
 
 def _age(at: float | None, now: float) -> float | None:
-    """A reading from the future was taken while the clock was ahead, so its age is unknown."""
+    """A reading's age. It is unknown for a time in the future, which was recorded while the clock was ahead."""
     return None if at is None or at > now + 1 else round(max(now - at, 0), 3)

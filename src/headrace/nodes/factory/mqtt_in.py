@@ -23,7 +23,7 @@ class InSettings(TriggerSettings):
     topic: Filter
     """A topic, or a filter in which `+` stands for one level and `#` for all that follow."""
     qos: int = Field(default=1, ge=0, le=2)
-    """At 0, messages are lost while Headrace is away. At 1 and 2 the broker keeps them."""
+    """At 0, messages are lost while Headrace is offline. At 1 and 2 the broker keeps them."""
     datatype: Datatype = "auto"
     """With `auto`, a payload is JSON if it parses, else text if it is UTF-8, else bytes. `textOrBytes` never
     parses it. `utf8` is `text` that replaces bytes which are not UTF-8, where `text` fails."""
@@ -38,7 +38,7 @@ class MqttIn(Trigger[InSettings]):
     output_fields = ("topic", "payload", "qos", "retain", "queued")
     is_unattended = True
     _caches: Sequence[Readings] = ()
-    """Those of the nodes that it leads to, if they all have one."""
+    """The caches of the nodes that this one leads to. Empty unless all of those nodes have a cache."""
 
     @cached_property
     def subscription(self) -> tuple[str, int]:
@@ -92,14 +92,17 @@ class MqttIn(Trigger[InSettings]):
         return engine.start(self, message, due=arrived)
 
     def session_id(self, input: Any) -> str | None:
-        """A message that names no session gets a run of its own to fail in, which holds up no other."""
+        """The session id, or None if the message names none.
+
+        Such a message fails in a run of its own, which blocks no other.
+        """
         try:
             return super().session_id(input)
         except HeadraceError:
             return None
 
     def verified_customer(self, input: Any) -> str | None:
-        """The same holds for one that names no customer."""
+        """The customer, or None if the message names none. Such a message also fails in a run of its own."""
         try:
             return super().verified_customer(input)
         except HeadraceError:

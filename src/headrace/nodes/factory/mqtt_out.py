@@ -34,7 +34,7 @@ EXPIRY = 30
 
 
 class Topic(Text):
-    """A value fills one level, unless it is the whole topic."""
+    """A topic template. An inserted value fills exactly one level, unless it is the whole topic."""
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
@@ -56,15 +56,17 @@ class Topic(Text):
 
 class OutSettings(EffectSettings):
     topic: Topic = Field(default="{{input.topic}}", validate_default=True)
-    """Where to publish. If a template makes it, `allow` is required."""
+    """Where to publish. If it is a template, `allow` is required."""
     payload: Body | None = None
     """Text and bytes go as they are, null as an empty message, and the rest as JSON. By default the input's
     `payload`, or a guard's value."""
     qos: int = Field(default=1, ge=0, le=2)
     retain: bool = False
-    """Have the broker hand it to later subscribers too."""
+    """Have the broker keep the message for later subscribers."""
     expiry: Annotated[Duration, Field(gt=0, lt=2**32)] | None = None
-    """How long the message may wait, here or at the broker. The default is 30 s, and a retained one stays."""
+    """How long the message may wait, here or at the broker. The default is 30 s, but a retained message stays at
+    the broker.
+    """
     allow: Annotated[
         list[Filter], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
     ] = Field(default_factory=list)
@@ -110,7 +112,7 @@ class MqttOut(Node[OutSettings]):
         return ToolSpec(tool_name(self.name), settings.display_name or f"Publishes on {where}.", schema)
 
     def offer(self, step: Step) -> BoundTool:
-        """A call to a guarded node goes in by its guard."""
+        """Bind this node as a tool. If it has a guard, the model's call enters through the guard."""
         own = bind_node(step, self)
         for guard in entrances(self):
             guarded = guard.offer(step)
@@ -142,7 +144,7 @@ class MqttOut(Node[OutSettings]):
         return output
 
     def _expiry(self, step: Step, passed: Pass | None) -> float:
-        """Time spent in line at the guard just before counts as waiting too."""
+        """When the message expires. Time spent waiting at a guard directly before this node counts too."""
         is_next = passed and step.source_entry.node == passed.guard.id
         since: float = passed.note["arrived"] if passed and is_next else step.started
         return min(since + (self.settings.expiry or EXPIRY), step.origin.deadline or math.inf)
@@ -164,7 +166,7 @@ class MqttOut(Node[OutSettings]):
 
     @cached_property
     def _guarded_elsewhere(self) -> dict[str, AnyNode]:
-        """Topics on which this node would be a model's way round the guard of another."""
+        """The topic filters on which a model could use this node to bypass another node's guard."""
         own, supervisor = guards_of(self), supervisor_of(self)
         is_harmless = wiring.is_constant(self) or not wiring.model_before(self, [])
         if supervisor is None or is_harmless or (own and not self.has_computed_topic):
@@ -184,7 +186,7 @@ class MqttOut(Node[OutSettings]):
             return self.settings.payload.render(step)
         payload = child(step.lookup("input"), "payload") if isinstance(step.input, dict) else step.input
         if passed and "payload" not in (passed.note["path"] or ())[:1]:
-            # A payload that was there before the guard, and that it did not look at, must not get out.
+            # The guard did not check the input's original payload, so the guard's value is sent instead.
             is_unchecked = payload is MISSING or payload == child(passed.output, "payload")
             payload = passed.output["value"] if is_unchecked else payload
         if payload is MISSING:

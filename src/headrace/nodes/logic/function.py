@@ -13,7 +13,7 @@ from headrace.engine.log import Record
 from headrace.engine.step import Emit, Step
 from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.flow.graph import Graph
-from headrace.nodes.logic.shared.script_host import Host, log
+from headrace.nodes.logic.shared.script_host import ScriptHost, log
 from headrace.nodes.streams.shared.fields import Outputs, numbered_ports
 from headrace.script.javascript import encode_message
 from headrace.script.sandbox.instance import InvocationResult, Part, ScriptFailure, compile_script
@@ -41,16 +41,16 @@ class FunctionSettings(TriggerSettings):
     session_id: SkipJsonSchema[None] = None
 
 
-class Call(NamedTuple):
-    """How far the script has got with one message. Each of its timeouts is another visit, which carries this."""
+class MessageProgress(NamedTuple):
+    """The script's progress with one message. Each `setTimeout` runs the node again, with this as `step.carried`."""
 
     key: str
     turns: int
     timeouts: list[tuple[float, int]]
-    """When each is due, and its id."""
+    """The due time and the id of each pending timeout."""
 
 
-class Hosts(WeakSet[Host]):
+class ScriptHosts(WeakSet[ScriptHost]):
     def __init__(self, _: Engine) -> None:
         super().__init__()
 
@@ -67,21 +67,21 @@ class Function(Trigger[FunctionSettings]):
     is_trigger = False
     is_unattended = True
     has_own_input = True
-    _host: Host | None = None
+    _host: ScriptHost | None = None
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         code, start_up = Usage(self.settings.code), Usage(self.settings.initialize)
         self._reads_customer = code.uses(CUSTOMER)
         self.ports = numbered_ports(self.settings.outputs)
-        # What an interval or the start-up code sends belongs to no message, so it starts a run here.
+        # Output from an interval or from the start-up code belongs to no message, so it starts a run at this node.
         self.is_trigger = (  # type: ignore[misc]
             code.uses("setInterval")
             or any(map(start_up.uses, ("setInterval", "setTimeout")))
             or start_up.sends
         )
         self.pauses = code.uses("setTimeout")  # type: ignore[misc]
-        # Otherwise its script is given no variables or timers, so a use that was overlooked fails visibly.
+        # Without the singleton partition the script gets no variables or timers, so an undetected use fails visibly.
         self.needs_singleton = self.is_trigger or code.keeps_state or start_up.keeps_state
 
     def link(self, graph: Graph) -> None:
@@ -104,11 +104,14 @@ class Function(Trigger[FunctionSettings]):
             )
         host = self._open(step.engine)
         if step.carried:
-            return self._take_next_timeout(step, host, Call(*step.carried))
-        call, request = Call(step.key("turn"), 0, []), Invocation("code", partial(self._message, step))
-        if host.is_ready and not host.start_up_error and (turn := host.program.invoke_if_quick(request)):
-            return self._accept(step, host, call, request, turn)
-        return self._take(step, host, call, request)
+            return self._run_next_timeout(step, host, MessageProgress(*step.carried))
+        progress, invocation = (
+            MessageProgress(step.key("turn"), 0, []),
+            Invocation("code", partial(self._message, step)),
+        )
+        if host.is_ready and not host.start_up_error and (result := host.program.invoke_if_quick(invocation)):
+            return self._accept(step, host, progress, invocation, result)
+        return self._invoke(step, host, progress, invocation)
 
     def session_id(self, input: Any) -> None:
         return None
@@ -133,21 +136,23 @@ class Function(Trigger[FunctionSettings]):
         }
         return Program(settings.code, settings.initialize, facts, engine.state, scopes, engine.clock.now)
 
-    def send_unasked(self, engine: Engine, sends: list[tuple[int, Any]], faults: list[ScriptFailure]) -> None:
+    def send_in_new_run(
+        self, engine: Engine, sends: list[tuple[int, Any]], faults: list[ScriptFailure]
+    ) -> None:
         if not self.is_trigger:
             return
         input = {"sends": [*map(list, sends)], "faults": [*map(msgspec.structs.asdict, faults)]}
         try:
             engine.start(self, input, graph=self._graph)
         except HeadraceError as error:
-            log.error("%s could not send. %s", self.id, error.message)
+            log.error("%s could not start a run for its message. %s", self.id, error.message)
 
-    def _open(self, engine: Engine) -> Host:
+    def _open(self, engine: Engine) -> ScriptHost:
         if self._host and self._host.state is engine.state:
             return self._host
-        hosts = engine.service(Hosts)
+        hosts = engine.service(ScriptHosts)
         is_first = not hosts
-        host = self._host = Host(self, engine)
+        host = self._host = ScriptHost(self, engine)
         hosts.add(host)
         if is_first and not engine.is_serving:
             self._start_others(engine)
@@ -156,7 +161,10 @@ class Function(Trigger[FunctionSettings]):
         return host
 
     def _start_others(self, engine: Engine) -> None:
-        """Without a server nothing has started, and one node's start-up code may prepare another's variables."""
+        """Start all function nodes.
+
+        Without a server none has started, and one's start-up code may set another's variables.
+        """
         for node in engine.graph.nodes.values():
             if isinstance(node, Function):
                 node.start(engine)
@@ -171,7 +179,9 @@ class Function(Trigger[FunctionSettings]):
             message = {"_msgid": ids.show(step.run_id)} | message
         return encode_message([message, step.customer] if self._reads_customer else [message])
 
-    async def _take(self, step: Step, host: Host, call: Call, request: Invocation) -> Emit:
+    async def _invoke(
+        self, step: Step, host: ScriptHost, progress: MessageProgress, invocation: Invocation
+    ) -> Emit:
         clock, key = step.engine.clock, step.key("start-up")
         until = clock.now() + START_UP_SECONDS
         while not host.is_ready:
@@ -184,70 +194,81 @@ class Function(Trigger[FunctionSettings]):
         if host.start_up_error:
             raise host.start_up_error.with_traceback(None)
         program = host.program
-        turn = program.invoke_if_quick(request) or await program.invoke_in_thread(request)
-        return self._accept(step, host, call, request, turn)
+        result = program.invoke_if_quick(invocation) or await program.invoke_in_thread(invocation)
+        return self._accept(step, host, progress, invocation, result)
 
-    async def _take_next_timeout(self, step: Step, host: Host, call: Call) -> Emit:
-        def turn(number: int) -> Record:
-            record = step.recorded(str(number), prefix=call.key)
+    async def _run_next_timeout(self, step: Step, host: ScriptHost, progress: MessageProgress) -> Emit:
+        def record_of(number: int) -> Record:
+            record = step.recorded(str(number), prefix=progress.key)
             assert record
             return record
 
         def history() -> History:
-            return (turn(number).data for number in range(call.turns))
+            return (record_of(number).data for number in range(progress.turns))
 
-        now, last_turn = step.engine.clock.now(), turn(call.turns - 1)
-        if now < last_turn.at:  # The clock has been set back.
-            shift = step.recall("clock", lambda: last_turn.at - now)
-            call = call._replace(timeouts=[(due - shift, timer) for due, timer in call.timeouts])
+        now, last_record = step.engine.clock.now(), record_of(progress.turns - 1)
+        if now < last_record.at:  # The clock has been set back.
+            shift = step.recall("clock", lambda: last_record.at - now)
+            progress = progress._replace(timeouts=[(due - shift, timer) for due, timer in progress.timeouts])
         try:
-            for taken, (due, timer) in enumerate(call.timeouts, 1):
-                while host.state.get(host.timers_scope, str(timer)):  # Until it is cleared.
+            for taken, (due, timer) in enumerate(progress.timeouts, 1):
+                # The timeout is pending until it is cleared.
+                while host.state.get(host.timers_scope, str(timer)):
                     if step.engine.clock.now() >= due:
-                        request = Invocation(timer, partial(self._message, step), history)
-                        return await self._take(
-                            step, host, call._replace(timeouts=call.timeouts[taken:]), request
+                        invocation = Invocation(timer, partial(self._message, step), history)
+                        return await self._invoke(
+                            step, host, progress._replace(timeouts=progress.timeouts[taken:]), invocation
                         )
-                    await step.pause(call.key, "running", due)
+                    await step.pause(progress.key, "running", due)
         except HeadraceError as error:
             is_handled = "error" in self.routes and error.code != "stopped"
-            if step.is_cancelled or is_handled:  # No retry will come.
-                for _, timer in call.timeouts:
+            if step.is_cancelled or is_handled:  # The step will not be retried.
+                for _, timer in progress.timeouts:
                     self._drop_timeout(host, timer)
             raise
         return Emit()
 
-    def _drop_timeout(self, host: Host, timer: int) -> None:
+    def _drop_timeout(self, host: ScriptHost, timer: int) -> None:
         host.state.delete(host.timers_scope, str(timer))
         host.program.forget([timer])
 
     def _accept(
-        self, step: Step, host: Host, call: Call, request: Invocation, turn: InvocationResult
+        self,
+        step: Step,
+        host: ScriptHost,
+        progress: MessageProgress,
+        invocation: Invocation,
+        result: InvocationResult,
     ) -> Emit:
-        """Nothing waits from here on, so the turn's writes and its step are in one commit."""
-        host.tell(turn)
-        if turn.logs or turn.status is not None:
+        """Apply an invocation's result. Nothing here awaits, so its writes and its step are in the same commit."""
+        host.write_logs(result)
+        if result.logs or result.status is not None:
             note = {
-                "log": [{"level": level, "text": text} for level, text in turn.logs],
-                "status": turn.status,
+                "log": [{"level": level, "text": text} for level, text in result.logs],
+                "status": result.status,
             }
             step.note = step.engine.secrets.scrub(note)
-        emitted = self._emit(step, turn.sends, turn.faults)
-        host.accept(turn)
+        emitted = self._emit(step, result.sends, result.faults)
+        host.accept(result)
         now = step.engine.clock.now()
-        added = [(now + seconds, timer) for timer, seconds, repeats in turn.timers if not repeats]
+        added = [(now + seconds, timer) for timer, seconds, repeats in result.timers if not repeats]
         for _, timer in added:
-            host.state.set(host.timers_scope, str(timer), [step.run_id, call.key])
-        if added or call.timeouts:
-            step.record(str(call.turns), (request.start, host.notes_for_replay(turn)), prefix=call.key)
-            timeouts = sorted([*map(tuple, call.timeouts), *added]) if added else call.timeouts
-            step.run_again((call.key, call.turns + 1, timeouts))
-        if isinstance(request.start, int):
-            self._drop_timeout(host, request.start)
+            host.state.set(host.timers_scope, str(timer), [step.run_id, progress.key])
+        if added or progress.timeouts:
+            step.record(
+                str(progress.turns), (invocation.start, host.notes_for_replay(result)), prefix=progress.key
+            )
+            timeouts = sorted([*map(tuple, progress.timeouts), *added]) if added else progress.timeouts
+            step.run_again((progress.key, progress.turns + 1, timeouts))
+        if isinstance(invocation.start, int):
+            self._drop_timeout(host, invocation.start)
         return emitted
 
     def _emit(self, step: Step, sends: list[tuple[int, Any]], faults: list[ScriptFailure]) -> Emit:
-        """A failure that no edge handles fails the step, which then changes nothing and so can be retried."""
+        """Build the step's output.
+
+        A failure that no edge handles fails the step, which then changes nothing and can be retried.
+        """
         if faults and "error" not in self.routes:
             raise faults[0].as_error()
         emitted = [(self.ports[output], message) for output, message in sends]

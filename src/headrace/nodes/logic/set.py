@@ -11,9 +11,9 @@ from headrace.script.templates import Fields
 
 class SetSettings(NodeSettings):
     values: Fields | None = None
-    """Laid over the input. An input that is not an object is replaced."""
+    """Fields to merge into the input. An input that is not an object is replaced."""
     memory: Fields | None = None
-    """Laid over session memory."""
+    """Fields to merge into session memory."""
 
 
 class Set(Node[SetSettings]):

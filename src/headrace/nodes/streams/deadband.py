@@ -6,7 +6,7 @@ from pydantic import StringConstraints
 from headrace.common.values import map_leaves, to_text
 from headrace.engine.step import Emit, Step
 from headrace.flow.node import Node
-from headrace.nodes.streams.shared.fields import path_to
+from headrace.nodes.streams.shared.fields import path_field
 from headrace.nodes.streams.shared.groups import Group, GroupedSettings
 from headrace.nodes.streams.shared.paths import Path
 from headrace.script.conditions import Condition
@@ -16,22 +16,22 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
 class DeadbandSettings(GroupedSettings):
-    property: Path = path_to("payload")
-    """The field to compare. A message without it goes no further."""
+    property: Path = path_field("payload")
+    """The field to compare. A message without it is dropped."""
     key: Path | None = None
-    """A field such as `topic`, to follow each of its values apart."""
+    """A field such as `topic`, to track each of its values separately."""
     gap: Annotated[str, StringConstraints(strip_whitespace=True, pattern=rf"^{_NUMBER} ?%?$")] | None = None
     """A number, or a share of the earlier value such as `5%`. Without it, any change of any value passes."""
     passes: Literal["above", "atLeast", "below", "atMost"] = "above"
-    """How a change must compare with the gap. `below` and `atMost` keep spikes out."""
+    """How a change must compare with the gap. `below` and `atMost` filter out spikes."""
     compare_with: Literal["passed", "received"] = "passed"
-    """The last value that passed, or the last that came."""
+    """Compare with the last value that passed, or with the last that was received."""
     initial: float | None = None
     """What the first value is compared with. Without it, the first passes."""
     skip_first: bool = False
-    """Only note the first value."""
+    """Store the first value without passing it on."""
     reset: Condition | None = None
-    """A message for which this holds first clears its key's value, or all values if it has no key."""
+    """A message that meets this condition first clears its key's value, or all values if it has no key."""
 
 
 class Deadband(Node[DeadbandSettings]):
@@ -76,7 +76,7 @@ class Deadband(Node[DeadbandSettings]):
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """To Python, `true` equals 1."""
+    """Compare strictly, because in Python `True` equals 1."""
 
     def marked(leaf: Any) -> Any:
         return (leaf,) if isinstance(leaf, bool) else leaf
@@ -85,6 +85,6 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _number(value: Any) -> Any:
-    """Sensors also send numbers as text, such as `21.5 °C`."""
+    """Read the number at the start of a value, because sensors also send text such as `21.5 °C`."""
     found = re.match(rf"\s*{_NUMBER}", to_text(value))
     return float(found[0]) if found else MISSING

@@ -7,7 +7,7 @@ from headrace.common.limits import BODY_BYTES, MIB
 from headrace.engine import ids
 from headrace.engine.step import Emit, Step
 from headrace.flow.node import Node
-from headrace.nodes.streams.shared.fields import Separator, as_bytes, path_to
+from headrace.nodes.streams.shared.fields import Separator, as_bytes, path_field
 from headrace.nodes.streams.shared.groups import Group, GroupedSettings
 from headrace.nodes.streams.shared.paths import Path
 
@@ -16,8 +16,8 @@ _SCOPE = "remainders"
 
 
 class SplitSettings(GroupedSettings):
-    property: Path = path_to("payload")
-    """The field to split: a list, an object, text or bytes. A message with anything else goes no further."""
+    property: Path = path_field("payload")
+    """The field to split: a list, an object, text or bytes. A message with anything else is dropped."""
     separator: Annotated[Separator, Field(min_length=1)] = "\n"
     """For text and bytes: text, or a list of byte values."""
     length: int | None = Field(default=None, ge=1)
@@ -28,8 +28,8 @@ class SplitSettings(GroupedSettings):
     """For an object: the field that gets each value's name."""
     stream: bool = False
     """For text and bytes: keep an unfinished piece for the next message."""
-    key: Path = path_to("topic")
-    """For `stream`: the field that tells senders apart, so that their pieces are not mixed."""
+    key: Path = path_field("topic")
+    """For `stream`: the field that identifies the sender, so that different senders' pieces are not mixed."""
 
 
 class Split(Node[SplitSettings]):
@@ -57,7 +57,7 @@ class Split(Node[SplitSettings]):
             return Emit()
         if len(pieces) > MOST_PARTS:
             raise HeadraceError(
-                "too_large", f"There are {len(pieces):,} parts, and the most is {MOST_PARTS:,}."
+                "too_large", f"There are {len(pieces):,} parts, and the limit is {MOST_PARTS:,}."
             )
         if settings.property.source != "payload":
             parts["property"] = settings.property.source
@@ -73,10 +73,12 @@ class Split(Node[SplitSettings]):
 
     def _message(self, message: Any, piece: Any, key: str | None, parts: dict[str, Any]) -> Any:
         settings = self.settings
-        message = settings.property.written(message, piece) if settings.property.keys else {"payload": piece}
+        message = (
+            settings.property.with_value(message, piece) if settings.property.keys else {"payload": piece}
+        )
         if key is not None:
             parts["key"] = key
-            message = settings.key_to.written(message, key) if settings.key_to else message
+            message = settings.key_to.with_value(message, key) if settings.key_to else message
         return message | {"parts": parts}
 
     def _describe(self, value: str | bytes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from headrace.engine.core import Engine
 from headrace.engine.step import Emit, Step
 from headrace.flow.checks import Check
 from headrace.flow.node import Node
-from headrace.nodes.streams.shared.alarms import Alarms, wake_those_set_in_the_future
+from headrace.nodes.streams.shared.alarms import Alarms, wake_future_alarms
 from headrace.nodes.streams.shared.groups import Group, GroupedSettings
 from headrace.nodes.streams.shared.paths import Path
 from headrace.script.conditions import Condition
@@ -19,13 +19,13 @@ class WatchdogSettings(GroupedSettings):
     after: Template
     """Seconds, text such as `5m`, or a template that gives one. With `never`, only a reset ends the watch."""
     key: Path | None = None
-    """A field such as `topic`, to watch each of its values apart."""
+    """A field such as `topic`, to watch each of its values separately."""
     extend: bool = True
-    """Each message starts the time anew. Otherwise it runs from the first."""
+    """Each message restarts the timer. Otherwise it runs from the first message."""
     keep: Literal["latest", "first"] = "latest"
     """Which message leaves by `expired`."""
     reset: Condition | None = None
-    """A message for which this holds ends the watch in silence."""
+    """A message that meets this condition ends the watch, and nothing is emitted."""
 
 
 class Watchdog(Node[WatchdogSettings]):
@@ -41,7 +41,7 @@ class Watchdog(Node[WatchdogSettings]):
             check.attempt(self, "after", lambda: _seconds(self.settings.after.source))
 
     def start(self, engine: Engine) -> None:
-        wake_those_set_in_the_future(engine, self.identity)
+        wake_future_alarms(engine, self.identity)
 
     def run(self, step: Step) -> Any:
         settings, state, alarms, scope = (

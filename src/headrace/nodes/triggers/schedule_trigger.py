@@ -21,9 +21,11 @@ log = logging.getLogger("headrace")
 QUEUED_TICKS = 100
 _SCOPE = "schedules"
 _LONGEST_SLEEP = 60
-"""Timers do not notice when the machine sleeps or its clock is set."""
+"""The trigger wakes at least this often, because timers do not notice when the machine sleeps or its clock is set."""
 _CORRECTION = 3 * 3600
-"""A clock that is set back by more was wrong. After less, a cron job must not repeat the ticks in between."""
+"""If the clock is set back by more than this, its earlier time was wrong. After a smaller step, a cron job must
+not repeat the ticks in between.
+"""
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -67,7 +69,7 @@ class ScheduleSettings(TriggerSettings):
     cron_expression: Annotated[str, AfterValidator(_cron)] | None = None
     """Minute, hour, day, month and weekday. With six fields, seconds come first."""
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
-    """In which `cronExpression` and `once` are read, such as `Europe/Berlin`."""
+    """The time zone of `cronExpression` and `once`, such as `Europe/Berlin`."""
     every: Annotated[Duration, Field(ge=0.01)] | None = None
     """A fixed interval. The first run comes one interval after it is deployed."""
     once: Annotated[bool | datetime, BeforeValidator(_once)] = False
@@ -77,7 +79,7 @@ class ScheduleSettings(TriggerSettings):
     input: Any = None
     """Emitted as `input`."""
     overlap: Literal["skip", "queue", "allow"] = "skip"
-    """What becomes of a tick while the run of an earlier one is unfinished."""
+    """What happens to a tick while the run of an earlier one is unfinished."""
 
     @model_validator(mode="after")
     def _require_one_schedule(self) -> Self:
@@ -88,7 +90,7 @@ class ScheduleSettings(TriggerSettings):
 
 
 class _Started(dict[str, tuple[str, float]]):
-    """The text of each node's flow when it last changed in this process, and when its first run is due."""
+    """For each node, its flow's source when that last changed in this process, and when its first run is due."""
 
     def __init__(self, _: Engine) -> None: ...
 
@@ -145,7 +147,7 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
         return self._following(now, now)
 
     def _following(self, due: float, now: float) -> float | None:
-        """The first tick after `now`, in step with `due`."""
+        """The first tick after `now`, aligned with `due`."""
         if every := self.settings.every:
             return due + every * ((now - due) // every + 1)
         if expression := self.settings.cron_expression:
@@ -179,7 +181,10 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
             self._timer = engine.clock.call_at(min(*wakes, now + _LONGEST_SLEEP), partial(self._wake, engine))
 
     def _follow_corrected_clock(self, engine: Engine, now: float) -> None:
-        """A run from before may be asleep until the wrong date, so later ticks do not wait for it."""
+        """Reschedule after a clock correction.
+
+        Later ticks do not wait for an earlier run, which may sleep until the wrong date.
+        """
         stored = self._stored(engine)
         due = self._following(now, now) or stored["due"]
         self._store(engine, due=due, at=now, ticks=[min(tick, now) for tick in stored["ticks"]], session="")
@@ -196,7 +201,7 @@ class ScheduleTrigger(Trigger[ScheduleSettings]):
                     self, {"input": self.settings.input, "timestamp": iso(ticks[0])}, due=ticks[0]
                 )
             except HeadraceError as error:
-                log.warning("%s has to wait. %s", self.id, error.message)
+                log.warning("%s cannot start a run yet. %s", self.id, error.message)
             else:
                 self._store(engine, ticks=ticks[1:], session=run.session.id, customer=run.verified_customer)
 

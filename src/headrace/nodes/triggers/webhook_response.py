@@ -63,7 +63,7 @@ class WebhookResponse(Node[ResponseSettings]):
         return self._body.expressions if has_body else []
 
     def run(self, step: Step) -> Any:
-        if step.is_in_branch:  # Its caller is a node, which takes the body as the result.
+        if step.is_in_branch:  # The caller is another node, which takes the body as the result.
             return self._body.render(step)
         if step.has_responded:
             step.note = {"note": "The caller has been answered already."}

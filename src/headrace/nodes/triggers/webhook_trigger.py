@@ -18,18 +18,18 @@ from headrace.flow.graph import Flow
 from headrace.script.templates import Identifier
 from headrace.security.secrets import is_sensitive
 from headrace.web.authentication import Authentication
+from headrace.web.delivery_ids import delivery_id
 from headrace.web.events import MEDIA_TYPE, send_events
 from headrace.web.replies import Replies
 from headrace.web.request import Request, Work
 from headrace.web.routes import HttpTrigger, Route
-from headrace.web.senders import delivery_id
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
 class WebhookSettings(TriggerSettings):
     path: str | None = None
-    """It answers at `/webhook/` and this. Defaults to the node's name. A part such as `:id` matches anything."""
+    """The URL path after `/webhook/`. Defaults to the node's name. A part such as `:id` matches anything."""
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE", "ANY"] = "POST"
     authentication: Annotated[
         Authentication | None,
@@ -39,7 +39,9 @@ class WebhookSettings(TriggerSettings):
     response_mode: Literal["wait", "immediate"] = "wait"
     """With `immediate`, the caller gets 202 and a `resultUrl` as soon as the run is stored."""
     deduplicate: Annotated[bool | Identifier, Field(union_mode="left_to_right")] = True
-    """An event that is delivered again is the same run. Known senders are recognised; for others, give its id."""
+    """An event that is delivered again does not start a new run. Known senders are recognised; for others, give
+    the event's id.
+    """
 
 
 class WebhookTrigger(HttpTrigger[WebhookSettings]):
@@ -77,7 +79,10 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
         )
 
     def _key(self, request: Request, input: dict[str, Any]) -> Key:
-        """What makes this request the same as an earlier one. One caller's key must not fetch another's result."""
+        """The request's idempotency key.
+
+        It includes the caller, so that one caller's key cannot fetch another's result.
+        """
         deduplicate = self.settings.deduplicate
         if isinstance(deduplicate, Identifier):
             return DeliveryId(deduplicate.render(self.names(input)))
@@ -103,7 +108,7 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
             "path": request.path,
             "auth": request.principal and request.principal.claims,
         }
-        request.body = b""  # The request stays in memory for as long as its caller waits.
+        request.body = b""  # Free the body, because the request stays in memory while its caller waits.
         if request.params:
             input["params"] = request.params
         return input
@@ -141,6 +146,9 @@ def _named_like_credentials(names: tuple[str, ...]) -> list[str]:
 
 
 def _release_then_test(release: Callable[[], None], wanted: Predicate, result: Result) -> bool:
-    """A run that has a result has been admitted, so its input no longer counts as a body being read."""
+    """Release the body's share of the server's budget, then test the result.
+
+    A run that has a result has been admitted.
+    """
     release()
     return wanted(result)

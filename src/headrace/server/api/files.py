@@ -25,6 +25,6 @@ async def get_file(agent: TheAgent, id: str) -> Response:
 @router.delete("/browser/profiles/{name:path}", status_code=204)
 async def forget_profile(agent: TheAgent, name: str) -> Response:
     """Remove a browser profile's cookies and site storage."""
-    files.Sealed.profile(agent.engine, name).forget()
+    files.SealedValue.profile(agent.engine, name).forget()
     await agent.engine.journal.commit()
     return Response(status_code=204)

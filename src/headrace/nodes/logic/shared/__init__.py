@@ -1,1 +1,1 @@
-"""What the function node needs of the engine."""
+"""Connects the function node's scripts to the engine."""

@@ -1,4 +1,4 @@
-"""The life of one node's script: its start-up code, its timers, and accepting what each turn wants done."""
+"""Manages one function node's script: its start-up code, its timers, and the result of each invocation."""
 
 import logging
 from collections.abc import Callable
@@ -18,30 +18,32 @@ MOST_TIMERS = 10_000
 _LEVELS = logging.getLevelNamesMapping()
 
 
-class Owner(Protocol):
+class ScriptNode(Protocol):
     id: str
 
     def program(self, engine: "Engine") -> Program: ...
-    def send_unasked(
+    def send_in_new_run(
         self, engine: "Engine", sends: list[tuple[int, Any]], faults: list[ScriptFailure]
     ) -> None: ...
     def is_live(self, engine: "Engine") -> bool: ...
 
 
-class Host:
-    """A timeout that a message sets belongs to that message's run. All other timers are kept here, in memory."""
+class ScriptHost:
+    """Keeps the script's timers in memory, except for a timeout that a message sets, which belongs to that
+    message's run.
+    """
 
     is_ready = False
     is_stopped = False
     start_up_error: HeadraceError | None = None
 
-    def __init__(self, owner: Owner, engine: "Engine") -> None:
-        self._owner = owner
+    def __init__(self, node: ScriptNode, engine: "Engine") -> None:
+        self._node = node
         self._engine = engine
         self.state = engine.state
-        self.timers_scope = f"timers:{owner.id}"
-        """Holds the run that waits for each timeout, so that any turn can clear it."""
-        self._program = owner.program(engine)
+        self.timers_scope = f"timers:{node.id}"
+        """The state scope that maps each timeout to the run that waits for it, so that any invocation can clear it."""
+        self._program = node.program(engine)
         self._timers: dict[int, Timer] = {}
         self.when_ready: list[Callable[[], None]] = []
 
@@ -49,42 +51,46 @@ class Host:
     def program(self) -> Program:
         if self._program.sandbox.is_corrupted and not self._program.waiting:
             self._cancel_timers()
-            self._program = self._owner.program(self._engine)
+            self._program = self._node.program(self._engine)
             self.start_up(again=True)
         return self._program
 
     def start_up(self, *, again: bool = False) -> None:
-        """With `again`, only what the code leaves in memory is wanted. What it stored and sent stands already."""
+        """Run the start-up code.
+
+        With `again`, only its in-memory state is rebuilt, because its writes and sends have already happened.
+        """
         self.is_ready = again
-        self._take_unasked(Invocation("initialize"), is_muted=again)
+        self._invoke_in_background(Invocation("initialize"), is_muted=again)
 
     def stop(self) -> None:
         self.is_stopped = True
         self._cancel_timers()
         self._become_ready()
 
-    def accept(self, turn: InvocationResult, *, keeps_timeouts: bool = False) -> None:
-        """Do what a turn wants, apart from sending."""
+    def accept(self, result: InvocationResult, *, keeps_timeouts: bool = False) -> None:
+        """Apply an invocation's variable writes and timer changes. The caller sends its messages."""
         program = self._program
-        if len(self._timers) + len(turn.timers) > MOST_TIMERS:
+        if len(self._timers) + len(result.timers) > MOST_TIMERS:
             raise HeadraceError("script_error", f"The script has more than {MOST_TIMERS:,} timers.")
-        program.variables.write(turn)
-        for timer in turn.cleared:
+        program.variables.write(result)
+        for timer in result.cleared:
             self._clear(timer)
-        for timer, seconds, repeats in turn.timers:
+        for timer, seconds, repeats in result.timers:
             program.keep([timer])
             if repeats or keeps_timeouts:
                 self._set(timer, self._engine.clock.now() + seconds, seconds if repeats else None)
 
-    def notes_for_replay(self, turn: InvocationResult) -> dict[str, Any]:
-        """Ask before `program` is used again, which may replace the machine that took the turn."""
-        return {"reads": self._program.variables.as_read_by(turn), "draws": turn.notes["draws"]}
+    def notes_for_replay(self, result: InvocationResult) -> dict[str, Any]:
+        """What a replay of the invocation needs.
 
-    def tell(self, turn: InvocationResult) -> None:
-        for level, text in turn.logs:
-            log.log(
-                _LEVELS[level.upper()], "%s: %s", self._owner.id, self._engine.secrets.scrub_for_log(text)
-            )
+        Call this before `program` is read again, which may replace the interpreter that ran it.
+        """
+        return {"reads": self._program.variables.as_read_by(result), "draws": result.notes["draws"]}
+
+    def write_logs(self, result: InvocationResult) -> None:
+        for level, text in result.logs:
+            log.log(_LEVELS[level.upper()], "%s: %s", self._node.id, self._engine.secrets.scrub_for_log(text))
 
     def _clear(self, timer: int) -> None:
         self._program.forget([timer])
@@ -104,39 +110,39 @@ class Host:
             return
         if program.waiting:
             self._set(timer, now + 0.05, every)
-        elif every and not self._owner.is_live(self._engine):
-            log.warning("%s: an interval runs only while its flow is deployed and served.", self._owner.id)
+        elif every and not self._node.is_live(self._engine):
+            log.warning("%s: an interval runs only while its flow is deployed and served.", self._node.id)
         else:
             if every:
                 self._set(timer, min(due, now) + every if due + every > now else now + every, every)
-            if not self._take_unasked(Invocation(timer)) or not every:
+            if not self._invoke_in_background(Invocation(timer)) or not every:
                 self._clear(timer)
 
-    def _take_unasked(self, request: Invocation, *, is_muted: bool = False) -> bool:
-        """A turn that no message asked for. Returns whether it ran to its end."""
+    def _invoke_in_background(self, invocation: Invocation, *, is_muted: bool = False) -> bool:
+        """Invoke the start-up code or a timer, which no message started. Returns whether it ran to its end."""
         try:
-            turn = self._program.invoke(request)
+            result = self._program.invoke(invocation)
             if is_muted:
-                turn.writes, turn.sends, turn.faults, turn.logs = [], [], [], []
-                turn.timers = [
-                    (timer, seconds, repeats) for timer, seconds, repeats in turn.timers if repeats
+                result.writes, result.sends, result.faults, result.logs = [], [], [], []
+                result.timers = [
+                    (timer, seconds, repeats) for timer, seconds, repeats in result.timers if repeats
                 ]
-            self.tell(turn)
-            self.accept(turn, keeps_timeouts=True)
+            self.write_logs(result)
+            self.accept(result, keeps_timeouts=True)
         except HeadraceError as error:
             self._conclude([], [ScriptFailure(error.message)], is_ready=True)
             return False
-        self._conclude(turn.sends, turn.faults, is_ready=turn.is_ready)
+        self._conclude(result.sends, result.faults, is_ready=result.is_ready)
         return True
 
     def _conclude(self, sends: list[tuple[int, Any]], faults: list[ScriptFailure], *, is_ready: bool) -> None:
         if faults and not self.is_ready:
             self.start_up_error = faults[0].as_error()
             log.error(
-                "%s did not start. %s", self._owner.id, self._engine.secrets.scrub(str(self.start_up_error))
+                "%s did not start. %s", self._node.id, self._engine.secrets.scrub(str(self.start_up_error))
             )
         elif sends or faults:
-            self._owner.send_unasked(self._engine, sends, faults)
+            self._node.send_in_new_run(self._engine, sends, faults)
         if is_ready or faults:
             self._become_ready()
 

@@ -1,1 +1,1 @@
-"""What the nodes share that work across messages: split, join, deadband, rateLimit and watchdog."""
+"""Code shared by the stream nodes: split, join, deadband, rateLimit and watchdog."""

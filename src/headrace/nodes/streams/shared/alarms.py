@@ -1,4 +1,4 @@
-"""Deadlines that messages set, move and clear. The run that set one last waits for it, across restarts too."""
+"""Durable deadlines that messages set, move and clear. The run that last set a deadline waits for it."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ class _Alarm(NamedTuple):
 
 
 class Alarms:
-    """One node's, by group. `set` has the node visited again with `step.carried`, and that visit calls `wait`."""
+    """One node's alarms, by group. `set` runs the node again with `step.carried`, and the node then calls `wait`."""
 
     def __init__(self, step: Step) -> None:
         self._step = step
@@ -45,8 +45,8 @@ class Alarms:
             self._engine.state.delete(self._scope, group)
             alarm.waiter.wake(self._engine)
 
-    async def wait(self, ring: Callable[[str], Any]) -> Any:
-        """What `ring` returns for the group, unless the alarm is moved or cleared first."""
+    async def wait(self, on_expiry: Callable[[str], Any]) -> Any:
+        """Wait for the alarm, and return `on_expiry(group)`. Emit nothing if the alarm is moved or cleared first."""
         group, due, waiter = self._step.carried
         state, waiter = self._engine.state, Waiter(*waiter)
         while (alarm := self._get(group)) and alarm.waiter == waiter:
@@ -57,7 +57,7 @@ class Alarms:
                 due = min(alarm.set_at, now) + alarm.seconds
             if now >= due:
                 state.delete(self._scope, group)
-                return ring(group)
+                return on_expiry(group)
             try:
                 await self._step.pause(waiter.key, "running", due, yields_session=True)
             except HeadraceError:
@@ -71,8 +71,8 @@ class Alarms:
         return _Alarm.of(row) if row else None
 
 
-def wake_those_set_in_the_future(engine: Engine, node: str) -> None:
-    """They were set while the clock was ahead, and would sleep until that date."""
+def wake_future_alarms(engine: Engine, node: str) -> None:
+    """Wake the alarms that were set while the clock was ahead, which would otherwise sleep until that date."""
     for alarm in map(_Alarm.of, engine.state.scope(_scope_of(node)).values()):
         if alarm.set_at > engine.clock.now():
             alarm.waiter.wake(engine)

@@ -1,4 +1,4 @@
-"""Field types that these nodes share."""
+"""Field types that the stream nodes share."""
 
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ Separator = str | list[Byte]
 Outputs = Annotated[int, Field(ge=0, le=MOST_OUTPUTS)]
 
 
-def path_to(default: str) -> Any:
+def path_field(default: str) -> Any:
     return Field(default=default, validate_default=True)
 
 

@@ -1,4 +1,4 @@
-"""Which messages belong together: those with the same key, and never those of two callers' sessions."""
+"""Groups messages by their key. Messages from different callers' sessions are kept in separate groups."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -18,12 +18,15 @@ class GroupedSettings(NodeSettings):
 
 class Group(NamedTuple):
     session: str
-    """It begins with its customer's mark, by which an erasure finds what is stored under the group's name."""
+    """This begins with the customer's mark, by which an erasure finds what is stored under the group's name."""
     key: str
 
     @classmethod
     def of(cls, step: Step, key: Path | None, *, across_sessions: bool) -> "Group":
-        """An unattended trigger's session only orders its messages, so it does not set them apart."""
+        """The group of the step's message.
+
+        The sessions of an unattended trigger only order messages, so they share groups.
+        """
         origin, session = step.origin, step.session
         is_named = origin.has_named_session and not origin.trigger.is_unattended
         by_history = origin.history if origin.trigger.emits_request else None
@@ -35,15 +38,21 @@ class Group(NamedTuple):
 
     @property
     def name(self) -> str:
-        """No session id holds a tab, so no key can pass for another session's."""
+        """The group's name in the state.
+
+        No session id contains a tab, so a key cannot collide with another session's.
+        """
         return f"\t{self.session}\t{self.key}" if self.session or self.key.startswith("\t") else self.key
 
     def to_reset(self, names: Iterable[str]) -> list[str]:
-        """A reset without a key is meant for every key."""
+        """The names of the groups that a reset clears. A reset without a key clears every key."""
         return [self.name] if self.key else [name for name in names if name.startswith(self.name)]
 
 
 def key_in(step: Step, key: Path | None) -> str:
-    """As in a template, it is also found in a webhook's body. Messages without a key share the empty one."""
+    """Read a message's key, which may be in a webhook's body, as in a template.
+
+    Messages without a key share the empty one.
+    """
     value = key.read(step.lookup("input")) if key else None
     return "" if value is MISSING or value is None else to_text(value)

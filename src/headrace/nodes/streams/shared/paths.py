@@ -11,7 +11,7 @@ _STEP = re.compile(r"""(?:^|\.)([^.\[\]\s"']+)|\[(\d+)\]|\["([^"]*)"\]|\['([^']*
 
 
 class Path:
-    """A settings field. The empty path is the whole message."""
+    """A path, as the type of a settings field. The empty path means the whole message."""
 
     def __init__(self, source: Any) -> None:
         if not isinstance(source, str) or _STEP.sub("", source):
@@ -25,8 +25,8 @@ class Path:
             message = child(message, key)
         return message
 
-    def written(self, message: Any, value: Any) -> Any:
-        """A copy of the message that holds the value."""
+    def with_value(self, message: Any, value: Any) -> Any:
+        """A copy of the message with the value at this path."""
         return _with(message, self.keys, value)
 
     @classmethod

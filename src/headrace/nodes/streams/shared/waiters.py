@@ -1,4 +1,4 @@
-"""A step that waits on behalf of a node, and that another run's message can wake."""
+"""Identifies a step that waits at a node, so that another run's message can wake it."""
 
 from typing import NamedTuple
 
@@ -20,5 +20,5 @@ class Waiter(NamedTuple):
         engine.wake(self.run, self.key)
 
     def is_gone(self, engine: Engine) -> bool:
-        """Its run has ended without tidying up, which a failure elsewhere in that run can cause."""
+        """Whether the run has ended without cleaning up, which a failure elsewhere in that run can cause."""
         return not engine.is_unfinished(self.run)

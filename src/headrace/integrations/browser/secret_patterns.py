@@ -1,4 +1,4 @@
-"""The ways in which a page may write a secret, as a pattern for Python and JavaScript alike. It ignores case."""
+"""Builds a case-insensitive pattern, valid in Python and JavaScript, for each way that a page may encode a secret."""
 
 import base64
 from collections.abc import Iterator
@@ -6,11 +6,11 @@ from functools import cache
 from html.entities import html5
 
 _SHORTEST_BASE64 = 6
-"""Fewer characters would turn up in ordinary text."""
+"""A shorter Base64 string would also match ordinary text."""
 
 
 def pattern(value: str) -> str:
-    """Pages group digits and wrap lines, so a little may come between any two characters."""
+    """A pattern for the value. Pages group digits and wrap lines, so a few separators may come between characters."""
     between = r"(?:[\s+-]|%(?:25)?(?:20|2b|0a|0d)|&(?:nbsp|#32|#x20);){0,3}"
     written = between.join(map(_character, "".join(value.split()) or value))
     encoded = (
@@ -20,26 +20,26 @@ def pattern(value: str) -> str:
     return "|".join([written, *encoded])
 
 
-def beginnings(value: str) -> str:
-    """The characters with which a match can begin, to go between brackets."""
+def first_characters(value: str) -> str:
+    """The characters with which a match can begin, for use in a character class."""
     firsts = {text[0] for text in (value.strip() or value, *_in_base64(value), *"%&\\")}
     return "".join(map(_plain, sorted(firsts)))
 
 
 @cache
 def _character(character: str) -> str:
-    """Percent-encoded or as an HTML entity, also twice over, or as JSON escapes it, or as it is."""
+    """A pattern for one character: plain, JSON-escaped, percent-encoded or an HTML entity, possibly encoded twice."""
     number = ord(character)
     names = [name[:-1] for name, meaning in html5.items() if meaning == character and name.endswith(";")]
-    spellings = [
+    encodings = [
         "".join(f"%(?:25)?{byte:02x}" for byte in character.encode()),
         f"&(?:amp;)?(?:{'|'.join([f'#0*{number}', f'#x0*{number:x}', *names])});",
         "".join(rf"\\{{1,2}}u{unit}" for unit in character.encode("utf-16-be").hex(" ", 2).split()),
     ]
     if character.isascii() and character.isalnum():
-        return f"(?:{'|'.join([character, *spellings])})"
-    doubled = "{1,2}" if character == "'" else ""  # As YAML quotes it.
-    return rf"(?:{'|'.join(spellings)}|\\{{0,3}}{_plain(character)}{doubled})"
+        return f"(?:{'|'.join([character, *encodings])})"
+    doubled = "{1,2}" if character == "'" else ""  # YAML doubles a single quote.
+    return rf"(?:{'|'.join(encodings)}|\\{{0,3}}{_plain(character)}{doubled})"
 
 
 def _plain(character: str) -> str:
@@ -47,7 +47,10 @@ def _plain(character: str) -> str:
 
 
 def _in_base64(value: str) -> Iterator[str]:
-    """Alone, and at each place inside a longer text, where its ends share a character with their neighbours."""
+    """The Base64 forms of the value: alone, and at each of the three alignments inside a longer text.
+
+    Inside a text, the characters at both ends are dropped, because they also depend on the neighbouring bytes.
+    """
     data, texts = value.encode(), []
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         texts += [encode(data), encode(data).rstrip(b"=")]

@@ -1,4 +1,4 @@
-"""A turn that has called tools and has not ended. Its conversation keeps it, so that later turns know what was done."""
+"""Saves an unfinished turn's tool calls in its conversation, so that later turns know what was done."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ from headrace.llm.agent_loop import AgentLoop
 
 
 @contextmanager
-def keeping_calls(agent_loop: AgentLoop, conversation: Conversation) -> Iterator[None]:
-    """Keep the turn while it is parked, and for good if it fails. When it goes on, it is taken out."""
+def saving_partial_turn(agent_loop: AgentLoop, conversation: Conversation) -> Iterator[None]:
+    """Save the turn while the step is parked, and permanently if it fails. Remove it when the step continues."""
     step = agent_loop.step
 
     def withdraw() -> None:
@@ -20,7 +20,7 @@ def keeping_calls(agent_loop: AgentLoop, conversation: Conversation) -> Iterator
 
     def keep(error: HeadraceError | None = None) -> None:
         withdraw()
-        if messages := agent_loop.closed(error):
+        if messages := agent_loop.messages_with_results(error):
             step.record("partial", conversation.append(messages))
 
     withdraw()

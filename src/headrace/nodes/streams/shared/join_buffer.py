@@ -1,4 +1,4 @@
-"""The values that a join has collected for one group. Each is a row, so that adding one costs the same at any size."""
+"""The values that a join has collected for one group. Each is its own row, so adding one takes constant time."""
 
 from typing import Any, NamedTuple
 
@@ -11,33 +11,35 @@ from headrace.nodes.streams.shared.paths import Path
 MOST_VALUES = 100_000
 
 
-class Recipe(NamedTuple):
+class JoinFormat(NamedTuple):
+    """How the collected values are joined. It is stored as a list, so the order of the fields must not change."""
+
     build: str
     property: str
     separator: Separator
     flattens: bool
 
 
-class Gathering:
+class JoinBuffer:
     def __init__(self, state: SharedState, node: str, group: str) -> None:
         self._state = state
         self._group = group
         self._heads, self._values, self._places = (f"join{part}:{node}" for part in ("", "ed", "Places"))
-        recipe, self._message, self.size = state.get(self._heads, group, (None, {}, 0))
-        self.recipe = Recipe(*recipe) if recipe else None
+        join_format, self._message, self.size = state.get(self._heads, group, (None, {}, 0))
+        self.join_format = JoinFormat(*join_format) if join_format else None
 
     @staticmethod
     def groups(state: SharedState, node: str) -> list[str]:
         return [*state.scope(f"join:{node}")]
 
     def add(
-        self, recipe: Recipe, message: dict[str, Any], entries: list[tuple[str | int | None, Any]]
+        self, join_format: JoinFormat, message: dict[str, Any], entries: list[tuple[str | int | None, Any]]
     ) -> None:
-        """A value with a name or index replaces an earlier one under it."""
+        """Add a message's values. A value with a name or an index replaces an earlier value with the same one."""
         if self.size + len(entries) > MOST_VALUES:
             self.clear()
             raise HeadraceError(
-                "too_large", f"More than {MOST_VALUES:,} values came, and were dropped unsent."
+                "too_large", f"More than {MOST_VALUES:,} values arrived, so all were dropped."
             )
         for slot, value in entries:
             place = self.size if slot is None else self._state.get(self._places, self._name(slot), self.size)
@@ -45,14 +47,14 @@ class Gathering:
                 self._state.set(self._places, self._name(slot), place)
             self._state.set(self._values, self._name(place), [slot, value])
             self.size = max(self.size, place + 1)
-        self.recipe, self._message = recipe, self._message | message
-        self._state.set(self._heads, self._group, [[*self.recipe], self._message, self.size])
+        self.join_format, self._message = join_format, self._message | message
+        self._state.set(self._heads, self._group, [[*self.join_format], self._message, self.size])
 
     def joined(self) -> dict[str, Any]:
-        """The fields of all its messages, later over earlier, with the joined value."""
-        assert self.recipe
-        joined: dict[str, Any] = Path(self.recipe.property).written(
-            self._message, _join(self.recipe, self._entries())
+        """The merged fields of all the messages, where later ones win, with the joined value."""
+        assert self.join_format
+        joined: dict[str, Any] = Path(self.join_format.property).with_value(
+            self._message, _join(self.join_format, self._entries())
         )
         return joined
 
@@ -61,7 +63,7 @@ class Gathering:
             self._state.delete(self._values, self._name(place))
             self._state.delete(self._places, self._name(slot))
         self._state.delete(self._heads, self._group)
-        self.recipe, self._message, self.size = None, {}, 0
+        self.join_format, self._message, self.size = None, {}, 0
 
     def _entries(self) -> list[Any]:
         return [self._state.get(self._values, self._name(place)) for place in range(self.size)]
@@ -70,16 +72,16 @@ class Gathering:
         return f"{len(self._group)}:{self._group}{slot}"
 
 
-def _join(recipe: Recipe, entries: list[Any]) -> Any:
-    if recipe.build in ("object", "merged"):
+def _join(join_format: JoinFormat, entries: list[Any]) -> Any:
+    if join_format.build in ("object", "merged"):
         return dict(entries)
     values = [value for _, value in sorted(entries, key=lambda entry: entry[0] or 0)]
-    if recipe.build == "string":
-        separator = as_bytes(recipe.separator).decode(errors="replace")
+    if join_format.build == "string":
+        separator = as_bytes(join_format.separator).decode(errors="replace")
         return separator.join("" if value is None else to_text(value) for value in values)
-    if recipe.build == "buffer":
-        return as_bytes(recipe.separator).join(map(_bytes, values))
-    if recipe.flattens:
+    if join_format.build == "buffer":
+        return as_bytes(join_format.separator).join(map(_bytes, values))
+    if join_format.flattens:
         return [item for value in values for item in (value if isinstance(value, list) else [value])]
     return values
 

@@ -1,4 +1,4 @@
-"""QoS 2 messages that a broker may hold, unreleased, because the connection was lost halfway."""
+"""Tracks outgoing QoS 2 messages that a broker may still hold, because the connection was lost before PUBREL."""
 
 import mqtt5
 
@@ -6,15 +6,15 @@ from headrace.engine.core import Engine
 from headrace.integrations.mqtt.connection import Connection
 
 
-class HalfSent:
-    """Each takes up a place in the broker's window for as long as the session lasts, so they are kept on disk."""
+class UnreleasedMessages:
+    """The packet ids are stored on disk, because each takes a slot in the broker's window until the session ends."""
 
     def __init__(self, engine: Engine, broker: str) -> None:
         self._engine = engine
         self._scope = f"mqtt-sent:{broker}"
 
     async def reserve(self, connection: Connection, seconds_left: float) -> int:
-        """The id for a new message, once it is on disk."""
+        """Store a new packet id on disk, and return it."""
         engine, packet_id = self._engine, connection.new_id()
         engine.state.set(self._scope, str(packet_id), engine.clock.now() + seconds_left)
         try:
@@ -28,9 +28,12 @@ class HalfSent:
         self._engine.state.delete(self._scope, str(packet_id))
 
     async def resume(self, connection: Connection) -> int:
-        """Release those that are still in time, and count the rest. Releasing one may be what delivers it."""
+        """Send PUBREL for the messages that have not expired, and return the number of the rest.
+
+        A PUBREL may be what makes the broker deliver a message.
+        """
         held, now = self._engine.state.scope(self._scope), self._engine.clock.now()
-        if not connection.welcome.session_present:
+        if not connection.connack.session_present:
             over = list(held)
         elif over := [packet_id for packet_id, expires in held.items() if now < expires]:
             connection.send(mqtt5.PubRelPacket(int(packet_id)) for packet_id in over)

@@ -1,4 +1,4 @@
-"""A task's secrets: where each may be typed, and how to keep it out of text and screenshots."""
+"""A task's secrets: where each may be typed, and how it is hidden in text and screenshots."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from playwright.async_api import Frame, Locator
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import map_leaves
-from headrace.integrations.browser import spellings
+from headrace.integrations.browser import secret_patterns
 from headrace.integrations.browser.hosts import Hosts
 
 _FIELDS = "input, textarea"
@@ -19,16 +19,18 @@ class Secret(NamedTuple):
     hosts: Hosts
 
 
-class Vault:
+class TaskSecrets:
     def __init__(self, secrets: Mapping[str, Secret]) -> None:
         self._secrets = secrets
         self._names = sorted(secrets, key=lambda name: -len(secrets[name].value))
         values = [secrets[name].value for name in self._names]
-        each = "|".join(f"({spellings.pattern(value)})" for value in values)
-        # Looking ahead spares trying every spelling at every character.
-        any_one = f"(?=[{''.join(map(spellings.beginnings, values))}])(?:{each})" if values else ""
+        each = "|".join(f"({secret_patterns.pattern(value)})" for value in values)
+        # The lookahead avoids trying every encoding at every character.
+        any_one = (
+            f"(?=[{''.join(map(secret_patterns.first_characters, values))}])(?:{each})" if values else ""
+        )
         self._any = re.compile(any_one, re.IGNORECASE)
-        # A ref is matched first and kept, or a short PIN could make the snapshot unusable.
+        # Refs are matched first and kept. Otherwise a short PIN could match inside a ref and break the snapshot.
         self._each = re.compile(rf"\[ref=\w+\]|{any_one}", re.IGNORECASE)
 
     def value_for(self, name: str, url: str) -> str:
@@ -37,7 +39,10 @@ class Vault:
         return self._secrets[name].value
 
     def redact(self, value: Any) -> Any:
-        """The engine's own scrubbing leaves short secrets alone, and knows none of a page's ways to spell one."""
+        """Replace secrets with labels.
+
+        The engine's scrubbing is not enough: it ignores short secrets and a page's encodings.
+        """
         if not self._secrets:
             return value
         return map_leaves(
@@ -45,7 +50,10 @@ class Vault:
         )
 
     async def masks(self, frames: list[Frame]) -> list[Locator]:
-        """What a screenshot must cover. Locators match apart from the page's scripts, which never see a secret."""
+        """The elements that a screenshot must cover.
+
+        Locators run isolated from the page's scripts, so the scripts never see a secret.
+        """
         masks = []
         for frame in frames if self._secrets else ():
             fields = frame.locator(_FIELDS)

@@ -1,4 +1,4 @@
-"""Puts a window behind the door for effects, and opens it again when it has been lost."""
+"""Runs each browser action as an effect, and reopens the window when it has been lost."""
 
 from collections.abc import Awaitable, Callable
 from itertools import count
@@ -10,50 +10,57 @@ from headrace.engine.effects import Effect
 from headrace.engine.step import Step
 from headrace.integrations.browser import files, profiles
 from headrace.integrations.browser.actions import READS, Action
-from headrace.integrations.browser.pool import Browsers, require_playwright
+from headrace.integrations.browser.pool import BrowserPool, require_playwright
 
 if TYPE_CHECKING:
-    from headrace.integrations.browser.window import Report, Rules, Window
+    from headrace.integrations.browser.window import Report, Window, WindowSettings
 
 DEFAULT_TIMEOUT = 60
 
 
-class Visit:
-    """A step is replayed from its top without a browser. It needs one from the first action that has no record."""
+class BrowserSession:
+    """One step's use of the browser.
+
+    A step is replayed from its start without a browser. It needs one only from the first action that has no record.
+    """
 
     def __init__(
-        self, step: Step, rules: Callable[[], "Rules"], policy: EffectPolicy, profile: str | None
+        self,
+        step: Step,
+        window_settings: Callable[[], "WindowSettings"],
+        policy: EffectPolicy,
+        profile: str | None,
     ) -> None:
         self._step = step
-        self._rules = rules
+        self._window_settings = window_settings
         self.policy = policy
         self._key = (step.run_id, step.key(""))
-        self._pool = step.engine.service(Browsers)
-        self._remains = files.Sealed(step.engine, step.key(""), step.run_id)
+        self._pool = step.engine.service(BrowserPool)
+        self._saved_state = files.SealedValue(step.engine, step.key(""), step.run_id)
         self._profile = profile
 
     async def open(self, url: str | None) -> Any:
-        """A report, unless something stands in for the browser."""
+        """Open the first page and return its report. If a stub replaces the browser, return the stub's value."""
 
         async def start() -> "Report":
-            profile = files.Sealed.profile(self._step.engine, self._profile) if self._profile else None
+            profile = files.SealedValue.profile(self._step.engine, self._profile) if self._profile else None
             return await self._open_window(url, profile and await profile.load())
 
         effect = self._effect({"action": "open", "url": url}, start, only_reads=True)
-        if self._is_live("open", effect):
-            await self._claim()
+        if self._will_execute("open", effect):
+            await self._acquire_slot()
         return await self._step.effect("open", effect)
 
     async def prepare(self, name: str, action: Action) -> None:
-        """Have a window ready, if the action is yet to be done."""
-        if self._is_live(name, self._performing(action, None)):
-            await self._claim()
+        """Make sure that a window is open, unless the action's result is already recorded."""
+        if self._will_execute(name, self._action_effect(action, None)):
+            await self._acquire_slot()
             window = self._pool.windows.get(self._key)
             if not (window and window.is_alive):
                 await self._reopen()
 
     async def perform(self, name: str, action: Action, approved: dict[str, Any] | None) -> Any:
-        return await self._step.effect(name, self._performing(action, approved))
+        return await self._step.effect(name, self._action_effect(action, approved))
 
     def park(self) -> None:
         self._pool.park(self._key)
@@ -62,20 +69,24 @@ class Visit:
         self._pool.discard(self._key)
 
     def forget(self) -> None:
-        self._remains.forget()
+        self._saved_state.forget()
 
-    async def _claim(self) -> None:
-        """Wait for a place, outside any action's time. Cancelling the run ends the wait."""
+    async def _acquire_slot(self) -> None:
+        """Wait for a slot in the pool.
+
+        The wait does not count towards an action's timeout, and ends if the run is cancelled.
+        """
         async with self._step.cancellable("place"):
-            await self._pool.claim(self._key)
+            await self._pool.acquire(self._key)
 
-    def _is_live(self, name: str, effect: Effect) -> bool:
+    def _will_execute(self, name: str, effect: Effect) -> bool:
+        """Whether the effect will really be executed, and not replayed from its record or stubbed."""
         record = self._step.recorded(name)
         phase = record.phase if record else "cleared"
         is_due = phase == "cleared" or (phase == "started" and effect.is_repeatable)
         return is_due and not self._step.engine.is_offline
 
-    def _performing(self, action: Action, approved: dict[str, Any] | None) -> Effect:
+    def _action_effect(self, action: Action, approved: dict[str, Any] | None) -> Effect:
         shown = {"action": action.name, **action.arguments} | (
             {"target": str(action.target)} if action.target else {}
         )
@@ -88,16 +99,16 @@ class Visit:
 
     async def _reopen(self) -> None:
         step = self._step
-        remains = await self._remains.load() or {"url": "about:blank", "storage": None, "inputs": []}
-        url = remains["url"] if remains["url"].startswith("http") else None
+        saved = await self._saved_state.load() or {"url": "about:blank", "storage": None, "inputs": []}
+        url = saved["url"] if saved["url"].startswith("http") else None
         names = (f"reopen.{n}" for n in count(1))
         name = next(each for each in names if not step.recorded(each))
 
         async def start() -> "Report":
-            return await self._open_window(url, remains["storage"], remains["inputs"])
+            return await self._open_window(url, saved["storage"], saved["inputs"])
 
         await step.effect(name, self._effect({"action": "reopen"}, start, only_reads=True))
-        if remains["inputs"]:
+        if saved["inputs"]:
             refill = self._effect({"action": "refill"}, lambda: self._window.refill(), is_idempotent=True)
             await step.effect(f"{name}.refill", refill)
 
@@ -109,8 +120,8 @@ class Visit:
 
         if lost := self._pool.windows.pop(self._key, None):
             await lost.close()
-        await self._pool.claim(self._key)
-        window = self._pool.windows[self._key] = Window(self._rules())
+        await self._pool.acquire(self._key)
+        window = self._pool.windows[self._key] = Window(self._window_settings())
         report = await window.open(await self._pool.browser(), storage, url, inputs or [])
         if "error" in report:
             message = " ".join(["The page could not be opened.", *report["warnings"], report["error"]])
@@ -133,8 +144,8 @@ class Visit:
     ) -> Effect:
         async def call(_: str) -> "Report":
             try:
-                return await self._keep(await work())
-            except BaseException:  # Nobody knows what state its page is in.
+                return await self._store_report(await work())
+            except BaseException:  # The state of the page is now unknown, so the window is closed.
                 self.close()
                 raise
 
@@ -147,18 +158,21 @@ class Visit:
             "browser", self._step.node.id, arguments, call, policy, only_reads, DEFAULT_TIMEOUT, is_part=True
         )
 
-    async def _keep(self, report: "Report") -> "Report":
-        """Store what is too big or too private for the log. It commits together with the report."""
+    async def _store_report(self, report: "Report") -> "Report":
+        """Store the parts of a report that are too big or too private for the log.
+
+        They commit together with the report.
+        """
         window = self._window
-        before, remains = window.storage, await window.remains(with_databases=self._profile is not None)
+        before, saved = window.storage, await window.saved_state(with_databases=self._profile is not None)
         if self._profile:
             await profiles.update(self._step, self._profile, before, window.storage)
-        self._remains.save(remains)
+        self._saved_state.save(saved)
         engine, run = self._step.engine, self._step.run_id
         if picture := report["screenshot"]:
-            report["screenshot"] = files.keep(engine, run, "screenshot.jpg", "image/jpeg", picture)
+            report["screenshot"] = files.save(engine, run, "screenshot.jpg", "image/jpeg", picture)
         for download in report["downloads"]:
             data = download.pop("data")
             download["size"] = len(data)
-            download["id"] = files.keep(engine, run, download["name"], download["mediaType"], data)
+            download["id"] = files.save(engine, run, download["name"], download["mediaType"], data)
         return report
