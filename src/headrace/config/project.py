@@ -1,18 +1,24 @@
 """The settings in headrace.yaml."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
+from headrace.common.provider_kinds import KINDS
 from headrace.config.brokers import BrokerSettings
 from headrace.config.cluster import ClusterSettings
 from headrace.config.mcp import McpServerSettings, McpSettings
 from headrace.config.server import ServerSettings
 from headrace.config.settings import Duration, JsonSchema, Settings
 
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[*KINDS]
+
 
 class ProviderSettings(Settings):
-    kind: Literal["openai", "anthropic", "gemini", "azure", "openai-compatible", "local"] | None = None
+    kind: KindName | None = None
     """The wire format. A provider that is named after a kind needs none."""
     base_url: str | None = None
     """Where the provider answers, if not at its public address."""

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import OnSpend, OnToken, Reply, Request
+from headrace.common.provider_kinds import KINDS
 from headrace.config.project import ProjectSettings
 from headrace.llm.providers.call import Call
-from headrace.llm.providers.catalog import KINDS, Catalog, Endpoint, ProviderInfo
+from headrace.llm.providers.catalog import Catalog, Endpoint, ProviderInfo
 from headrace.llm.providers.local import LocalModel, downloaded_models
 from headrace.security.secrets import Secrets
 

@@ -14,6 +14,7 @@ from urllib.parse import quote, quote_plus, unquote
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from headrace.common.errors import HeadraceError
+from headrace.common.provider_kinds import KINDS
 from headrace.common.values import pack
 from headrace.security.keys import KeyStore
 from headrace.security.sealed_tokens import REDACTED as REDACTED
@@ -29,10 +30,7 @@ _PASSWORD_IN_URL = re.compile(r"://[^/@:\s]*:([^/\s]+)@")
 _OWN_VARIABLES = (
     "HEADRACE_TOKEN",
     "HEADRACE_MASTER_KEY",
-    "OPENAI_API_KEY",
-    "ANTHROPIC_API_KEY",
-    "GEMINI_API_KEY",
-    "AZURE_OPENAI_API_KEY",
+    *(kind.key_variable for kind in KINDS.values() if kind.key_variable),
 )
 SHORTEST = 8  # Hiding anything shorter would mangle ordinary text.
 _MAX_HIDDEN = 5000

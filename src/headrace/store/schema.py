@@ -1,7 +1,15 @@
 """The tables. A released migration never changes: add another to the end."""
 
+from importlib import import_module
+
 from headrace.common.errors import HeadraceError
 from headrace.store.database import Database
+
+
+def declared_in(module: str) -> str:
+    """The `MIGRATION` of a module in this package. Importing it here makes its `@table` known to every process."""
+    return str(import_module(f"{__package__}.{module}").MIGRATION)
+
 
 MIGRATIONS = [
     """

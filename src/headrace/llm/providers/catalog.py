@@ -8,29 +8,14 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.common.provider_kinds import KINDS
 from headrace.config.project import ProjectSettings, ProviderSettings
 from headrace.security.secrets import Secrets
 
 KeySource = Literal["store", "environment", "settings"]
 
 
-@dataclass(frozen=True)
-class Kind:
-    client: str
-    address: str = ""
-    key_variable: str = ""
-    """The environment variable with the API key. It is read only for the provider that has this kind's name."""
-
-
-KINDS = {
-    "openai": Kind("openai:ResponsesClient", "https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "anthropic": Kind("anthropic:AnthropicClient", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-    "gemini": Kind("gemini:GeminiClient", "https://generativelanguage.googleapis.com", "GEMINI_API_KEY"),
-    "azure": Kind("openai:ResponsesClient", key_variable="AZURE_OPENAI_API_KEY"),
-    "openai-compatible": Kind("openai:ChatClient"),
-    "local": Kind("openai:LocalClient"),
-}
-_BUILT_IN = ("openai", "anthropic", "gemini", "azure", "local")
+_BUILT_IN = [name for name, kind in KINDS.items() if kind.is_built_in]
 _BARE_NAME = re.compile(r"(?P<openai>gpt-|chatgpt-|o\d+(-|$))|(?P<anthropic>claude-)|(?P<gemini>gemini-)")
 _GEMINI_IDS = {"gemini-3-pro": "gemini-3-pro-preview", "gemini-3-flash": "gemini-3-flash-preview"}
 
