@@ -100,3 +100,8 @@ async def test_a_key_is_found_in_a_webhooks_body_as_a_template_finds_it(project)
         await project.http.post("/webhook/in", json=each) for each in taking_turns("topic", 1, 2, 3, 4)
     ]
     assert [each.json() for each in replies[2:]] == [[1, 3], [2, 4]]
+
+
+async def test_a_join_with_only_a_count_collects_an_array_for_each_key(project):
+    agent = await project.open(flow(type="join", count=2, key="topic"))
+    assert await outputs(agent, *taking_turns("topic", 1, 2, 3, 4)) == [[], [], [[1, 3]], [[2, 4]]]

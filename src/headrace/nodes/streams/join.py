@@ -20,7 +20,9 @@ _TOPIC = Path("topic")
 
 class JoinSettings(GroupedSettings):
     build: Literal["auto", "array", "object", "merged", "string", "buffer"] = "auto"
-    """`auto` undoes a `split`. `object` names each value by `key`, and `merged` merges objects into one."""
+    """`auto` undoes a `split`, or else makes an array of `count` values. `object` names each value by `key`, and
+    `merged` merges objects into one.
+    """
     property: Path = path_field("payload")
     """The field to collect, and to hold the result. If it is empty, whole messages go into `payload`."""
     key: Path | None = None
@@ -55,15 +57,17 @@ class Join(Node[JoinSettings]):
             return alarms.wait(lambda group: self._send(step, group))
         message = step.input if isinstance(step.input, dict) else {"payload": step.input}
         parts = message["parts"] if isinstance(message.get("parts"), dict) else {}
-        is_auto = settings.build == "auto"
+        # With a `count`, messages that come from no split are collected too.
+        build = "array" if settings.build == "auto" and settings.count and not parts else settings.build
+        is_auto = build == "auto"
         if not is_auto and not settings.use_parts:
             parts = {}
         sequence = str(parts.get("id", "")) if is_auto or settings.count is None else ""
-        own = self._group(step, sequence, parts)
+        own = self._group(step, build, sequence, parts)
         group = own.name
         collected = JoinBuffer(step.engine.state, self.identity, group)
         if "reset" in message:
-            is_for_all = is_auto or (settings.key and settings.build != "object")
+            is_for_all = is_auto or (settings.key and build != "object")
             for each in (
                 own.to_reset(JoinBuffer.groups(step.engine.state, self.identity)) if is_for_all else [group]
             ):
@@ -73,10 +77,10 @@ class Join(Node[JoinSettings]):
         if is_auto and not sequence:
             step.note = {"note": 'The message has no "parts", so it does not come from a split.'}
             return Emit()
-        if not is_auto and collected.join_format and collected.join_format.build != settings.build:
+        if not is_auto and collected.join_format and collected.join_format.build != build:
             collected.clear()  # A deploy has changed the `build` setting.
         is_first = not collected.join_format
-        self._add(step, collected, message, parts)
+        self._add(step, build, collected, message, parts)
         if not collected.join_format:
             return Emit()
         target = settings.count or parts.get("count")
@@ -87,30 +91,30 @@ class Join(Node[JoinSettings]):
             alarms.set(group, settings.timeout)
         return Emit()
 
-    def _group(self, step: Step, sequence: str, parts: dict[str, Any]) -> Group:
+    def _group(self, step: Step, build: str, sequence: str, parts: dict[str, Any]) -> Group:
         settings = self.settings
         is_split_in_this_run = sequence.startswith(ids.show(step.run_id))
-        is_object = (parts.get("type") if settings.build == "auto" else settings.build) == "object"
-        key = None if is_object or (is_split_in_this_run and settings.build == "auto") else settings.key
+        is_object = (parts.get("type") if build == "auto" else build) == "object"
+        key = None if is_object or (is_split_in_this_run and build == "auto") else settings.key
         group = Group.of(step, key, across_sessions=settings.across_sessions or is_split_in_this_run)
         return group._replace(key="\t".join(filter(None, (group.key, sequence))))
 
-    def _add(self, step: Step, collected: JoinBuffer, message: dict[str, Any], parts: dict[str, Any]) -> None:
+    def _add(
+        self, step: Step, build: str, collected: JoinBuffer, message: dict[str, Any], parts: dict[str, Any]
+    ) -> None:
         settings = self.settings
-        if settings.build == "auto":
+        if build == "auto":
             join_format, key = collected.join_format or _format_from_parts(parts), parts.get("key")
             value = Path(join_format.property).read(message)
         else:
-            join_format = JoinFormat(
-                settings.build, settings.property.source or "payload", settings.separator, False
-            )
+            join_format = JoinFormat(build, settings.property.source or "payload", settings.separator, False)
             key, value = key_in(step, settings.key or _TOPIC) or None, settings.property.read(message)
         entries: list[tuple[Any, Any]] = []
         if join_format.build == "merged":
             entries = [*value.items()] if isinstance(value, dict) else []
         elif join_format.build == "object":
             entries = [] if key is None else [(str(key), None if value is MISSING else value)]
-        elif settings.build == "auto" and isinstance(index := parts.get("index"), int):
+        elif build == "auto" and isinstance(index := parts.get("index"), int):
             entries = [(index, None if value is MISSING else value)]
         elif value is not MISSING:
             entries = [(None, value)]
