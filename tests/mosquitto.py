@@ -5,20 +5,15 @@ import json
 import os
 import shutil
 import signal
-import socket
 from contextlib import suppress
 
 import paho.mqtt.client as paho
 import pytest
 
+from tests.ports import free_port
 from tests.processes import until
 
 PROGRAM = shutil.which("mosquitto", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Client:

@@ -11,6 +11,7 @@ from itertools import count
 import httpx2
 
 from tests.api_schema import checked
+from tests.ports import free_port
 
 HEADRACE = (sys.executable, "-m", "headrace")
 
@@ -81,7 +82,7 @@ class Server(Process):
     def __init__(self, folder, arguments=()):
         super().__init__(folder)
         self._arguments = arguments
-        self._port = "0"
+        self._port = str(free_port())
         self.http = None
 
     async def start(self):

@@ -3,11 +3,12 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from tests.ports import free_port
 
 _SEARCHED = [
     Path(__file__).parents[2] / ".venv/programs/bin",
@@ -20,11 +21,6 @@ def program(name):
     found = shutil.which(name, path=os.pathsep.join([*map(str, _SEARCHED), os.environ["PATH"]]))
     assert found, f"{name} is not installed. Run scripts/install-programs."
     return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Service:

@@ -8,6 +8,7 @@ from importlib import import_module
 
 from tests.engine.test_operators import ledger  # noqa: F401
 from tests.nodes.test_conversations import collecting  # noqa: F401
+from tests.server.test_streams import speaking  # noqa: F401
 
 USUAL = [
     "engine.test_deploys",

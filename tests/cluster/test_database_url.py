@@ -10,9 +10,9 @@ import pytest
 
 from headrace import HeadraceError
 from headrace.store.postgres import Postgres
-from tests.cluster.services import free_port
 from tests.cluster.test_setting_up import SecurePostgres
 from tests.cluster.test_sharing import saying
+from tests.ports import free_port
 
 BOUND = "sslmode=require&channel_binding=require"
 

@@ -24,6 +24,7 @@ MODULES = [
 ]
 LEFT_OUT = {
     "test_a_flow_or_customer_at_its_limit_leaves_room_for_the_others": "Runs wait in PostgreSQL. See below.",
+    "test_a_refused_input_is_freed_at_once": "Runs wait in PostgreSQL, so none is refused.",
     "test_stored_runs_come_back_only_as_memory_allows": "A worker's concurrency is that bound.",
     "test_a_backup_that_is_copied_into_place_is_recognised_and_cancel_starts_nothing": "It copies SQLite's file.",
     "test_the_command_keeps_the_keys_that_were_used_since_the_backup": "It restores SQLite's file.",

@@ -12,10 +12,11 @@ from aiohttp import web
 
 from headrace import Agent, HeadraceError
 from tests.cluster.relay import Relay
-from tests.cluster.services import Postgres, free_port
+from tests.cluster.services import Postgres
 from tests.cluster.test_sharing import posting, saying, start
 from tests.conftest import Workspace
 from tests.engine.test_operators import GATED
+from tests.ports import free_port
 from tests.processes import until
 
 ASKING = """
@@ -86,7 +87,7 @@ async def test_without_a_cluster_none_of_it_is_imported(project):
     Workspace.settings(project)
     project.flow(saying("hello"))
     script = """if True:
-        import asyncio, sys, headrace.cli, headrace.server.serving
+        import asyncio, sys, headrace.cli, headrace.server.http.serving
         async def main():
             headrace.cli.build()
             async with headrace.Agent.open(".") as agent:
