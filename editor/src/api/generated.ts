@@ -587,7 +587,9 @@ export interface Reply {
   model: string;
   usage: Usage;
   /**
-   * The last two only if the author set the limit or the filter. Any other cut is an error.
+   * `max_tokens` and `content_filter` appear only if the author set that limit or filter.
+   *
+   * Any other truncated reply is an error.
    */
   stop_reason: "end_turn" | "tool_use" | "max_tokens" | "content_filter";
   /**
@@ -603,12 +605,12 @@ export interface Message {
   toolCalls?: ToolCall[];
   toolCallId?: string;
   /**
-   * Of the tool that answers.
+   * In a tool's result, the name of the tool.
    */
   name?: string;
   isError?: boolean;
   /**
-   * What only the provider that wrote this message may see again, such as thought signatures.
+   * Data that is sent back only to the provider that wrote this message, such as thought signatures.
    */
   native?: {
     [k: string]: unknown;
