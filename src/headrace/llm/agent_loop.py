@@ -50,7 +50,7 @@ class AgentLoop:
     history: Conversation | None = None
     messages: list[Message] = field(default_factory=list)
     """The messages of this turn."""
-    offers: Sequence[BoundTool] = ()
+    tools: Sequence[BoundTool] = ()
     shape: SchemaValidator | None = None
     """The JSON Schema that the answer must match."""
     streams: bool = False
@@ -117,7 +117,7 @@ class AgentLoop:
 
     async def ask(self, more_tools: Sequence[ToolSpec] = (), *, must_call_tool: bool = False) -> Reply:
         """Call the model once."""
-        tools = [*(offer.spec for offer in self.offers), *more_tools]
+        specs = [*(tool.spec for tool in self.tools), *more_tools]
         schema = self.shape.schema if self.shape else None
         scrub = self.step.engine.secrets.scrub
         request = Request(
@@ -125,7 +125,7 @@ class AgentLoop:
             (),
             scrub(self.instructions),
             scrub("\n\n".join(filter(None, (self.context, self._earlier_actions)))),
-            tools,
+            specs,
             must_call_tool,
             schema,
             self.policy.timeout,
@@ -315,13 +315,13 @@ class AgentLoop:
         return f"{self.name}.{len(self.replies)}.tool.{index + 1}"
 
     async def _call_tool(self, name: str, call: ToolCall) -> Message:
-        offers = {offer.spec.name: offer for offer in self.offers}
+        by_name = {tool.spec.name: tool for tool in self.tools}
         try:
-            if call["name"] not in offers:
+            if call["name"] not in by_name:
                 raise HeadraceError(
-                    "unknown_tool", f'No tool is named "{call["name"]}".{did_you_mean(call["name"], offers)}'
+                    "unknown_tool", f'No tool is named "{call["name"]}".{did_you_mean(call["name"], by_name)}'
                 )
-            return tool_message(call, await offers[call["name"]].call(name, arguments_of(call)))
+            return tool_message(call, await by_name[call["name"]].call(name, arguments_of(call)))
         except HeadraceError as error:
             if error.code in ENDS_THE_STEP:
                 raise

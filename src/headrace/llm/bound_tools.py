@@ -36,27 +36,27 @@ async def bind_tools(step: Step, tool_names: list[str]) -> list[BoundTool]:
     """
     toolbox = step.engine.toolbox
     tools = [
-        python_tools.offer(step, tool) for tool in (*toolbox.global_tools, *map(toolbox.get, tool_names))
+        python_tools.bind_tool(step, tool) for tool in (*toolbox.global_tools, *map(toolbox.get, tool_names))
     ]
-    offers: list[BoundTool] = []
+    node_tools: list[BoundTool] = []
     listed: list[tuple[AnyNode, BoundTool]] = []
     for node in dict.fromkeys(step.node.attached.get("tool", ())):
-        if hasattr(node, "offers"):
-            listed += [(node, offer) for offer in await node.offers(step)]
+        if hasattr(node, "bind_tools"):
+            listed += [(node, bound) for bound in await node.bind_tools(step)]
         else:
-            offers.append(node.offer(step) if hasattr(node, "offer") else bind_node(step, node))
-    uses = Counter(offer.spec.name for offer in (*tools, *offers, *(offer for _, offer in listed)))
-    named = [(offer.spec.name, offer) for offer in offers]
-    for node, offer in listed:  # The author did not choose these names, so two may be the same.
-        name = offer.spec.name
-        named.append((tool_name(f"{node.name}_{name}") if uses[name] > 1 else name, offer))
+            node_tools.append(node.bind_tool(step) if hasattr(node, "bind_tool") else bind_node(step, node))
+    uses = Counter(bound.spec.name for bound in (*tools, *node_tools, *(bound for _, bound in listed)))
+    named = [(bound.spec.name, bound) for bound in node_tools]
+    for node, bound in listed:  # The author did not choose these names, so two may be the same.
+        name = bound.spec.name
+        named.append((tool_name(f"{node.name}_{name}") if uses[name] > 1 else name, bound))
     attached: dict[str, BoundTool] = {}
-    for wanted, offer in named:
+    for wanted, bound in named:
         name = free_name(wanted, attached)
         attached[name] = (
-            offer if name == offer.spec.name else replace(offer, spec=replace(offer.spec, name=name))
+            bound if name == bound.spec.name else replace(bound, spec=replace(bound.spec, name=name))
         )
-    return list(({offer.spec.name: offer for offer in tools} | attached).values())
+    return list(({bound.spec.name: bound for bound in tools} | attached).values())
 
 
 def bind_node(step: Step, node: AnyNode) -> BoundTool:

@@ -1,4 +1,4 @@
-"""Calls a `@tool` function through the door: validated, approved if it must be, and journalled."""
+"""Calls a `@tool` function as an effect: validated, approved if needed, and journalled."""
 
 import asyncio
 import hashlib
@@ -29,7 +29,7 @@ _DEFAULT_TIMEOUT = 300
 _JSON_TRIES = 2
 
 
-def offer(step: Step, tool: Tool) -> BoundTool:
+def bind_tool(step: Step, tool: Tool) -> BoundTool:
     return BoundTool(spec(tool), lambda name, arguments: call(step, name, tool, arguments, tool.policy))
 
 
@@ -50,16 +50,19 @@ async def call(
     policy: ToolPolicy,
     node: AnyNode | None = None,
 ) -> Any:
-    """Raises HeadraceError `rejected` or `expired` if the call needed an approval and did not get it."""
+    """Call the tool. Raises HeadraceError `rejected` or `expired` if it needed an approval and did not get it."""
     try:
         bound = tool.bind(arguments)
     except HeadraceError:
         if not step.recorded(name):
             raise
-        bound = None  # A deploy has changed the tool since this call was made, and its outcome stands.
-    # A node can add a gate to a tool, and cannot take the tool's own away.
+        # A deploy has changed the tool since this call was recorded. The recorded outcome still counts.
+        bound = None
+    # A node can add an approval to a tool, but cannot remove the tool's own.
     gates = [gate for gate in (policy.approval, tool.policy.approval) if gate]
-    arguments = await approved(step, name, tool.name, bound.shown if bound else dict(arguments), gates)
+    arguments = await require_approval(
+        step, name, tool.name, bound.shown if bound else dict(arguments), gates
+    )
 
     async def deliver(idempotency_key: str) -> Any:
         with Delivery(step.engine.secrets, PYTHON_TOOLS) as delivery:
@@ -114,7 +117,7 @@ async def call(
 
 
 def recorded(returned: ToolResult) -> Any:
-    """The result and its memory update as one value, so that neither is ever stored without the other."""
+    """Combine a tool's result and its memory update in one value, so that neither is stored without the other."""
     try:
         result = from_python(returned.result)
         # A result that happens to look like an update is wrapped too, so that it is never taken for one.
@@ -124,7 +127,7 @@ def recorded(returned: ToolResult) -> Any:
     except (
         HeadraceError,
         TypeError,
-    ) as error:  # It has acted, so this must not look like a call that failed.
+    ) as error:  # The tool has run, so this error must not look like a call that had no effect.
         raise HeadraceError("bad_value", f"Its result cannot be stored. {error}", cut_off=True) from None
 
 
@@ -132,10 +135,13 @@ def argument_scope(step: Step, arguments: Mapping[str, Any]) -> Names:
     return Names({**dict.fromkeys(ARGUMENT_NAMES, arguments), **arguments}, step)
 
 
-async def approved(
+async def require_approval(
     step: Step, name: str, tool_name: str, arguments: dict[str, Any], gates: list[Gate]
 ) -> dict[str, Any]:
-    """Once a call has been held, it stays so until it is decided, even if a deploy takes its gate away."""
+    """Ask for an approval if a gate applies, and return the approved arguments.
+
+    A call that is waiting keeps waiting, even if a deploy removes its gate.
+    """
 
     def first_gate_that_applies() -> dict[str, Any] | None:
         scope = argument_scope(step, arguments)
@@ -184,7 +190,7 @@ def _ask_model(step: Step, name: str) -> AskModel:
     ) -> Any:
         message = step.engine.secrets.scrub_for_log(as_message({"content": prompt, "attachments": images}))
         system = step.engine.secrets.scrub_for_log(system)
-        # Named by what is asked, because a repeated tool need not ask the same things in the same order.
+        # The call is named by its content, because a repeated tool may ask other things, or in another order.
         asked.append(digest := hashlib.sha256(pack((message, system, model, schema))).hexdigest()[:12])
         agent_loop = AgentLoop(
             step,
@@ -196,10 +202,10 @@ def _ask_model(step: Step, name: str) -> AskModel:
         agent_loop.name = f"{name}.llm.{digest}.{asked.count(digest)}"
         agent_loop.is_inside_action = True
         try:
-            with Traffic():  # A call to a model is none of the tool's own.
+            with Traffic():  # Keep the model's requests from being counted as the tool's own.
                 reply = await agent_loop.run(_JSON_TRIES)
         except RecordedError as error:
-            step.forget(error)  # The tool's own outcome is what counts, so its next try asks again.
+            step.forget(error)  # Only the tool's outcome is kept, so its next try asks the model again.
             raise
         return agent_loop.data if schema else reply["message"]["content"]
 

@@ -54,7 +54,7 @@ class BrowserAgent:
     async def run(self, first_page: Report, specs: Sequence[ToolSpec]) -> Reply:
         agent_loop = self._agent_loop
         agent_loop.messages[0]["content"] += f"\n\n{self._accept_report(first_page)}"
-        agent_loop.offers = [BoundTool(spec, partial(self._call, spec)) for spec in specs]
+        agent_loop.tools = [BoundTool(spec, partial(self._call, spec)) for spec in specs]
         agent_loop.abridge = abridge
         try:
             return await agent_loop.run(self._max_steps + 1)

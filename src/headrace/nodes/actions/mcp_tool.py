@@ -88,7 +88,7 @@ class McpTool(Node[McpToolSettings]):
                 return Emit((error.code, step.input))
             raise
 
-    async def offers(self, step: Step) -> list[BoundTool]:
+    async def bind_tools(self, step: Step) -> list[BoundTool]:
         async def call(spec: ToolSpec, name: str, arguments: dict[str, Any]) -> Any:
             return _for_a_model(await self._call(step, spec, name, arguments))
 
@@ -159,7 +159,9 @@ class McpTool(Node[McpToolSettings]):
         if fault := _shape(to_json(spec.parameters)).first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         if settings.approval:
-            arguments = await python_tools.approved(step, name, spec.name, arguments, [settings.approval])
+            arguments = await python_tools.require_approval(
+                step, name, spec.name, arguments, [settings.approval]
+            )
         record = step.recorded(name)
         failed_start: list[HeadraceError] = []
         if record is None or record.phase == "cleared":

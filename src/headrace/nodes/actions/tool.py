@@ -80,29 +80,29 @@ class ToolNode(Node[ToolSettings]):
     def open_arguments(self, step: Step) -> ToolSpec:
         return python_tools.spec(self._tool(step), self._pinned_names)
 
-    def offer(self, step: Step) -> BoundTool:
+    def bind_tool(self, step: Step) -> BoundTool:
         async def call(name: str, arguments: dict[str, Any]) -> Any:
             return await self._call(step, name, arguments)
 
         spec = self.open_arguments(step)
-        name = tool_name(self.name) if step.node in self._hosts_with_a_twin else spec.name
+        name = tool_name(self.name) if step.node in self._hosts_with_duplicate else spec.name
         return BoundTool(ToolSpec(name, self.settings.description or spec.description, spec.parameters), call)
 
     async def run(self, step: Step) -> Any:
-        arguments = await self._fill(step)
+        arguments = await self._fill_arguments(step)
         try:
             result = await self._call(step, "call", arguments)
         except HeadraceError as error:
-            self._tell_conversation(step, arguments, error.message, is_error=True)
+            self._add_to_conversation(step, arguments, error.message, is_error=True)
             if error.code in ("rejected", "expired"):
                 return Emit((error.code, step.input))
             raise
-        self._tell_conversation(step, arguments, result)
+        self._add_to_conversation(step, arguments, result)
         return result
 
     @cached_property
-    def _hosts_with_a_twin(self) -> set[AnyNode]:
-        """Those to which another node offers the same function."""
+    def _hosts_with_duplicate(self) -> set[AnyNode]:
+        """The nodes to which another tool node with the same function is also attached."""
         return {
             host
             for host in self.attached_to
@@ -125,7 +125,7 @@ class ToolNode(Node[ToolSettings]):
 
     async def _call(self, step: Step, name: str, arguments: dict[str, Any]) -> Any:
         tool = self._tool(step)
-        # Recalled, so that a repeat after a restart has the same arguments as well as the same key.
+        # The values are recorded, so that a repeat after a restart has the same arguments as well as the same key.
         pinned = step.recall(f"{name}.pinned", lambda: self._pinned(step)) if self.settings.parameters else {}
         own = {
             field: getattr(self.settings, field)
@@ -135,15 +135,15 @@ class ToolNode(Node[ToolSettings]):
             step, name, tool, arguments | pinned, tool.policy.model_copy(update=own), self
         )
 
-    async def _fill(self, step: Step) -> dict[str, Any]:
-        """The arguments that are not pinned: from the route that led here, or else from a model."""
+    async def _fill_arguments(self, step: Step) -> dict[str, Any]:
+        """Get the arguments that the flow does not fix: from the route that led here, or else from a model."""
         tool, spec = self._tool(step), self.open_arguments(step)
         if not spec.parameters["properties"]:
             return {}
         step.conversation = step.session
         pinned = self._pinned(step)
         carried = (step.carried or {}).get("arguments")
-        if isinstance(carried, dict) and not _fault(tool, carried | pinned):
+        if isinstance(carried, dict) and not _validation_error(tool, carried | pinned):
             return carried
         task = (self.settings.prompt, _FILL.format(name=tool.name))
         agent_loop = await conversation_loop(step, ModelChoice(self.settings.model), *task, with_memory=True)
@@ -153,7 +153,7 @@ class ToolNode(Node[ToolSettings]):
             for call in message.get("toolCalls", ()):
                 is_ours = call["name"] == tool.name and isinstance(call["arguments"], dict)
                 fault = (
-                    _fault(tool, arguments_of(call) | pinned)
+                    _validation_error(tool, arguments_of(call) | pinned)
                     if is_ours
                     else f"Call {tool.name}, with a JSON object."
                 )
@@ -164,10 +164,13 @@ class ToolNode(Node[ToolSettings]):
                 break
         raise agent_loop.unusable("bad_arguments", fault)
 
-    def _tell_conversation(
+    def _add_to_conversation(
         self, step: Step, arguments: dict[str, Any], result: Any, *, is_error: bool = False
     ) -> None:
-        """So that later prompts know what was done. A batch's items would only crowd them."""
+        """Add the call to the session's messages, so that later prompts know about it.
+
+        Calls in a branch are left out, because a batch's items would crowd the prompts.
+        """
         if not step.is_in_branch:
             identity = hashlib.sha256(f"{step.run_id} {step.log_length} {step.key('')}".encode()).hexdigest()
             call: ToolCall = {
@@ -179,7 +182,7 @@ class ToolNode(Node[ToolSettings]):
             step.session.append([request, tool_message(call, result, is_error=is_error)])
 
 
-def _fault(tool: Tool, arguments: dict[str, Any]) -> str:
+def _validation_error(tool: Tool, arguments: dict[str, Any]) -> str:
     try:
         tool.bind(arguments)
     except HeadraceError as error:

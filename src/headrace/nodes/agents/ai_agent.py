@@ -26,7 +26,7 @@ class AiAgent(AgentNode[AgentSettings]):
 
     async def run(self, step: Step) -> Any:
         agent_loop = self.agent_loop(step)
-        agent_loop.offers = await bind_tools(step, self.settings.tools)
+        agent_loop.tools = await bind_tools(step, self.settings.tools)
         if self.memory is None:
             step.conversation = step.session
             return await self._answer(step, agent_loop)

@@ -50,5 +50,5 @@ def _targets_without_approval(node: AnyNode) -> list[AnyNode]:
 def _first_actions(approval: AnyNode) -> list[AnyNode]:
     """The actions that the approval protects: the first node with an effect on each path after it."""
     starts = passed_to(approval)
-    onward = reach(starts, lambda node: () if node.acts or isinstance(node, Approval) else node.targets)
-    return [node for node in {*starts, *onward} if node.acts]
+    downstream = reach(starts, lambda node: () if node.acts or isinstance(node, Approval) else node.targets)
+    return [node for node in {*starts, *downstream} if node.acts]

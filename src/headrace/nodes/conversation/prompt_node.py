@@ -66,7 +66,7 @@ class PromptNode(AgentNode[PromptSettings]):
     async def conversation(self, step: Step, also: str | None = None) -> AgentLoop:
         task = (self.settings.system_prompt, self.settings.prompt, also)
         agent_loop = await conversation_loop(step, self.choice, *task, with_memory=also is not None)
-        agent_loop.offers = await bind_tools(step, self.settings.tools)
+        agent_loop.tools = await bind_tools(step, self.settings.tools)
         return self.apply_settings(agent_loop)
 
     async def run(self, step: Step) -> Any:

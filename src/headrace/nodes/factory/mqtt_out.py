@@ -22,9 +22,9 @@ from headrace.integrations.mqtt.topics import Filter, matches_any, overlap, vali
 from headrace.llm.agent_loop import BoundTool
 from headrace.llm.bound_tools import bind_node
 from headrace.llm.signatures import arguments_of_node, tool_name
-from headrace.nodes.factory.guard import entrances
+from headrace.nodes.factory.guard import entry_guards
 from headrace.nodes.factory.guarding import wiring
-from headrace.nodes.factory.guarding.supervisor import Pass, guards_of, passes, supervisor_of
+from headrace.nodes.factory.guarding.middleware import AllowedValue, allowed_values, guards_of, middleware_of
 from headrace.script.expressions import Expression
 from headrace.script.scope import MISSING, Scope, child
 from headrace.script.templates import Body, Text
@@ -111,17 +111,17 @@ class MqttOut(Node[OutSettings]):
         where = ", ".join(settings.allow) if self.has_computed_topic else settings.topic.source
         return ToolSpec(tool_name(self.name), settings.display_name or f"Publishes on {where}.", schema)
 
-    def offer(self, step: Step) -> BoundTool:
+    def bind_tool(self, step: Step) -> BoundTool:
         """Bind this node as a tool. If it has a guard, the model's call enters through the guard."""
         own = bind_node(step, self)
-        for guard in entrances(self):
-            guarded = guard.offer(step)
+        for guard in entry_guards(self):
+            guarded = guard.bind_tool(step)
             return replace(guarded, spec=replace(own.spec, parameters=guarded.spec.parameters))
         return own
 
     async def run(self, step: Step) -> Any:
         settings, clock = self.settings, step.engine.clock
-        passed = next(iter(passes(step)), None)
+        passed = next(iter(allowed_values(step)), None)
         topic, payload = self._allowed(settings.topic.render(step)), self._payload(step, passed)
         expires = step.recall("expires", lambda: self._expiry(step, passed))
         output = {"topic": topic, "payload": payload, "qos": settings.qos, "retain": settings.retain}
@@ -143,7 +143,7 @@ class MqttOut(Node[OutSettings]):
         )
         return output
 
-    def _expiry(self, step: Step, passed: Pass | None) -> float:
+    def _expiry(self, step: Step, passed: AllowedValue | None) -> float:
         """When the message expires. Time spent waiting at a guard directly before this node counts too."""
         is_next = passed and step.source_entry.node == passed.guard.id
         since: float = passed.note["arrived"] if passed and is_next else step.started
@@ -167,13 +167,13 @@ class MqttOut(Node[OutSettings]):
     @cached_property
     def _guarded_elsewhere(self) -> dict[str, AnyNode]:
         """The topic filters on which a model could use this node to bypass another node's guard."""
-        own, supervisor = guards_of(self), supervisor_of(self)
+        own, middleware = guards_of(self), middleware_of(self)
         is_harmless = wiring.is_constant(self) or not wiring.model_before(self, [])
-        if supervisor is None or is_harmless or (own and not self.has_computed_topic):
+        if middleware is None or is_harmless or (own and not self.has_computed_topic):
             return {}
         return {
             filter: guards[0]
-            for other, guards in supervisor.guards.items()
+            for other, guards in middleware.guards.items()
             if isinstance(other, MqttOut) and other.settings.broker == self.settings.broker
             if not set(own) & set(guards) and not (own and other.has_computed_topic)
             for filter in (
@@ -181,7 +181,7 @@ class MqttOut(Node[OutSettings]):
             )
         }
 
-    def _payload(self, step: Step, passed: Pass | None) -> Any:
+    def _payload(self, step: Step, passed: AllowedValue | None) -> Any:
         if self.settings.payload:
             return self.settings.payload.render(step)
         payload = child(step.lookup("input"), "payload") if isinstance(step.input, dict) else step.input

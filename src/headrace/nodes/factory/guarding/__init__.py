@@ -1,1 +1,1 @@
-"""Limits on a value, held wherever it leaves for the world."""
+"""Enforces a guard's limits at every effect that sends its value."""

@@ -1,4 +1,4 @@
-"""A guard's settings, and the values that they leave open."""
+"""A guard's settings, and the range of values that they allow."""
 
 import math
 import re
@@ -18,11 +18,11 @@ _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _PLAIN_PATH = re.compile(r"[\w\s$.'\"\[\]]+")
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     low: float
     high: float
 
-    def holds(self, value: float) -> bool:
+    def contains(self, value: float) -> bool:
         return self.low <= value <= self.high
 
     def __str__(self) -> str:
@@ -41,12 +41,12 @@ class GuardSettings(AttachableSettings):
     min: float | None = None
     max: float | None = None
     max_change: float | None = Field(default=None, ge=0)
-    """How far it may be from the last value that was sent, and from each one in force during `per`."""
+    """How far the value may be from the last one that was sent, and from each one in force during `per`."""
     per: Annotated[Duration, Field(gt=0)] | None = None
     key: Identifier | None = None
     """A template keeps a history for each machine. A fixed key shares one history among guards."""
     initial: float | None = None
-    """The value in force before any is sent. Without it, the first has only to be in range."""
+    """The value in force before any is sent. Without it, the first value only has to be in range."""
     on_violation: Literal["reject", "clamp"] = "reject"
     """`reject` leaves by the port `rejected`. `clamp` passes on the nearest value that is allowed."""
 
@@ -61,8 +61,10 @@ class GuardSettings(AttachableSettings):
         return self
 
     @property
-    def range(self) -> Span:
-        return Span(-math.inf if self.min is None else self.min, math.inf if self.max is None else self.max)
+    def range(self) -> Interval:
+        return Interval(
+            -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+        )
 
     @property
     def has_history(self) -> bool:
@@ -70,39 +72,39 @@ class GuardSettings(AttachableSettings):
 
     @cached_property
     def path(self) -> Keys | None:
-        """Where the value is read, if `value` does nothing but name that."""
+        """The path from which the value is read, if the `value` setting is only a path."""
         match parse(self.value.source) if self.value and isinstance(self.value.source, str) else None:
             case [Expression() as expression]:
                 return plain_path(expression)
         return None
 
-    def allowed(self, history: History) -> Span:
+    def allowed(self, history: History) -> Interval:
         return self._near(history.in_force(self.per or 0))
 
-    def _near(self, values: list[float]) -> Span:
+    def _near(self, values: list[float]) -> Interval:
         if self.max_change is None or not values:
             return self.range
         # Rounded, so that 0.1 and a change of 0.7 allow 0.8.
         low, high = (
             float(f"{x:.15g}") for x in (max(values) - self.max_change, min(values) + self.max_change)
         )
-        return Span(max(low, self.range.low), min(high, self.range.high))
+        return Interval(max(low, self.range.low), min(high, self.range.high))
 
 
 def plain_path(expression: Expression) -> Keys | None:
-    """What an expression reads, if it does nothing else."""
+    """The path that an expression reads, if the expression is only that path."""
     paths = expression.paths if _PLAIN_PATH.fullmatch(expression.source) else []
     return paths[0] if len(paths) == 1 else None
 
 
 def as_number(given: Any) -> float | None:
-    """A finite number, also one that is written as text."""
+    """Convert a number, or text that holds one, to a finite number. Returns None for anything else."""
     if isinstance(given, str) and _DECIMAL.fullmatch(given.strip()):
-        given = plain(float(given))
+        given = int_if_whole(float(given))
     is_number = isinstance(given, int | float) and not isinstance(given, bool)
     return given if is_number and abs(given) < 1e308 else None
 
 
-def plain(number: float) -> float:
-    """Whole numbers go out as `200`, which more equipment reads than `200.0`."""
+def int_if_whole(number: float) -> float:
+    """Convert a whole number to an int, because more equipment can read `200` than `200.0`."""
     return int(number) if abs(number) < 2**53 and number == int(number) else number

@@ -1,4 +1,4 @@
-"""Which actions a guard protects, read from the graph, and whether a model has a way round it."""
+"""Works out from the graph which actions a guard protects, and whether a model can bypass it."""
 
 from collections.abc import Iterator
 from enum import Enum
@@ -12,16 +12,16 @@ from headrace.script.templates import Prompt
 AnyGuard = Node[GuardSettings]
 
 
-class Sees(Enum):
-    """What is left of a guard's output in the input of a later node."""
+class Remaining(Enum):
+    """How much of a guard's output remains in the input of a later node."""
 
     ALL = 1
     CHANGED = 2
     NOTHING = 3
 
 
-def mentions(node: AnyNode) -> list[Keys]:
-    """What its templates read. A prompt is left out, because a model need not do what it says."""
+def paths_read(node: AnyNode) -> list[Keys]:
+    """The paths that a node's templates read. Prompts are left out, because a model may not do what they say."""
     fields = (each for each in compiled_fields(node.settings) if not isinstance(each[1], Prompt))
     paths = (keys for _, field in fields for expression in field.expressions for keys in expression.paths)
     return [keys[1:] if keys[0] == "nodes" and keys[1:] else keys for keys in paths]
@@ -33,56 +33,61 @@ def is_constant(node: AnyNode) -> bool:
     )
 
 
-def onward(guard: AnyGuard) -> Iterator[tuple[AnyNode, Sees]]:
-    """The nodes after a guard, as far as the first on each way that sends its value."""
-    frontier = [(node, Sees.ALL) for node in passed_to(guard)]
+def downstream(guard: AnyGuard) -> Iterator[tuple[AnyNode, Remaining]]:
+    """The nodes after a guard, up to the first one on each route that sends the guard's value."""
+    frontier = [(node, Remaining.ALL) for node in passed_to(guard)]
     seen = set(frontier)
     while frontier:
-        node, sees = frontier.pop(0)
+        node, remaining = frontier.pop(0)
         if node is guard or node.supplies_prompt:
             continue
-        yield node, sees
-        if sends_value(node, sees, guard):
+        yield node, remaining
+        if sends_value(node, remaining, guard):
             continue
         if node.acts or node.calls_model:
-            sees = sees if node.into else Sees.NOTHING
-        elif sees is Sees.ALL and not (node.passes_input_on or isinstance(node.settings, GuardSettings)):
-            sees = Sees.CHANGED
-        frontier += [(target, sees) for target in node.targets if (target, sees) not in seen]
+            remaining = remaining if node.into else Remaining.NOTHING
+        elif remaining is Remaining.ALL and not (
+            node.passes_input_on or isinstance(node.settings, GuardSettings)
+        ):
+            remaining = Remaining.CHANGED
+        frontier += [(target, remaining) for target in node.targets if (target, remaining) not in seen]
         seen.update(frontier)
 
 
-def sends_value(node: AnyNode, sees: Sees, guard: AnyGuard) -> bool:
+def sends_value(node: AnyNode, remaining: Remaining, guard: AnyGuard) -> bool:
     if not node.acts:
         return False
-    if sees is not Sees.NOTHING and node.forwards_input:
+    if remaining is not Remaining.NOTHING and node.forwards_input:
         return True
     path = guard.settings.path or (() if guard.settings.value else ("input", "payload"))
     checked = [("value",), *([path[1:]] if path[:1] == ("input",) else [])]
-    # What an earlier node emitted is never clamped.
+    # A guard does not clamp the output of an earlier node.
     is_unclamped = guard.settings.on_violation == "clamp" and path[:1] != ("input",)
-    reads_unclamped = is_unclamped and any(_leads_to(keys, path) for keys in mentions(node))
-    for keys in mentions(node):
+    reads_unclamped = is_unclamped and any(_leads_to(keys, path) for keys in paths_read(node))
+    for keys in paths_read(node):
         is_input = keys[0] in ("input", "lastNodeResult")
-        if is_input and sees is Sees.CHANGED and not reads_unclamped:
+        if is_input and remaining is Remaining.CHANGED and not reads_unclamped:
             return True
-        if keys[0] == guard.name or (is_input and sees is not Sees.NOTHING):
+        if keys[0] == guard.name or (is_input and remaining is not Remaining.NOTHING):
             if any(_leads_to(keys[1:], each) for each in checked):
                 return True
         elif not is_input and guard.settings.on_violation == "reject" and _leads_to(keys, path):
-            return True  # It reads what the guard has read, which passes unchanged or not at all.
+            # The node reads the same value as the guard, which passes it unchanged or rejects it.
+            return True
     return False
 
 
 def protected_by(guard: AnyGuard) -> list[AnyNode]:
-    """The actions that send its value. If none does, it is a gate for those that come first."""
-    senders = [node for node, sees in onward(guard) if sends_value(node, sees, guard)]
-    first = [node for node, sees in onward(guard) if node.acts and sees is not Sees.NOTHING]
+    """The actions that send the guard's value. If none does, the first actions after the guard."""
+    senders = [node for node, remaining in downstream(guard) if sends_value(node, remaining, guard)]
+    first = [
+        node for node, remaining in downstream(guard) if node.acts and remaining is not Remaining.NOTHING
+    ]
     return list(dict.fromkeys(senders or first))
 
 
 def model_before(node: AnyNode, guards: list[AnyGuard]) -> AnyNode | None:
-    """A model from which a run can get to the node without passing one of the guards."""
+    """A node that calls a model, and from which a run can reach `node` without passing one of the guards."""
 
     def before(each: AnyNode) -> list[AnyNode]:
         sources = [source for source in each.sources if source not in guards or each in diverted_to(source)]
@@ -94,12 +99,12 @@ def model_before(node: AnyNode, guards: list[AnyGuard]) -> AnyNode | None:
 
 
 def passed_to(node: AnyNode) -> list[AnyNode]:
-    """Where a guard or an approval leads when it says yes."""
+    """The nodes that a guard or an approval leads to when it allows a value."""
     return [edge.target for edge in node.routes["main"].edges if edge.target] if "main" in node.routes else []
 
 
 def diverted_to(node: AnyNode) -> list[AnyNode]:
-    """Where it leads when it does not."""
+    """The nodes that a guard or an approval leads to by its other ports."""
     edges = (edge for port, routes in node.routes.items() if port != "main" for edge in routes.edges)
     return [edge.target for edge in edges if edge.target]
 

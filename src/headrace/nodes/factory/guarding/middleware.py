@@ -1,4 +1,7 @@
-"""Stands at each guarded effect: judges the value again as it leaves, and counts it if it did."""
+"""The effect middleware of guards.
+
+It checks each value again as it is sent, and adds it to the history if it was sent.
+"""
 
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
@@ -11,22 +14,22 @@ from headrace.engine.effects import EffectCall, Handler, Stage
 from headrace.engine.step import Step
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
-from headrace.nodes.factory.guarding import side_doors, wiring
+from headrace.nodes.factory.guarding import bypasses, wiring
 from headrace.nodes.factory.guarding.history import History
 from headrace.nodes.factory.guarding.limits import GuardSettings
 from headrace.nodes.factory.guarding.wiring import AnyGuard
 
 
-class Pass(NamedTuple):
-    """A guard's consent to one value, as the run's log has it."""
+class AllowedValue(NamedTuple):
+    """A value that a guard has allowed, as the run's log records it."""
 
     guard: AnyGuard
     output: dict[str, Any]
     note: dict[str, Any]
 
 
-class Supervisor:
-    """There is one for each graph with a guard. It reads the edges on first use, when jumps are linked too."""
+class GuardMiddleware:
+    """Each graph with a guard has one. It reads the edges on first use, because jumps are linked only by then."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -47,7 +50,7 @@ class Supervisor:
         return guards
 
     def period(self, guard: AnyGuard) -> float:
-        """How long its history is needed, by it or by a guard with the same key."""
+        """How long a guard's history must be kept, for itself or for any guard with the same key."""
         key = guard.settings.key
         sharing = (
             each
@@ -59,8 +62,8 @@ class Supervisor:
     async def __call__(self, call_next: Handler, call: EffectCall) -> Any:
         if call.effect.kind in ("model", "listing", "handler"):
             return await call_next(call)
-        passed = self.passes(call.step) if call.step.node in self.guards else []
-        counted = dict(_histories(call, passed or self._passes_at_the_door(call)))
+        passed = self.allowed_values(call.step) if call.step.node in self.guards else []
+        counted = dict(_histories(call, passed or self._check_bypass(call)))
         if not counted:
             return await call_next(call)
         async with AsyncExitStack() as locks:
@@ -68,45 +71,45 @@ class Supervisor:
                 await locks.enter_async_context(call.step.hold("sending", name))
             return await self._send(call_next, call, counted)
 
-    def passes(self, step: Step) -> list[Pass]:
-        """What the step's guards let through on the way to it, the nearest first."""
+    def allowed_values(self, step: Step) -> list[AllowedValue]:
+        """The values that the step's guards allowed on the route to it, the nearest first."""
         waiting, found = {guard.id: guard for guard in self.guards.get(step.node, ())}, []
         position, has_merged = step.source, False
         while waiting and position:
             entry, output = step.log_entry(position)
             if entry.kind == "step" and entry.node in waiting and step.branch_key.startswith(entry.frame):
                 guard = waiting.pop(entry.node)
-                found += [Pass(guard, output, entry.note)] if entry.port == "main" else []
+                found += [AllowedValue(guard, output, entry.note)] if entry.port == "main" else []
             has_merged |= step.graph.nodes[entry.node].gathers  # The log names only one of a merge's sources.
             position = position - 1 if has_merged else entry.source
         return found
 
-    def _passes_at_the_door(self, call: EffectCall) -> list[Pass]:
-        """For an action that has come past no guard, although it goes where a guarded one does."""
+    def _check_bypass(self, call: EffectCall) -> list[AllowedValue]:
+        """Check an action that passed no guard, but has the same target as a guarded action."""
         found = []
-        for guard, value in side_doors.values_to_judge(call, self.guards).items():
-            if call.record is None and not guard.settings.range.holds(value):
+        for guard, value in bypasses.values_to_check(call, self.guards).items():
+            if call.record is None and not guard.settings.range.contains(value):
                 raise HeadraceError(
                     "rejected", f"Nothing was sent. {value} is out of range: {guard.settings.range}."
                 )
             note = {"history": history_name(guard)} if guard.settings.has_history else {}
-            found.append(Pass(guard, {"value": value}, note))
+            found.append(AllowedValue(guard, {"value": value}, note))
         return found
 
-    async def _send(self, call_next: Handler, call: EffectCall, counted: dict[History, Pass]) -> Any:
+    async def _send(self, call_next: Handler, call: EffectCall, counted: dict[History, AllowedValue]) -> Any:
         step, key, effect = call.step, call.key, call.effect
         attempt, record = f"{step.run_id}:{key}", call.record
         phase = record.phase if record else "cleared"
-        if phase == "failed":  # It has been accounted for.
+        if phase == "failed":  # The history was already updated when it failed.
             return await call_next(call)
         if phase == "cleared" and not effect.is_repeatable:
             for history in counted:
                 history.withdraw(attempt)
         if phase == "cleared" or (phase == "started" and effect.is_repeatable):
-            _judge(counted)
+            _check_limits(counted)
             for history, passed in counted.items():
                 history.begin(attempt, passed.output["value"])
-        # The engine reports no doubt about an effect that it may repeat, so that is noted here.
+        # The engine does not report an unknown outcome for a repeatable effect, so that is tracked here.
         was_cut_off = record is not None and effect.is_repeatable
 
         async def send(idempotency_key: str) -> Any:
@@ -135,44 +138,46 @@ class Supervisor:
         return result
 
 
-def supervisor_of(node: AnyNode) -> Supervisor | None:
+def middleware_of(node: AnyNode) -> GuardMiddleware | None:
     found = node.flow.graph.middleware.get(Stage.GUARDS)
-    return found if isinstance(found, Supervisor) else None
+    return found if isinstance(found, GuardMiddleware) else None
 
 
 def guards_of(node: AnyNode) -> list[AnyGuard]:
-    supervisor = supervisor_of(node)
-    return supervisor.guards.get(node, []) if supervisor else []
+    middleware = middleware_of(node)
+    return middleware.guards.get(node, []) if middleware else []
 
 
-def passes(step: Step) -> list[Pass]:
-    supervisor = supervisor_of(step.node)
-    return supervisor.passes(step) if supervisor else []
+def allowed_values(step: Step) -> list[AllowedValue]:
+    middleware = middleware_of(step.node)
+    return middleware.allowed_values(step) if middleware else []
 
 
 def history_name(guard: AnyGuard, machine: str | None = None) -> str:
-    """`machine` is what its `key` gives, if that is a template."""
+    """The name of a guard's history. `machine` is the rendered `key`, if that is a template."""
     key = guard.settings.key
     if key is None:
         return guard.identity
     return f"{guard.identity} for {machine}" if key.expressions else f"shared {key.source}"
 
 
-def _histories(call: EffectCall, passes: list[Pass]) -> Iterator[tuple[History, Pass]]:
+def _histories(
+    call: EffectCall, allowed_values: list[AllowedValue]
+) -> Iterator[tuple[History, AllowedValue]]:
     step, effect = call.step, call.effect
-    for passed in passes:
+    for passed in allowed_values:
         if name := passed.note.get("history"):
             initial = passed.guard.settings.initial
             yield History(step.engine, name, initial), passed
-            # Whoever chooses the topic must not be able to carry one topic's value over to another.
+            # Each topic also has its own history, so that choosing the topic cannot carry a value over to another.
             if effect.kind == "publish" and getattr(step.node, "has_computed_topic", False):
                 name = f"{passed.guard.identity} on {effect.arguments['topic']}"
                 yield History(step.engine, name, initial), passed
 
 
-def _judge(counted: dict[History, Pass]) -> None:
+def _check_limits(counted: dict[History, AllowedValue]) -> None:
     for history, (guard, output, _) in counted.items():
-        if not (allowed := guard.settings.allowed(history)).holds(output["value"]):
+        if not (allowed := guard.settings.allowed(history)).contains(output["value"]):
             raise HeadraceError(
                 "rejected",
                 f'{output["value"]} is too far from the values sent meanwhile, for "{guard.name}": {allowed}.',

@@ -1,4 +1,4 @@
-"""Finds the guards of an action that a model has reached without passing them, such as by an agent's `tools`."""
+"""Finds the guards that apply when a model reaches an action without passing them, as with an agent's `tools`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,33 +8,33 @@ from headrace.engine.effects import EffectCall
 from headrace.flow.node import AnyNode
 from headrace.nodes.factory.guarding import wiring
 from headrace.nodes.factory.guarding.limits import as_number, plain_path
-from headrace.nodes.factory.guarding.wiring import AnyGuard, Sees
+from headrace.nodes.factory.guarding.wiring import AnyGuard, Remaining
 from headrace.script.expressions import Expression
 from headrace.script.scope import Keys, follow
 from headrace.script.templates import parse
 
 
-def values_to_judge(call: EffectCall, protected: dict[AnyNode, list[AnyGuard]]) -> dict[AnyGuard, float]:
+def values_to_check(call: EffectCall, protected: dict[AnyNode, list[AnyGuard]]) -> dict[AnyGuard, float]:
     """For each guard of the action's target, the value that the action would send there.
 
-    Raises `rejected` if the action has a guarded target, and its value or its machine cannot be told.
+    Raises `rejected` if the target is guarded, but the value or the machine cannot be determined.
     """
     origin, arguments = call.effect.node or call.step.node, call.effect.arguments
     fixed = _fixed_arguments(origin)
-    # What the author has fixed differently is meant for another machine.
+    # An action whose fixed arguments differ is meant for another machine.
     alike = [
         node
         for node in protected
         if node.has_target_of(call)
         and all(fixed.get(place, value) == value for place, value in _fixed_arguments(node).items())
     ]
-    if not alike or not _is_up_to_a_model(call, origin):
+    if not alike or not _is_chosen_by_model(call, origin):
         return {}
     values = {}
     for node in alike:
         if all(follow(arguments, place) == value for place, value in _fixed_arguments(node).items()):
             for guard in protected[node]:
-                places = list(_places_of_value(node, guard))
+                places = list(_paths_of_value(node, guard))
                 if places and all(place in fixed for place in places):
                     return {}
                 values[guard] = _only_number(arguments, places, guard, call)
@@ -43,7 +43,7 @@ def values_to_judge(call: EffectCall, protected: dict[AnyNode, list[AnyGuard]]) 
     return values
 
 
-def _is_up_to_a_model(call: EffectCall, origin: AnyNode) -> bool:
+def _is_chosen_by_model(call: EffectCall, origin: AnyNode) -> bool:
     if origin is not call.step.node or origin.calls_model or call.step.conversation:
         return True
     has_model = call.step.is_chosen_by_model or wiring.model_before(origin, []) is not None
@@ -63,10 +63,10 @@ def _refusal(call: EffectCall, guard: AnyGuard) -> HeadraceError:
     return HeadraceError("rejected", message)
 
 
-def _places_of_value(node: AnyNode, guard: AnyGuard) -> Iterator[Keys]:
-    """The node's arguments that are nothing but the guard's value."""
+def _paths_of_value(node: AnyNode, guard: AnyGuard) -> Iterator[Keys]:
+    """The paths of the node's arguments that consist only of the guard's value."""
     names: list[Keys] = [(guard.name, "value"), ("nodes", guard.name, "value")]
-    if (node, Sees.ALL) in wiring.onward(guard):
+    if (node, Remaining.ALL) in wiring.downstream(guard):
         names += [
             ("input", "value"),
             guard.settings.path or ("input", "value" if guard.settings.value else "payload"),
