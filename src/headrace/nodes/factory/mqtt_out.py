@@ -41,7 +41,7 @@ class Topic(Text):
         if not self.expressions:
             valid_topic(without_placeholders(self.source))
 
-    def _alone(self, expression: Expression) -> Any:
+    def _compile_lone_expression(self, expression: Expression) -> Any:
         return lambda scope: Text._insert(self, expression, scope, "")
 
     def _insert(self, expression: Expression, scope: Scope, before: str) -> str:
