@@ -333,6 +333,9 @@ class _Shelf(dict):
     def now(self):
         return self.time
 
+    def digest(self, name):
+        return name
+
     def get(self, scope, name):
         return super().get(name)
 

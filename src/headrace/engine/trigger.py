@@ -58,6 +58,8 @@ class Trigger(Node[S]):
     """Nobody waits for its runs, so an effect of unknown outcome ends them instead of blocking their session."""
     has_own_input: ClassVar[bool] = False
     """The flow itself makes its input, which may therefore hold sealed tokens."""
+    is_authenticated = False
+    """Its callers must prove who they are."""
 
     def scrub(self, secrets: Secrets, input: Any) -> Any:
         return secrets.scrub(input) if self.has_own_input else secrets.scrub_input(input)
@@ -100,8 +102,7 @@ class Trigger(Node[S]):
     @property
     def is_open(self) -> bool:
         """Anyone may call it, and it does not say whom a run is for."""
-        authentication = getattr(self, "authentication", None)
-        return self.emits_request and authentication is None and not self.settings.customer
+        return self.emits_request and not self.is_authenticated and not self.settings.customer
 
     @property
     def tells_callers_apart(self) -> bool:

@@ -12,7 +12,7 @@ from headrace.config.document import Location
 from headrace.flow.schema import EdgeSettings, EffectSettings, Handle, NodeSettings
 from headrace.script.conditions import Condition
 from headrace.script.scope import Scope
-from headrace.script.templates import Compiled, Prompt
+from headrace.script.templates import Compiled, Fields, Prompt
 
 if TYPE_CHECKING:
     from headrace.flow.checks import Check
@@ -131,6 +131,21 @@ class Node(Generic[S]):
     def forwards_input(self) -> bool:
         """Its action sends what it is given, although no setting says so."""
         return False
+
+    @property
+    def sends_messages(self) -> bool:
+        """It says what its model answers to the user."""
+        return False
+
+    @property
+    def added_fields(self) -> Fields | None:
+        """The templates of the fields that it lays over its input, if that is all that it does to it."""
+        return None
+
+    @property
+    def broker_name(self) -> str | None:
+        """The MQTT broker that it needs."""
+        return None
 
     @property
     def written_arguments(self) -> Any:

@@ -14,6 +14,8 @@ from headrace.script.templates import Prompt
 _OUTPUT_LENGTH = 20_000
 _CARRIED_BY_MESSAGES = ("message", "sessionId")
 
+_TIME = ("system", "currentTime")
+
 
 async def conversation_loop(
     step: Step, choice: ModelChoice, *task: Prompt | str | None, with_memory: bool = False
@@ -32,7 +34,7 @@ async def conversation_loop(
     stable: list[str] = []
     changing: list[str] = []
     for part in parts:
-        tells_time = isinstance(part, Prompt) and "currentTime" in part.source
+        tells_time = isinstance(part, Prompt) and any(each.may_read(_TIME) for each in part.expressions)
         (changing if tells_time else stable).append(part if isinstance(part, str) else part.render(step))
     facts = _earlier_outputs(step) | (
         {"memory": step.session.memory} if with_memory and step.session.memory else {}

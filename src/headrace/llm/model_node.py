@@ -122,8 +122,12 @@ class ModelNode(Node[S]):
     def policy(self) -> EffectPolicy:
         return EffectPolicy.model_construct(timeout=self.settings.timeout, retry=self.settings.retry)
 
+    @property
+    def sends_messages(self) -> bool:
+        return self.settings.send_ai_message
+
     def speaks(self, step: Step) -> bool:
-        return self.settings.send_ai_message and not step.is_in_branch
+        return self.sends_messages and not step.is_in_branch
 
     def output(self, agent_loop: AgentLoop, reply: Reply) -> dict[str, Any]:
         response = reply["message"]["content"]

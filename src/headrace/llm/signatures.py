@@ -10,6 +10,7 @@ from headrace.common.messages import ToolSpec
 from headrace.engine.trigger import AnyTrigger, Trigger
 from headrace.flow.graph import Graph, reach
 from headrace.flow.node import AnyNode, compiled_fields
+from headrace.script.javascript import allows_missing_values
 from headrace.script.scope import Keys
 from headrace.script.templates import Compiled, Prompt, Template
 
@@ -121,7 +122,7 @@ def _references(settings: Iterable[Any], root: Keys) -> Iterator[FieldReference]
         for expression in field.expressions:
             for keys in expression.paths:
                 if keys[: len(root)] == root and keys[len(root) :]:
-                    is_required = "??" not in expression.source and "?." not in expression.source
+                    is_required = not allows_missing_values(expression.source)
                     yield FieldReference(keys[len(root) :], is_required and isinstance(field, Template))
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import to_text
-from headrace.script.javascript import Script
+from headrace.script.javascript import Script, allows_missing_values
 from headrace.script.scope import Scope
 from headrace.script.templates import Compiled
 
@@ -29,7 +29,7 @@ class CautiousCondition(Condition):
 
     def __init__(self, source: Any) -> None:
         super().__init__(source)
-        has_defaults = "??" in self.source or "?." in self.source
+        has_defaults = allows_missing_values(self.source)
         script = Script(self.source, as_condition=True, is_strict=not has_defaults, must_compare=True)
 
         def is_true(scope: Scope) -> bool:

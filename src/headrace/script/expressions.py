@@ -27,6 +27,11 @@ class Expression:
             return self._script.paths
         return [self._keys, *(self._fallback.paths if self._fallback else ())]
 
+    @property
+    def leading_path(self) -> Keys:
+        """The path whose value it gives unchanged, unless a default takes its place. Empty for a script."""
+        return self._keys
+
     def may_read(self, keys: Keys) -> bool:
         if self._script:
             return self._script.may_read(keys)

@@ -283,3 +283,8 @@ def _untag(value: Any) -> Any:
     if _BYTES in value:
         return base64.b64decode(value[_BYTES])
     return {key: _untag(item) for key, item in value.items()}
+
+
+def allows_missing_values(source: str) -> bool:
+    """Whether an expression's author has said what to do without a value, by writing `??` or `?.`."""
+    return "??" in source or "?." in source

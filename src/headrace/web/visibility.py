@@ -4,7 +4,6 @@ Streamed text cannot be taken back. So a node is visible only if the reply will 
 that the run can take. If the graph cannot show that, the node is not visible, and the caller waits for the reply.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Protocol, runtime_checkable
@@ -15,13 +14,12 @@ from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode, Routes
 from headrace.script.expressions import Expression
 from headrace.script.scope import Keys
-from headrace.script.templates import Fields, Template
+from headrace.script.templates import Template
 
 Paths = frozenset[Keys]
 """The paths at which a template can read a node's text, such as `agent.response`."""
 _EXCLUSIVE_PORTS = ("error", "rejected", "expired")
 """A step that leaves by one of these leaves by no other."""
-_PLAIN_PATH = re.compile(r"""[\w$-]+(\??\.[\w$]+|\[['"][^'"]*['"]\])*""")
 
 
 @runtime_checkable
@@ -143,8 +141,7 @@ def _passed_on(node: AnyNode, paths: Paths) -> Paths:
     """The paths at which the speaker's text can be read after `node` has run."""
     keeps_input = not (node.output_fields or _may_veto(node))
     in_output = {path[1:] for path in paths if path[0] == "input" and keeps_input}
-    # The values are merged into its input.
-    if isinstance(values := getattr(node.settings, "values", None), Fields):
+    if values := node.added_fields:
         written = values.source if isinstance(values.source, dict) else {}
         in_output = {path for path in in_output if written and path[0] not in written}
         in_output |= {(key,) for key, value in written.items() if _quotes(Template(value).expressions, paths)}
@@ -156,8 +153,8 @@ def _passed_on(node: AnyNode, paths: Paths) -> Paths:
 def _quotes(expressions: Iterable[Expression], paths: Paths) -> bool:
     """Whether one of the expressions gives the text unchanged. What a script does to the text cannot be known."""
     for expression in expressions:
-        if expression.paths and _PLAIN_PATH.fullmatch(expression.source.partition("??")[0].strip()):
-            name, *rest = expression.paths[0]
+        if expression.leading_path:
+            name, *rest = expression.leading_path
             keys = tuple(rest) if name == "nodes" else ("input" if name == "lastNodeResult" else name, *rest)
             if any(path[: len(keys)] == keys for path in paths):
                 return True
@@ -175,7 +172,7 @@ def _may_veto(node: AnyNode) -> bool:
 
 
 def _speaks(node: AnyNode) -> bool:
-    return node.is_in_messages or getattr(node.settings, "send_ai_message", False)
+    return node.is_in_messages or node.sends_messages
 
 
 def _may_speak(node: AnyNode) -> bool:

@@ -71,7 +71,7 @@ async def brokers_in_use(engine: Backend) -> list[BrokerHealth]:
     """Answers within a few seconds. If no worker does, each has only `name`, `connected`, `healthy` and `error`."""
     if not engine.settings.brokers:
         return []
-    used = {getattr(node.settings, "broker", None) for node in engine.graph.nodes.values()}
+    used = {node.broker_name for node in engine.graph.nodes.values()}
     if not (names := [name for name in engine.settings.brokers if name in used]):
         return []
     try:

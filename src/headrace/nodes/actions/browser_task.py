@@ -100,6 +100,10 @@ class BrowserTask(ModelNode[BrowserSettings]):
     def acts(self) -> bool:
         return True
 
+    @property
+    def sends_messages(self) -> bool:
+        return self.settings.send_ai_message
+
     def check(self, check: Check) -> None:
         settings = self.settings
         check_model(check, self, self.choice.model or check.settings.model or DEFAULT_MODEL)

@@ -44,6 +44,10 @@ class MqttIn(Trigger[InSettings]):
     def subscription(self) -> tuple[str, int]:
         return self.settings.topic, self.settings.qos
 
+    @property
+    def broker_name(self) -> str:
+        return self.settings.broker
+
     def check(self, check: Check) -> None:
         check_broker(check, self, self.settings.broker)
 

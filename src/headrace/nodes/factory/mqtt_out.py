@@ -92,6 +92,10 @@ class MqttOut(Node[OutSettings]):
     def has_computed_topic(self) -> bool:
         return bool(self.settings.topic.expressions)
 
+    @property
+    def broker_name(self) -> str:
+        return self.settings.broker
+
     def check(self, check: Check) -> None:
         check_broker(check, self, self.settings.broker)
         if not self.has_computed_topic:

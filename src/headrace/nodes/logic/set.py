@@ -26,6 +26,10 @@ class Set(Node[SetSettings]):
         super().__init__(settings, flow, location)
         self._values, self._memory = settings.values, settings.memory
 
+    @property
+    def added_fields(self) -> Fields | None:
+        return self._values
+
     def check(self, check: Check) -> None:
         if self._memory and isinstance(names := self._memory.source, dict):
             check.attempt(self, "memory", lambda: check.memory_schema.check(dict.fromkeys(names)))

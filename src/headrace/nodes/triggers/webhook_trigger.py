@@ -59,6 +59,7 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
         self.answers_at_once = settings.response_mode == "immediate"
         stated = settings.authentication
         self.authentication = stated if stated and stated.type != "none" else None
+        self.is_authenticated = self.authentication is not None
 
     def http_routes(self, engine: Backend) -> Iterator[Route]:
         handler = partial(self._call, engine, Replies(engine))
