@@ -1,4 +1,4 @@
-"""Trying flows, and looking after them, in the browser."""
+"""Test runs, and the pages for runs, the inbox, conversations and the overview, in the browser."""
 
 import asyncio
 import base64

@@ -214,7 +214,7 @@ async def test_a_test_run_of_a_draft_counts_against_the_real_history(bench, proj
     await ask(bench, 210)
     project.flow(re.sub(r"\blimit\b", "renamed", flow()))
     draft_service, engine = DraftService(bench.agent), bench.engine
-    draft = await draft_service.trial(draft_service.drafts.all()["main"])
+    draft = await draft_service.prepare_test_run(draft_service.drafts.all()["main"])
     run_id = await engine.start_once(
         None, **bench.agent.admission("main~test/set", {"value": 190}, None, draft)
     )

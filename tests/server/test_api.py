@@ -75,6 +75,29 @@ async def test_streamed_events_match_their_models(project, mock):
         assert types >= {"accepted", "node", "tool", "token", "done"}
 
 
+async def test_the_replies_that_only_the_editor_reads_match_their_models(project):
+    """`project.api` checks each reply, which the browser's own requests do not go through."""
+    agent = await project.open(SAYING)
+    text = (await project.api("GET", "/flows/main")).json()["text"]
+    await project.api("GET", "/activity", flow="main")
+    run = await agent.invoke("start", customer="ann")
+    conflict = await project.api("PATCH", "/flows/main", {"seen": "stale", "text": f"{text}# Mine\n"})
+    assert (conflict.status_code, conflict.json()["flow"]["text"]) == (409, text)
+    await project.api("PUT", "/keys/mock", {"value": "a-key-for-the-mock"})
+    version = (await agent.trace(run.id))["version"]
+    for method, path, query in (
+        ("GET", "/flows", {}),
+        ("GET", "/flows/main/versions", {}),
+        ("GET", f"/versions/{version}/flows/main", {}),
+        ("GET", "/activity", {"flow": "main"}),
+        ("GET", "/customers/ann", {}),
+        ("GET", "/providers/mock/models", {}),
+        ("POST", "/keys/mock/validate", {}),
+        ("DELETE", "/keys/mock", {}),
+    ):
+        assert (await project.api(method, path, **query)).status_code == 200, path
+
+
 async def test_the_token_can_come_from_the_environment(project, monkeypatch):
     generated = (await project.open()).asgi.token
     monkeypatch.setenv("HEADRACE_TOKEN", "from-the-environment")

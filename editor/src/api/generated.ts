@@ -398,7 +398,7 @@ export interface Decision {
    */
   by?: string | null;
   /**
-   * For the record. A model whose call is rejected is told it.
+   * Stored with the decision. If a model's tool call is rejected, the model is given this note.
    */
   note?: string | null;
 }
@@ -901,7 +901,7 @@ export interface FlowChange {
   text?: string | null;
   edits?: (Set | Add | Remove | Move | Rename | Connect)[];
   /**
-   * The old and new name of each node that `text` renames, as an undo may. Other flows follow.
+   * The old and new name of each node that `text` renames, as an undo may. Other flows are updated.
    */
   renamed?: [string, string][];
   /**
@@ -936,7 +936,7 @@ export interface Add {
   at?: [number, number] | null;
 }
 /**
- * A node takes its edges with it.
+ * Remove nodes and edges. Removing a node also removes its edges.
  */
 export interface Remove {
   op: "remove";
@@ -959,7 +959,7 @@ export interface Rename {
   to: string;
 }
 /**
- * Beside conditional edges, the new one is of their kind, and its condition is still to be written.
+ * Add an edge. If its output already has conditional edges, it gets their type and an empty condition.
  */
 export interface Connect {
   op: "connect";
@@ -1021,7 +1021,7 @@ export interface NewRun {
   input?: unknown;
   sessionId?: string | number | null;
   /**
-   * Whom the run is for, in place of what the trigger would work out.
+   * The customer's id. It overrides the one that the trigger would derive.
    */
   customer?: string | number | null;
 }
@@ -1105,7 +1105,7 @@ export interface FailureEvent {
 export interface PreviewRequest {
   node: string;
   /**
-   * See what the node's edges see.
+   * Use the scope of the node's outgoing edges, which includes its output.
    */
   after?: boolean;
   runId?: string | null;

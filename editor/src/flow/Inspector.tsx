@@ -86,7 +86,7 @@ function Name({ node }: { node: FlowNode }) {
     <TextInput
       id="node-name"
       label="Name"
-      description="Renaming also updates the edges and templates that use it."
+      description="Renaming also updates edges and templates."
       autoComplete="off"
       spellCheck={false}
       value={name}

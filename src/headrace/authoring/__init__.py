@@ -1,1 +1,1 @@
-"""What the editor does to flows: drafts, edits that keep the rest of a file as it is, and test runs."""
+"""The editor's back end: drafts, YAML edits that preserve formatting, and test runs."""

@@ -1,4 +1,4 @@
-"""What the canvas needs to light up. The engine pays two assignments a commit, however many editors are open."""
+"""Tracks each flow's latest run, for the canvas to highlight. Its cost does not depend on how many editors are open."""
 
 from collections import Counter
 
@@ -27,10 +27,10 @@ class Activity:
         self._engine = engine
         self._latest: dict[str, Run] = {}
         self._commits: Counter[str] = Counter()
-        engine.observers.append(self._note)
+        engine.observers.append(self._on_commit)
 
     async def close(self) -> None:
-        self._engine.observers.remove(self._note)
+        self._engine.observers.remove(self._on_commit)
 
     def latest_run(self, flow: str) -> LatestRun | None:
         """The run of this flow that was committed last."""
@@ -47,6 +47,6 @@ class Activity:
             "failed": run.error["node"] if run.error else None,
         }
 
-    def _note(self, run: Run, result: Result) -> None:
+    def _on_commit(self, run: Run, result: Result) -> None:
         self._latest[result.flow] = run
         self._commits[result.flow] += 1

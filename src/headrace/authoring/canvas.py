@@ -1,13 +1,13 @@
-"""A flow as the canvas draws it. It shows all that is written, whether or not that passes its check."""
+"""Describes a flow for the canvas. It includes everything in the file, even the parts that have errors."""
 
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
-from headrace.authoring.edits import Place, edge_type, layout_of
+from headrace.authoring.edits import Point, edge_type, layout_of
 from headrace.authoring.inputs import fields_read
-from headrace.authoring.node_types import sketch
-from headrace.authoring.renaming import name_of, parts
+from headrace.authoring.node_types import unchecked_node
+from headrace.authoring.renaming import mappings_in, name_of
 from headrace.config.problems import Problem
 from headrace.engine.trigger import AnyTrigger, Trigger
 from headrace.flow.graph import Flow
@@ -67,16 +67,16 @@ class FlowDiagram(TypedDict):
     settings: dict[str, Any]
     nodes: list[FlowNode]
     edges: list[FlowEdge]
-    layout: dict[str, Place]
+    layout: dict[str, Point]
     triggers: list[FlowTrigger]
     problems: list[FlowProblem]
 
 
-def drawing(flow: Flow, problems: list[Problem]) -> FlowDiagram:
+def diagram(flow: Flow, problems: list[Problem]) -> FlowDiagram:
     data = flow.document.data
     written = data if isinstance(data, dict) else {}
-    nodes = {name_of(node): node for node in reversed(parts(written, "nodes")) if name_of(node)}
-    edges = parts(written, "edges")
+    nodes = {name_of(node): node for node in reversed(mappings_in(written, "nodes")) if name_of(node)}
+    edges = mappings_in(written, "edges")
     edge_at = _edge_lines(flow) if edges and problems else {}
     return {
         "isReadable": isinstance(data, dict),
@@ -92,8 +92,8 @@ def drawing(flow: Flow, problems: list[Problem]) -> FlowDiagram:
 
 
 def _node(flow: Flow, name: str, written: dict[str, Any]) -> FlowNode:
-    node = flow.nodes.get(name) or sketch(written)
-    # A jump or a call has an edge that is written nowhere, and so shares the node's own location.
+    node = flow.nodes.get(name) or unchecked_node(written)
+    # A jump or a call has an implicit edge, whose location in the file is that of the node.
     edges = (edge for routes in node.routes.values() for edge in routes.edges)
     jump = next((edge.target for edge in edges if edge.location == node.location), None)
     return {
@@ -117,7 +117,7 @@ def _edge(written: dict[str, Any]) -> FlowEdge:
 
 
 def _edge_lines(flow: Flow) -> dict[int, int]:
-    """Which edge each line belongs to, unless a node is on that line too."""
+    """Maps line numbers to edge indexes. Lines that also hold a node are left out."""
     line, written = flow.document.line, flow.document.data
     numbered = [(at, edge) for at, edge in enumerate(written["edges"]) if isinstance(edge, dict)]
     lines = {

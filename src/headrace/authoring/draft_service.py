@@ -1,4 +1,4 @@
-"""Checks, tries and deploys drafts."""
+"""Checks drafts, prepares their test runs, and deploys them."""
 
 import asyncio
 from collections.abc import Collection, Mapping
@@ -17,65 +17,65 @@ class DraftService:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.drafts = Drafts(agent)
-        self.changing = asyncio.Lock()
-        """Held from reading a flow to saving it."""
+        self.edit_lock = asyncio.Lock()
+        """Hold this from reading a flow until it is saved."""
         self.toolbox = agent.engine.toolbox
-        """The tools on disk as of `load_tools`, which may be ahead of the live ones."""
-        self._compiling = asyncio.Lock()
-        self._checked: tuple[object, Graph] | None = None
-        self._trial: Graph | None = None
+        """The tools on disk as of `load_tools`, which may be newer than the live ones."""
+        self._compile_lock = asyncio.Lock()
+        self._last_compiled: tuple[object, Graph] | None = None
+        self._test_graph: Graph | None = None
 
     def load_tools(self) -> None:
-        """This may run the user's Python, so it is not for every edit."""
+        """This may run the user's Python, so do not call it for every edit."""
         self.toolbox = self.agent.project.toolbox(self.toolbox)
         self.agent.identify_tools(self.toolbox)
 
     async def check(self, flow: FlowFile) -> Graph:
-        """All flows as the editor shows them. This one comes last, so that any clash is reported in it."""
+        """Compile all flows with their drafts. This one comes last, so that a clash between flows is reported in it."""
         playbooks = {each.file: self._live[each.file] for each in self.agent.engine.graph.playbooks}
         others = {each.file: each.text for each in self.drafts.all().values() if each.file != flow.file}
         return await self._compile(playbooks | others | {flow.file: flow.text})
 
-    async def review(self, flows: Collection[FlowFile]) -> list[Problem]:
+    async def deploy_problems(self, flows: Collection[FlowFile]) -> list[Problem]:
         """What would be wrong if these flows, and no others, were deployed."""
         texts = {flow.file: flow.text for flow in flows}
         graph = await self._compile(
             {file: text for file, text in self._live.items() if file not in texts} | texts
         )
         problems = sorted(
-            {*graph.problems, *self.toolbox.problems, *(p for flow in flows for p in flow.faults)}
+            {*graph.problems, *self.toolbox.problems, *(p for flow in flows for p in flow.read_errors)}
         )
         return self.scrubbed([each for each in problems if each.file in texts or each.severity == "error"])
 
     def scrubbed(self, problems: list[Problem]) -> list[Problem]:
         return [replace(each, message=self.agent.project.secrets.scrub(each.message)) for each in problems]
 
-    async def with_needed(self, flow: FlowFile) -> list[FlowFile]:
-        """This flow, and if that mends its errors, the changed ones that it leads to or would break."""
-        errors = errors_in(await self.review([flow]))
+    async def with_dependencies(self, flow: FlowFile) -> list[FlowFile]:
+        """This flow, plus the changed flows that it calls or would break, if deploying them too removes errors."""
+        errors = errors_in(await self.deploy_problems([flow]))
         if not errors:
             return [flow]
-        onward = reach((await self.check(flow)).files[-1].nodes.values(), lambda node: node.targets)
-        files = {problem.file for problem in errors} | {node.flow.file for node in onward} | {flow.file}
+        downstream = reach((await self.check(flow)).files[-1].nodes.values(), lambda node: node.targets)
+        files = {problem.file for problem in errors} | {node.flow.file for node in downstream} | {flow.file}
         related = [
             each for each in self.drafts.all().values() if each.file in files and each.status != "deployed"
         ]
-        return related if len(errors_in(await self.review(related))) < len(errors) else [flow]
+        return related if len(errors_in(await self.deploy_problems(related))) < len(errors) else [flow]
 
     async def deploy(self, revisions: Mapping[str, str]) -> Deployment:
-        """Write these flows' files and make them live, provided that each is still what its author saw."""
+        """Write these flows' files and make them live, provided that each still has the given revision."""
         self.load_tools()
         known = self.drafts.all()
         flows = [known[id] for id in revisions]
         self._require_no_errors(
-            [each for each in await self.review(flows) if not each.file.startswith("tools/")]
+            [each for each in await self.deploy_problems(flows) if not each.file.startswith("tools/")]
         )
         for flow in flows:
             if flow.revision != revisions[flow.id] or flow.has_disk_conflict:
                 raise _changed_elsewhere(flow)
             if flow.disk != flow.text:
                 self._keep_disk_text(flow, "On disk before a deploy")
-        await self._commit_before_touching(flows)
+        await self._commit_before_writing(flows)
         for flow in flows:
             if flow.disk != flow.text:
                 write_file(self.agent.project.root / flow.file, flow.text)
@@ -83,14 +83,14 @@ class DraftService:
         return await self.agent.deploy(only=[flow.file for flow in flows])
 
     async def delete(self, flow: FlowFile) -> None:
-        """Its texts stay among the versions of any later flow of the same name."""
-        self._require_no_errors([*flow.faults])
+        """Its text is set aside, so a later flow of the same name lists it among its versions."""
+        self._require_no_errors([*flow.read_errors])
         if flow.live is not None:
             rest = {file: text for file, text in self._live.items() if file != flow.file}
             self._require_no_errors((await self._compile(rest)).problems, "Other flows depend on it.")
         self._keep_disk_text(flow, "On disk when the flow was deleted")
         self.drafts.set_aside(flow.file, flow.text, "The flow was deleted")
-        await self._commit_before_touching([flow])
+        await self._commit_before_writing([flow])
         try:
             (self.agent.project.root / flow.file).unlink(missing_ok=True)
         except OSError as error:
@@ -98,8 +98,8 @@ class DraftService:
         self.drafts.discard(flow.file)
         await self.agent.deploy(only=[flow.file])
 
-    async def trial(self, flow: FlowFile) -> Graph:
-        """A stored version to run the draft on. Another flow whose draft has errors takes part as it is live."""
+    async def prepare_test_run(self, flow: FlowFile) -> Graph:
+        """Store a version to run the draft on. If another flow's draft has errors, its live text is used."""
         self.load_tools()
         engine, graph = self.agent.engine, await self.check(flow)
         while broken := {problem.file for problem in errors_in(graph.problems)} - {flow.file}:
@@ -117,16 +117,16 @@ class DraftService:
                 remedy = "Deploy any flow, or run: headrace deploy"
                 raise HeadraceError("conflict", f"It needs a tool that is not loaded yet. {remedy}")
         sources = await asyncio.to_thread(test_runs.test_run_sources, graph)
-        if self._trial is None or self._trial.sources != sources:
-            trial = await asyncio.to_thread(Graph, sources, CATALOG, engine.ids.next())
-            trial.assign_identities(await self._shared_identities(graph))
-            engine.versions.add(engine.journal, trial, deployed=False)
+        if self._test_graph is None or self._test_graph.sources != sources:
+            test_graph = await asyncio.to_thread(Graph, sources, CATALOG, engine.ids.next())
+            test_graph.assign_identities(await self._shared_identities(graph))
+            engine.versions.add(engine.journal, test_graph, deployed=False)
             await engine.journal.commit()
-            self._trial = trial
-        return self._trial
+            self._test_graph = test_graph
+        return self._test_graph
 
     async def _shared_identities(self, draft: Graph) -> dict[str, str]:
-        """For the nodes of a test run that share their state with the live ones, also if the draft renames them."""
+        """The live identity of each node that shares its state with test runs, even if the draft renames it."""
         graph = await asyncio.to_thread(Graph, draft.sources, CATALOG)
         await self.agent.identify(graph)
         return {
@@ -143,8 +143,8 @@ class DraftService:
         if flow.disk is not None and flow.disk != flow.live:
             self.drafts.set_aside(flow.file, flow.disk, reason)
 
-    async def _commit_before_touching(self, flows: list[FlowFile]) -> None:
-        """What is set aside must be stored before its file goes, and a text editor may save meanwhile."""
+    async def _commit_before_writing(self, flows: list[FlowFile]) -> None:
+        """Commit the set-aside texts before their files are replaced. Raise if a file changed during the commit."""
         await self.agent.engine.journal.commit()
         now = self.drafts.all()
         for flow in flows:
@@ -152,20 +152,20 @@ class DraftService:
                 raise _changed_elsewhere(flow)
 
     async def _compile(self, sources: Sources) -> Graph:
-        async with self._compiling:  # Requests for the same text then share one check.
+        async with self._compile_lock:  # Requests for the same text then share one check.
             # A check also depends on which tools and keys there are.
             inputs = ([*sources.items()], self.toolbox.tools, self.agent.project.secrets.keys.names())
-            if self._checked is None or self._checked[0] != inputs:
-                self._checked = (
+            if self._last_compiled is None or self._last_compiled[0] != inputs:
+                self._last_compiled = (
                     inputs,
                     await asyncio.to_thread(self.agent.project.compile, sources, self.toolbox),
                 )
-            return self._checked[1]
+            return self._last_compiled[1]
 
-    def _require_no_errors(self, problems: list[Problem], heading: str = "Mend this first.") -> None:
+    def _require_no_errors(self, problems: list[Problem], heading: str = "Fix this error first.") -> None:
         if errors := self.scrubbed(errors_in(problems)):
             raise HeadraceError("bad_request", f"{heading} {errors[0]}")
 
 
 def _changed_elsewhere(flow: FlowFile) -> HeadraceError:
-    return HeadraceError("conflict", f"{flow.file} was changed elsewhere. Look at it again first.")
+    return HeadraceError("conflict", f"{flow.file} was changed elsewhere. Review it again, then retry.")

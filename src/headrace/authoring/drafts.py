@@ -1,4 +1,4 @@
-"""Keeps what the editor has changed until it is deployed, and every text that lost a conflict."""
+"""Stores drafts until they are deployed. Texts that were replaced, as in a conflict, are set aside and kept."""
 
 import hashlib
 import os
@@ -25,7 +25,7 @@ FlowStatus = Literal["draft", "changed", "deployed"]
 
 @dataclass(frozen=True)
 class FlowFile:
-    """One flow in its three places. None means that it is not there."""
+    """One flow's text as it is live, on disk and in its draft. Each is None if it does not exist."""
 
     file: str
     live: str | None
@@ -33,7 +33,7 @@ class FlowFile:
     draft: str | None
     base: str | None
     """What was on disk when the draft began."""
-    faults: tuple[Problem, ...] = ()
+    read_errors: tuple[Problem, ...] = ()
     """Why the file on disk cannot be read. Such a file is never replaced, as its text could not be kept."""
 
     @property
@@ -77,15 +77,17 @@ class Drafts:
 
     def all(self) -> Flows:
         disk, problems = self._project.read()
-        faults = {problem.file: (problem,) for problem in problems}
+        read_errors = {problem.file: (problem,) for problem in problems}
         live, drafts = self._engine.graph.sources, self._scope(_DRAFTS)
-        # A draft that the file has caught up with is spent, and must not come back when the file moves on.
+        # Discard a draft that equals its file, or it would reappear when the file changes again.
         for file in [file for file, (text, _) in drafts.items() if disk.get(file) == text]:
             self.discard(file)
         flows = Flows()
-        for file in sorted(file for file in {*disk, *faults, *live, *drafts} if file.startswith("flows/")):
+        for file in sorted(
+            file for file in {*disk, *read_errors, *live, *drafts} if file.startswith("flows/")
+        ):
             draft, base = drafts.get(file, (None, None))
-            flow = FlowFile(file, live.get(file), disk.get(file), draft, base, faults.get(file, ()))
+            flow = FlowFile(file, live.get(file), disk.get(file), draft, base, read_errors.get(file, ()))
             flows[flow.id] = flow
         return flows
 
@@ -99,7 +101,7 @@ class Drafts:
         return self.save(FlowFile(file, None, None, None, None), text)
 
     def save(self, flow: FlowFile, text: str, *, settles_disk: bool = False) -> FlowFile:
-        text = as_read(text)
+        text = normalize_text(text)
         base = flow.disk if flow.draft is None or settles_disk else flow.base
         if text == flow.disk:
             self.discard(flow.file)
@@ -112,7 +114,7 @@ class Drafts:
 
     def set_aside(self, file: str, text: str, reason: str) -> None:
         others = [each for each in self.texts_set_aside(file) if each["text"] != text]
-        newest = {"id": self._engine.ids.next(), "reason": reason, "text": as_read(text)}
+        newest = {"id": self._engine.ids.next(), "reason": reason, "text": normalize_text(text)}
         self._engine.state.set(_SET_ASIDE, file, [newest, *others][:SET_ASIDE_KEPT])
 
     def texts_set_aside(self, file: str) -> list[dict[str, Any]]:
@@ -128,15 +130,15 @@ def _name_in(text: str) -> str:
     return str(data.get("name") or "") if isinstance(data, dict) else ""
 
 
-def as_read(text: str) -> str:
-    """The text as it would come back from a file."""
+def normalize_text(text: str) -> str:
+    """Check the size, and convert the text to what reading it from a file would give."""
     if len(text.encode()) > limits.FILE_BYTES:
         raise HeadraceError("too_large", f"A flow can be at most {limits.FILE_BYTES // limits.MIB} MiB.")
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
 def write_file(path: Path, text: str) -> None:
-    """Whole or not at all, with the line ends and byte-order mark that the file had."""
+    """Write atomically, and keep the file's line endings and byte-order mark."""
     path = path.resolve()
     try:
         before = path.read_bytes() if path.exists() else b""

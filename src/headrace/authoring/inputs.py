@@ -1,4 +1,4 @@
-"""What a flow reads of its trigger's input, so that a chat or a test can send just that."""
+"""Finds the input fields that a flow reads, so that the chat and test panels can fill them in."""
 
 from headrace.engine.trigger import AnyTrigger
 from headrace.flow.graph import reach
@@ -9,14 +9,14 @@ from headrace.script.templates import Identifier
 
 def fields_read(trigger: AnyTrigger) -> tuple[list[Keys], list[Keys]]:
     """The fields of its body: the ordinary ones, and those that sessions and histories take their ids from."""
-    onward = reach([trigger], lambda node: [*node.targets, *_attachments(node)])
+    downstream = reach([trigger], lambda node: [*node.targets, *_attachments(node)])
     direct = {trigger, *trigger.targets, *(each for n in trigger.targets for each in _attachments(n))}
     fields: dict[Keys, bool] = {}
-    for node in sorted({trigger, *onward}, key=lambda node: node.location):
+    for node in sorted({trigger, *downstream}, key=lambda node: node.location):
         for location, compiled in compiled_fields(node.settings):
             is_id = isinstance(compiled, Identifier) and location == ("sessionId",)
             for name, *keys in (keys for each in compiled.expressions for keys in each.paths):
-                # Further on, `input` may still be the body. A chat fails without an id, so it sends one anyway.
+                # At a later node, `input` may or may not be the body. Assume so for ids, which a chat needs.
                 reads_trigger = name == trigger.name or (name == "input" and (is_id or node in direct))
                 if reads_trigger and (path := _in_body(trigger, tuple(keys))):
                     fields[path] = fields.get(path, False) or is_id

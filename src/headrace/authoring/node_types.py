@@ -25,7 +25,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "As a tool": AttachableSettings,
     "Output": EffectSettings,
 }
-_NOWHERE = Flow("", "", {})
+_EMPTY_FLOW = Flow("", "", {})
 
 
 class NodeType(TypedDict):
@@ -74,16 +74,16 @@ def condition_fields(type: str) -> list[str]:
     ]
 
 
-def sketch(written: dict[str, Any]) -> AnyNode:
-    """A node's type, ports and handles, with no edges. Its settings need not be valid yet."""
+def unchecked_node(written: dict[str, Any]) -> AnyNode:
+    """Build a node with no edges, to read its ports and handles. Its settings need not be valid yet."""
     kind = str(written.get("type"))
     if kind in CATALOG:
         written = CATALOG[kind].respell(written)
     node_type: type[AnyNode] = CATALOG.get(str(written.get("type")), _Unknown)
     with suppress(ValidationError):
-        return node_type(node_type.settings_model.model_validate(written), _NOWHERE, ())
+        return node_type(node_type.settings_model.model_validate(written), _EMPTY_FLOW, ())
     node = object.__new__(node_type)
-    Node.__init__(node, node_type.settings_model.model_construct(type=kind, name=""), _NOWHERE, ())
+    Node.__init__(node, node_type.settings_model.model_construct(type=kind, name=""), _EMPTY_FLOW, ())
     return node
 
 

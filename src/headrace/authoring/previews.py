@@ -1,4 +1,4 @@
-"""What a node's templates can see, with the values that they had in an earlier run."""
+"""Previews and completions for a node's templates, with the values of an earlier run."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from headrace.authoring.edits import edge_type
 from headrace.authoring.references import IDENTIFIER
-from headrace.authoring.renaming import name_of, parts
+from headrace.authoring.renaming import mappings_in, name_of
 from headrace.common.errors import HeadraceError
 from headrace.common.values import to_text
 from headrace.engine.clock import iso
@@ -37,7 +37,7 @@ class TemplatePreview(TypedDict, total=False):
     error: str
 
 
-def visible(graph: Graph, node: str, run: StoredRun | None, *, after: bool) -> dict[str, Any]:
+def scope_at(graph: Graph, node: str, run: StoredRun | None, *, after: bool) -> dict[str, Any]:
     """Each name in the scope of a node of the graph's last flow. `after` is for its edges, which see its output.
 
     What the run does not supply is MISSING, so the names still complete before there has been one.
@@ -70,7 +70,7 @@ def completions(scope: dict[str, Any]) -> list[Completion]:
         {"path": path, "value": None if _is_unknown(value) else to_text(value)[:80]}
         for name, whole in scope.items()
         for path, value in islice(
-            _paths(name if _is_word(name) else f"nodes{_step(name)}", whole), PATHS_PER_NAME
+            _paths(name if _is_identifier(name) else f"nodes{_accessor(name)}", whole), PATHS_PER_NAME
         )
     ]
 
@@ -81,7 +81,7 @@ def preview(template: Any, scope: dict[str, Any], *, is_condition: bool) -> Temp
     try:
         compiled = Condition(template) if is_condition else Template(template)
         paths = [keys for each in compiled.expressions for keys in each.paths]
-        # A prompt shows memory that is not set as such, so that is no fault.
+        # A prompt shows memory that is not set as such, so that is not an error.
         is_unset = any(keys[0] == "memory" and {*keys[1:2]} - {*known.get("memory", ())} for keys in paths)
         if any(keys[0] in scope.keys() - known for keys in paths) or (is_unset and not is_condition):
             return {}
@@ -93,31 +93,31 @@ def preview(template: Any, scope: dict[str, Any], *, is_condition: bool) -> Temp
 
 
 def _upstream(flow: Flow, node: str, after: bool) -> tuple[list[str], list[str]]:
-    """All nodes before this one, and those straight before it. What is attached sees what its host does."""
+    """All upstream nodes, and the direct predecessors. An attached node has those of the node it is attached to."""
     sources: dict[Any, list[Any]] = {}
     hosts: dict[Any, list[Any]] = {}
-    for edge in parts(flow.document.data, "edges"):
+    for edge in mappings_in(flow.document.data, "edges"):
         source, target = name_of(edge, "source"), name_of(edge, "target")
         if edge_type(edge) in ("memory", "model", "tool"):
             hosts.setdefault(source, []).append(target)
         elif source in flow.declared:
             sources.setdefault(target, []).append(source)
-    seats = [node, *hosts.get(node, ())]
+    consumers = [node, *hosts.get(node, ())]
     is_own_source = after or getattr(flow.nodes.get(node), "is_trigger", False)
     direct: list[Any] = (
-        [node] if is_own_source else [each for seat in seats for each in sources.get(seat, ())]
+        [node] if is_own_source else [each for consumer in consumers for each in sources.get(consumer, ())]
     )
     earlier: set[Any] = reach(direct, lambda each: sources.get(each, ()))
     return list(dict.fromkeys([*direct, *sorted(earlier)])), direct
 
 
 def _paths(root: str, whole: Any) -> Iterator[tuple[str, Any]]:
-    """Shallow ones first."""
+    """The paths into a value, breadth first."""
     level = [(root, whole)]
     for _ in range(_DEPTH):
         yield from level
         level = [
-            (path + _step(key), item)
+            (path + _accessor(key), item)
             for path, value in level
             for key, item in islice(_fields(value), PATHS_PER_NAME)
         ]
@@ -130,11 +130,11 @@ def _fields(value: Any) -> Iterator[tuple[str | int, Any]]:
         yield 0, value[0]
 
 
-def _step(key: str | int) -> str:
-    return f".{key}" if _is_word(key) else f"[{json.dumps(key, ensure_ascii=False)}]"
+def _accessor(key: str | int) -> str:
+    return f".{key}" if _is_identifier(key) else f"[{json.dumps(key, ensure_ascii=False)}]"
 
 
-def _is_word(key: str | int) -> bool:
+def _is_identifier(key: str | int) -> bool:
     return bool(IDENTIFIER.fullmatch(str(key)))
 
 

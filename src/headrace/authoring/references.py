@@ -1,4 +1,4 @@
-"""Gives nodes new names inside templates and JavaScript, and leaves all text there as it is."""
+"""Renames references to nodes inside templates and JavaScript. Literal text is left unchanged."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _INSERTED = re.compile(r"(?<=\$\{)[^}]*")
 
 
 class References:
-    """`names` has the new name for each old one, and `owners` are the names whose fields are nodes."""
+    """`names` has the new name for each old one, and `owners` are objects keyed by node name, such as `nodes`."""
 
     def __init__(self, names: Mapping[str, str], owners: Collection[str]) -> None:
         self._names = names
@@ -61,19 +61,21 @@ class References:
         if name not in self._names:
             return name + rest
         new = self._names[name]
-        new = new if _stands_alone(new) else f"nodes{_member(new, '.')}"
+        new = new if _is_usable_as_variable(new) else f"nodes{_member(new, '.')}"
         if rest or token[0] == token.string:
             return new + rest
         before, after = token.string[: token.start()].rstrip(), token.string[token.end() :].lstrip()
         is_key = before.endswith(("{", ",")) and _open_bracket(before) == "{"
-        if (is_key and after.startswith(":")) or (IDENTIFIER.fullmatch(name) and not _stands_alone(name)):
+        if (is_key and after.startswith(":")) or (
+            IDENTIFIER.fullmatch(name) and not _is_usable_as_variable(name)
+        ):
             return name
         # `{name}` is short for `{name: name}`, except in a function's parameters.
         return f"{name}: {new}" if is_key and "=>" not in after else new
 
 
-def _stands_alone(name: str) -> bool:
-    """JavaScript keeps some words, such as `delete` and `Date`, for itself."""
+def _is_usable_as_variable(name: str) -> bool:
+    """Whether a name can be a variable. JavaScript reserves some, such as `delete` and `Date`."""
     with suppress(ValueError):
         return bool(IDENTIFIER.fullmatch(name) and Expression(f"({name})").paths)
     return False

@@ -1,4 +1,4 @@
-"""Gives nodes new names wherever flows refer to them: edges, jumps, templates, conditions and layout."""
+"""Renames nodes wherever flows refer to them: edges, jumps, templates, conditions and layout."""
 
 from collections.abc import Collection, Mapping
 from copy import deepcopy
@@ -14,7 +14,7 @@ from headrace.config.document import Document
 _NOT_TEMPLATES = ("type", "name", "code")
 
 
-def parts(flow: Any, key: str) -> list[dict[str, Any]]:
+def mappings_in(flow: Any, key: str) -> list[dict[str, Any]]:
     """A flow's nodes or edges, without any that are too broken to draw."""
     written = flow.get(key) if isinstance(flow, dict) else None
     return [part for part in written if isinstance(part, dict)] if isinstance(written, list) else []
@@ -25,12 +25,12 @@ def name_of(part: Mapping[str, Any], key: str = "name") -> str:
 
 
 def names_in(flow: Any) -> set[str]:
-    return set(map(name_of, parts(flow, "nodes")))
+    return set(map(name_of, mappings_in(flow, "nodes")))
 
 
 def rename(flow: dict[str, Any], stem: str, names: Mapping[str, str]) -> None:
-    """All at once and in place. `names` has the new name for each old one."""
-    nodes, edges = parts(flow, "nodes"), parts(flow, "edges")
+    """Apply all renames at the same time, in place. `names` has the new name for each old one."""
+    nodes, edges = mappings_in(flow, "nodes"), mappings_in(flow, "edges")
     _redirect_expressions(flow, names)
     for group, key in ((nodes, "name"), (nodes, "targetNodeId"), (edges, "source"), (edges, "target")):
         for part in group:
@@ -41,7 +41,9 @@ def rename(flow: dict[str, Any], stem: str, names: Mapping[str, str]) -> None:
         flow["layout"] = {names.get(name, name): place for name, place in flow["layout"].items()}
 
 
-def follow(others: Collection[FlowFile], stem: str, renames: list[tuple[str, str]]) -> dict[FlowFile, str]:
+def update_other_flows(
+    others: Collection[FlowFile], stem: str, renames: list[tuple[str, str]]
+) -> dict[FlowFile, str]:
     """The new text of each other flow that refers to a node which the flow `stem` has renamed."""
     written = {flow: Document(flow.file, flow.text).data for flow in others}
     taken = set().union(*map(names_in, written.values()))
@@ -50,7 +52,7 @@ def follow(others: Collection[FlowFile], stem: str, renames: list[tuple[str, str
         after = deepcopy(before)
         for old, new in renames:
             redirect_jumps(after, {f"{stem}/{old}": f"{stem}/{new}"})
-            if old not in taken:  # Otherwise the bare name may mean the namesake.
+            if old not in taken:  # Otherwise the bare name may mean another flow's node.
                 redirect_jumps(after, {old: f"{stem}/{new}" if new in taken else new})
                 if _redirect_expressions(after, {old: new}) and new in names_in(after):
                     message = f'{flow.file} reads "{old}", and has a "{new}" of its own. Choose another name.'
@@ -62,7 +64,7 @@ def follow(others: Collection[FlowFile], stem: str, renames: list[tuple[str, str
 
 def redirect_jumps(flow: Any, targets: Mapping[str, str]) -> None:
     """A call to a flow names a node only as `file-stem/name`."""
-    for node in parts(flow, "nodes"):
+    for node in mappings_in(flow, "nodes"):
         for key in ("targetNodeId", "flow") if "/" in name_of(node, "flow") else ("targetNodeId",):
             if name_of(node, key) in targets:
                 node[key] = targets[name_of(node, key)]
@@ -70,8 +72,8 @@ def redirect_jumps(flow: Any, targets: Mapping[str, str]) -> None:
 
 def _redirect_expressions(flow: Any, names: Mapping[str, str]) -> bool:
     """Returns whether any changed."""
-    nodes, edges = parts(flow, "nodes"), parts(flow, "edges")
-    # A merge emits `{source name: output}`, so names also follow it, and the `input` after it.
+    nodes, edges = mappings_in(flow, "nodes"), mappings_in(flow, "edges")
+    # A merge emits `{source name: output}`, so node names are also keys of its output and of the next `input`.
     merges = {name_of(node) for node in nodes if node.get("type") == "merge"}
     after_merge = merges | {name_of(edge, "target") for edge in edges if name_of(edge, "source") in merges}
     plain, merged = (References(names, {"nodes", *merges, *more}) for more in ((), ("input",)))

@@ -25,7 +25,7 @@ class Span:
     start: int
     end: int
     text: str = ""
-    """A scalar's own."""
+    """A scalar's value."""
     style: str | None = None
     """A scalar's quote, or the mark of its block."""
     in_brackets: bool = False
@@ -34,7 +34,7 @@ class Span:
 
 @lru_cache(maxsize=2)
 def read(text: str) -> Document:
-    """Not to be changed, since it is kept: what one edit reads back, the next begins with."""
+    """Cached, because each edit starts from the text that the last one verified. Do not modify the result."""
     return Document("", text)
 
 
@@ -101,7 +101,7 @@ class _Rewriter:
         return self._mapping(span, old, new) if isinstance(new, dict) else self._sequence(span, old, new)
 
     def _is_patched(self, span: Span, old: Any, new: Any) -> bool:
-        """Whether something of the collection stays, as opposed to its being written anew."""
+        """Whether to edit the collection in place. If not, it is written again as a whole."""
         if not span.children or not new or type(old) is not type(new):
             return False
         return isinstance(new, list) or any(key.text in new for key in span.children[::2])
@@ -223,7 +223,7 @@ class _Rewriter:
 
 
 def _differences(old: list[Any], new: list[Any]) -> Iterator[tuple[range, range]]:
-    """The stretches of two lists that differ. With equal lengths, each item is taken to have stayed put."""
+    """The ranges in which two lists differ. Lists of equal length are compared position by position."""
     if len(old) == len(new):
         yield from ((range(i, i + 1), range(i, i + 1)) for i in range(len(old)) if not _same(old[i], new[i]))
         return

@@ -4,7 +4,7 @@ import re
 from copy import deepcopy
 from pathlib import PurePosixPath
 
-from headrace.authoring.renaming import name_of, parts, redirect_jumps
+from headrace.authoring.renaming import mappings_in, name_of, redirect_jumps
 from headrace.authoring.rewriting import rewrite
 from headrace.flow.graph import TEST_RUN_SUFFIX, Graph, Sources
 from headrace.flow.node import AnyNode
@@ -21,7 +21,7 @@ def test_run_sources(graph: Graph) -> Sources:
     for flow in graph.flows.values():
         data = deepcopy(flow.document.data)
         redirect_jumps(data, targets)
-        for node in parts(data, "nodes"):
+        for node in mappings_in(data, "nodes"):
             if (called := re.sub(r"\.ya?ml$", "", name_of(node, "flow"))) in graph.flows:
                 node["flow"] = called + TEST_RUN_SUFFIX
         file = PurePosixPath(flow.file).with_stem(flow.id + TEST_RUN_SUFFIX)

@@ -8,7 +8,7 @@ from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.config.server import as_base_url
 from headrace.integrations.mqtt.status import broker_faults
-from headrace.server.http.uploads import Budget, Upload
+from headrace.server.http.uploads import Upload, UploadBudget
 from headrace.server.origins import Origins, answer_preflight
 from headrace.server.proxies import Proxies
 from headrace.server.rate_limits import PublicRateLimits
@@ -38,7 +38,7 @@ class App:
         self.tokens = Tokens(agent.data.path / "token")
         self.command_token = self.tokens.command
         self.public_url = _public_url(agent)
-        self.budget = Budget()
+        self.budget = UploadBudget()
         self._origins = Origins(settings, self.public_url, self._origins_of_route)
         self._proxies = Proxies(settings.trusted_proxies)
         self._rate_limits = PublicRateLimits(settings.public_callers)
@@ -46,10 +46,10 @@ class App:
         self._api: Api | None = None
         self._metrics = metrics.Metrics(agent.engine)
         self.own_routes = {
-            "": _open_to_all(_page),
-            "assets": _open_to_all(_page),
-            "results": _open_to_all(Replies(agent.engine).poll),
-            "healthz": _open_to_all(self._health),
+            "": _public_route(_page),
+            "assets": _public_route(_page),
+            "results": _public_route(Replies(agent.engine).poll),
+            "healthz": _public_route(self._health),
             "metrics": Route("", (), self._show_metrics, self.tokens, body_limit=SMALL_BYTES),
             "api": Route("", (), self._call_api, self.tokens),
         }
@@ -71,10 +71,14 @@ class App:
         try:
             if not request.is_local:
                 request.client = self._proxies.client(request.client, headers.get("x-forwarded-for", ""))
-            may_be_foreign = (
+            may_be_cross_site = (
                 not request.is_local or "origin" in headers
-            )  # A local request names a loopback host.
-            if may_be_foreign and self._origins.admit(request) and "access-control-request-method" in headers:
+            )  # A local request has a loopback Host.
+            if (
+                may_be_cross_site
+                and self._origins.admit(request)
+                and "access-control-request-method" in headers
+            ):
                 answer_preflight(request)
                 return None
             route = self._admit(request)
@@ -92,7 +96,7 @@ class App:
         finally:
             if upload and not work:
                 upload.release()
-        return work and _see_through(request, work, upload)
+        return work and _await_handler(request, work, upload)
 
     def _origins_of_route(self, request: Request) -> Collection[str]:
         is_preflight = request.method == "OPTIONS"
@@ -103,7 +107,7 @@ class App:
             return ()
 
     def _admit(self, request: Request) -> Route:
-        """Check all that can be checked without the body."""
+        """Find the route, authenticate and apply rate limits, before the body is read."""
         route = self._router.find(request, request.method)
         if route.authentication:
             request.principal = route.authentication.identify(request, self._engine.secrets)
@@ -140,7 +144,7 @@ class App:
         return wait_and_dispatch(arrival) if arrival and not arrival.done() else dispatch()
 
     async def _health(self, request: Request) -> None:
-        """`/healthz/serving` leaves brokers out, for a load balancer: no other server would do better."""
+        """`/healthz/serving` ignores brokers. It is for load balancers, since a broker outage affects all servers."""
         self._engine.journal.require_working()
         if not self._engine.is_serving:
             request.respond_json(503, {"status": "not serving"})
@@ -160,7 +164,7 @@ class App:
         await self._api.handle(request)
 
     def _build_api(self) -> "Api":
-        """FastAPI takes longer to import than all else takes to start, so it waits until it is needed."""
+        """FastAPI is imported on first use, because that takes longer than the rest of startup."""
         from headrace.server.api.app import Api
 
         return Api(self._agent)
@@ -174,7 +178,7 @@ def _public_url(agent: "Agent") -> str | None:
         raise HeadraceError("bad_settings", f"server.publicUrl in headrace.yaml: {error}.") from None
 
 
-def _open_to_all(handler: Handler) -> Route:
+def _public_route(handler: Handler) -> Route:
     """For a route that takes no body and starts no run."""
     return Route("", (), handler, body_limit=SMALL_BYTES, is_rate_limited=False)
 
@@ -185,7 +189,7 @@ async def _page(request: Request) -> None:
     await serve_page(request)
 
 
-async def _see_through(request: Request, work: Awaitable[None], upload: Upload | None) -> None:
+async def _await_handler(request: Request, work: Awaitable[None], upload: Upload | None) -> None:
     try:
         await work
     except HeadraceError as error:

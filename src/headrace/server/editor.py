@@ -1,4 +1,4 @@
-"""Serves the editor's files. Its addresses are all relative, so it works under any prefix."""
+"""Serves the editor's files. Its URLs are all relative, so it works under any prefix."""
 
 import asyncio
 import gzip
@@ -34,7 +34,7 @@ async def serve_page(request: Request) -> None:
         await _serve_asset(request, asset)
     elif request.raw_path.endswith(b"/"):
         _serve_index(request)
-    else:  # Relative addresses only stay under the prefix if it ends in a slash.
+    else:  # Relative URLs only stay under the prefix if it ends in a slash.
         query = request.query.decode("latin-1")
         place = f"./{quote(request.root.rpartition('/')[2])}/" + (f"?{query}" if query else "")
         request.respond(307, {"location": place})

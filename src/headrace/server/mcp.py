@@ -1,4 +1,4 @@
-"""Offers the flows that headrace.yaml names as MCP tools. No session is kept, so a restart drops no client."""
+"""Exposes the flows that headrace.yaml names as MCP tools. No session is kept, so a restart drops no client."""
 
 import asyncio
 import logging
@@ -37,7 +37,7 @@ _WAITS_FOR = {
 }
 
 
-class Served(NamedTuple):
+class FlowTool(NamedTuple):
     trigger: AnyTrigger
     tool: types.Tool
 
@@ -46,7 +46,7 @@ async def handle(engine: Backend, scope: Any, receive: Any, send: Any) -> None:
     abandoned: list[Awaitable[int]] = []
 
     async def list_tools(*_: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[each.tool for each in _served(engine).values()])
+        return types.ListToolsResult(tools=[each.tool for each in _flow_tools(engine).values()])
 
     async def call_tool(_: Any, request: types.CallToolRequestParams) -> types.CallToolResult:
         try:
@@ -55,18 +55,18 @@ async def handle(engine: Backend, scope: Any, receive: Any, send: Any) -> None:
             return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
 
     server = Server("Headrace", version=_VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
-    # From version 2026-07-28 on, hanging up is how a client cancels. In a stream, the SDK notices that, and
-    # sends pings so that no proxy hangs up in the client's place. Before, hanging up meant nothing.
-    spoken = dict(scope["headers"]).get(b"mcp-protocol-version", b"").decode("latin-1")
+    # From protocol version 2026-07-28 on, a client cancels by disconnecting. When it streams, the SDK detects
+    # that, and sends pings so that a proxy does not disconnect first. In older versions, a disconnect is no cancel.
+    protocol_version = dict(scope["headers"]).get(b"mcp-protocol-version", b"").decode("latin-1")
     sessions = StreamableHTTPSessionManager(
         server,
-        json_response=spoken not in MODERN_PROTOCOL_VERSIONS,
+        json_response=protocol_version not in MODERN_PROTOCOL_VERSIONS,
         stateless=True,
         max_request_body_size=limits.BODY_BYTES,
     )
     async with sessions.run():
         if sessions.json_response:
-            await _keeping_alive(partial(sessions.handle_request, scope, receive), send)
+            await _with_keep_alive(partial(sessions.handle_request, scope, receive), send)
         else:
             await sessions.handle_request(scope, receive, send)
         for starting in abandoned:  # A server that is stopping never gets here, so its runs go on later.
@@ -74,8 +74,8 @@ async def handle(engine: Backend, scope: Any, receive: Any, send: Any) -> None:
                 await operator.cancel(engine, await starting)
 
 
-async def _keeping_alive(answer: Callable[[Send], Awaitable[None]], send: Send) -> None:
-    """A JSON answer has no pings. But JSON may start with spaces, so those keep a proxy from hanging up."""
+async def _with_keep_alive(answer: Callable[[Send], Awaitable[None]], send: Send) -> None:
+    """A JSON answer has no pings. But JSON may start with spaces, so send those to keep a proxy from timing out."""
     has_begun = False
 
     async def pad() -> None:
@@ -100,8 +100,8 @@ async def _keeping_alive(answer: Callable[[Send], Awaitable[None]], send: Send) 
         padding.cancel()
 
 
-def _served(engine: Backend) -> dict[str, Served]:
-    served: dict[str, Served] = {}
+def _flow_tools(engine: Backend) -> dict[str, FlowTool]:
+    tools: dict[str, FlowTool] = {}
     for each in engine.settings.mcp.flows:
         try:
             trigger = signatures.entry_trigger(engine.graph, each.flow)
@@ -109,20 +109,20 @@ def _served(engine: Backend) -> dict[str, Served]:
             log.warning("mcp.flows in headrace.yaml: %s", error.message)
             continue
         spec = signatures.flow_spec(trigger)
-        name = signatures.free_name(each.name or signatures.tool_name(each.flow), served)
+        name = signatures.free_name(each.name or signatures.tool_name(each.flow), tools)
         schema, description = each.input_schema or spec.parameters, each.description or spec.description
-        served[name] = Served(trigger, types.Tool(name=name, description=description, input_schema=schema))
-    return served
+        tools[name] = FlowTool(trigger, types.Tool(name=name, description=description, input_schema=schema))
+    return tools
 
 
 async def _run(
     engine: Backend, request: types.CallToolRequestParams, abandoned: list[Awaitable[int]]
 ) -> Result:
-    served = _served(engine)
-    if request.name not in served:
-        hint = did_you_mean(request.name, served)
+    tools = _flow_tools(engine)
+    if request.name not in tools:
+        hint = did_you_mean(request.name, tools)
         raise MCPError(types.INVALID_PARAMS, f'There is no tool "{request.name}".{hint}')
-    trigger, tool = served[request.name]
+    trigger, tool = tools[request.name]
     arguments = from_python(request.arguments or {})
     if fault := SchemaValidator(tool.input_schema).first_error(arguments):
         raise HeadraceError("bad_arguments", f"The arguments are wrong. {fault}.")
@@ -133,13 +133,13 @@ async def _run(
     try:
         return await engine.result(await asyncio.shield(starting), is_answered)
     except asyncio.CancelledError:
-        if not key:  # With one, the run belongs to every call that repeats it.
+        if not key:  # With an idempotency key, other calls may be waiting for the same run.
             abandoned.append(starting)
         raise
 
 
 def _answer(run: Result) -> types.CallToolResult:
-    """Some clients show a model only the text and others only the structure, so each holds all."""
+    """Some clients show a model only the text and others only the structure, so both hold the whole result."""
     text, is_error = conceal(_outcome(run))
     # Until a run has ended, its last output may be the request that started it.
     output = _body(run.reply) if run.reply else run.output if run.status in ("completed", "waiting") else None
@@ -166,14 +166,14 @@ def _body(reply: Reply) -> Any:
 
 
 def _outcome(run: Result) -> tuple[str, bool]:
-    """In words, and whether it is an error."""
+    """The result as text, and whether it is an error."""
     if run.status in _WAITS_FOR and not run.reply:
         wait = _WAITS_FOR[run.status]
         return f"Not done yet: run {run.id} waits for {wait}, and then goes on. Do not call again.", False
     if not run.reply and run.status not in ("completed", "waiting"):
         cause = f"failed: {run.error['message']}" if run.error else f"was {run.status}."
         return f"Run {run.id} {cause}", True
-    said = to_text(_body(run.reply)) if run.reply else run.response or to_text(run.output)
+    text = to_text(_body(run.reply)) if run.reply else run.response or to_text(run.output)
     if run.status == "waiting":
-        said += f'\n\n(To answer, call again with the sessionId "{run.session_id}".)'
-    return said, bool(run.reply and run.reply.status >= 400)
+        text += f'\n\n(To answer, call again with the sessionId "{run.session_id}".)'
+    return text, bool(run.reply and run.reply.status >= 400)

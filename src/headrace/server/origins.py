@@ -23,23 +23,23 @@ class Origins:
             parts = urlsplit(public_url)
             self._hosts.add(host_name(public_url))
             self._origins.append(f"{parts.scheme}://{parts.netloc}")
-        self._is_own_host = lru_cache(maxsize=64)(self._look_at_host)
+        self._is_allowed_host_cached = lru_cache(maxsize=64)(self._is_allowed_host)
 
     def admit(self, request: Request) -> bool:
-        """Raise for a foreign caller. Returns whether it is another site that is configured."""
+        """Raise if the Host or Origin is not allowed. Returns whether it is an allowed cross-origin request."""
         host = request.headers.get("host", "localhost")
-        if not self._is_own_host(host, request.listening_on):
-            raise _foreign(f'the host name "{host:.100}"', "hosts")
+        if not self._is_allowed_host_cached(host, request.listening_on):
+            raise _forbidden(f'the host name "{host:.100}"', "hosts")
         origin = request.headers.get("origin")
         if origin is None or origin.partition("://")[2].lower() == host.lower():
             return False
         if not (_is_among(origin, self._origins) or _is_among(origin, self._origins_of_route(request))):
-            raise _foreign(f'the origin "{origin:.100}"', "origins")
+            raise _forbidden(f'the origin "{origin:.100}"', "origins")
         request.cors_headers = {"access-control-allow-origin": origin, "vary": "origin"}
         return True
 
-    def _look_at_host(self, host: str, listening_on: str) -> bool:
-        """A page can point a name of its own at this machine. It cannot do that with an address."""
+    def _is_allowed_host(self, host: str, listening_on: str) -> bool:
+        """Prevents DNS rebinding. An IP address is always allowed, because it cannot be rebound."""
         name = host_name(host)
         return bool(parse_address(name)) or name == listening_on or not self._hosts.isdisjoint((name, "*"))
 
@@ -57,7 +57,7 @@ def _is_among(origin: str, allowed: Collection[str]) -> bool:
     return any(each.lower().rstrip("/") in (origin.lower(), "*") for each in allowed)
 
 
-def _foreign(what: str, setting: str) -> HeadraceError:
+def _forbidden(what: str, setting: str) -> HeadraceError:
     return HeadraceError(
         "forbidden", f"This server does not know {what}. Add it to server.{setting} in headrace.yaml."
     )

@@ -1,4 +1,4 @@
-"""Puts together, from a trace and the turns that it points to, what one model call was sent."""
+"""Reconstructs the prompt of one model call, from the trace and the conversation turns that it refers to."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> Prompt:
         messages.append(call["result"]["message"])
     past: list[Any] = opening.get("past") or [0, 0]
     *conversation, first, end = past
-    if len(conversation) == 3:  # Format 2 named no owner.
+    if len(conversation) == 3:  # Storage format 2 did not record the customer.
         conversation.insert(0, stored.row.verified_customer or conversation[2])
     rows = await store.find(TurnRow, *conversation) if conversation else ()
     turns = {row.number: unpack(row.messages) for row in rows if first <= row.number < end}

@@ -15,7 +15,7 @@ class Proxies:
     def client(self, peer: str | None, forwarded_for: str) -> str | None:
         """The nearest hop that is not a trusted proxy. None if the proxies do not say who that is.
 
-        Each proxy appends the address that it saw. What stands further left, the caller may have made up.
+        Each proxy appends the address that it saw. The caller may have forged the entries further left.
         """
         hops = [hop.strip() for hop in forwarded_for.rsplit(",", _MOST_HOPS) if hop]
         address = None

@@ -1,4 +1,4 @@
-"""Ceilings on how often public callers may call."""
+"""Rate limits for public callers."""
 
 import math
 import time
@@ -45,9 +45,9 @@ class PublicRateLimits:
         self._now = now
 
     def count(self, request: Request) -> None:
-        """Raise if it is one too many. A refused request uses up nothing, so one caller cannot lock others out."""
+        """Raise if a limit is exceeded. A refused request takes no token, so one caller cannot lock others out."""
         now, key = self._now(), request.client and _network_of(request.client)
-        # Behind a proxy that names no caller, one bucket would hold everybody to a single caller's rate.
+        # If the proxy gives no client address, skip this limit, or all callers would share one bucket.
         if key and (seconds := self._by_address.seconds_to_wait(key, now)):
             is_proxied = "x-forwarded-for" in request.headers
             hint = f" If {request.client} is a proxy, list it in server.trustedProxies." * is_proxied

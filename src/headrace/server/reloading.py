@@ -28,10 +28,10 @@ async def reloading(agent: Agent) -> AsyncIterator[None]:
 
 
 async def _deploy_on_change(agent: Agent, stopping: asyncio.Event) -> None:
-    root, is_worth_noticing = agent.project.root, watchfiles.DefaultFilter()
+    root, default_filter = agent.project.root, watchfiles.DefaultFilter()
 
     def is_watched(change: watchfiles.Change, path: str) -> bool:
-        return any(Path(path).is_relative_to(root / name) for name in _WATCHED) and is_worth_noticing(
+        return any(Path(path).is_relative_to(root / name) for name in _WATCHED) and default_filter(
             change, path
         )
 

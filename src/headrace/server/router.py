@@ -17,7 +17,7 @@ Params = dict[str, str]
 
 class Router:
     def __init__(self, engine: Backend, own: Mapping[str, Route]) -> None:
-        """`own` are by the first part of the path, and each takes all that is under it."""
+        """`own` holds the server's routes by their first path segment. Each handles every path under it."""
         self._engine, self._own = engine, own
         self._graph: Graph | None = None
 

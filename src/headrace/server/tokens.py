@@ -1,4 +1,4 @@
-"""The tokens that open the server's own routes."""
+"""The bearer tokens for the server's own routes."""
 
 import base64
 import hashlib
@@ -14,7 +14,7 @@ from headrace.security.secrets import Secrets
 from headrace.web.request import Principal, Request
 
 _SCOPES = {"/api/mcp": "mcp", "/metrics": "metrics"}
-"""The paths that have a token of their own, which opens nothing else."""
+"""The paths that have a scoped token, which is valid for no other path."""
 _ADMIN, _CLIENT = Principal("admin"), Principal("client")
 
 
@@ -31,7 +31,7 @@ class Tokens:
     @cached_property
     def scoped(self) -> dict[str, str]:
         """Derived from the admin's token, so that every server of a cluster has the same ones."""
-        # Stretched, so that a client cannot find a weak HEADRACE_TOKEN by trying candidates against its own.
+        # scrypt keeps the holder of a scoped token from finding a weak HEADRACE_TOKEN by brute force.
         key = hashlib.scrypt(self.admin.encode(), salt=b"scoped tokens", n=2**14, r=8, p=1, dklen=32)
         digests = {scope: hmac.digest(key, scope.encode(), "sha256")[:30] for scope in _SCOPES.values()}
         return {

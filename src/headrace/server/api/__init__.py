@@ -1,1 +1,1 @@
-"""Everything that the editor and the command line do. Each module with a `router` adds its routes."""
+"""The API that the editor and the command line use. Each module's `router` is found and added automatically."""

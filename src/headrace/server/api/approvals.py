@@ -17,7 +17,7 @@ class Decision(Body):
     by: str | None = None
     """Who decided, for the record."""
     note: str | None = None
-    """For the record. A model whose call is rejected is told it."""
+    """Stored with the decision. If a model's tool call is rejected, the model is given this note."""
 
 
 @router.get("/approvals")

@@ -12,5 +12,5 @@ async def list_brokers(agent: TheAgent) -> Json[Items[BrokerStatus]]:
 
 @router.get("/states")
 async def list_states(agent: TheAgent) -> Json[Items[StateCycleStatus]]:
-    """Each agentStates node, with how many topics it holds and the run of the cycle that is under way."""
+    """Each agentStates node, with how many topics it holds and the run of the cycle that is in progress."""
     return Json({"items": await agent.states()})

@@ -23,7 +23,7 @@ async def list_customers(agent: TheAgent, cursor: str = "", limit: Limit = 50) -
 async def get_usage_by_customer(
     agent: TheAgent, seconds: Annotated[float, Query(gt=0, le=1e9)] = 86400, limit: Limit = 50
 ) -> Json[Items[CustomerUsage]]:
-    """Runs, tokens and cost for each customer over the last so many seconds, the most costly first."""
+    """Runs, tokens and cost for each customer over the last `seconds`, the most costly first."""
     return Json(
         {"items": await customer_queries.usage(agent.database, agent.engine.clock.now() - seconds, limit)}
     )

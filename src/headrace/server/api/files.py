@@ -13,7 +13,7 @@ async def get_file(agent: TheAgent, id: str) -> Response:
     """A browser task's screenshot or download."""
     file = await files.fetch(agent.engine, id)
     headers = {
-        # A download comes from a stranger's site, and must never run as a page of ours.
+        # A download is untrusted, and must never run as a page of this origin.
         "content-disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
         "content-security-policy": "sandbox",
         "x-content-type-options": "nosniff",

@@ -6,7 +6,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from headrace.authoring import previews, renaming, yaml_style
-from headrace.authoring.canvas import FlowDiagram, drawing
+from headrace.authoring.canvas import FlowDiagram, diagram
 from headrace.authoring.draft_service import DraftService
 from headrace.authoring.drafts import FlowFile, FlowStatus
 from headrace.authoring.edits import Edit, Rename, edit
@@ -49,7 +49,7 @@ class FlowChange(Body):
     """A whole new text."""
     edits: list[Edit] = Field(default_factory=list)
     renamed: list[tuple[str, str]] = Field(default_factory=list)
-    """The old and new name of each node that `text` renames, as an undo may. Other flows follow."""
+    """The old and new name of each node that `text` renames, as an undo may. Other flows are updated."""
     set_aside: str | None = Field(default=None, max_length=100)
     """Keep the text that this replaces among the flow's versions, for this reason."""
     settles_disk: str | None = None
@@ -59,7 +59,7 @@ class FlowChange(Body):
 class PreviewRequest(Body):
     node: str
     after: bool = False
-    """See what the node's edges see."""
+    """Use the scope of the node's outgoing edges, which includes its output."""
     run_id: str | None = None
     template: Any = None
     is_condition: bool = False
@@ -110,14 +110,14 @@ async def list_node_types() -> Json[NodeCatalog]:
 
 @router.get("/flows")
 async def list_flows(service: TheDraftService) -> Json[Items[FlowSummary]]:
-    """Those on disk, those that are live, and drafts."""
+    """Every flow that is on disk, is live, or has a draft."""
     flows = service.drafts.all().values()
     return Json({"items": await asyncio.to_thread(lambda: [_summary(flow, flow.name) for flow in flows])})
 
 
 @router.post("/flows")
 async def create_flow(service: TheDraftService, new: NewFlow) -> Json[FlowDetail]:
-    """A draft. Nothing is written to the project until it is deployed."""
+    """Create a draft. Nothing is written to the project until it is deployed."""
     if new.text is None:
         heading = yaml_style.entry("name", new.name.strip(), 0)
         flow = service.drafts.create(new.name.lower(), f"{heading}\n\nnodes: []\n\nedges: []\n")
@@ -138,17 +138,17 @@ async def get_flow(service: TheDraftService, id: str) -> Json[FlowDetail]:
 async def change_flow(
     service: TheDraftService, id: str, change: FlowChange
 ) -> Json[SavedFlow] | Conflict[EditConflict]:
-    """Save a draft. If the flow is no longer as `seen`, this change is set aside, and 409 carries both texts."""
+    """Save a draft. If the flow's text is no longer `seen`, this change is set aside, and 409 carries both texts."""
     drafts = service.drafts
-    async with service.changing:
+    async with service.edit_lock:
         text = change.seen if change.text is None else change.text
         if change.edits:
             text = await asyncio.to_thread(edit, text, id, change.edits)
         renames = [*change.renamed, *((e.node, e.to.strip()) for e in change.edits if isinstance(e, Rename))]
-        followers = {}
+        updated_texts = {}
         if renames:
             others = [other for other in drafts.all().values() if other.id != id]
-            followers = await asyncio.to_thread(renaming.follow, others, id, renames)
+            updated_texts = await asyncio.to_thread(renaming.update_other_flows, others, id, renames)
         flow = drafts.all()[id]
         if flow.text not in (change.seen, text) or change.settles_disk not in (None, flow.disk):
             drafts.set_aside(flow.file, text, "Saved after a change elsewhere")
@@ -166,7 +166,7 @@ async def change_flow(
         if change.settles_disk not in (None, text):
             drafts.set_aside(flow.file, change.settles_disk or "", "On disk during a conflict")
         flow = drafts.save(flow, text, settles_disk=change.settles_disk is not None)
-        also = [drafts.save(other, followed).id for other, followed in followers.items()]
+        also = [drafts.save(other, updated_text).id for other, updated_text in updated_texts.items()]
         await service.agent.engine.journal.commit()
     return Json({**await _detail(service, flow), "alsoChanged": also})
 
@@ -174,7 +174,7 @@ async def change_flow(
 @router.delete("/flows/{id}")
 async def delete_flow(service: TheDraftService, id: str) -> Json[DeletedFlow]:
     """Remove its draft and its file, and take it out of service."""
-    async with service.changing:
+    async with service.edit_lock:
         await service.delete(service.drafts.all()[id])
     return Json({"id": id})
 
@@ -187,7 +187,7 @@ async def try_flow(
     accept: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Json[RunOutcome] | Events[RunEvent]:
     """Run the draft, as the flow `ID~test`. Its actions are real. It streams as `POST /api/runs` does."""
-    agent, graph = service.agent, await service.trial(service.drafts.all()[id])
+    agent, graph = service.agent, await service.prepare_test_run(service.drafts.all()[id])
     admission = agent.admission(f"{id}{TEST_RUN_SUFFIX}/{new.trigger}", new.input, new.session_id, graph)
     if "text/event-stream" in accept:
         return stream_run(agent.engine.stream(None, wanted=is_settled, **admission))
@@ -197,15 +197,15 @@ async def try_flow(
 
 @router.post("/flows/{id}/preview")
 async def preview_template(
-    service: TheDraftService, id: str, asked: PreviewRequest
+    service: TheDraftService, id: str, body: PreviewRequest
 ) -> Json[TemplatePreview] | Json[Items[Completion]]:
     """A template's value at a node in an earlier run. Without a template, the paths that it could use."""
     graph = await service.check(service.drafts.all()[id])
-    run = await StoredRun.load(service.agent.engine.store, ids.read(asked.run_id)) if asked.run_id else None
-    scope = await asyncio.to_thread(previews.visible, graph, asked.node, run, after=asked.after)
-    if asked.template is not None:
+    run = await StoredRun.load(service.agent.engine.store, ids.read(body.run_id)) if body.run_id else None
+    scope = await asyncio.to_thread(previews.scope_at, graph, body.node, run, after=body.after)
+    if body.template is not None:
         return Json(
-            await asyncio.to_thread(previews.preview, asked.template, scope, is_condition=asked.is_condition)
+            await asyncio.to_thread(previews.preview, body.template, scope, is_condition=body.is_condition)
         )
     scope["memory"] = dict.fromkeys(service.agent.project.settings.memory, MISSING) | scope["memory"]
     completions: Items[Completion] = {"items": await asyncio.to_thread(previews.completions, scope)}
@@ -219,7 +219,9 @@ def _summary(flow: FlowFile, name: str) -> FlowSummary:
 async def _detail(service: DraftService, flow: FlowFile) -> FlowDetail:
     graph = await service.check(flow)
     checked, tools = graph.files[-1], sorted(service.toolbox.tools)
-    drawn = await asyncio.to_thread(drawing, checked, service.scrubbed([*flow.faults, *checked.problems]))
+    drawn = await asyncio.to_thread(
+        diagram, checked, service.scrubbed([*flow.read_errors, *checked.problems])
+    )
     jumps = [
         n.name if len(graph.by_name[n.name]) == 1 else n.id for n in graph.nodes.values() if n.takes_input
     ]

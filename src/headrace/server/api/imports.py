@@ -49,7 +49,7 @@ class ImportResult(TypedDict):
 
 @router.post("/import")
 async def import_flows(agent: TheAgent, upload: Upload) -> Json[ImportResult]:
-    """Translates a file into flows, under ids that are free. It writes nothing, and leaves credentials out."""
+    """Translates a file into flows, with unused ids. It writes nothing, and leaves credentials out."""
     from headrace.authoring.drafts import Drafts
     from headrace.importers import import_text
 

@@ -65,7 +65,7 @@ async def list_keys(agent: TheAgent) -> Json[Items[KeyInfo]]:
 
 @router.put("/keys/{name}")
 async def set_key(agent: TheAgent, name: Name, key: NewKey) -> Json[StoredKey]:
-    """A provider's key is tied to that provider's present address."""
+    """A provider's key is only ever sent to the address that the provider has now."""
     name, address = _provider(agent, name)
     agent.engine.secrets.keys.set(name, Key(agent.engine.secrets.hide(key.value), address))
     return Json({"name": name, "address": address})
@@ -79,7 +79,7 @@ async def remove_key(agent: TheAgent, name: Name) -> Json[RemovedKey]:
 
 @router.post("/keys/{name}/validate")
 async def validate_key(agent: TheAgent, name: Name, candidate: Candidate | None = None) -> Json[ValidatedKey]:
-    """Asks the provider for its models, which it only lists for a good key."""
+    """Checks a key by asking the provider to list its models."""
     key = candidate.value if candidate else None
     return Json(
         {

@@ -28,7 +28,7 @@ class FlowActivity(TypedDict):
 async def get_usage(
     agent: TheAgent, totals: TheTotals, seconds: Annotated[float, Query(gt=0, le=1e9)] = 86400
 ) -> Json[Items[FlowUsage]]:
-    """Runs, tokens and cost for each flow, over the last so many seconds."""
+    """Runs, tokens and cost for each flow, over the last `seconds`."""
     by_flow = await totals.between(agent.engine.clock.now() - seconds)
     items: list[FlowUsage] = [
         {"flow": flow, "runs": t.runs, **t.spending} for flow, t in sorted(by_flow.items())
@@ -53,5 +53,5 @@ async def get_overview(
 
 @router.get("/activity")
 async def get_activity(agent: TheAgent, flow: str = "") -> Json[FlowActivity]:
-    """Cheap to poll: it reads no database, and its size does not depend on the traffic."""
+    """A flow's latest run. Cheap to poll: it reads no database, and its size does not depend on the traffic."""
     return Json({"run": agent.engine.service(Activity).latest_run(flow), "version": agent.deployment.version})

@@ -6,7 +6,7 @@ from fastapi import Query
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from headrace.authoring.canvas import FlowDiagram, drawing
+from headrace.authoring.canvas import FlowDiagram, diagram
 from headrace.authoring.drafts import FlowFile
 from headrace.common.values import unpack
 from headrace.config.problems import Problem
@@ -59,26 +59,26 @@ async def review_release(
 ) -> Json[ReleasePlan]:
     """Each flow that differs from what is live, and the problems that deploying the named ones would meet.
 
-    `around` names one flow, and chooses with it the others that it cannot go live without.
+    `around` names one flow, and also chooses the changed flows that it depends on.
     """
     service.load_tools()
     flows = service.drafts.all()
     changed = [each for each in flows.values() if each.status != "deployed"]
-    chosen = await service.with_needed(flows[around]) if around else [flows[id] for id in flow or ()]
+    chosen = await service.with_dependencies(flows[around]) if around else [flows[id] for id in flow or ()]
     return Json(
         {
             "items": await asyncio.to_thread(lambda: list(map(_changed_flow, changed))),
             "chosen": [each.id for each in chosen],
-            "problems": await service.review(chosen),
+            "problems": await service.deploy_problems(chosen),
         }
     )
 
 
 @router.post("/release")
-async def release(service: TheDraftService, asked: Release) -> Json[DeployResult]:
+async def release(service: TheDraftService, body: Release) -> Json[DeployResult]:
     """Write drafts to their files and make them live. If one has an error, none is written."""
-    async with service.changing:
-        deployment = await service.deploy(asked.flows)
+    async with service.edit_lock:
+        deployment = await service.deploy(body.flows)
         await service.agent.engine.journal.commit()
     return Json(deploy_result(deployment))
 
@@ -104,12 +104,12 @@ async def list_versions(service: TheDraftService, id: str) -> Json[Items[FlowVer
 
 @router.get("/versions/{version}/flows/{id}")
 async def get_version(agent: TheAgent, version: str, id: str) -> Json[FlowDiagram]:
-    """A flow as it was drawn when a run took it."""
+    """A flow's diagram in one version, such as the version that a run used."""
     versions = agent.engine.versions
     graph = await asyncio.to_thread(versions.build, await versions.sources(ids.read(version, "version")))
     if id not in graph.flows:
         raise ids.not_found(id, "flow")
-    return Json(await asyncio.to_thread(drawing, graph.flows[id], []))
+    return Json(await asyncio.to_thread(diagram, graph.flows[id], []))
 
 
 def _changed_flow(flow: FlowFile) -> ChangedFlow:

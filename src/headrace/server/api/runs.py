@@ -29,7 +29,7 @@ class NewRun(Body):
     """For a webhook, the body."""
     session_id: str | int | None = None
     customer: str | int | None = None
-    """Whom the run is for, in place of what the trigger would work out."""
+    """The customer's id. It overrides the one that the trigger would derive."""
 
 
 class Resolution(Body):
@@ -87,14 +87,14 @@ async def get_run(agent: TheAgent, id: str, wait: Wait = False) -> Json[RunTrace
 
 @router.get("/runs/{id}/prompt")
 async def get_prompt(agent: TheAgent, id: str, effect: str) -> Json[Prompt]:
-    """All that one of the run's model calls was sent."""
+    """Everything that was sent in one of the run's model calls."""
     store = agent.engine.store
     return Json(await prompt_of(store, await StoredRun.load(store, ids.read(id)), effect))
 
 
 @router.post("/runs/{id}/cancel")
 async def cancel_run(agent: TheAgent, id: str, wait: Wait = False) -> Json[RunTrace]:
-    """Start nothing more. An action that is under way finishes first."""
+    """Cancel the run. An action that is in progress finishes first."""
     await agent.cancel(id)
     await agent.result(id, timeout=1)
     return await get_run(agent, id, wait)
@@ -102,7 +102,7 @@ async def cancel_run(agent: TheAgent, id: str, wait: Wait = False) -> Json[RunTr
 
 @router.post("/runs/{id}/retry")
 async def retry_run(agent: TheAgent, id: str, wait: Wait = False) -> Json[RunTrace]:
-    """Go on from the step that failed."""
+    """Continue from the step that failed."""
     await agent.retry(id)
     return await get_run(agent, id, wait)
 

@@ -34,13 +34,13 @@ async def list_starters() -> Json[Items[Starter]]:
 
 @router.post("/starters/{name}")
 async def use_starter(service: TheDraftService, name: str) -> Json[InstalledStarter]:
-    """Its flows become drafts. Its tools and tests are copied, and into an empty project its playbooks."""
+    """Its flows become drafts. Its tools and tests are copied. Its playbooks are too, if the project has no flows."""
     root, files = service.agent.project.root, starters.files_of(name)
     flows = {path.stem: read_text(source) for path, source in files.items() if path.parts[0] == "flows"}
     existing = service.drafts.all()
     if taken := sorted(flows.keys() & existing.keys()):
         raise HeadraceError("conflict", f'This project already has the flow "{taken[0]}".')
-    # A playbook joins every conversation prompt, so it would change the flows that are there.
+    # A playbook is added to every conversation prompt, so it would change the existing flows.
     left_out = ("flows", SETTINGS_FILE, *(["playbooks"] if existing else []))
     copied = [p for p in files if p.parts[0] not in left_out and not (root / p).exists()]
     for path in copied:

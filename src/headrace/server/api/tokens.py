@@ -12,6 +12,6 @@ class ScopedTokens(TypedDict):
 
 @router.get("/scoped-tokens")
 async def get_scoped_tokens(agent: TheAgent) -> Json[ScopedTokens]:
-    """`mcp` opens only /api/mcp, and `metrics` only /metrics. Both change when the server's own token does."""
+    """`mcp` is valid only for /api/mcp, and `metrics` for /metrics. Both change with the server's own token."""
     tokens = agent.asgi.tokens.scoped
     return Json({"mcp": tokens["mcp"], "metrics": tokens["metrics"]}, headers={"cache-control": "no-store"})

@@ -35,9 +35,9 @@ from headrace.web.request import (
 
 log = logging.getLogger("headrace")
 BUFFERED_BYTES = 32 * limits.MIB
-"""For all connections together: large heads that are unfinished, and requests that were sent ahead."""
+"""For all connections together: large incomplete request heads, and pipelined requests."""
 UNREAD_BYTES = 256 * limits.MIB
-"""For all connections together: answers that wait for their callers to read them."""
+"""For all connections together: responses that clients have not read yet."""
 _HEAD_SECONDS = 20
 _IDLE_SECONDS = 75
 _LINGER_SECONDS = 30
@@ -61,7 +61,7 @@ class Connections:
         self._unread_bytes = 0
         self._due: list[Connection] = []
         self._evictable: list[Connection] = []
-        """As of the latest tick. The one that has kept us waiting longest is last."""
+        """As of the latest tick. The connection that has been idle or slow for longest is last."""
         self._tick()
 
     def add(self, connection: "Connection") -> None:
@@ -73,7 +73,7 @@ class Connections:
         if len(self.open) > self.capacity:
             message = "The server has too many connections. Try again soon."
             connection.refuse(HeadraceError("unavailable", message))
-        if len(self.open) > self.capacity * 1.25:  # Waiting until a refusal has been read takes a file too.
+        if len(self.open) > self.capacity * 1.25:  # A refused connection also holds a file descriptor.
             self._drop(connection)
 
     def remove(self, connection: "Connection") -> None:
@@ -93,7 +93,7 @@ class Connections:
         connection.transport.abort()
 
     def give_turn(self, connection: "Connection") -> None:
-        """Requests are parsed in one burst, handled in another, and answered in a third. Mixed, all take longer."""
+        """Parsing, handling and answering each run as a batch, which is faster than interleaving them."""
         if not self._due:
             asyncio.get_running_loop().call_soon(self._take_turns)
         self._due.append(connection)
@@ -138,11 +138,11 @@ class Connection(asyncio.Protocol):
         self._is_paused = self.has_input_ended = self._is_lingering = False
         self._changed = asyncio.Event()
         self.next_request: Request | None = None
-        """It has been read, and waits for this connection's turn."""
+        """A parsed request that waits to be handled in the next batch."""
         # Of the request that is being answered:
         self.request: Request | None = None
         self.answer = b""
-        """It is whole, and waits for this connection's turn."""
+        """A complete response that waits to be sent in the next batch."""
         self._upload: tuple[Sink, asyncio.Future[None]] | None = None
         self._omits_body = self._is_mid_answer = self._is_chunked = self._is_watched = False
 
@@ -202,11 +202,11 @@ class Connection(asyncio.Protocol):
             if not (self.request or self.next_request):
                 self.next_request = self._read_next()
             self._shared.give_turn(self)
-        else:  # Waiting for its turn, it would hold memory that nothing counts.
+        else:  # If it waited for the next batch, no limit would count its memory.
             self.take_next()
 
     def eof_received(self) -> bool:
-        """A client may close its own side and still read. But if the handler watches for a hang-up, this is one."""
+        """A client may half-close and still read. A handler that watches for a disconnect treats it as one."""
         self.has_input_ended = True
         self._end_upload(_cut_short())
         self._shared.give_turn(self)
@@ -233,7 +233,7 @@ class Connection(asyncio.Protocol):
             self._keeps_alive &= self.reader.keeps_alive
             try:
                 if work := self._shared.handle(request):
-                    self._shared.tasks.spawn(self._see_through(request, work))
+                    self._shared.tasks.spawn(self._await_handler(request, work))
             except Exception:
                 self._fail(request)
         elif self.has_input_ended:
@@ -256,7 +256,7 @@ class Connection(asyncio.Protocol):
         if grown <= 0 or shared.buffered_bytes + grown <= BUFFERED_BYTES:
             shared.buffered_bytes += grown
             self._buffered += grown
-        elif self.request or not self._is_writable:  # The client sends again what was not answered.
+        elif self.request or not self._is_writable:  # The client retries the unanswered requests.
             self._discard_input()
         else:
             self.refuse(
@@ -270,7 +270,7 @@ class Connection(asyncio.Protocol):
         self._count_buffer()
         self._set_paused(False)
 
-    async def _see_through(self, request: Request, work: Coroutine[Any, Any, None]) -> None:
+    async def _await_handler(self, request: Request, work: Coroutine[Any, Any, None]) -> None:
         try:
             await work
         except Exception:
@@ -301,7 +301,7 @@ class Connection(asyncio.Protocol):
             for part in self.reader.body_parts():
                 sink(part)
         except HeadraceError as error:
-            self._end_upload(error.with_traceback(None))  # Its frames would keep the bytes in memory.
+            self._end_upload(error.with_traceback(None))  # A traceback would keep the bytes in memory.
             self._discard_input()
         if self.reader.is_complete:
             self._end_upload(None)

@@ -100,7 +100,7 @@ class Reader:
         return found + 4 if found >= 0 else stop - 3
 
     def _decline_upgrade(self) -> None:
-        """The parser stops before the body of such a request, so a new one reads the head without the offer."""
+        """The parser stops before the body of such a request, so a new one reads the head without Upgrade."""
         if self._parser.get_method() == b"CONNECT":
             raise HeadraceError("bad_request", "This server is not a proxy.")
         head, rest = self.buffer[: self._head_size], self.buffer[self._head_size :]

@@ -58,7 +58,7 @@ async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str
 
 @asynccontextmanager
 async def answering(agent: Agent, listener: socket.socket) -> AsyncIterator[None]:
-    """Take requests, and tell commands where to send theirs."""
+    """Serve requests, and record the URL for the command line to find."""
     async with accepting(agent.asgi.handle, listener, DRAIN_SECONDS):
         agent.data.announce(url_of(listener), agent.asgi.command_token)
         yield
@@ -66,7 +66,7 @@ async def answering(agent: Agent, listener: socket.socket) -> AsyncIterator[None
 
 @asynccontextmanager
 async def accepting(handle: Handler, listener: socket.socket, grace: float) -> AsyncIterator[None]:
-    """Take connections. At the end, callers have `grace` seconds to get their answers."""
+    """Accept connections. At the end, callers have `grace` seconds to get their answers."""
     connections = Connections(handle)
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(connections), sock=listener, backlog=_BACKLOG)

@@ -18,7 +18,7 @@ SLOWEST_BYTES_PER_SECOND = 8 * 1024
 _MOST_CODINGS = 2
 
 
-class Budget:
+class UploadBudget:
     def __init__(self) -> None:
         self.used = 0
 
@@ -26,7 +26,7 @@ class Budget:
 class Upload:
     """One request's body, and its share of the budget."""
 
-    def __init__(self, request: Request, budget: Budget, limit: int, remedy: str = "") -> None:
+    def __init__(self, request: Request, budget: UploadBudget, limit: int, remedy: str = "") -> None:
         """`remedy` says how to raise the limit, if that can be done."""
         self._request, self._budget, self._limit, self._remedy = request, budget, limit, remedy
         self._head_size = len(request.raw_path) + len(request.query)
@@ -61,7 +61,7 @@ class Upload:
         self._decode("transfer-encoding")
 
     def prepare_for_parsing(self) -> None:
-        """Decompress the body, and hold as much as it will take once it is parsed."""
+        """Decompress the body, and reserve the memory that it will take once it is parsed."""
         self._decode("content-encoding")
         request = self._request
         self._hold(parsed_size(request.body))
@@ -83,7 +83,7 @@ class Upload:
             self.release()  # At once, or every other upload would be refused in the same turn of the loop.
             raise
         self._received.write(part)
-        # Bytes earn time, but never more than STALL_SECONDS ahead, so a fast start does not pay for a stall.
+        # Each byte extends the deadline, to at most STALL_SECONDS from now, so a fast start allows no long stall.
         earned = self._deadline + len(part) / SLOWEST_BYTES_PER_SECOND
         self._deadline = min(earned, time.monotonic() + STALL_SECONDS)
 
@@ -95,7 +95,7 @@ class Upload:
 
     def _hold(self, body_size: int) -> None:
         wanted = max(0, self._head_size + body_size - SMALL_BYTES)
-        # Strangers get half, so that they cannot crowd out the callers who have proved who they are.
+        # Anonymous callers get half of the budget, so that they cannot starve authenticated ones.
         is_known = self._request.principal is not None or self._request.is_local
         ceiling = BUDGET_BYTES if is_known else BUDGET_BYTES // 2
         if wanted > self._held and self._budget.used + wanted - self._held > ceiling:
