@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("headrace")
 Mode = Literal["serve", "command", "read"]
-"""`command` moves only the runs that it is asked about, and `read` changes nothing and so needs no lock."""
+"""`command` advances only the runs that it is asked about. `read` changes nothing, and so needs no lock."""
 DRAIN_SECONDS = 20
 
 
@@ -51,7 +51,7 @@ DRAIN_SECONDS = 20
 class Deployment:
     version: str
     flows: list[str]
-    """Those that are live."""
+    """The flows that are live."""
     held_back: list[str]
     """Files that failed their check."""
     problems: list[Problem]
@@ -83,7 +83,7 @@ class Agent:
     async def open(
         cls, project: str | os.PathLike[str] | Project = ".", *, mode: Mode = "serve"
     ) -> AsyncIterator["Agent"]:
-        """Deploy the project's files, take up unfinished runs, and start its triggers."""
+        """Deploy the project's files, resume unfinished runs, and start its triggers."""
         async with cls.prepare(project, locked=mode != "read") as agent:
             agent.engine.is_for_command = mode == "command"
             if mode == "read":
@@ -137,7 +137,7 @@ class Agent:
             self.engine.service(retention.Sweeper).start(self.database)
 
     async def read_live_version(self) -> None:
-        """So that what is stored is shown under the names that flows have now."""
+        """Load the live graph if it has renames, so that stored data is shown under the current names."""
         if (version := self.engine.state.get(OWN_SCOPE, "version")) and await self.engine.versions.identities(
             version
         ):
@@ -179,8 +179,8 @@ class Agent:
         )
         return self.deployment
 
-    async def identify(self, graph: Graph) -> list[identities.Known]:
-        """Have what the graph has renamed keep its stored state. Returns what it has removed."""
+    async def identify(self, graph: Graph) -> list[identities.IdentityRecord]:
+        """Give renamed flows and nodes their earlier identities. Returns those that the graph has removed."""
         engine = self.engine
         if not (version := engine.state.get(OWN_SCOPE, "version")):
             return []
@@ -188,7 +188,7 @@ class Agent:
         return await asyncio.to_thread(identities.carry_over, graph, live, removed)
 
     def identify_tools(self, toolbox: Toolbox) -> list[list[Any]]:
-        """Have renamed tools keep their `onceKey`s. Returns what the next deploy needs to know, ready to store."""
+        """Give renamed tools their earlier identities. Returns the list to store for the next deploy."""
         known = self.engine.state.get(OWN_SCOPE, "tools", ())
         return [[*each] for each in identities.carry_over_tools(toolbox.tools, known)]
 
@@ -257,7 +257,7 @@ class Agent:
 
     @property
     def embedded_engine(self) -> Engine:
-        """For callers who have given the agent a `data` folder, or know otherwise that it is in no cluster."""
+        """The engine, for callers who know that the agent is in no cluster, as when it has its own `data` folder."""
         assert isinstance(self.engine, Engine)
         return self.engine
 
@@ -277,7 +277,7 @@ class Agent:
         *,
         customer: str | int | None = None,
     ) -> dict[str, Any]:
-        """The engine's arguments for a run that is started by hand. A webhook takes `input` as its body."""
+        """The engine's arguments for a run that is started directly. A webhook takes `input` as its body."""
         node = self.engine.trigger(trigger, graph)
         input = node.as_input(from_python(input))
         named = None if session_id is None else as_identifier(session_id, "sessionId")
@@ -285,9 +285,8 @@ class Agent:
         if named and not customer:
             try:
                 node.verified_customer(input)
-            except (
-                HeadraceError
-            ):  # Such as a chat in the editor, which has no token to read the customer from.
+            except HeadraceError:
+                # For example, a chat in the editor has no token to read the customer from.
                 customer = named
         return {"trigger": node, "input": input, "session_id": named, "customer": customer, "graph": graph}
 

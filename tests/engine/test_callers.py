@@ -66,7 +66,7 @@ async def test_a_run_that_failed_at_once_can_act_when_retried_after_a_failed_com
     """)
     engine = agent.engine
     await agent.invoke("go", {})  # Starts the sandbox, so that the next run ends at once.
-    assert engine.start(engine.trigger("go"), {}).sealed
+    assert engine.start(engine.trigger("go"), {}).packed_row
     run_id = ids.show((await stored_run(engine)).id)
     fail_next_commit(engine)
     await until(lambda: not engine.is_serving)

@@ -222,7 +222,7 @@ async def test_a_blocking_async_tool_neither_stalls_the_server_nor_outlives_its_
 
 
 async def test_a_tool_that_hangs_does_not_pile_up_threads(project, monkeypatch):
-    monkeypatch.setattr("headrace.tools.calling._MOST_ABANDONED", 2)
+    monkeypatch.setattr("headrace.tools.calling._MAX_ABANDONED", 2)
     project.tools("import threading\nfree = threading.Event()\n@tool(timeout=0.05)\ndef hang(): free.wait()")
     agent = await project.open("""
         nodes: [{type: trigger, name: go}, {type: tool, name: hang, toolName: hang}]

@@ -240,7 +240,7 @@ async def test_a_stand_in_from_the_database_opens_for_nobody(project, issuer, si
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        (respond(contentType="${env.PLAIN}"), "this is no template"),
+        (respond(contentType="${env.PLAIN}"), "this is not a template"),
         ({"type": "say", "name": "it", "text": "{{input.a ?? '${secret.KEY}'}}"}, "inside an expression"),
         ({"type": "say", "name": "it", "text": "${env.PLAIN}"}, "is used as a credential"),
         ({"type": "say", "name": "it", "text": "{{ '${secret.KEY}' }}"}, None),

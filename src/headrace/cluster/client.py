@@ -105,8 +105,7 @@ class ClusterClient(Backend):
         digest = idempotency.digest_of(key, trigger, input, options.get("customer")) if key else None
         signal, first = None, run.id
         try:
-            # The local lock keeps overlapping requests in order, and lets them wait without holding a
-            # connection.
+            # The local lock keeps overlapping requests in order, and lets them wait without holding a connection.
             async with self.locks("admit", partition), self.connections.database.transaction() as transaction:
                 if not digest or (first := await _claim(transaction, digest, run.id)) == run.id:
                     await transaction.run(writes(rows))
@@ -178,7 +177,7 @@ class ClusterClient(Backend):
             with suppress(HeadraceError):
                 while self._reading[run_id]:
                     self._reading[run_id] = False
-                    self.waiters.tell((await StoredRun.load(self.store, run_id)).result)
+                    self.waiters.notify((await StoredRun.load(self.store, run_id)).result)
                 return
             self._last_seen.pop(run_id, None)
         finally:

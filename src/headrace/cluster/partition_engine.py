@@ -52,11 +52,10 @@ class PartitionDispatcher(Dispatcher):
         super().__init__(engine)
         self._lease = lease
         self.unreadable: set[int] = set()
-        """Runs that this worker could not load, perhaps because it lacks a package that another worker has.
-        """
+        """Runs that this worker could not load, perhaps because it lacks a package that another worker has."""
 
     async def adopt(self, arrivals: list[Unfinished], *, after_crash: bool) -> None:
-        self.line_up(arrivals)
+        self.register_stored(arrivals)
         await self.recover(after_crash=after_crash)
 
     @property
@@ -65,7 +64,7 @@ class PartitionDispatcher(Dispatcher):
 
     async def _restart(self, runs: list[Run]) -> None:
         """Restart runs that may have caused a crash one at a time in the whole process, not per partition."""
-        has_suspects = any(run.was_cut_off and run.recoveries for run in runs)
+        has_suspects = any(run.was_interrupted and run.recoveries for run in runs)
         async with self._engine.client.locks("suspects") if has_suspects else nullcontext():
             await super()._restart(runs)
 

@@ -1,6 +1,4 @@
-"""The store as one partition's engine sees it: only its own unfinished runs, and commits only under its
-lease.
-"""
+"""The store as one partition's engine sees it: only its own unfinished runs, and commits only under its lease."""
 
 import asyncio
 from collections.abc import Iterable, Sequence

@@ -23,8 +23,7 @@ _LATER = "now() + interval '60 seconds'"
 _FRESH_SECONDS = 1
 _RENEW_SECONDS = 20
 ADVISORY_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended(?, 0))"
-"""Serialises transactions that name the same text, so that they commit in the order of their `place` numbers.
-"""
+"""Serialises transactions that name the same text, so that they commit in the order of their `place` numbers."""
 
 
 class Signal(NamedTuple):

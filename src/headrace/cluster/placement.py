@@ -28,9 +28,7 @@ def singleton_flows(graph: Graph) -> frozenset[str]:
 
 @lru_cache(maxsize=32)
 def singleton_waits(graph: Graph) -> list[str]:
-    """Nodes at which a waiting conversation must continue in the singleton partition, whatever its own flow
-    is.
-    """
+    """Nodes at which a waiting conversation must continue in the singleton partition, whatever its own flow is."""
     flows = singleton_flows(graph)
     return [
         node.identity for node in graph.nodes.values() if node.waits_for_user and node.flow.identity in flows
@@ -42,9 +40,7 @@ class Placement:
         self._key = key
 
     def name(self, *parts: Any) -> str:
-        """A keyed hash, because Temporal sees the names of partitions, and a session's id may be personal
-        data.
-        """
+        """A keyed hash, because Temporal sees the names of partitions, and a session's id may be personal data."""
         return hashlib.blake2b(pack(parts), key=self._key, digest_size=16).hexdigest()
 
     def conversation_name(self, key: ConversationKey) -> str:

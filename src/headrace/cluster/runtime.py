@@ -153,9 +153,7 @@ class ClusterRuntime(Agent):
             self.engine.background(self.connections.deliver(signal))
 
     async def _wait_for_singleton(self) -> None:
-        """Wait until the singleton partition's triggers are live, but only briefly: there may be no worker
-        yet.
-        """
+        """Wait until the singleton partition's triggers are live, but only briefly: there may be no worker yet."""
         if singleton_flows(self.engine.graph):
             with suppress(TimeoutError, HeadraceError):
                 await asyncio.wait_for(_until_live(self.engine), _SINGLETON_SECONDS)

@@ -24,8 +24,7 @@ _SHUTDOWN_SECONDS = 5
 _WITHOUT_DATABASE_SECONDS = 60
 """After this long without a database, heartbeats stop, since other workers may be able to reach it."""
 _HEAD_START_SECONDS = 1
-"""A pause after an outage, so that workers that held partitions through it can store their actions' outcomes.
-"""
+"""A pause after an outage, so that workers that held partitions through it can store their actions' outcomes."""
 
 
 class Worker:

@@ -45,7 +45,6 @@ class MemorySchema:
             if name not in self._validators:
                 hint = did_you_mean(name, self._validators) or " Declare it under memory in headrace.yaml."
                 raise HeadraceError("bad_memory", f'Memory has no field "{name}".{hint}')
-            if value is not None and (
-                problem := self._validators[name].first_error(value)
-            ):  # null unsets a field.
+            # null unsets a field, so it needs no check.
+            if value is not None and (problem := self._validators[name].first_error(value)):
                 raise HeadraceError("bad_memory", f'Memory field "{name}": {problem}.')

@@ -1,1 +1,1 @@
-"""Runs flows: one loop over steps, one door for effects, and a journal that makes both durable."""
+"""Runs flows: a loop over steps, a middleware chain for effects, and a journal that makes both durable."""

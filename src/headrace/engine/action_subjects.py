@@ -1,4 +1,4 @@
-"""Tells whether two calls of one action are about the same thing, although a model has worded them differently."""
+"""Finds out whether two calls of one action have the same subject, although a model worded them differently."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ _REMARK = re.compile(r"(reason|note|memo|explanation)s?$", re.I)
 _AMOUNT = re.compile(r"amount|(sum|total|price|value|quantity|cents|payload)$", re.I)
 _IDENTIFIER = re.compile(r"\d[a-z]|[a-z]\d|\d{3}")
 _LONGEST_NAME = 3
-"""In words, as in "order no. A1"."""
+"""The most words that can still name something, as in "order no. A1"."""
 
 
 def without_remarks(value: Any) -> Any:

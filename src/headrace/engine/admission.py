@@ -1,4 +1,4 @@
-"""Bounds the runs in memory by number and by size, and keeps one flow or customer from taking all the room."""
+"""Bounds the runs in memory by number and by size, and keeps one flow or customer from taking all the capacity."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -8,7 +8,7 @@ from headrace.common import limits
 from headrace.common.errors import HeadraceError
 
 _FLOW_SHARE = 4
-"""A flow may use this many times the room that is still free, so alone it gets four fifths."""
+"""A flow may use this many times the capacity that is still free, so alone it gets four fifths."""
 _TOO_MANY = "Too many runs of this {} are waiting. Try again shortly."
 _TOO_LARGE = (
     "The waiting runs of this {} hold too much data. "
@@ -21,20 +21,20 @@ def overloaded(whose: str) -> HeadraceError:
 
 
 @dataclass(slots=True)
-class _Held:
+class _Usage:
     groups: tuple[Hashable, ...]
-    """Its flow, and its customer in that flow."""
+    """The run's flow, and its customer in that flow."""
     input_bytes: int
     bytes: int = 0
 
 
 class Admission:
     is_crowded = False
-    """No share can be used up while half of the room is free."""
+    """True once half of the capacity is used. Before that no share can be exhausted, so none is checked."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
-        self._held: dict[int, _Held] = {}
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._held: dict[int, _Usage] = {}
         self._runs: Counter[Hashable] = Counter()
         self._bytes: Counter[Hashable] = Counter()
         self._total_bytes = 0
@@ -55,12 +55,12 @@ class Admission:
     def _refusal(self, group: Hashable, share: int, whose: str) -> str | None:
         if self._runs.get(group, 0) >= (limits.ACTIVE_RUNS - len(self._held)) * share:
             return _TOO_MANY.format(whose)
-        if self._bytes.get(group, 0) >= (self._most_bytes - self._total_bytes) * share:
+        if self._bytes.get(group, 0) >= (self._max_bytes - self._total_bytes) * share:
             return _TOO_LARGE.format(whose)
         return None
 
     def add(self, run_id: int, flow: str, customer: str, input_bytes: int) -> None:
-        held = self._held[run_id] = _Held((flow, (flow, customer)), input_bytes)
+        held = self._held[run_id] = _Usage((flow, (flow, customer)), input_bytes)
         self._runs.update(held.groups)
         self.set_log_size(run_id, 0)
 
@@ -76,13 +76,13 @@ class Admission:
                 if not self._runs[group]:
                     del self._runs[group], self._bytes[group]
 
-    def _resize(self, held: _Held, size: int) -> None:
+    def _resize(self, held: _Usage, size: int) -> None:
         more, held.bytes = size - held.bytes, size
         self._total_bytes += more
         for group in held.groups:
             self._bytes[group] += more
         self.is_crowded = (
-            2 * len(self._held) >= limits.ACTIVE_RUNS or 2 * self._total_bytes >= self._most_bytes
+            2 * len(self._held) >= limits.ACTIVE_RUNS or 2 * self._total_bytes >= self._max_bytes
         )
 
 

@@ -20,7 +20,7 @@ async def ask(step: "Step", name: str, summary: str, arguments: Any, expires: fl
     """Wait for the decision. Act on the arguments that come back, which are those that the operator saw."""
     run, key, now = step.run, step.key(name), step.engine.clock.now
     if key not in run.latest or run.latest[key].data["status"] == "withdrawn":
-        step.proceed()
+        step.raise_if_stopped()
         shown = step.engine.secrets.scrub({"summary": summary, "arguments": arguments})
         expires_at = expires and now() + expires
         approval = {"id": step.engine.ids.next(), "node": step.node.name, "expiresAt": expires_at, **shown}

@@ -18,7 +18,7 @@ from headrace.engine.log import Record
 from headrace.tools.events import Event, UncertainEvent
 
 _JITTER = 0.25
-"""So that runs which failed together do not all come back together."""
+"""Random extra delay, so that runs which failed together do not all retry together."""
 
 
 async def journalled(call_next: Handler, call: EffectCall) -> Any:
@@ -49,7 +49,10 @@ def refuse(call: EffectCall, code: str, message: str) -> None:
 
 
 def mark_uncertain(call: EffectCall, cause: str, blames: int | None = None) -> None:
-    """`blames` is the earlier run whose outcome is unknown, if it is not this one's own."""
+    """Record that the outcome is unknown.
+
+    `blames` is the earlier run that caused this, if it was another run.
+    """
     run, effect = call.step.run, call.effect
     run.has_acted = True
     message = f"It is not known whether {effect.name} happened. {cause}"
@@ -60,7 +63,7 @@ def mark_uncertain(call: EffectCall, cause: str, blames: int | None = None) -> N
 
 
 class EffectAttempt:
-    """Takes one effect from wherever its record stands to its outcome."""
+    """Drives one effect from its latest record to its outcome."""
 
     def __init__(self, call: EffectCall, call_next: Handler) -> None:
         self.call, self.call_next = call, call_next
@@ -81,9 +84,9 @@ class EffectAttempt:
                         raise stopped()
                     if run.trigger.is_unattended:
                         return record
-                    await run.wait(key, "uncertain", None)  # Also if the run has failed elsewhere.
+                    await run.wait(key, "uncertain", None)  # Wait even if the run has failed elsewhere.
                 case Record(phase="started") if key in run.attempts:
-                    self._judge(*await asyncio.shield(run.attempts[key]))
+                    self._record_outcome(*await asyncio.shield(run.attempts[key]))
                 case Record(phase="started") if not self.effect.is_repeatable:
                     mark_uncertain(call, "Headrace stopped while it was under way.")
                 case Record(phase="cleared", data={"retryAt": until}) if self._must_pause(record, until):
@@ -91,7 +94,7 @@ class EffectAttempt:
                 case _ if call.once and await self._was_taken_by_another_run(call.once):
                     pass
                 case _ if self._may_have_happened_since_the_backup():
-                    self._require_go_ahead()
+                    self._require_may_start()
                     record_start(call)
                     mark_uncertain(
                         call, "This run comes from a backup, and may have gone on after that was made."
@@ -104,7 +107,11 @@ class EffectAttempt:
         return now < until and not is_misdated(record.at, now) and record is not self._paused_after
 
     async def _pause(self, record: Record, until: float) -> None:
-        """A run cannot leave memory while its action is under way, and a scenario's clock does not wait for a model."""
+        """Wait before a retry, normally by parking the run.
+
+        It sleeps in real time inside an action, because the run cannot leave memory then, and for a
+        scenario's model call, because the scenario's clock would not advance.
+        """
         if self.effect.is_inside_action or (self.engine.is_offline and self.effect.kind == "model"):
             await asyncio.sleep(until - self.engine.clock.now())
             self._paused_after = record
@@ -116,7 +123,7 @@ class EffectAttempt:
         earlier = await once.find(run, key)
         if earlier is None:
             return False
-        if not await once.is_same_customers(call, earlier):
+        if not await once.is_for_same_customer(call, earlier):
             refuse(
                 call,
                 "already_done",
@@ -125,7 +132,7 @@ class EffectAttempt:
         elif earlier.result is not None:
             record_start(call, reused=True)
             run.record(self.key, "done", unpack(earlier.result))
-        elif self.effect.is_repeatable or earlier.run in (run.id, self._verdict.get("overrules")):
+        elif self.effect.is_repeatable or earlier.run in (run.id, self._cleared_data.get("overrules")):
             return False
         else:
             record_start(call)
@@ -133,8 +140,8 @@ class EffectAttempt:
         return True
 
     @property
-    def _verdict(self) -> dict[str, Any]:
-        """What is noted with a record that has been cleared for another try."""
+    def _cleared_data(self) -> dict[str, Any]:
+        """The data of the latest record, if that record clears the effect for another try."""
         record = self.call.record
         return (record.data or {}) if record and record.phase == "cleared" else {}
 
@@ -142,18 +149,19 @@ class EffectAttempt:
         restored_at, record = self.engine.restored_at, self.call.record
         if not restored_at or self.effect.only_reads or (self.run.due or self.run.arrived) > restored_at:
             return False
-        # After a person's verdict or a try of our own since the restore, the record is true again.
-        return record is None or record.at < restored_at or not (record.phase == "started" or self._verdict)
+        # The record is reliable again after an operator's decision, or a try of our own, since the restore.
+        return (
+            record is None or record.at < restored_at or not (record.phase == "started" or self._cleared_data)
+        )
 
     async def _attempt(self) -> None:
         run, effect = self.run, self.effect
-        self._require_go_ahead()
+        self._require_may_start()
         try:
-            if (
-                not effect.is_inside_action and not await self._take_turn()
-            ):  # Its action holds a slot already.
+            # An effect inside an action uses that action's slot.
+            if not effect.is_inside_action and not await self._acquire_slot():
                 return
-            self._require_go_ahead()
+            self._require_may_start()
             tries = self.call.tries
             has_budget = effect.kind == "model" and tries == 1 and budget.admit_call(self.step)
             record_start(self.call, **({"try": tries} if tries > 1 else {}))
@@ -162,22 +170,25 @@ class EffectAttempt:
             if has_budget or self._is_suspect or not effect.only_reads:
                 await self._commit_intent()
         except BaseException:
-            self._end_turn()
+            self._release_slot()
             raise
         if effect.only_reads:
-            self._judge(*await self._call())
+            self._record_outcome(*await self._call())
         else:
             run.attempts[self.key] = self.engine.background(self._call())
 
-    async def _take_turn(self) -> bool:
-        """Nothing is recorded meanwhile, so a crash leaves no doubt. False if the effect has failed instead."""
+    async def _acquire_slot(self) -> bool:
+        """Wait for a call slot. Returns False if the effect has failed instead.
+
+        Nothing is recorded while waiting, so a crash cannot make the effect uncertain.
+        """
         run, effect, record = self.run, self.effect, self.call.record
         if self.engine.is_about_to_close:
-            await self._make_way()
+            await self._wait_for_shutdown()
         try:
-            if run.was_cut_off and record and record.phase == "started":
-                # One restart counts once, however many of the run's calls it cut off.
-                run.was_cut_off, self._is_suspect = False, True
+            if run.was_interrupted and record and record.phase == "started":
+                # One restart counts once, however many of the run's calls it interrupted.
+                run.was_interrupted, self._is_suspect = False, True
                 async with self._queueing():
                     await self.engine.service(SuspectCalls).admit(
                         run, is_project_code=effect.runs_project_code
@@ -190,14 +201,14 @@ class EffectAttempt:
                 waiting=self._queueing,
             )
         except TimeoutError:
-            self._end_turn()
-            await self._make_way()
+            self._release_slot()
+            await self._wait_for_shutdown()
         except HeadraceError as error:
-            self._judge(None, error)
+            self._record_outcome(None, error)
             return False
         return True
 
-    def _end_turn(self) -> None:
+    def _release_slot(self) -> None:
         slot, self._slot = self._slot, []
         self.engine.service(CallSlots).release(slot)
         if self._is_suspect:
@@ -215,23 +226,26 @@ class EffectAttempt:
             finally:
                 del self.run.waiting_for_slots[self.key]
 
-    async def _make_way(self) -> NoReturn:
-        """The run was cancelled, or the engine is stopping. In that case the call is made after the next start."""
+    async def _wait_for_shutdown(self) -> NoReturn:
+        """Never return: raise if the run was cancelled, or else wait until the engine has stopped.
+
+        In the second case the call is made after the next start.
+        """
         while True:
             await self.step.pause(self.key, "running", self.engine.clock.now() + 1)
 
     async def _commit_intent(self) -> None:
         await self.run.journal.commit()
         try:
-            self._require_go_ahead()
+            self._require_may_start()
         except HeadraceError:
             once.conclude(self.run, self.key, self.call.once, "cleared")
             raise
 
-    def _require_go_ahead(self) -> None:
+    def _require_may_start(self) -> None:
         if self.effect.is_inside_action:
             return
-        self.step.proceed()
+        self.step.raise_if_stopped()
         if self.run.deadline is not None and self.engine.clock.now() > self.run.deadline:
             raise HeadraceError("stale", "The data that this run started from is too old to act on.")
 
@@ -244,7 +258,7 @@ class EffectAttempt:
         try:
             async with asyncio.timeout(seconds) as timeout:
                 if effect.only_reads and not effect.is_inside_action:
-                    run.reading[self.key] = timeout
+                    run.cancellable_calls[self.key] = timeout
                 return await self.call_next(call), None
         except TimeoutError:
             if run.is_cancelled and effect.only_reads:
@@ -256,10 +270,10 @@ class EffectAttempt:
         except Exception as error:
             return None, HeadraceError("internal", f"{type(error).__name__}: {error}", cut_off=True)
         finally:
-            run.reading.pop(self.key, None)
-            self._end_turn()
+            run.cancellable_calls.pop(self.key, None)
+            self._release_slot()
 
-    def _judge(self, result: Any, error: HeadraceError | None) -> None:
+    def _record_outcome(self, result: Any, error: HeadraceError | None) -> None:
         run, key, retry, scrub = self.run, self.key, self.effect.policy.retry, self.engine.secrets.scrub
         run.interruptions = 0
         if error is None:
@@ -281,5 +295,5 @@ class EffectAttempt:
             once.conclude(run, key, self.call.once, "failed", failure)
 
     def _jitter(self) -> float:
-        """A scenario test moves its clock by exact amounts."""
+        """No jitter in a scenario test, which moves its clock by exact amounts."""
         return 0 if self.engine.is_offline else random.uniform(0, _JITTER)

@@ -62,7 +62,7 @@ class Accepted(Protocol):
 
 ServiceT = TypeVar("ServiceT", bound=Service)
 _new_key: Callable[[tuple[str, ...]], ConversationKey] = partial(tuple.__new__, ConversationKey)
-"""Several times as fast as the named tuple's own constructor."""
+"""Builds a key several times as fast as the named tuple's own constructor."""
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,14 @@ class Backend(ABC):
         self.ids = ids.Ids()
         self.waiters = ResultWaiters()
         self.observers: list[Callable[[Run, Result], None]] = []
-        """Called after each commit of each run that this process moves, so they must be quick."""
+        """Called after each commit of each run that this process executes, so they must be quick."""
         self.middleware: dict[Stage, Middleware] = {}
         """Stages to add to the chain that every effect passes through."""
         self.restored_at = 0.0
         """When the database was last restored from a backup."""
         self.digest_key = b""
         self.is_for_command = False
-        """A command has opened the project by itself, and moves only the runs that it is asked about."""
+        """A command-line command has opened the project, and advances only the runs that it is asked about."""
         self.calls_handlers = True
         self.is_offline = False
         """In a scenario test, triggers keep their timers and connect to nothing."""
@@ -117,7 +117,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def start_once(self, key: Key, trigger: AnyTrigger, input: Any, **options: Any) -> int:
-        """The id of the run that this idempotency key or delivery has started, now or before. See `create_run`."""
+        """Start a run unless this key has started one before, and return its id. See `create_run`."""
 
     @abstractmethod
     async def execute(self, command: Callable[..., Awaitable[T]], *arguments: Any) -> T:
@@ -125,14 +125,14 @@ class Backend(ABC):
 
     @abstractmethod
     async def _current_result(self, run_id: int) -> Result | None:
-        """None if callers must wait for the run's next commit."""
+        """The run's current result, or None if callers must wait for its next commit."""
 
     @abstractmethod
     def _accepted(self, run_id: int) -> Accepted | None:
         """What this process knows of a run without asking the database."""
 
     async def open(self) -> None:
-        """Read what is stored. Nothing moves until `serve`, or until a run is started."""
+        """Read what is stored. No run advances until `serve`, or until a run is started."""
         self._open_journal(await self._read_state())
 
     async def serve(self, *, after_crash: bool = True) -> None:
@@ -146,7 +146,7 @@ class Backend(ABC):
         self.versions.keep_compiled(graph)
 
     async def close(self, grace: float) -> None:
-        """Give work that is under way `grace` seconds to finish or park. The rest goes on at the next start."""
+        """Give active work `grace` seconds to finish or park. The rest continues at the next start."""
         self._should_serve = False
         if self._reopening:
             self._reopening.cancel()
@@ -164,7 +164,7 @@ class Backend(ABC):
         return bool(self._tasks) or self.journal.is_writing
 
     async def quiet(self) -> None:
-        """Wait until nothing is at work in this process, and all changes are on disk."""
+        """Wait until nothing is running in this process, and all changes are on disk."""
         await self.journal.commit()
         while self.is_busy:
             await asyncio.sleep(0.002)
@@ -172,7 +172,7 @@ class Backend(ABC):
 
     @property
     def ticket_key(self) -> bytes:
-        """Signs the addresses of late results."""
+        """The key that signs each `resultUrl`."""
         return bytes(self.state.get(OWN_SCOPE, "ticketKey", b""))
 
     def digest(self, value: Any) -> str:
@@ -204,7 +204,7 @@ class Backend(ABC):
         deadline: float | None = None,
         graph: Graph | None = None,
     ) -> Run:
-        """A run that has taken no step and is not stored yet."""
+        """Create a run that has taken no step and is not stored yet."""
         journal, now = self.journal, self.clock.now
         journal.require_working()
         input, arrived = trigger.scrub(self.secrets, input), now()
@@ -224,7 +224,7 @@ class Backend(ABC):
         return run
 
     async def result(self, run_id: int, wanted: Predicate, timeout: float | None = None) -> Result:
-        """A run once it is stored as wanted, or as it is stored when the time is up."""
+        """Wait until a run's stored result satisfies `wanted`. After `timeout`, return it as it is stored."""
         accepted, future = self._accepted(run_id), self.waiters.expect(run_id, wanted)
         try:
             result = await self._current_result(run_id)
@@ -235,9 +235,8 @@ class Backend(ABC):
             return await self.result(run_id, is_stored)
         except HeadraceError as error:
             if error.code == "unavailable" and accepted and accepted.stored:
-                return (
-                    accepted.stored
-                )  # A stored run will go on, so its caller must not be told to try again.
+                # A stored run will continue, so its caller must not be told to try again.
+                return accepted.stored
             raise
         finally:
             future.cancel()

@@ -1,4 +1,4 @@
-"""Work that a node runs inside its own step: calls side by side, and parts of the graph as subroutines."""
+"""Work that a node runs inside its own step: concurrent calls, and parts of the graph as subroutines."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -27,7 +27,7 @@ async def gather(step: Step, calls: Sequence[Callable[[], Awaitable[T]]]) -> lis
     errors: dict[int, Exception] = {}
     all_ended = asyncio.get_running_loop().create_future()
 
-    async def strand(index: int) -> None:
+    async def run_call(index: int) -> None:
         try:
             results[index] = await calls[index]()
         except Exception as error:
@@ -36,10 +36,10 @@ async def gather(step: Step, calls: Sequence[Callable[[], Awaitable[T]]]) -> lis
             step.run.resume(all_ended)
 
     for index in range(len(calls)):
-        step.run.spawn(strand(index))
+        step.run.spawn(run_call(index))
     await step.run.suspend(all_ended)
     if errors:
-        raise _most_telling([errors[index] for index in sorted(errors)])
+        raise _combined_error([errors[index] for index in sorted(errors)])
     return [results[index] for index in range(len(calls))]
 
 
@@ -63,7 +63,7 @@ def last_port(step: Step, name: str) -> str | None:
 async def batch(
     step: Step, values: Sequence[Any], port: str, concurrency: int, *, collects: bool
 ) -> list[Any | RecordedError]:
-    """A branch for each value, a few at a time. The first failure halts the others, unless it is collected."""
+    """Run a branch for each value, a few at a time. The first failure halts the others, unless `collects`."""
     run = step.run
     outcomes: list[Any] = [None] * len(values)
     indexes = iter(range(len(values)))
@@ -83,7 +83,8 @@ async def batch(
                     has_failed = True
                     _halt_branches(step)
                     raise outcomes[index] from None
-            # After a crash, only the items that were under way repeat a call. One that made none need only yield.
+            # Commit after each item that made a call, so that a crash repeats only the items in progress. An
+            # item that made no call only yields to the event loop.
             await (run.journal.commit() if len(run.records) > recorded + 1 else asyncio.sleep(0))
 
     await gather(step, [work] * min(concurrency, len(values)))
@@ -93,7 +94,10 @@ async def batch(
 async def _branch(
     step: Step, name: str, value: Any, way: str | AnyNode, *, is_item: bool, is_halted: bool
 ) -> Any:
-    """A halted branch starts nothing. If it had begun, it is still taken up, so that it can tidy up."""
+    """Run a branch, or replay its result.
+
+    A halted branch starts nothing new. If it had begun, it is still resumed, so that it can clean up.
+    """
     run, key = step.run, step.key(name)
     is_halted = is_halted or step.frame.error is not None
     record = run.latest.get(key)
@@ -152,8 +156,11 @@ def _halt_branches(step: Step) -> None:
             loop.halt(frame, stopped())
 
 
-def _most_telling(errors: Iterable[Exception]) -> Exception:
-    """The first real failure, carrying the records of all, so that one retry tries them all again."""
+def _combined_error(errors: Iterable[Exception]) -> Exception:
+    """The first error other than `stopped`.
+
+    It carries all errors' records, so that one retry covers them all.
+    """
     ordered = sorted(errors, key=lambda error: isinstance(error, HeadraceError) and error.code == "stopped")
     records = tuple(key for error in ordered if isinstance(error, RecordedError) for key in error.records)
     return RecordedError(ordered[0].failure, records) if isinstance(ordered[0], RecordedError) else ordered[0]

@@ -16,19 +16,19 @@ _FOR_PUBLIC_CALLERS = [
     Budget.model_construct(model_calls=100, per=3600, each="customer"),
     Budget.model_construct(model_calls=1000, per=3600),
 ]
-"""What anonymous callers get from a flow that states no budget."""
+"""The budgets of anonymous callers in a flow that states no budget."""
 Amounts = dict[str, float]
 
 
 class Account(NamedTuple):
     budget: Budget
     who: str
-    """Who has used it up, as the subject of a sentence."""
+    """The account's owner, worded as the subject of an error message."""
     remedy: str = ""
 
 
 Accounts = dict[str, Account]
-"""By the name under which their spending is stored."""
+"""Accounts by the name under which their spending is stored."""
 
 
 def admit_call(step: "Step") -> bool:
@@ -44,7 +44,7 @@ def charge(step: "Step", *, tokens: int, usd: float | None) -> None:
 
 
 def accounts_of(step: "Step") -> Accounts:
-    """After a jump, both the flow that started the run and the one that calls the model pay."""
+    """The accounts that pay for a call. After a jump, both the starting flow and the calling flow pay."""
     run, accounts = step.run, {}
     for flow in {run.trigger.flow, step.node.flow}:
         budgets, prefix, remedy = flow.settings.budget or [], flow.identity, ""
@@ -58,7 +58,8 @@ def accounts_of(step: "Step") -> Accounts:
             name, who = prefix, f'The flow "{flow.id}"'
             if budget.each == "customer":  # Runs that are for nobody in particular share one account.
                 name, who = f"{name}/{step.engine.digest(run.customer)}", f'This customer of "{flow.id}"'
-            while name in accounts:  # Such as one budget for an hour, and another for a month.
+            # Several budgets may share a name, such as one for an hour and one for a month.
+            while name in accounts:
                 name += "/"
             accounts[name] = Account(budget, who, remedy)
     return accounts
@@ -101,7 +102,10 @@ class Ledger:
             self._store(name, [*buckets, bucket | added | {"to": now, "until": now + budget.per}])
 
     def _in_window(self, name: str, budget: Budget) -> list[Amounts]:
-        """Spending that is dated more than a window ahead was counted under a wrong clock."""
+        """The buckets in the window.
+
+        One dated more than a window ahead came from a wrong clock, and is dropped.
+        """
         now = self._clock.now()
         return [bucket for bucket in self._spent.get(name, ()) if abs(now - bucket["to"]) < budget.per]
 

@@ -1,4 +1,4 @@
-"""Bounds the calls that are under way: for each sender, for each destination and in all. The rest wait their turn."""
+"""Limits concurrent calls: for each sender, for each destination and in total. Further calls queue."""
 
 import sys
 from collections.abc import Callable, Hashable
@@ -10,9 +10,9 @@ from headrace.engine.fair_semaphore import FairSemaphore
 if TYPE_CHECKING:
     from headrace.engine.backend import Backend
 
-_MOST_IN_ALL = 20_000
+_MAX_CALLS = 20_000
 _KEPT_FOR_OTHERS = 8
-"""One sender leaves an eighth of a destination's slots free, so that its slow calls hold up nobody else."""
+"""One sender leaves an eighth of a destination's slots free, so that its slow calls block nobody else."""
 
 
 Slot = list[tuple[Hashable, FairSemaphore]]
@@ -21,7 +21,7 @@ Slot = list[tuple[Hashable, FairSemaphore]]
 
 class CallSlots:
     def __init__(self, engine: "Backend") -> None:
-        self._in_all = _most_calls()
+        self._in_all = _max_calls()
         self._per_destination = min(engine.settings.limits.calls_per_destination, self._in_all // 2)
         self._semaphores: dict[Hashable, FairSemaphore] = {}
 
@@ -37,14 +37,14 @@ class CallSlots:
         is_model: bool = False,
         waiting: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
     ) -> Slot:
-        """`sender` is a customer or a device. `waiting` is entered for as long as the call has to queue.
+        """Wait for a slot. `sender` is a customer or a device. `waiting` is entered while the call queues.
 
-        A model's provider is built for many long calls at once. Still, no destination can take every slot.
+        A model's provider is built for many long calls at once, so it gets a higher limit: half of all slots.
         """
-        most, slot = self._in_all // 2 if is_model else self._per_destination, Slot()
+        limit, slot = self._in_all // 2 if is_model else self._per_destination, Slot()
         levels = (
-            ((destination, flow, sender), most - most // _KEPT_FOR_OTHERS, ()),
-            (destination, most, (flow, sender)),
+            ((destination, flow, sender), limit - limit // _KEPT_FOR_OTHERS, ()),
+            (destination, limit, (flow, sender)),
             (None, self._in_all, (destination,)),
         )
         try:
@@ -68,11 +68,11 @@ class CallSlots:
                 del self._semaphores[key]
 
 
-def _most_calls() -> int:
-    """Each may need a socket. The other open files are left to callers, idle connections and the database."""
+def _max_calls() -> int:
+    """The limit on all calls. Each may need a socket, and callers and the database need open files too."""
     if sys.platform == "win32":
-        return _MOST_IN_ALL
+        return _MAX_CALLS
     import resource
 
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return _MOST_IN_ALL if open_files == resource.RLIM_INFINITY else min(open_files // 3, _MOST_IN_ALL)
+    return _MAX_CALLS if open_files == resource.RLIM_INFINITY else min(open_files // 3, _MAX_CALLS)

@@ -1,4 +1,4 @@
-"""The time as flows see it. Scenario tests put a clock of their own in its place."""
+"""The time as flows see it. Scenario tests replace it with a manual clock."""
 
 import asyncio
 import time
@@ -6,8 +6,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Protocol
 
-MOST_DRIFT = 300
-"""A clock that is set back by more seconds than this had been wrong."""
+MAX_DRIFT = 300
+"""If the clock is set back by more seconds than this, its earlier readings count as wrong."""
 
 
 class Timer(Protocol):
@@ -24,7 +24,7 @@ class Clock:
 
 def is_misdated(past: float, now: float) -> bool:
     """Whether a time that should be past was read from a clock that was ahead."""
-    return past > now + MOST_DRIFT
+    return past > now + MAX_DRIFT
 
 
 def iso(timestamp: float) -> str:

@@ -1,4 +1,7 @@
-"""Middleware for an effect that is made of further effects, such as a browser task: its `onceKey`, and its failure."""
+"""Middleware for an effect that is made of further effects, such as a browser task.
+
+It applies the `onceKey` to the whole, and records a failure that comes after some parts have acted.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -13,9 +16,10 @@ _FIRST_POLL, _LONGEST_POLL = 1, 60
 """Seconds between checks of an earlier run that has the key."""
 
 
-def as_a_whole(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
+def run_composite(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
     may_have_acted = call.effect.parts_may_have_acted
-    if may_have_acted is None or (call.record and call.record.phase == "failed"):  # Or refused as a repeat.
+    # A failed record means that it was refused as a repeat.
+    if may_have_acted is None or (call.record and call.record.phase == "failed"):
         return call_next(call)
     return _perform(call, may_have_acted)
 
@@ -34,7 +38,7 @@ async def _at_most_once(call: EffectCall, may_have_acted: Callable[[], bool]) ->
     if key is None:
         return await call.effect.call("")
     while True:
-        async with step.hold("once", "composite", *key):
+        async with step.lock("once", "composite", *key):
             earlier = await once.find(step.run, key)
             if not (earlier and await _is_under_way(step, earlier)):
                 return await _use_key(call, key, earlier, may_have_acted)
@@ -44,7 +48,10 @@ async def _at_most_once(call: EffectCall, may_have_acted: Callable[[], bool]) ->
 
 
 async def _is_under_way(step: Step, earlier: OnceRow) -> bool:
-    """A run that waits for a person releases the lock, but its task is not over."""
+    """Whether the earlier run is unfinished.
+
+    While it waits for a person it releases the lock, but is not done.
+    """
     if earlier.result or earlier.run == step.run.id:
         return False
     return any(not row.has_ended for row in await step.engine.store.find(RunRow, earlier.run))

@@ -19,7 +19,10 @@ class Conversation(Struct, eq=False):
     engine: "Backend"
     key: ConversationKey
     is_kept: bool = False
-    """A session that nobody named is only stored once there is a reason to come back to it."""
+    """Whether it is stored.
+
+    A session with a generated id is stored only once it has something to come back to.
+    """
     memory: dict[str, Any] = {}
     waiting: str | None = None
     """The identity of the node that waits for the user."""
@@ -27,18 +30,18 @@ class Conversation(Struct, eq=False):
     outputs: dict[str, Any] = {}
     """The latest output of each node, while the conversation waits."""
     first_fitting: dict[str, int] = {}
-    """For a model whose context this has outgrown, the first turn that is still sent."""
+    """For each model whose context window the conversation has outgrown, the first turn that is still sent."""
     unsettled: dict[str, str] = {}
     """The signature of each action that a model began here and whose outcome is unknown, by its run and key."""
     verified_by: str | None = None
-    """The identity of a trigger through which a verified customer has used it."""
+    """The identity of a trigger through which a verified customer has used this conversation."""
     author: str | None = None
     """The customer who is adding turns, if not the owner."""
     updated: float = 0.0
-    """When it was last stored, as of loading it."""
+    """When the conversation was last stored, as read when it was loaded."""
     length: int = 0
     turns: dict[int, list[Message]] = {}
-    """Those that are loaded, by number."""
+    """The turns that are loaded, by number."""
     _stored_length: int = 0
     _unsaved: frozenset[int] = frozenset()
     _removed: frozenset[int] = frozenset()
@@ -62,12 +65,12 @@ class Conversation(Struct, eq=False):
         if run.verified_customer and not run.trigger.is_open:
             self.verified_by = run.trigger.identity
         elif self.verified_by and run.is_guest:
-            # A trigger that was renamed and changed at once is not recognised, so any in the flow may be it.
+            # A trigger that was renamed and changed in one deploy is not recognised, so consider all in the flow.
             known = run.graph.by_identity.get(self.verified_by)
             triggers = (
                 [known] if known else [each for each in run.trigger.flow.nodes.values() if each.emits_request]
             )
-            # If they are all open, the author has stopped telling callers apart.
+            # If they are all open, the flow's author no longer distinguishes callers.
             if not all(getattr(each, "is_open", True) for each in triggers):
                 raise HeadraceError("forbidden", "This id belongs to a customer who signs in. Use another.")
 
@@ -96,7 +99,10 @@ class Conversation(Struct, eq=False):
         self.save()
 
     def remove(self, number: int) -> None:
-        """Later turns keep their numbers. If there are none, the next takes this one's, so that a window stays full."""
+        """Remove a turn.
+
+        Later turns keep their numbers. The last turn's number is reused, so a window stays full.
+        """
         self.length -= number == self.length - 1
         self.turns.pop(number, None)
         self._unsaved -= {number}
@@ -109,7 +115,7 @@ class Conversation(Struct, eq=False):
         self.keep()
 
     def note_unsettled(self, action: str, signature: str | None) -> None:
-        """None says that its outcome is known."""
+        """Record that an action's outcome is unknown, or with None that it is known."""
         others = {name: each for name, each in self.unsettled.items() if name != action}
         self.unsettled = others | {action: signature} if signature else others
         self.save()

@@ -27,18 +27,18 @@ T = TypeVar("T")
 class Engine(Backend):
     ledger: budget.Ledger
     is_serving: bool = False
-    """Its triggers are on."""
+    """Whether the triggers are on."""
     is_closing = False
-    """No call waits for a slot any more."""
+    """Set when closing begins. From then on no call waits for a slot."""
     is_about_to_close = False
-    """No call starts any more."""
+    """Set halfway through closing. From then on no call starts."""
 
     def __init__(self, environment: Environment, store: Store, graph: Graph | None = None) -> None:
         super().__init__(environment, store, graph)
         self.middleware |= {
-            Stage.REPEATS: repeats.no_repeats,
-            Stage.COMPOSITE: composite.as_a_whole,
-            Stage.ONCE: once.one_run_at_a_time,
+            Stage.REPEATS: repeats.prevent_repeats,
+            Stage.COMPOSITE: composite.run_composite,
+            Stage.ONCE: once.lock_once_key,
             Stage.JOURNAL: attempts.journalled,
         }
         self.dispatcher = Dispatcher(self)
@@ -72,7 +72,8 @@ class Engine(Backend):
         try:
             self.dispatcher.admit(run)
         except HeadraceError:
-            run.release()  # Or a flood of refused inputs would stay in memory until the collector runs.
+            # Otherwise a flood of refused inputs would stay in memory until the collector runs.
+            run.release()
             raise
         return run
 
@@ -98,11 +99,11 @@ class Engine(Backend):
         callback: Callback,
         is_public: bool = False,
     ) -> Coroutine[Any, Any, None] | None:
-        """A run that ends at once waits for its commit without a task."""
+        """Like `Backend.ask`, but a run that ends at once waits for its commit without the cost of a task."""
         if key:
             return super().ask(key, trigger, input, wanted, callback, is_public)
         run = self.start(trigger, input, is_public=is_public)
-        # Event handlers run between the commit and the answer. Only `result` allows for a failure in that gap.
+        # Event handlers run between the commit and the answer. Only `result` handles a failure in that gap.
         if run.has_ended and not self.toolbox.handlers:
             self.waiters.add(run.id, wanted, callback)
             return None
@@ -134,7 +135,7 @@ class Engine(Backend):
 
     async def _answer_later(self, run: Run, wanted: Predicate, callback: Callback) -> None:
         if not run.stored:
-            run.journal.require_working()  # A commit may have failed before this task's first turn.
+            run.journal.require_working()  # A commit may have failed before this task started.
         await self._answer(run.id, wanted, callback)
 
     async def _current_result(self, run_id: int) -> Result | None:
@@ -146,7 +147,7 @@ class Engine(Backend):
         return self.dispatcher.live.get(run_id)
 
     async def _drain(self, grace: float) -> None:
-        """A call that starts late would be cut off, so none starts in the second half of the time."""
+        """Let work finish. No call starts in the second half of `grace`, because it would be interrupted."""
         self._switch_triggers(on=False)
         self.is_closing = True
         for run in self.dispatcher.live.values():

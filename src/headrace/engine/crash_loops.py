@@ -1,7 +1,7 @@
 """Finds the run that keeps killing the process, and fails it, without failing or slowing the others.
 
-A run can do so in two places: in its own steps, which it takes the moment that it is restarted, or in a call.
-Each has a count of the restarts that it has not outlived.
+A run can kill the process in its own steps, which it takes as soon as it is restarted, or in a call.
+`Run.recoveries` and `Run.interruptions` count the restarts for these two cases.
 """
 
 import asyncio
@@ -27,13 +27,13 @@ _WIDENING = 7
 
 
 async def restart(engine: "Engine", runs: list["Run"]) -> None:
-    """Launch stored runs in order. One whose steps are suspect gets a moment to itself first."""
-    cut_off = [run for run in runs if run.was_cut_off]
-    suspects = {run for run in cut_off if run.recoveries >= _SUSPECT_STEPS_AFTER}
-    for run in cut_off:
+    """Launch stored runs in order. A run whose steps may cause the crashes first runs alone for a moment."""
+    interrupted = [run for run in runs if run.was_interrupted]
+    suspects = {run for run in interrupted if run.recoveries >= _SUSPECT_STEPS_AFTER}
+    for run in interrupted:
         run.recoveries += run not in suspects
         run.wake("")
-    if cut_off:
+    if interrupted:
         await engine.journal.commit()
     for run in runs:
         if run not in suspects:
@@ -41,7 +41,7 @@ async def restart(engine: "Engine", runs: list["Run"]) -> None:
         elif run.is_launched or run.has_ended:
             continue
         elif run.recoveries >= limits.RECOVERIES:
-            ending.set_aside(run, _crash_loop(run.recoveries + 1))
+            ending.fail_without_running(run, _crash_loop(run.recoveries + 1))
         else:
             await _try_steps(engine, run)
 
@@ -58,34 +58,40 @@ async def _try_steps(engine: "Engine", run: "Run") -> None:
 
 
 class SuspectCalls:
-    """Calls that many restarts have cut off go one at a time, and then in ever larger groups as they prove harmless."""
+    """Isolates calls that many restarts have interrupted.
+
+    They run one at a time, and then in ever larger groups as they prove harmless.
+    """
 
     def __init__(self, engine: "Engine") -> None:
-        self._turns = FairSemaphore(1)
+        self._semaphore = FairSemaphore(1)
         self._under_way: list[Run] = []
 
     async def close(self) -> None:
         """It holds nothing that must be closed."""
 
     async def admit(self, run: "Run", *, is_project_code: bool) -> None:
-        """Before a call that a crash has cut off. Commit before making it, so that the count outlives the next."""
+        """Wait until an interrupted call may be made again, or raise `crash_loop`.
+
+        Commit before making the call, so that the count survives another crash.
+        """
         restarts = run.interruptions - (0 if is_project_code else _MORE_FOR_OUR_OWN_CALLS)
         if restarts >= limits.RECOVERIES and run.was_alone:
             raise _crash_loop(run.interruptions + 1)
         if restarts >= _SUSPECT_CALLS_AFTER:
-            if self._turns.capacity == 1 and not self._under_way:
+            if self._semaphore.capacity == 1 and not self._under_way:
                 log.warning(
                     "Restarts keep cutting off the same calls. They go a few at a time, to find the cause."
                 )
-            await self._turns.acquire()
+            await self._semaphore.acquire()
             self._note([*self._under_way, run])
         run.interruptions += 1
 
     def release(self, run: "Run") -> None:
         if run in self._under_way:
             self._note([each for each in self._under_way if each is not run])
-            self._turns.capacity += _WIDENING
-            self._turns.release()
+            self._semaphore.capacity += _WIDENING
+            self._semaphore.release()
 
     def _note(self, under_way: list["Run"]) -> None:
         self._under_way = under_way

@@ -1,4 +1,4 @@
-"""Keyed hashes, for what must be recognised later but not be kept."""
+"""Keyed hashes, for values that must be recognised later but must not be stored."""
 
 import hashlib
 from typing import Any

@@ -1,4 +1,4 @@
-"""Decides when each run is in memory and moving: its session's turn, its timers, and recovery at start."""
+"""Decides when each run is in memory and executing: by its session's queue, its timers, and recovery at start."""
 
 import logging
 from collections import OrderedDict
@@ -35,7 +35,7 @@ class Dispatcher:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self.salvaged: dict[int, dict[str, asyncio.Task[Any]]] = {}
-        """The actions that were under way when a commit failed, by their run."""
+        """The actions that were in progress when a commit failed, by run id."""
         self._tasks = Tasks()
         self._reset()
 
@@ -45,22 +45,22 @@ class Dispatcher:
         self.admission = Admission(self._engine.settings.limits.waiting_megabytes * limits.MIB)
         self._timers: dict[int, Timer] = {}
         self._dormant: dict[int, float | None] = {}
-        """Stored runs whose turn it is and that nothing has taken up yet, with when they are due."""
+        """Stored runs that are first in their session and have not been loaded yet, with when they are due."""
         self._backlog: dict[str, OrderedDict[int, bool]] = {}
-        """By flow, the stored runs that are due and wait for room in memory, with whether a crash cut them off."""
-        self._is_taking_up = self._has_news = False
+        """By flow, the stored runs that are due and wait for memory, each with whether a crash interrupted it."""
+        self._is_loading_backlog = self._backlog_changed = False
         self._not_marked: set[int] = set()
         """Stored runs that wait for their turn, and whose status does not say `queued` yet."""
 
     async def load(self) -> None:
-        self.line_up(await self._engine.store.unfinished())
+        self.register_stored(await self._engine.store.unfinished())
 
-    def line_up(self, stored: Iterable[Unfinished]) -> None:
-        """Note stored runs, oldest first, for `recover` to take up."""
+    def register_stored(self, stored: Iterable[Unfinished]) -> None:
+        """Add stored runs to their sessions' queues, oldest first. `recover` then resumes them."""
         now = self._engine.clock.now()
         for row in stored:
             if row.place == OUT_OF_QUEUE:
-                self.queues.set_aside(row.session, row.id)
+                self.queues.add_unordered(row.session, row.id)
             else:
                 self.queues.add(row.session, row.id, row.place)
             if self.queues[self.queues.session_of(row.id)][0] != row.id:
@@ -73,16 +73,16 @@ class Dispatcher:
                 self._dormant[row.id] = None if is_misdated(row.updated, now) else row.wake_at
 
     async def recover(self, *, after_crash: bool) -> None:
-        """Put interrupted runs back to work, oldest first."""
+        """Resume interrupted runs, oldest first."""
         dormant, self._dormant = self._dormant, {}
         for run_id, due in dormant.items():
             if due and due > self._engine.clock.now():
                 self._wake_later(run_id, due)
             else:
-                self._add_to_backlog(run_id, was_cut_off=after_crash)
+                self._add_to_backlog(run_id, was_interrupted=after_crash)
         for session in {self.queues.session_of(run_id) for run_id in self._not_marked}:
             self._mark_if_blocked(session)
-        await self._take_up_backlog()
+        await self._load_backlog()
 
     def require_room(self, run: Run) -> None:
         session = run.session.key
@@ -98,10 +98,11 @@ class Dispatcher:
         run.place = self.queues.add(session, run.id, run.id)
         first = self.queues[session][0] if run.session.is_kept else run.id
         if first == run.id:
-            self._set_moving(run)
-            if run.has_ended and not run.stored:  # It has ended at once, before anyone knew of its session.
+            self._start_executing(run)
+            # It ended at once, before any other run could know its session.
+            if run.has_ended and not run.stored:
                 self.queues.remove(run.id)
-                run.seal()
+                run.pack_and_free()
                 return
         else:
             run.touch()
@@ -112,22 +113,22 @@ class Dispatcher:
         self._count(run)
 
     def launch(self, run: Run) -> None:
-        """Set a run moving, if it is its turn."""
+        """Start executing a run, if it is first in its session's queue."""
         session = run.session.key
         if run.is_launched or run.has_ended:
             return
-        if run.is_aside:
+        if run.has_yielded_session:
             self.queues.remove(run.id)
-            run.place, run.is_aside = self.queues.add(session, run.id, run.id), False
+            run.place, run.has_yielded_session = self.queues.add(session, run.id, run.id), False
             run.touch()
-        if self._has_turn(run):
+        if self._is_first_in_queue(run):
             self.queues.blocked.discard(session)
-            self._set_moving(run)
+            self._start_executing(run)
 
-    def _has_turn(self, run: Run) -> bool:
+    def _is_first_in_queue(self, run: Run) -> bool:
         return self.queues[run.session.key][:1] == [run.id]
 
-    def _set_moving(self, run: Run) -> None:
+    def _start_executing(self, run: Run) -> None:
         run.mark_launched()
         if run.history and not run.verified_customer and run.history != run.session.id:
             run.session.author = run.history  # An erasure must still find the session when its runs are gone.
@@ -140,7 +141,7 @@ class Dispatcher:
             loop.advance(run.root)
 
     async def change(self, run_id: int, action: Callable[[Run], None]) -> None:
-        """Act on a run wherever it is, and let it go on from there."""
+        """Apply `action` to a run, loading it if necessary, and let it continue."""
         if run_id in self.live and self.live[run_id].has_ended:
             await self._engine.waiters.expect(run_id, is_stored)
         was_live = run_id in self.live
@@ -155,8 +156,8 @@ class Dispatcher:
         await run.journal.commit()
 
     def committed(self, run: Run, result: Result) -> None:
-        """Let the next run have the session, or take a parked run out of memory."""
-        if run.sealed:
+        """After a run's commit: start its session's next run, or unload the run if it is parked."""
+        if run.packed_row:
             del self.live[run.id]
             run.is_detached = True
             return
@@ -173,20 +174,20 @@ class Dispatcher:
         if result.status in NEEDS_OPERATOR:
             self.queues.blocked.add(session)
             self._mark_if_blocked(session)
-        elif self._has_turn(run):
+        elif self._is_first_in_queue(run):
             self.queues.blocked.discard(session)
-        is_at_rest = result is run.checkpointed and not run.busy and not run.journal.is_behind(run)
-        if is_at_rest and (run.is_aside or not run.is_due_soon):
+        is_parked = result is run.checkpointed and not run.busy and not run.journal.is_behind(run)
+        if is_parked and (run.has_yielded_session or not run.is_due_soon):
             run.detach()
             self._drop(run)
-            if run.is_aside:
+            if run.has_yielded_session:
                 self._leave_queue(run)
-                self.queues.set_aside(session, run.id)
+                self.queues.add_unordered(session, run.id)
             if run.wake_at:
                 self._wake_later(run.id, run.wake_at)
 
     def _mark_if_blocked(self, session: ConversationKey) -> None:
-        """Tell the callers of the runs behind one that needs an operator that they need not wait."""
+        """Mark runs as `queued` if the run ahead of them needs an operator, so that their callers stop waiting."""
         for run_id in self.queues[session][1:] if session in self.queues.blocked else ():
             if run_id in self.live:
                 self.live[run_id].mark_queued()
@@ -198,15 +199,15 @@ class Dispatcher:
         if run_id in self.queues and (run := await self._fetch_or_report(run_id)):
             if run.session.key in self.queues.blocked:
                 run.mark_queued()
-            self.launch(run)  # Its turn may have come meanwhile.
+            self.launch(run)  # It may have become first in its queue meanwhile.
 
     @property
     def is_busy(self) -> bool:
-        """Whether any run is at work, or about to be."""
+        """Whether any run is executing, or about to."""
         return bool(self._tasks) or any(run.busy or run.has_ended for run in self.live.values())
 
     def abandon(self) -> None:
-        """Drop everything from memory. The store holds what is needed to go on."""
+        """Drop everything from memory. The store holds what is needed to continue."""
         for timer in self._timers.values():
             timer.cancel()
         self._tasks.cancel()
@@ -224,10 +225,13 @@ class Dispatcher:
         self.live.pop(run.id, None)
         self.admission.remove(run.id)
         if self._backlog:
-            self._tasks.spawn(self._take_up_backlog())
+            self._tasks.spawn(self._load_backlog())
 
     def _leave_queue(self, run: Run) -> None:
-        """A command that opens the project by itself moves only the runs that it was asked about."""
+        """Remove a run from its queue and wake the next.
+
+        A command-line command wakes only the runs that it needs.
+        """
         if run.id not in self.queues or not (next_id := self.queues.remove(run.id)):
             return
         if not self._engine.is_for_command or any(each in self.live for each in self.queues[run.session.key]):
@@ -237,13 +241,14 @@ class Dispatcher:
 
     async def _load_session_and_advance(self, run: Run) -> None:
         session = run.session
-        async with self._engine.locks(*session.key):  # It may be being cleared.
+        async with self._engine.locks(*session.key):  # An operator may be clearing the session.
             await session.load()
         try:
             session.admit(run)
         except HeadraceError as error:
-            run.session = Conversation(self._engine, session.key, is_kept=True)  # It holds nothing of theirs.
-            ending.set_aside(run, error)
+            # The refused run must see nothing of the real session.
+            run.session = Conversation(self._engine, session.key, is_kept=True)
+            ending.fail_without_running(run, error)
             return
         starts = run.trigger, run.graph.by_identity.get(session.waiting or "")
         if any(node and node.flow in run.graph.flows_reading_messages for node in starts):
@@ -264,46 +269,49 @@ class Dispatcher:
         if run_id in self.live:
             self.launch(self.live[run_id])
         elif run_id in self.queues:
-            self._add_to_backlog(run_id, was_cut_off=False)
-            self._tasks.spawn(self._take_up_backlog())
+            self._add_to_backlog(run_id, was_interrupted=False)
+            self._tasks.spawn(self._load_backlog())
 
-    async def _take_up_backlog(self) -> None:
-        self._has_news = True
-        if self._is_taking_up:
+    async def _load_backlog(self) -> None:
+        self._backlog_changed = True
+        if self._is_loading_backlog:
             return
-        self._is_taking_up = True
+        self._is_loading_backlog = True
         try:
             while True:
-                self._has_news = False
+                self._backlog_changed = False
                 if runs := await self._fetch_what_fits():
                     await self._restart(runs)
-                elif not self._has_news:
+                elif not self._backlog_changed:
                     return
         finally:
-            self._is_taking_up = False
+            self._is_loading_backlog = False
 
-    def _add_to_backlog(self, run_id: int, *, was_cut_off: bool) -> None:
+    def _add_to_backlog(self, run_id: int, *, was_interrupted: bool) -> None:
         flow = self.queues.session_of(run_id).flow
-        self._backlog.setdefault(flow, OrderedDict()).setdefault(run_id, was_cut_off)
+        self._backlog.setdefault(flow, OrderedDict()).setdefault(run_id, was_interrupted)
 
     async def _fetch_what_fits(self) -> list[Run]:
         runs: list[Run] = []
         for flow, waiting in list(self._backlog.items()):
-            while waiting and (self.admission.has_room(flow) or not (runs or self._will_make_room(flow))):
-                run_id, was_cut_off = waiting.popitem(last=False)
+            while waiting and (self.admission.has_room(flow) or not (runs or self._has_active_run(flow))):
+                run_id, was_interrupted = waiting.popitem(last=False)
                 if (
                     run_id in self.queues
                     and (run := await self._fetch_or_report(run_id))
                     and not run.is_launched
                 ):
-                    run.was_cut_off = was_cut_off
+                    run.was_interrupted = was_interrupted
                     runs.append(run)
             if not waiting:
                 self._backlog.pop(flow, None)
         return runs
 
-    def _will_make_room(self, flow: str) -> bool:
-        """The flow's runs in memory may all be waiting for one that is in the backlog."""
+    def _has_active_run(self, flow: str) -> bool:
+        """Whether a run of this flow is executing.
+
+        If none is, they may all be waiting for one in the backlog.
+        """
         return any(run.is_launched and run.session.key.flow == flow for run in self.live.values())
 
     async def _restart(self, runs: list[Run]) -> None:
@@ -313,7 +321,7 @@ class Dispatcher:
         try:
             return await self._fetch(run_id)
         except HeadraceError as error:
-            log.error("Run %s cannot go on. %s", ids.show(run_id), error.message)
+            log.error("Run %s cannot continue. %s", ids.show(run_id), error.message)
             return None
 
     async def _fetch(self, run_id: int) -> Run:
@@ -324,7 +332,8 @@ class Dispatcher:
                 if stored.progress is None:
                     raise HeadraceError("conflict", f"The run has ended: it is {stored.row.status}.")
                 graph = await engine.versions.graph(stored.row.version)
-                if errors := errors_in(graph.problems):  # Such as a node type whose package has been removed.
+                # For example, the package of a node type has been removed.
+                if errors := errors_in(graph.problems):
                     raise HeadraceError("conflict", f"Its version of the flows no longer loads. {errors[0]}")
                 run = self.live[run_id] = Run.restore(engine, stored, graph)
                 run.attempts = self.salvaged.pop(run_id, {})

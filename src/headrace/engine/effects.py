@@ -1,4 +1,4 @@
-"""An effect is anything that reaches the world. Each passes through one ordered chain of middleware."""
+"""An effect is any call outside the process. Each passes through one ordered chain of middleware."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ ENDS_THE_STEP = frozenset(
 """Errors that a model must not be given the chance to work around."""
 
 Once = tuple[str, str]
-"""What an effect does, and its `onceKey`."""
+"""An effect's identity, and its rendered `onceKey`."""
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,20 @@ class Effect:
     """It changes nothing, so it may be repeated or abandoned, and it also runs in shadow mode."""
     default_timeout: float | None = None
     scope: Scope | None = None
-    """What `onceKey` sees, if more than the step does."""
+    """The scope for `onceKey`, if it has more names than the step's."""
     is_inside_action: bool = False
-    """An action that is under way asks for it, so it goes ahead even if the run has been halted."""
+    """An action in progress makes this effect, so it runs even if the run has been halted."""
     destination: str | None = None
-    """The host, broker or server that it goes to, which takes only so many calls at once. Defaults to `name`."""
+    """The host, broker or server that is called, for the limit on concurrent calls. Defaults to `name`."""
     node: "AnyNode | None" = None
-    """The node whose settings make it, if that is attached to the step's own."""
+    """The node whose settings define the effect, if that node is attached to the step's node."""
     runs_project_code: bool = False
     identity: str | None = None
     """What its `onceKey`s are stored under, if that is not `name`."""
     parts_may_have_acted: Callable[[], bool] | None = None
     """Set for a composite effect, which is made of further effects that are recorded one by one."""
     is_part: bool = False
-    """It is one of a composite's effects, and its arguments mean nothing by themselves."""
+    """The effect is part of a composite effect, so its arguments mean nothing by themselves."""
 
     @property
     def is_repeatable(self) -> bool:
@@ -65,7 +65,7 @@ class EffectCall(Struct):
 
     step: "Step"
     key: str
-    """Names it in the run's log."""
+    """The effect's key in the run's log."""
     effect: Effect
     once: Once | None = None
     idempotency_key: str = ""
@@ -87,7 +87,7 @@ class EffectCall(Struct):
 
     @property
     def was_reused(self) -> bool:
-        """It got an earlier result, so nothing was sent."""
+        """Whether the effect got an earlier result, so that nothing was sent."""
         records = reversed(self.step.run.records)
         starts = (data for key, phase, _, data in records if (key, phase) == (self.key, "started"))
         return "reused" in next(starts, ())
@@ -98,14 +98,17 @@ class EffectCall(Struct):
 
     @property
     def identity(self) -> str:
-        """What it does. An effect that is named after its node stays the same when the node is renamed."""
+        """A stable name for what the effect does.
+
+        One that is named after its node keeps it through a rename.
+        """
         node = self.step.node
         return node.identity if self.effect.name == node.id else self.effect.identity or self.effect.name
 
 
 Handler = Callable[[EffectCall], Awaitable[Any]]
 Middleware = Callable[[Handler, EffectCall], Awaitable[Any]]
-"""It returns the effect's result, usually by awaiting the next handler."""
+"""A middleware returns the effect's result, usually by awaiting the next handler."""
 
 
 class Stage(IntEnum):
@@ -120,9 +123,9 @@ class Stage(IntEnum):
     JOURNAL = 5
     """Records the attempt and its outcome. It is the only stage that retries, and calls the later ones each time."""
     LEASE = 6
-    """A cluster's worker makes sure that the run is still its own."""
+    """A cluster's worker confirms that it still holds the run's lease."""
     STUB = 7
-    """Shadow mode and scenario tests answer in place of the world."""
+    """Shadow mode and scenario tests return a result without making the call."""
 
 
 def perform(call: EffectCall, chain: Mapping[int, Middleware]) -> Awaitable[Any]:

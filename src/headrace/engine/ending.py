@@ -17,7 +17,7 @@ def conclude(run: "Run") -> None:
     if run.waits_on and not run.error:
         _require_storable_outputs(run, run.waits_on)
     if run.is_cancelled or run.error:
-        _end_badly(run)
+        _end_unsuccessfully(run)
     elif not run.is_disqualified:
         _set_wait(run)
     run.end(final_status(run))
@@ -27,7 +27,7 @@ def conclude(run: "Run") -> None:
 
 
 def end_turn(run: "Run") -> None:
-    """For a run that gives up its session's turn, and goes on later."""
+    """End the conversation's turn for a run that lets its session's next runs start, and continues later."""
     if run.waits_on:
         _require_storable_outputs(run, run.waits_on)
     if not run.error:
@@ -47,14 +47,14 @@ def final_status(run: "Run") -> Status:
     return "waiting" if run.waits_on else "completed"
 
 
-def set_aside(run: "Run", error: HeadraceError) -> None:
+def fail_without_running(run: "Run", error: HeadraceError) -> None:
     """Fail a run without taking any of its steps."""
     run.error = {"code": error.code, "message": error.message, "node": run.root.ready[0].node.name}
     conclude(run)
 
 
 def _set_wait(run: "Run") -> None:
-    """Have the conversation wait where this turn has left it, if anywhere."""
+    """Store the node at which the conversation now waits, or clear its wait."""
     session = run.session
     if run.waits_on:
         session.waiting, session.waiting_trigger = run.waits_on.identity, run.trigger.identity
@@ -66,15 +66,18 @@ def _set_wait(run: "Run") -> None:
 
 
 def _require_storable_outputs(run: "Run", waiting: AnyNode) -> None:
-    """They are stored with the session, where a fault would fail the commit of every run."""
+    """Fail this run if its outputs cannot be packed.
+
+    In the session's row they would fail the whole commit.
+    """
     try:
         pack(run.root.outputs)
     except TypeError as error:
         run.error = unstorable(error, waiting.name)
 
 
-def _end_badly(run: "Run") -> None:
-    """The conversation goes on waiting where it was, unless this turn has acted.
+def _end_unsuccessfully(run: "Run") -> None:
+    """End a failed or cancelled run. The conversation keeps its wait, unless this turn has acted.
 
     Then the next message starts at the trigger, because from the wait it would lead to the same action again.
     """

@@ -1,4 +1,4 @@
-"""A semaphore whose waiters take turns by group, so that one group's backlog does not hold up the others."""
+"""A semaphore that serves groups of waiters round-robin, so that one group's backlog does not block others."""
 
 import asyncio
 from collections import OrderedDict
@@ -31,7 +31,7 @@ class FairSemaphore:
         try:
             await waiter
         except asyncio.CancelledError:
-            if not waiter.cancelled():  # It was served in the same moment.
+            if not waiter.cancelled():  # The permit was granted just as the task was cancelled.
                 self.release()
             raise
 

@@ -23,12 +23,12 @@ class Frame(Struct, eq=False):
     caller: Step | None = None
     """The step that runs this frame as a branch."""
     item: str = ""
-    """The key of the batch item that it is, or that it is inside of."""
+    """The key of the batch item that this frame is, or is inside of."""
     ended: asyncio.Future[None] | None = None
     error: HeadraceError | None = None
-    """Once set, nothing new starts, and what is pending stays so for a retry."""
+    """Once this is set, nothing new starts, and pending steps are kept for a retry."""
     is_preparing: bool = False
-    """A thread is working out the slow scripts of its next step."""
+    """A thread is evaluating the slow scripts of the frame's next step."""
     steps_taken: int = 0
     last: int = 0
     """The position of its latest output in the log."""

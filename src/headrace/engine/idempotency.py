@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class DeliveryId(NamedTuple):
-    """What a sender calls an event."""
+    """The id that a webhook's sender gives to an event."""
 
     value: str
 
@@ -24,7 +24,7 @@ Key = str | DeliveryId | None
 
 
 def digest_of(key: str | DeliveryId, trigger: AnyTrigger, input: Any, customer: str | None) -> str:
-    """The key within its scope. `customer` is one that was given by hand."""
+    """A hash of the key and its scope. `customer` is one that the caller of the API passed explicitly."""
     if isinstance(key, DeliveryId):
         address = trigger.address(input)
         scope: list[Any] = ["delivery", key.value, address.session, address.customer]
@@ -37,7 +37,7 @@ def digest_of(key: str | DeliveryId, trigger: AnyTrigger, input: Any, customer: 
 async def require_same_request(
     engine: "Backend", key: Key, run_id: int, trigger: AnyTrigger, input: Any, options: dict[str, Any]
 ) -> None:
-    """Otherwise whoever guesses a key would get the reply to someone else's request."""
+    """Refuse a key that is reused for another request, or whoever guesses a key would get another's reply."""
     rows = await engine.store.find(RunRow, run_id)
     if rows:
         inputs = (await StoredRun.load(engine.store, run_id)).values[0], trigger.scrub(engine.secrets, input)

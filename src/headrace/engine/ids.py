@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 
 from headrace.common.errors import HeadraceError
-from headrace.engine.clock import MOST_DRIFT
+from headrace.engine.clock import MAX_DRIFT
 
 _PROCESS_BITS = 10
-_MOST_AHEAD = MOST_DRIFT * 10**6
+_MAX_AHEAD = MAX_DRIFT * 10**6
 """Ids keep rising when the clock is set back by up to this many microseconds."""
 
 
@@ -20,7 +20,7 @@ class Ids:
 
     def next(self) -> int:
         now = time.time_ns() // 1000
-        self._microsecond = self._microsecond + 1 if now <= self._microsecond < now + _MOST_AHEAD else now
+        self._microsecond = self._microsecond + 1 if now <= self._microsecond < now + _MAX_AHEAD else now
         return self._microsecond << _PROCESS_BITS | self._process
 
     def skip_past(self, used: int) -> None:
@@ -28,7 +28,7 @@ class Ids:
 
 
 def unguessable() -> Iterator[str]:
-    """Ids for sessions that nobody named. Knowing one is enough to go on with its conversation."""
+    """Random ids for sessions that nobody named. Knowing one is enough to continue its conversation."""
     while True:
         yield from os.urandom(4096).hex(" ", 16).split()
 

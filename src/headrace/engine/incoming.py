@@ -12,7 +12,7 @@ from headrace.common.values import to_text
 
 _CONTAINERS = (dict, list)
 _VAGUE_TYPES = ("application/octet-stream", "", "application/vnd.ms-excel")
-"""What clients send when they do not know. Windows gives a CSV file the last."""
+"""Media types that clients send when they do not know the real one. Windows sends the last for a CSV file."""
 _SIGNATURES = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -67,7 +67,7 @@ def without_attachments(body: Any) -> Any:
 
 
 def other_attachments(body: Any) -> list[Any]:
-    """Many services post a field of this name that holds something else, which is no reason to fail."""
+    """The items under `attachments` that are not files. Many services use that name, so they are no error."""
     given = body.get("attachments") if isinstance(body, dict) else None
     return [each for each in _listed(given) if each and not _is_attachment(each)]
 
@@ -103,7 +103,7 @@ def _uploads(value: Any) -> list[Attachment]:
         return []
     try:
         return as_attachments(list(filter(_is_file, _listed(value))))
-    except HeadraceError:  # Fields with the same names, which mean something else.
+    except HeadraceError:  # The fields only happen to have the same names as a file's.
         return []
 
 

@@ -1,4 +1,4 @@
-"""Group commit. Each commit is one cut, taken between steps, of everything that changed since the last."""
+"""Group commit. Each commit is a consistent snapshot, taken between steps, of all changes since the last."""
 
 import asyncio
 import logging
@@ -12,12 +12,12 @@ from headrace.store.rows import Deletion, Store
 from headrace.store.tables import TABLES, Row
 
 log = logging.getLogger("headrace")
-_MOST_ROUNDS = 4
+_MAX_ROUNDS = 4
 
 
 class Durable(Protocol):
     def checkpoint(self, journal: "Journal") -> object:
-        """Put the rows that describe it as it is now."""
+        """Put the rows that describe this object's current state into the journal."""
 
 
 class Journal:
@@ -90,7 +90,7 @@ class Journal:
             await self._let_arrivals_join()
             waiters, self._waiters = self._waiters, []
             try:
-                callbacks = await self._commit_one_cut()
+                callbacks = await self._commit_snapshot()
             except Exception as error:
                 self._fail(error, waiters + self._waiters)
                 return
@@ -105,15 +105,16 @@ class Journal:
         self._writer = None
 
     async def _let_arrivals_join(self) -> None:
-        """Requests that have reached the machine already can share this sync. Nothing waits for later ones."""
-        for _ in range(_MOST_ROUNDS):
+        """Let requests that have already arrived join this commit. It does not wait for later ones."""
+        for _ in range(_MAX_ROUNDS):
             before = len(self._changed) + len(self._callbacks)
-            await asyncio.sleep(0)  # To read them,
-            await asyncio.sleep(0)  # and to run them.
+            # One pass of the event loop reads the requests, and a second runs them.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
             if len(self._changed) + len(self._callbacks) == before:
                 return
 
-    async def _commit_one_cut(self) -> list[Callable[[], object]]:
+    async def _commit_snapshot(self) -> list[Callable[[], object]]:
         changed, self._changed = self._changed, {}
         for each in changed:
             each.checkpoint(self)

@@ -1,4 +1,4 @@
-"""Locks by key, first come first served, that exist only while they are wanted."""
+"""Locks by key, first come first served. A lock exists only while it is held or awaited."""
 
 import asyncio
 from collections import Counter

@@ -25,14 +25,14 @@ class Entry(NamedTuple):
     """The position of the entry whose output was this one's input."""
     port: str | None
     output: tuple[Any] | tuple[()] | dict[str, Any]
-    """The value, or nothing if it is the same as the input, or the fields that were laid over the input."""
+    """The value, or nothing if it is the same as the input, or the fields that were merged over the input."""
     started: float
     ended: float
     note: Any
 
     @property
     def key(self) -> str:
-        """Of its step, whose effects' keys begin with it."""
+        """The key of the entry's step. The keys of that step's effects begin with it."""
         return f"{self.frame}{self.node}#{self.visit}"
 
 
@@ -61,15 +61,18 @@ class Result(Struct, frozen=True, gc=False):
     session_id: str
     status: Status
     replies: list[str]
-    """What it said to the user."""
+    """What the run said to the user."""
     output: Any
-    """Of its last step."""
+    """The output of the run's last step."""
     memory: dict[str, Any]
     error: dict[str, Any] | None
     """`code`, `message` and `node`."""
     reply: Reply | None
     has_ended: bool
-    """It will not go on by itself, or after a decision. An unattended run that is `uncertain` has ended too."""
+    """The run will not continue, even after a decision.
+
+    An unattended run that is `uncertain` has ended too.
+    """
     customer: str | None
 
     @property
@@ -127,7 +130,7 @@ class StoredRun:
 
     @classmethod
     async def load(cls, store: Store, run_id: int) -> "StoredRun":
-        # The row comes first: the logs can only be ahead of it, and it never points past them.
+        # Read the run's row first: the logs can only be ahead of it, so it never points past them.
         rows = await store.find(RunRow, run_id)
         if not rows:
             raise ids.not_found(ids.show(run_id))

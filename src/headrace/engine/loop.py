@@ -14,8 +14,8 @@ from headrace.engine.step import Emit, Go, Overlay, Step
 from headrace.flow.node import AnyNode
 
 log = logging.getLogger("headrace")
-_FORMS = frozenset({Overlay, Go, Emit, CoroutineType})
-"""What a node may return besides its output."""
+_RESULT_TYPES = frozenset({Overlay, Go, Emit, CoroutineType})
+"""The types that a node may return in place of a plain output."""
 
 
 def advance(frame: Frame) -> None:
@@ -37,7 +37,7 @@ def advance(frame: Frame) -> None:
                 _handle(step, HeadraceError("step_limit", message))
                 break
             if listener and not step.port:
-                step.tell("node", flow=step.node.flow.id)
+                step.stream_event("node", flow=step.node.flow.id)
             _finish(step, routing.choose(step) if step.port else step.node.run(step))
         except Exception as error:
             _handle(step, error)
@@ -69,7 +69,10 @@ def open_branch(step: Step, value: Any, way: str | AnyNode) -> None:
 
 
 def _waits_for_scripts(frame: Frame) -> bool:
-    """The steps behind the next one wait too, so that their order does not depend on what has proved slow."""
+    """Whether the next step waits for a slow script.
+
+    The steps behind it wait too, so that their order does not depend on which scripts have proved slow.
+    """
     step = frame.ready[0]
 
     async def prepare() -> None:
@@ -85,7 +88,7 @@ def _waits_for_scripts(frame: Frame) -> bool:
 
 def _finish(step: Step, result: Any) -> None:
     form = type(result)
-    if form not in _FORMS:
+    if form not in _RESULT_TYPES:
         routing.follow(step, "main", _log(step, "step", "main", result))
     elif form is Overlay:
         value = overlaid(step.input, result.fields)
@@ -111,7 +114,7 @@ def _complete_later(step: Step, work: Coroutine[Any, Any, Any]) -> None:
         try:
             result = await work
             into = step.node.into
-            _finish(step, Overlay({into: result}) if into and type(result) not in _FORMS else result)
+            _finish(step, Overlay({into: result}) if into and type(result) not in _RESULT_TYPES else result)
         except Exception as error:
             _handle(step, error)
         del step.frame.running[step]

@@ -1,4 +1,7 @@
-"""`onceKey`: an effect happens once for each key, across runs and customers. Its result is one customer's."""
+"""`onceKey`: an effect happens once for each key, across runs and customers.
+
+Only one customer gets its result.
+"""
 
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
@@ -12,13 +15,13 @@ if TYPE_CHECKING:
     from headrace.engine.run import Run
 
 
-def one_run_at_a_time(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
+def lock_once_key(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
     call.once = call.render_once() if call.effect.policy.once_key and not call.is_concluded else None
     return _holding(call.once, call_next, call) if call.once else call_next(call)
 
 
 async def _holding(once: Once, call_next: Handler, call: EffectCall) -> Any:
-    async with call.step.hold("once", *once):
+    async with call.step.lock("once", *once):
         return await call_next(call)
 
 
@@ -26,7 +29,7 @@ async def find(run: "Run", once: Once) -> OnceRow | None:
     return next(iter(await run.engine.store.find(OnceRow, *_key(run, once))), None)
 
 
-async def is_same_customers(call: EffectCall, earlier: OnceRow) -> bool:
+async def is_for_same_customer(call: EffectCall, earlier: OnceRow) -> bool:
     """Whether the earlier use of the key was for the customer of this call, who may then have its result."""
     run, store = call.step.run, call.step.engine.store
     if earlier.run == run.id or earlier.customer != run.customer:
@@ -40,7 +43,7 @@ async def is_same_customers(call: EffectCall, earlier: OnceRow) -> bool:
         return not (run.is_guest and any(row.verified_customer for row in rows))
     if not (run.is_public or (run.trigger.emits_request and call.step.is_chosen_by_model)):
         return True
-    # Nothing but the arguments tells such callers apart, and a tool may have checked those.
+    # Only the arguments distinguish such callers, and a tool may have verified those.
     if not await store.find(RunRow, earlier.run):
         return False
     records = (await StoredRun.load(store, earlier.run)).records

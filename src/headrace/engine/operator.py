@@ -1,4 +1,4 @@
-"""What a person can do to a run or a conversation. Each returns once the change is on disk."""
+"""An operator's commands on a run or a conversation. Each returns once the change is on disk."""
 
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -15,13 +15,16 @@ from headrace.store.rows import UNFINISHED, ApprovalRow, ConversationKey, Conver
 P = ParamSpec("P")
 T = TypeVar("T")
 COMMANDS: dict[str, Callable[..., Awaitable[Any]]] = {}
-"""By name. A cluster stores the name, so it must not change."""
+"""The commands by name. A cluster stores the name, so it must not change."""
 
 
 def command(
     function: Callable[Concatenate[Engine, P], Awaitable[T]],
 ) -> Callable[Concatenate[Backend, P], Coroutine[Any, Any, T]]:
-    """A command may run in another process, so it takes plain values by position, and returns one."""
+    """Register a command.
+
+    It may run in another process, so it takes positional plain values, and returns one.
+    """
     COMMANDS[function.__name__] = function
 
     async def send(backend: Backend, /, *arguments: P.args, **named: P.kwargs) -> T:
@@ -33,7 +36,7 @@ def command(
 
 @command
 async def cancel(engine: Engine, run_id: int) -> None:
-    """Start nothing more. An action that is under way finishes, so that its outcome is known."""
+    """Cancel a run. An action in progress finishes, so that its outcome is known."""
 
     def stop(run: Run) -> None:
         _require(run, run.status in UNFINISHED, "cancelled")
@@ -42,7 +45,7 @@ async def cancel(engine: Engine, run_id: int) -> None:
             run.end("cancelled")
             return
         loop.halt(run.root, effects.stopped())
-        interrupt(run.reading)
+        interrupt(run.cancellable_calls)
         interrupt(run.waiting_for_slots)
         run.wake("")
         if not run.is_launched and len(run.entries) == 1 and not run.records:
@@ -53,7 +56,7 @@ async def cancel(engine: Engine, run_id: int) -> None:
 
 @command
 async def retry(engine: Engine, run_id: int) -> None:
-    """Go on from the step that failed. Effects that finished are not repeated."""
+    """Continue from the step that failed. Effects that finished are not repeated."""
 
     def reopen(run: Run) -> None:
         if run.status == "uncertain":
@@ -101,7 +104,7 @@ async def resolve(
         elif record.key in run.failed_records:
             run.reopen()
             engine.dispatcher.admit(run)
-        else:  # An error edge has taken the run on without it.
+        else:  # The run followed an error edge, and continued without this effect.
             went_on_without.append((run, record.data["once"]))
             run.end(ending.final_status(run))
 

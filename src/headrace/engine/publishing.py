@@ -1,4 +1,4 @@
-"""Who hears of a run once it is on disk, and in what order: handlers, its session's line, callers, observers."""
+"""Announces a run's commit, in this order: to event handlers, the dispatcher, waiting callers, observers."""
 
 import asyncio
 import logging
@@ -13,22 +13,24 @@ if TYPE_CHECKING:
     from headrace.engine.run import Run
 
 log = logging.getLogger("headrace")
-Notices = tuple[tuple[Event, RunEvent], ...]
+PendingEvents = tuple[tuple[Event, RunEvent], ...]
 
 
-def committed(run: "Run", result: Result, notices: Notices) -> None:
+def committed(run: "Run", result: Result, pending_events: PendingEvents) -> None:
     run.stored = result
-    if notices or run.announcing:
-        run.announcing = run.engine.background(_announce(run, result, notices, run.announcing))
+    if pending_events or run.handler_task:
+        run.handler_task = run.engine.background(_announce(run, result, pending_events, run.handler_task))
     else:
         _publish(run, result)
 
 
-async def _announce(run: "Run", result: Result, notices: Notices, earlier: asyncio.Task[None] | None) -> None:
+async def _announce(
+    run: "Run", result: Result, pending_events: PendingEvents, earlier: asyncio.Task[None] | None
+) -> None:
     if earlier:
         await earlier
     slots = run.engine.service(CallSlots)
-    for event, details in notices:
+    for event, details in pending_events:
         for handler in run.engine.toolbox.handlers.get(event, ()):
             slot = await slots.acquire(f"handler {handler.__name__}")
             try:
@@ -44,7 +46,7 @@ def _publish(run: "Run", result: Result) -> None:
     engine, run.published = run.engine, result
     if not run.is_detached:
         engine.dispatcher.committed(run, result)
-    engine.waiters.tell(result)
+    engine.waiters.notify(result)
     if (error := result.error) and result.has_ended and result.status in ("failed", "uncertain"):
         log.warning("Run %s failed at %s/%s: %s", result.id, result.flow, error["node"], error["message"])
     for observer in engine.observers:

@@ -1,6 +1,7 @@
-"""Keeps an action from being started again by whoever does not know, or will not accept, that it was attempted.
+"""Keeps an action that was already attempted from being started again.
 
-That is a step which an `error` edge leads to, or a model in a later turn while staff are dealing with it.
+The repeat could come from a step after an `error` edge, or from a model in a later turn while an operator is
+still dealing with the first attempt.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Iterator
@@ -20,27 +21,27 @@ from headrace.engine.step import Step
 from headrace.store.rows import RunRow
 
 _NOT_AN_ACTION = frozenset({"onlyReads", "isPart", "reused"})
-_MOST_TOLD = 50
+_MAX_REPORTED = 50
 _UNSETTLED = "(unsettled)"
 
 
-def no_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
+def prevent_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
     if call.effect.is_repeatable or call.effect.is_part:
         return call_next(call)
-    if call.step.run.orphaned_actions and _starts_afresh(call):
+    if call.step.run.orphaned_actions and _is_first_try(call):
         _compare_with_failed_steps(call)
     if conversation := _conversation_of(call.step):
         return _in_conversation(conversation, call_next, call)
     if _is_ordered_by_history_alone(call.step.run) and not call.effect.policy.once_key:
-        return _beside_history(call_next, call)
+        return _with_history_marker(call_next, call)
     return call_next(call)
 
 
 def note_failed_step(step: Step) -> None:
-    """An `error` edge takes the run on."""
+    """Remember the actions of a failed step, and of the steps before it, when an `error` edge is followed."""
     if step.run.has_acted:
         _note_actions(step, (step.key(""),), step.ready_since, is_of_failed_step=True)
-        if way := list(_way_to(step)):
+        if way := list(_path_to(step)):
             keys = tuple(f"{entry.key}:" for entry in way)
             _note_actions(step, keys, way[-1].started, is_of_failed_step=False)
 
@@ -51,21 +52,24 @@ def note_failed_branch(step: Step, name: str) -> None:
 
 
 def note_partial_action(call: EffectCall) -> None:
-    """An action that is made of several effects has failed after some of them."""
+    """Remember a composite action that failed after some of its effects had happened."""
     run, details = call.step.run, {"name": call.effect.name, "arguments": call.effect.arguments}
     run.orphaned_actions += (OrphanedAction(len(run.records), call.step.frame.item, True),)
     run.record(call.key, "noted", run.engine.secrets.scrub(details))
 
 
 def orphaned_actions(step: Step) -> list[tuple[dict[str, Any], Record]]:
-    """What every model of the run is told of, with the outcomes. One batch item's actions are not for another's."""
+    """The actions, with their outcomes, that every model in the run is told of.
+
+    Those in a batch are left out.
+    """
     run = step.run
-    return list(_outcomes(run, [each for each in run.orphaned_actions if not each.item]))[-_MOST_TOLD:]
+    return list(_outcomes(run, [each for each in run.orphaned_actions if not each.item]))[-_MAX_REPORTED:]
 
 
 @asynccontextmanager
 async def awaiting_approval(step: Step, name: str, tool: str, arguments: Any) -> AsyncIterator[None]:
-    """Keeps a later turn from asking staff for the same call again, who might approve both."""
+    """Keep a later turn from asking approval for the same call again, because an operator might approve both."""
     run, conversation = step.run, _conversation_of(step)
     if conversation is None:
         yield
@@ -86,8 +90,8 @@ async def awaiting_approval(step: Step, name: str, tool: str, arguments: Any) ->
             conversation.note_unsettled(own, None)
 
 
-def _starts_afresh(call: EffectCall) -> bool:
-    """Also when its run is retried, which says nothing of whether the same has been done elsewhere."""
+def _is_first_try(call: EffectCall) -> bool:
+    """Whether the call is new, or its run was retried. A retry does not show that nobody else has done it."""
     record = call.record
     return record is None or (record.phase == "cleared" and not record.data)
 
@@ -103,7 +107,7 @@ async def _in_conversation(conversation: Conversation, call_next: Handler, call:
         signature = _signature(
             call.step, call.identity, call.render_once() or subject_of(call.effect.arguments)
         )
-        if _starts_afresh(call):
+        if _is_first_try(call):
             for name, run_id in _earlier_turns(call.step, conversation, signature)[:1]:
                 if await _defer_to_earlier_turn(call, run_id):
                     conversation.note_unsettled(name, None)
@@ -116,23 +120,23 @@ async def _in_conversation(conversation: Conversation, call_next: Handler, call:
 
 
 def _is_ordered_by_history_alone(run: Run) -> bool:
-    """The next turn of its history may come in another session, which does not wait for this run to end."""
+    """Whether the history's next turn may come in another session, which does not wait for this run to end."""
     has_one_session = run.has_named_session and run.session.id == run.history
     return run.history is not None and not has_one_session and not run.trigger.is_unattended
 
 
-async def _beside_history(call_next: Handler, call: EffectCall) -> Any:
-    """For an action outside the agent's step. It holds a `onceKey` of its own for as long as its outcome is open."""
+async def _with_history_marker(call_next: Handler, call: EffectCall) -> Any:
+    """Guard an action outside the agent's step with an internal `onceKey`, held while its outcome is unknown."""
     step, run = call.step, call.step.run
     history = [run.verified_customer, run.trigger.flow.identity, run.history]
     marker = (
         _UNSETTLED,
         step.engine.digest([history, call.identity, without_remarks(call.effect.arguments)]),
     )
-    async with step.hold("once", *marker):
+    async with step.lock("once", *marker):
         earlier = await once.find(run, marker)
         is_own = earlier.run == run.id if earlier else not call.is_concluded
-        if earlier and not is_own and _starts_afresh(call):
+        if earlier and not is_own and _is_first_try(call):
             is_own = await _defer_to_earlier_turn(call, earlier.run)
         if is_own:
             once.take(run, marker)
@@ -148,8 +152,8 @@ def _is_settled(call: EffectCall) -> bool:
     return not is_open and not call.step.is_unloaded
 
 
-def _way_to(step: Step) -> Iterator[Entry]:
-    """The steps of its frame that led to it, the nearest first."""
+def _path_to(step: Step) -> Iterator[Entry]:
+    """The steps in the same frame that led to this one, the nearest first."""
     entry = step.source_entry
     while entry.kind not in ("input", "branch"):
         yield entry
@@ -200,7 +204,11 @@ def _compare_with_failed_steps(call: EffectCall) -> None:
 
 
 async def _defer_to_earlier_turn(call: EffectCall, run_id: int) -> bool:
-    """That run attempted the same, with an unknown outcome. Returns whether this call takes the question over."""
+    """Handle a call that an earlier run attempted with an unknown outcome.
+
+    It is refused while that run is unfinished. Otherwise it becomes uncertain in that run's place, and this
+    returns True.
+    """
     if await _is_unfinished(call.step, run_id):
         message = (
             f"{call.effect.name} was not started again. An earlier call may already have done this, "
@@ -208,7 +216,7 @@ async def _defer_to_earlier_turn(call: EffectCall, run_id: int) -> bool:
         )
         refuse(call, "outcome_pending", message)
         return False
-    call.once = call.render_once()  # That run was cancelled before anyone had answered.
+    call.once = call.render_once()  # That run was cancelled before an operator had resolved it.
     record_start(call)
     mark_uncertain(call, "An earlier turn of this conversation was cut off while doing the same.", run_id)
     return True

@@ -1,4 +1,4 @@
-"""Those who wait for a run. They only ever hear of what is on disk."""
+"""The callers who wait for runs. They are only given results that are on disk."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -16,7 +16,7 @@ def is_stored(result: Result) -> bool:
 
 
 def is_settled(result: Result) -> bool:
-    """It has ended, or cannot go on without a person."""
+    """Whether the run has ended, or cannot continue without a person."""
     return result.status != "running"
 
 
@@ -29,11 +29,11 @@ class ResultWaiters:
         self._waiting: dict[int, list[tuple[Predicate, Callback]]] = {}
 
     def add(self, run_id: int, wanted: Predicate, callback: Callback) -> None:
-        """It hears once: of the first commit from now on that leaves the run as wanted, or why none will come."""
+        """Call back once: with the first later result that satisfies `wanted`, or with the error that prevents one."""
         self._waiting.setdefault(run_id, []).append((wanted, callback))
 
     def expect(self, run_id: int, wanted: Predicate) -> asyncio.Future[Result]:
-        """The same, to be awaited. Cancel it to stop waiting."""
+        """Like `add`, but returns a future. Cancel it to stop waiting."""
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         callback = partial(_settle, future)
         self.add(run_id, wanted, callback)
@@ -44,7 +44,7 @@ class ResultWaiters:
     def awaited(self) -> Collection[int]:
         return self._waiting.keys()
 
-    def tell(self, result: Result) -> None:
+    def notify(self, result: Result) -> None:
         for wanted, callback in self._waiting.pop(result.number, ()):
             if wanted(result):
                 callback(result)
@@ -67,6 +67,7 @@ def _settle(future: asyncio.Future[Result], outcome: Result | HeadraceError) -> 
         return
     if isinstance(outcome, HeadraceError):
         future.set_exception(outcome)
-        future.exception()  # One caller may hold two futures, and look at only the first.
+        # Mark it as retrieved, because a caller may hold two futures and await only the first.
+        future.exception()
     else:
         future.set_result(outcome)

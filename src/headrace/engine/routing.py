@@ -27,7 +27,7 @@ def follow(step: Step, port: str, position: int) -> None:
 
 
 def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
-    """Conditions in file order, then one question to the model, then `else`, then staying."""
+    """Choose an edge: conditions in file order, then one model call, then `else`, then staying on the node."""
     routes = step.node.routes.get(step.port or "", _NO_ROUTES)
     for condition, edge in routes.logical:
         if condition.is_true(step):
@@ -38,7 +38,10 @@ def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
 
 
 def takes_error(step: Step, output: dict[str, Any]) -> bool:
-    """Whether an edge from the `error` port wants this failure. One that no condition picks must not be lost."""
+    """Whether an edge from the `error` port takes this failure.
+
+    If none does, the failure must fail the run.
+    """
     routes = step.node.routes.get("error")
     if routes is None or not routes.chooses or routes.prompted or routes.otherwise:
         return routes is not None
@@ -66,14 +69,14 @@ def fall_back(step: Step, routes: Routes, carried: Any = None) -> Go:
 
 
 def release_gathered(frame: Frame) -> bool:
-    """Make ready a merge that no other work can still reach."""
+    """Schedule a merge that no other work can still reach. Returns whether there was one."""
     run = frame.run
     busy = {step.node for step in frame.running}
     upstream = {node: run.graph.upstream(node) for node in frame.gathering}
     free = [node for node in frame.gathering if busy.isdisjoint(upstream[node])]
     if not free:
         return False
-    # Merges in one loop can all reach each other. Then the one that has waited longest goes.
+    # Merges in one loop can all reach each other. Then the one that has waited longest runs.
     node = next((each for each in free if upstream[each].isdisjoint(upstream.keys() - {each})), None)
     if node is None and busy:
         return False
@@ -81,7 +84,7 @@ def release_gathered(frame: Frame) -> bool:
     sources: dict[str, int] = {}
     for source in frame.gathering.pop(node):
         if sources.setdefault(run.graph.nodes[run.entries[source][1]].name, source) != source:
-            frame.add(node, source)  # A second value from one node waits for the merge's next turn.
+            frame.add(node, source)  # A second value from one node waits for the merge's next visit.
     gathered = {name: run.values[source] for name, source in sources.items()}
     visit = frame.visits[node.id] = frame.visits.get(node.id, 0) + 1
     frame.ready.append(Step(run, frame, node, max(sources.values()), gathered, visit))

@@ -32,9 +32,9 @@ _NOTHING: Any = MappingProxyType({})
 _NONE: Any = ()
 _NO_FRAME = Frame(cast("Run", None), "")
 _new_row: Callable[[Row], RunRow] = partial(tuple.__new__, RunRow)
-"""Several times as fast as the named tuple's own constructor."""
-_MAY_GO_ON = UNFINISHED | {"failed"}
-_MOST_PRESSING_FIRST: tuple[Status, ...] = ("uncertain", "approval", "running")
+"""Builds a row several times as fast as the named tuple's own constructor."""
+_MAY_CONTINUE = UNFINISHED | {"failed"}
+_STATUS_PRIORITY: tuple[Status, ...] = ("uncertain", "approval", "running")
 
 
 class Wait(NamedTuple):
@@ -46,14 +46,14 @@ class Wait(NamedTuple):
 
 
 class OrphanedAction(NamedTuple):
-    """An action that was attempted before a failure which the run has outlived."""
+    """An action that was attempted before a failure after which the run continued."""
 
     position: int
-    """Where in the run's records it starts."""
+    """The index of the action's first record in the run's records."""
     item: str
-    """The batch item in which the failure came. Other items have nothing to do with it."""
+    """The batch item in which the failure happened. Other items are not affected."""
     is_of_failed_step: bool
-    """Otherwise a step on the way there took it, and only a model is kept from taking it again."""
+    """If False, an earlier step on the path took the action, and only a model is kept from repeating it."""
 
 
 class Run(Struct, eq=False):
@@ -77,11 +77,11 @@ class Run(Struct, eq=False):
     history: str | None = None
     listener: Listener | None = None
     deadline: float | None = None
-    """Past this time it starts no effect."""
+    """After this time the run starts no effect."""
     is_public: bool = False
-    """Its caller is anonymous, and came from beyond this machine."""
+    """The run's caller is anonymous, and is not on this machine."""
     due: float | None = None
-    """When its event happened, if that was before its arrival, as for a missed tick of a schedule."""
+    """When the run's event happened, if that was before its arrival, as for a missed tick of a schedule."""
     place: int = 0
     root: Frame = cast(Frame, None)
     frames: dict[str, Frame] = {}
@@ -92,7 +92,7 @@ class Run(Struct, eq=False):
     """Changed only by this class's own methods."""
     has_ended: bool = False
     replies: list[str] = []
-    """Replaced, and never changed in place."""
+    """What the run has said to the user. The list is replaced, and never changed in place."""
     reply_is_provisional: bool = False
     reply: Reply | None = None
     waits_on: AnyNode | None = None
@@ -103,11 +103,11 @@ class Run(Struct, eq=False):
     has_acted: bool = False
     """An effect that must not be repeated has happened, or may have."""
     turns_at_end: int = 0
-    """How long its conversation was when it failed."""
-    is_aside: bool = False
-    """It waits for a later message, so it gives up its session's turn, and queues again when it wakes."""
+    """The number of turns in the conversation when the run failed."""
+    has_yielded_session: bool = False
+    """The run waits for a later message, so it leaves its session's queue, and joins it again when it wakes."""
     has_ended_turn: bool = False
-    """Later turns may have moved its conversation on since it gave up its own."""
+    """The run has yielded its session before, so later turns may have advanced the conversation."""
     is_cancelled: bool = False
     is_disqualified: bool = False
     wake_at: float | None = None
@@ -115,38 +115,39 @@ class Run(Struct, eq=False):
     cost: float = 0.0
     unpriced: int = 0
     recoveries: int = 0
-    """Restarts since its steps last made progress."""
+    """How many restarts there have been since the run's steps last made progress."""
     interruptions: int = 0
-    """Restarts during its calls, since one last returned."""
+    """How many restarts have interrupted the run's calls since one last returned."""
     was_alone: bool = False
-    """Its latest call was the only suspect one under way."""
+    """The run's latest call was the only suspect call in progress. See `crash_loops`."""
 
-    # The rest is never stored.
+    # The fields below are never stored.
     is_launched: bool = False
-    was_cut_off: bool = False
-    """It was taken up after a crash."""
+    was_interrupted: bool = False
+    """The run was loaded after a crash."""
     is_detached: bool = False
-    """It has left memory, and this object must change nothing any more."""
+    """The run has been unloaded, so this object must not change anything any more."""
     busy: int = 0
-    """How many of its strands are at work, as opposed to waiting for time or a person."""
+    """How many of the run's tasks are executing, as opposed to waiting for time or a person."""
     tasks: dict[asyncio.Task[Any], None] = {}
     waits: dict[str, Wait] = {}
-    holders: dict[Hashable, RunLock] = {}
+    run_locks: dict[Hashable, RunLock] = {}
     attempts: dict[str, asyncio.Task[Any]] = {}
     """Unrepeatable calls, whose outcome must survive even a failed commit."""
-    reading: dict[str, asyncio.Timeout] = {}
-    """Calls under way that change nothing, which cancelling the run cuts short."""
+    cancellable_calls: dict[str, asyncio.Timeout] = {}
+    """The timeouts of read-only calls in progress, which cancelling the run interrupts."""
     waiting_for_slots: dict[str, asyncio.Timeout] = {}
     before_parking: list[Callable[[], None]] = []
-    """Called when all of the run comes to wait for an operator, or for a long time."""
-    notices: publishing.Notices = ()
-    announcing: asyncio.Task[None] | None = None
+    """Called when the whole run starts to wait for an operator, or for a long time."""
+    pending_events: publishing.PendingEvents = ()
+    handler_task: asyncio.Task[None] | None = None
     published: Result | None = None
-    """What callers may know of it: the run as of its latest commit."""
+    """What callers may know of the run: its latest commit whose event handlers have finished."""
     checkpointed: Result | None = None
+    """The run as of its latest checkpoint, which may not be on disk yet."""
     stored: Result | None = None
-    """As of its latest cut, and of its latest commit."""
-    sealed: RunRow | None = None
+    """The run as of its latest commit."""
+    packed_row: RunRow | None = None
     flushed: tuple[int, int] = (0, 0)
     """How many entries and records are in log rows."""
     stored_bytes: int = 0
@@ -156,29 +157,29 @@ class Run(Struct, eq=False):
 
     @property
     def customer(self) -> str | None:
-        """Whom it is for. A conversation that nobody named has only its session's id to go by."""
+        """Whom the run is for. A conversation that nobody named uses its session's id."""
         session = self.session
         return self.verified_customer or self.named_customer or (session.id if session.is_kept else None)
 
     @property
     def is_guest(self) -> bool:
-        """Its caller has proved nothing, and may name any id."""
+        """Whether the run's caller is unauthenticated, and so may name any id."""
         return self.verified_customer is None and self.trigger.is_open
 
     @property
     def unsettled(self) -> list[Record]:
-        """Its actions whose outcome is unknown."""
+        """The run's actions whose outcome is unknown."""
         return [record for record in self.latest.values() if record.phase == "unknown"]
 
     @property
     def is_due_soon(self) -> bool:
-        """It stays in memory, and so keeps the history that it holds."""
+        """Whether the run wakes soon enough to stay in memory, and so to keep its lock on a history."""
         return (
             self.status == "running" and (self.wake_at or 0) < self.now() + self.engine.dispatcher.short_wait
         )
 
     def mark_queued(self) -> None:
-        """It waits behind a run that needs an operator."""
+        """Mark that the run waits behind one that needs an operator."""
         if self.status == "running" and not self.is_launched:
             self.status = "queued"
             self.touch()
@@ -191,11 +192,12 @@ class Run(Struct, eq=False):
         self.touch()
 
     def reopen(self) -> None:
-        """Have a failed run go on from the step that failed, and try again what failed there."""
+        """Make a failed run continue from the step that failed, and try again what failed there."""
         for key in dict.fromkeys(self.failed_records):
             if (record := self.latest[key]).phase != "failed":
                 continue
-            if record.data.get("code") == "outcome_unknown":  # As format 2 stored it.
+            # Format 2 of the database stored an unknown outcome as a failure.
+            if record.data.get("code") == "outcome_unknown":
                 self.record(key, "unknown", {"message": record.data["message"], "once": None, "blames": None})
             else:
                 self.record(key, "cleared", record.data.get("resume"))
@@ -203,13 +205,13 @@ class Run(Struct, eq=False):
         self.error, self.failed_records, self.recoveries, self.interruptions = None, (), 0, 0
 
     def note_progress(self) -> None:
-        """Its steps have come as far as a call or a wait, so they are not what kills the process."""
+        """Note that the run's steps reached a call or a wait, so they are not what kills the process."""
         if self.recoveries:
             self.recoveries = 0
             self.touch()
 
     def forget_crashes(self) -> None:
-        """The process is stopping in good order, so this run is not what crashed it before."""
+        """Reset the crash counts at a clean shutdown, which shows that this run does not crash the process."""
         if self.recoveries or self.interruptions:
             self.recoveries = self.interruptions = 0
             self.touch()
@@ -225,23 +227,23 @@ class Run(Struct, eq=False):
         return record
 
     def notify(self, event: Event, details: Callable[..., RunEvent], **fields: Any) -> None:
-        """Tell the project's handlers, once what they are told of is on disk."""
+        """Queue an event for the project's handlers. They are called once the change is on disk."""
         if event in self.engine.toolbox.handlers and self.engine.calls_handlers:
-            self.notices += ((event, details(ids.show(self.id), self.session.id, **fields)),)
+            self.pending_events += ((event, details(ids.show(self.id), self.session.id, **fields)),)
 
-    # A run is parked when all its strands wait. Whoever wakes a strand counts it as busy first,
-    # so the count is never zero while work is only waiting for its turn on the event loop.
+    # A run is parked when all its tasks wait. Code that wakes a task counts it as busy first, so the count is
+    # never zero while a task is only waiting to be scheduled on the event loop.
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self.busy += 1
         task = asyncio.create_task(work)
         self.tasks[task] = None
-        task.add_done_callback(self._strand_ended)
+        task.add_done_callback(self._on_task_done)
         return task
 
     async def suspend(self, until_resumed: asyncio.Future[None]) -> None:
         if not until_resumed.done():
-            self._rest()
+            self._on_task_idle()
             await until_resumed
         else:
             self.busy -= 1
@@ -263,9 +265,10 @@ class Run(Struct, eq=False):
     def wake(self, key: str) -> None:
         """End the wait under this key, if there is one."""
         if self.status != "running":
-            self.published = None  # A caller who asks now wants to know what comes of this.
+            self.published = None  # A caller who asks now must wait for the next result.
         self.status, self.wake_at = "running", None
-        self.is_aside &= not self.is_launched  # If it is still in memory, it has not given up its turn yet.
+        # A run that is still in memory has not left its queue yet.
+        self.has_yielded_session &= not self.is_launched
         self.touch()
         if wait := self.waits.pop(key, None):
             if wait.timer:
@@ -283,41 +286,44 @@ class Run(Struct, eq=False):
     def release(self) -> None:
         """Break its reference cycles, so that an ended or refused run is freed at once and not by the collector."""
         self.root.ready.clear()
-        self.root, self.holders = _NO_FRAME, _NOTHING
+        self.root, self.run_locks = _NO_FRAME, _NOTHING
 
-    def seal(self) -> None:
-        """For a run that has ended without ever waiting: put its row now, and hold little else until the commit.
+    def pack_and_free(self) -> None:
+        """Write the row of a run that ended without ever waiting, and free its log before the commit.
 
-        The next run then gets the same memory while it is still in the processor's cache, which saves a tenth.
+        The next run then reuses that memory while it is still in the processor's cache, which saves a tenth
+        of the time.
         """
         self.journal.forget(self)
-        self.sealed = self.checkpoint(self.journal)
+        self.packed_row = self.checkpoint(self.journal)
         self.release()
         self.entries = self.values = self.records = self.before_parking = _NONE
         self.frames = self.latest = self.tasks = self.waits = self.attempts = _NOTHING
-        self.reading = self.waiting_for_slots = _NOTHING
+        self.cancellable_calls = self.waiting_for_slots = _NOTHING
 
     def with_log(self) -> "Run":
         """An observer calls this before it reads `entries`, `values` or `records`."""
-        if self.sealed and not self.entries:
-            log = StoredRun(self.sealed, [])
+        if self.packed_row and not self.entries:
+            log = StoredRun(self.packed_row, [])
             self.entries, self.values, self.records = [*log.entries], log.values, [*log.records]
         return self
 
-    def _strand_ended(self, task: asyncio.Task[Any]) -> None:
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         del self.tasks[task]
-        self._rest()
+        self._on_task_idle()
 
-    def _rest(self) -> None:
+    def _on_task_idle(self) -> None:
         self.busy -= 1
         if not self.busy and self.waits and not self.is_detached:
             statuses = {wait.status for wait in self.waits.values()}
-            self.status = next(status for status in _MOST_PRESSING_FIRST if status in statuses)
+            self.status = next(status for status in _STATUS_PRIORITY if status in statuses)
             self.wake_at = min((wait.until for wait in self.waits.values() if wait.until), default=None)
-            self.is_aside = self.session.is_kept and all(wait.yields_session for wait in self.waits.values())
-            if self.is_aside:
+            self.has_yielded_session = self.session.is_kept and all(
+                wait.yields_session for wait in self.waits.values()
+            )
+            if self.has_yielded_session:
                 ending.end_turn(self)
-            for callback in self.before_parking if self.is_aside or not self.is_due_soon else ():
+            for callback in self.before_parking if self.has_yielded_session or not self.is_due_soon else ():
                 callback()
             self.touch()
 
@@ -325,12 +331,12 @@ class Run(Struct, eq=False):
         try:
             state = self._pack(journal)
         except TypeError as error:
-            self._give_up_values(error)
+            self._drop_unstorable_values(error)
             state = self._pack(journal)
         id, flow, name, status = self.id, self.trigger.flow.id, self.trigger.name, self.status
         session, last, customer, has_ended = self.session, self.root.last, self.customer, self.has_ended
         _, flow_identity, _, session_id = session.key
-        place = OUT_OF_QUEUE if self.is_aside else None if self.place == id else self.place
+        place = OUT_OF_QUEUE if self.has_yielded_session else None if self.place == id else self.place
         # fmt: off
         row = _new_row((
             id, flow, name, session_id, int(session.is_kept), status, self.graph.version, self.now(), self.wake_at,
@@ -344,12 +350,15 @@ class Run(Struct, eq=False):
             has_ended, customer,
         )
         # fmt: on
-        journal.after_commit(partial(publishing.committed, self, result, self.notices))
-        self.notices = ()
+        journal.after_commit(partial(publishing.committed, self, result, self.pending_events))
+        self.pending_events = ()
         return row
 
     def _pack(self, journal: Journal) -> bytes:
-        """An unfinished run moves what is new in its log to a row of its own, so that it is written only once."""
+        """Pack the run's state.
+
+        An unfinished run writes new log entries to their own row, so each is written once.
+        """
         entries, records, progress = self.entries, self.records, None
         if any(self.flushed):
             entries, records = entries[self.flushed[0] :], records[self.flushed[1] :]
@@ -357,13 +366,13 @@ class Run(Struct, eq=False):
             journal.put(row := LogRow(self.id, sum(self.flushed), pack((entries, records))))
             self.stored_bytes += len(row.entries)
             self.flushed, entries, records = (len(self.entries), len(self.records)), [], []
-        if self.status in _MAY_GO_ON:
+        if self.status in _MAY_CONTINUE:
             progress = self._progress()
         reply, last = self.reply and astuple(self.reply), self.root.last
         return pack((self.replies, self.session.memory, self.error, reply, last, progress, entries, records))
 
-    def _give_up_values(self, error: TypeError) -> None:
-        """Fail this run, and not the whole commit."""
+    def _drop_unstorable_values(self, error: TypeError) -> None:
+        """Drop values that cannot be packed and fail this run, so that the whole commit does not fail."""
         for position in range(max(self.flushed[0], 1), len(self.entries)):
             self.entries[position] = (*Entry(*self.entries[position])._replace(output=(None,), note=None),)
         self.detach()
@@ -413,7 +422,8 @@ class Run(Struct, eq=False):
             row.customer,
             row.history,
         )
-        run.has_ended, run.unpriced, run.is_aside = result.has_ended, row.unpriced, row.place == OUT_OF_QUEUE
+        run.has_ended, run.unpriced = result.has_ended, row.unpriced
+        run.has_yielded_session = row.place == OUT_OF_QUEUE
         run.records = [(*record,) for record in stored.records]
         run.latest = {record.key: record for record in stored.records}
         run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost

@@ -1,4 +1,4 @@
-"""A lock for the strands of one run, first come first served. Those in line count as waiting, not as busy."""
+"""A lock for the tasks of one run, first come first served. Queued tasks count as waiting, not as busy."""
 
 import asyncio
 from collections import deque
@@ -10,19 +10,19 @@ if TYPE_CHECKING:
 
 class RunLock:
     holder: str | None = None
-    """Whoever has the turn may leave their key here, until it ends."""
+    """The holder may store its step's key here. It is cleared on release."""
 
     def __init__(self, run: "Run") -> None:
         self._run = run
-        self._line: deque[asyncio.Future[None]] = deque()
+        self._queue: deque[asyncio.Future[None]] = deque()
 
     async def __aenter__(self) -> None:
-        self._line.append(asyncio.get_running_loop().create_future())
-        if len(self._line) > 1:
-            await self._run.suspend(self._line[-1])
+        self._queue.append(asyncio.get_running_loop().create_future())
+        if len(self._queue) > 1:
+            await self._run.suspend(self._queue[-1])
 
     async def __aexit__(self, *_: object) -> None:
         self.holder = None
-        self._line.popleft()
-        if self._line:
-            self._run.resume(self._line[0])
+        self._queue.popleft()
+        if self._queue:
+            self._run.resume(self._queue[0])

@@ -1,4 +1,4 @@
-"""The unfinished runs of each session, in the order of their arrival. Only the first one moves."""
+"""The unfinished runs of each session, in the order of their arrival. Only the first one executes."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ class SessionQueues:
     def __init__(self) -> None:
         self._queues: dict[ConversationKey, list[int]] = {}
         self._runs: dict[int, tuple[ConversationKey, int]] = {}
-        """The session and place of each."""
+        """The session and place of each run."""
         self.blocked: set[ConversationKey] = set()
         """The sessions whose first run needs an operator."""
 
@@ -23,19 +23,19 @@ class SessionQueues:
         return self._runs[run_id][0]
 
     def add(self, session: ConversationKey, run_id: int, place: int) -> int:
-        """Returns its place, which is after all others even if it was retried or the clock was set back."""
+        """Append a run and return its place, which is last even if it was retried or the clock was set back."""
         queue = self._queues.setdefault(session, [])
         place = max(place, self._runs[queue[-1]][1] + 1) if queue else place
         self._runs[run_id] = session, place
         queue.append(run_id)
         return place
 
-    def set_aside(self, session: ConversationKey, run_id: int) -> None:
-        """Keep a run in a queue of its own, where it holds up nothing."""
+    def add_unordered(self, session: ConversationKey, run_id: int) -> None:
+        """Put a run in a queue of its own, where it blocks no other run."""
         self.add(session._replace(id=f"\t{run_id}"), run_id, run_id)
 
     def remove(self, run_id: int) -> int | None:
-        """Returns the run whose turn it has become, if any."""
+        """Remove a run. Returns the run that has become first, if any."""
         session, _ = self._runs.pop(run_id)
         queue = self._queues.pop(session)
         was_first = queue[0] == run_id

@@ -1,7 +1,8 @@
 """Keeps slow expressions off the event loop.
 
-Templates are filled in plain calls, which cannot wait. So once an expression has proved slow, each step that uses it
-first has a thread work it out. The step takes that outcome only if what the expression reads has not changed meanwhile.
+Templates are rendered synchronously. So once an expression has proved slow, each step that uses it first has
+it evaluated in a thread. The step uses that outcome only if the expression's inputs have not changed
+meanwhile.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ from headrace.script.javascript import Outcome, Script
 if TYPE_CHECKING:
     from headrace.engine.step import Step
 
-# Only one, because the time limit counts the whole process: scripts side by side would use up each other's.
+# Only one thread, because the time limit counts the whole process: parallel scripts would use up each other's.
 _thread = ThreadPoolExecutor(1, "headrace-script")
 
 
@@ -38,7 +39,7 @@ def is_unprepared(step: "Step") -> bool:
 async def prepare(step: "Step") -> None:
     step.prepared, loop = {}, asyncio.get_running_loop()
     for script in [*step.run.graph.slow_scripts[step.node, step.port]]:
-        with suppress(Exception):  # The step meets it again if it needs this script.
+        with suppress(Exception):  # The step gets the same error itself if it needs this script.
             arguments = script.arguments(step)
             call = partial(script.call, arguments, in_thread=True)
             step.prepared[script, arguments] = await loop.run_in_executor(_thread, call)

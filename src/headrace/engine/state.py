@@ -44,7 +44,7 @@ class SharedState:
             self._note_change(scope, name)
 
     def adopt(self, scope: str, rows: Iterable[StateRow]) -> None:
-        """Take over a scope as another process has stored it."""
+        """Replace a scope with the rows that another process has stored."""
         values = self._scopes.setdefault(scope, {})
         values.clear()
         values.update({row.name: unpack(row.value) for row in rows})
@@ -72,7 +72,7 @@ class SharedState:
             watcher.changed(name)
 
     def checkpoint(self, journal: Journal) -> None:
-        """Only a value's latest form is written, however often it changed since the last commit."""
+        """Write only each value's latest state, however often it changed since the last commit."""
         for scope, name in self._changed:
             if name in self._scopes[scope]:
                 journal.put(StateRow(scope, name, pack(self._scopes[scope][name])))

@@ -38,18 +38,21 @@ class Emit:
 
 
 class Overlay(Struct, gc=False):
-    """Return this from `run` to emit the input with these fields laid over it. Only they are stored again."""
+    """Return this from `run` to emit the input with these fields merged over it.
+
+    Only they are stored again.
+    """
 
     fields: dict[str, Any]
 
 
 class Go(Struct, gc=False):
-    """A choice of where to go next, with what the choice has already worked out for those nodes."""
+    """A choice of the next nodes. `carried` is what the choice has already computed for them."""
 
     nodes: Sequence[AnyNode] = ()
     carried: Any = None
     port: str | None = None
-    """Set to go on from that output of the nodes, without running them."""
+    """If set, the run continues from this output of the nodes, without running them."""
 
 
 class Origin(Protocol):
@@ -64,9 +67,10 @@ class Origin(Protocol):
 
 
 class Step(Struct, eq=False):
-    """An async step that is cut off starts again from its top, and its finished effects return at once.
+    """One visit to a node.
 
-    What it changes after its last `await` commits together with its output. Make earlier changes in `recall`.
+    An async step that is interrupted starts again from its top, and its finished effects return at once. What
+    it changes after its last `await` commits together with its output. Make earlier changes in `recall`.
     """
 
     run: "Run"
@@ -74,19 +78,22 @@ class Step(Struct, eq=False):
     """Only the engine uses `run` and `frame`. Nodes use the members below."""
     node: AnyNode
     source: int
-    """The position in the run's log of the entry that gave it its input."""
+    """The position in the run's log of the entry that is this step's input."""
     input: Any
     visit: int
     port: str | None = None
-    """Set if it only chooses among that output's edges."""
+    """Set if the step does not run its node, and only chooses among the edges of this output."""
     carried: Any = None
     is_under_way: bool = False
-    """Such a step is taken up again after a restart even if its run has been halted, so that it can tidy up."""
+    """An async step that has begun.
+
+    It resumes after a restart even in a halted run, so that it can clean up.
+    """
     started: float = 0.0
     note: Any = None
     """Shown in the trace."""
     prepared: dict[tuple[Script, str], Outcome] | None = None
-    """Its slow scripts' outcomes, by their arguments."""
+    """The outcomes of the step's slow scripts, by script and arguments."""
     conversation: Conversation | None = None
     """Set if a model chooses this step's actions: the conversation in which it does so."""
 
@@ -113,12 +120,12 @@ class Step(Struct, eq=False):
 
     @property
     def is_in_branch(self) -> bool:
-        """It runs for a batch item or a tool call, so its output goes to a node and not to the user."""
+        """Whether the step runs for a batch item or a tool call, so that its output goes to a node, not the user."""
         return self.frame.parent is not None
 
     @property
     def branch_key(self) -> str:
-        """Empty outside a branch."""
+        """The key of the step's branch. It is empty outside a branch."""
         return self.frame.key
 
     @property
@@ -135,22 +142,22 @@ class Step(Struct, eq=False):
 
     @property
     def is_recovering(self) -> bool:
-        """Its run was cut off by a crash, and has made no progress since."""
+        """Whether the run was interrupted by a crash, and has made no progress since."""
         return self.run.recoveries > 0
 
     @property
     def is_unloaded(self) -> bool:
-        """Its run has left memory, and this step will start again when the run comes back."""
+        """Whether the run has left memory. This step then starts again when the run is loaded."""
         return self.run.is_detached
 
     @property
     def source_entry(self) -> Entry:
-        """The entry of the run's log that gave it its input."""
+        """The entry of the run's log that is this step's input."""
         return Entry._make(self.run.entries[self.source])
 
     @property
     def ready_since(self) -> float:
-        """Unlike `started`, this stays the same after a restart."""
+        """When the step before this one started. Unlike `started`, this stays the same after a restart."""
         return self.source_entry.started
 
     @property
@@ -162,11 +169,14 @@ class Step(Struct, eq=False):
         return Entry._make(self.run.entries[position]), self.run.values[position]
 
     def key(self, name: str) -> str:
-        """Names something that this visit does, the same way after a restart."""
+        """The log key for something that this visit does. It is the same after a restart."""
         return f"{self.frame.key}{self.node.id}#{self.visit}:{name}"
 
     def effect(self, name: str, effect: effects.Effect) -> Awaitable[Any]:
-        """The only way to reach the world. `name` tells it from this visit's other effects."""
+        """Perform an effect, the only way to call outside the process.
+
+        `name` must be unique in this visit.
+        """
         chain = self.engine.middleware | self.run.graph.middleware
         return effects.perform(effects.EffectCall(self, self.key(name), effect), chain)
 
@@ -185,11 +195,11 @@ class Step(Struct, eq=False):
 
     @asynccontextmanager
     async def history(self, memory: AnyNode) -> AsyncIterator[Conversation]:
-        """Hold and load the history that a memory node names for this run."""
+        """Lock and load the history that a memory node names for this run."""
         run = self.run
         session = self.session.id if run.has_named_session else None
         id = memory.history_id(self, run.trigger.default_history(session, run.verified_customer))
-        # It may not have been known at the start. A batch over many histories is for none of their owners.
+        # The id may not have been known at the start. A batch over many histories belongs to none of their owners.
         if (memory is run.trigger.memory or run.history is None) and not self.frame.item:
             run.history = id
             run.named_customer = run.named_customer if run.has_named_session else id
@@ -197,7 +207,7 @@ class Step(Struct, eq=False):
         history = Conversation(
             self.engine, key, author=None if run.customer == key.customer else run.customer
         )
-        async with self.hold(*key):
+        async with self.lock(*key):
             await history.load()
             history.admit(run)
             yield history
@@ -235,14 +245,14 @@ class Step(Struct, eq=False):
         self.frame.add(self.node, self.source, carried=carried)
 
     def new_lock(self) -> RunLock:
-        """A lock for work that this step runs side by side."""
+        """A lock for work that this step runs concurrently."""
         return RunLock(self.run)
 
     @asynccontextmanager
     async def cancellable(self, name: str) -> AsyncIterator[None]:
-        """For a wait that changes nothing. Cancelling the run ends it."""
-        key, waits = self.key(name), self.run.reading
-        self.proceed()
+        """Wrap a wait that changes nothing, so that cancelling the run ends it."""
+        key, waits = self.key(name), self.run.cancellable_calls
+        self.raise_if_stopped()
         try:
             async with asyncio.timeout(None) as waits[key]:
                 yield
@@ -253,14 +263,14 @@ class Step(Struct, eq=False):
 
     @contextmanager
     def before_parking(self, callback: Callable[[], None]) -> Iterator[None]:
-        """Call back whenever the whole run comes to wait for an operator, or for a long time."""
+        """Call back whenever the whole run starts to wait for an operator, or for a long time."""
         self.run.before_parking.append(callback)
         try:
             yield
         finally:
             self.run.before_parking.remove(callback)
 
-    def proceed(self) -> None:
+    def raise_if_stopped(self) -> None:
         """Raise if the run has failed or been cancelled."""
         if self.frame.error:
             raise effects.stopped()
@@ -277,20 +287,20 @@ class Step(Struct, eq=False):
         self, key: str, status: Status, until: float | None = None, *, yields_session: bool = False
     ) -> None:
         """Wait until `run.wake(key)` or the time given. To wait for a later message, yield the session to it."""
-        self.proceed()
+        self.raise_if_stopped()
         await self.run.wait(key, status, until, yields_session=yields_session)
 
     @asynccontextmanager
-    async def hold(self, *key: Hashable) -> AsyncIterator[None]:
-        """Keep other runs out until what this step has changed is on disk."""
+    async def lock(self, *key: Hashable) -> AsyncIterator[None]:
+        """Hold a lock across runs. It is released once this step's changes are on disk."""
         run, locks = self.run, self.engine.locks
-        # The run's own strands queue here first, so that it can park while one of them holds the lock.
-        turns = run.holders.setdefault(key, RunLock(run))
-        if turns.holder and self.frame.key.startswith(turns.holder):
+        # The run's own tasks queue here first, so that the run can park while one of them holds the lock.
+        run_lock = run.run_locks.setdefault(key, RunLock(run))
+        if run_lock.holder and self.frame.key.startswith(run_lock.holder):
             message = "The step that called this one holds the same history or onceKey. Give each its own."
             raise HeadraceError("conflict", message)
-        async with turns:
-            turns.holder = self.key("")
+        async with run_lock:
+            run_lock.holder = self.key("")
             if locks.is_held(key):
                 run.note_progress()
             await locks.acquire(key)
@@ -300,12 +310,12 @@ class Step(Struct, eq=False):
                 run.journal.after_commit(lambda: locks.release(key))
 
     def say(self, text: str, *, provisional: bool = False) -> None:
-        """Answer the user. A provisional answer gives way to whatever the run says next."""
+        """Answer the user. A provisional answer is replaced by whatever the run says next."""
         run = self.run
         run.replies = [*(run.replies[:-1] if run.reply_is_provisional else run.replies), text]
         run.reply_is_provisional = provisional
         run.notify(Event.AI_MESSAGE, MessageEvent, node=self.node.name, message=text)
-        self.tell("message", text=text)
+        self.stream_event("message", text=text)
 
     @property
     def has_responded(self) -> bool:
@@ -315,8 +325,8 @@ class Step(Struct, eq=False):
         """Set the HTTP response for the run's caller."""
         self.run.reply = reply
 
-    def tell(self, type: str, **fields: Any) -> None:
-        """Show progress to a caller who is streaming this run."""
+    def stream_event(self, type: str, **fields: Any) -> None:
+        """Send an event to a caller who is streaming this run."""
         if self.run.listener:
             self.run.listener({"type": type, "node": self.node.name, **fields})
 
@@ -360,7 +370,10 @@ class Step(Struct, eq=False):
         return self._last_node_result()
 
     def _last_node_result(self) -> Any:
-        """It differs from the input after a wait, when the input is the user's new message."""
+        """The previous node's output.
+
+        It differs from the input after a wait, when that is the user's message.
+        """
         before = self.source_entry
         if self.port:
             return self.frame.output(self.node.name)

@@ -32,13 +32,13 @@ class TriggerSettings(NodeSettings):
 
 
 class Address(NamedTuple):
-    """Whom and what a run belongs to, as far as its input tells."""
+    """The session, history and customer of a run, as far as its input shows them."""
 
     session: str | None
     history: str | None
     verified_customer: str | None
     named_customer: str | None = None
-    """Whichever of the first two stands for the customer if none is verified."""
+    """The session's or the history's id, which stands for the customer if none is verified."""
 
     @property
     def customer(self) -> str | None:
@@ -46,18 +46,18 @@ class Address(NamedTuple):
 
 
 S = TypeVar("S", bound=TriggerSettings, covariant=True)
-_NOBODY = Address(None, None, None)
+_NO_ADDRESS = Address(None, None, None)
 
 
 class Trigger(Node[S]):
     category = "Triggers"
     is_trigger = True
     is_manual: ClassVar[bool] = False
-    """It starts a run only when it is asked to, so it is where a call to its flow begins."""
+    """The trigger starts a run only on request, so a call to its flow begins here."""
     is_unattended: ClassVar[bool] = False
     """Nobody waits for its runs, so an effect of unknown outcome ends them instead of blocking their session."""
     has_own_input: ClassVar[bool] = False
-    """The flow itself makes its input, which may therefore hold sealed tokens."""
+    """The flow itself makes the trigger's input, which may therefore hold sealed tokens."""
     is_authenticated = False
     """Its callers must prove who they are."""
 
@@ -72,11 +72,11 @@ class Trigger(Node[S]):
         return (input["body"], input["query"]) if self.emits_request else input
 
     def as_input(self, body: Any) -> Any:
-        """What it would emit for this body, when it is started by hand."""
+        """The input for this body, when the trigger is started from the API or the command line."""
         return body
 
     def sender(self, input: Any) -> str | None:
-        """Who takes turns with others in a queue, if the run has no customer."""
+        """The key by which calls are queued fairly if the run has no customer, such as a device."""
         return None
 
     def about_customer(self, input: Any) -> dict[str, Any]:
@@ -84,13 +84,13 @@ class Trigger(Node[S]):
         return {"name": input["auth"].get("name")} if self.emits_request and input["auth"] else {}
 
     def address(self, input: Any, session: str | None = None, customer: str | None = None) -> Address:
-        """A session or customer that is given by hand goes before what the input says."""
+        """Find a run's address. A session or customer that is passed in overrides what the input says."""
         session = session or self.session_id(input)
         customer = customer or self.verified_customer(input)
         if not (session or customer or self.memory):
-            return _NOBODY
+            return _NO_ADDRESS
         history = None
-        with suppress(HeadraceError):  # Its id may depend on a later node.
+        with suppress(HeadraceError):  # The history's id may depend on a later node.
             if self.memory:
                 history = self.memory.history_id(
                     self.names(input, customer), self.default_history(session, customer)
@@ -101,7 +101,7 @@ class Trigger(Node[S]):
 
     @property
     def is_open(self) -> bool:
-        """Anyone may call it, and it does not say whom a run is for."""
+        """Whether anyone may call the trigger, and it does not identify a customer."""
         return self.emits_request and not self.is_authenticated and not self.settings.customer
 
     @property
@@ -109,7 +109,10 @@ class Trigger(Node[S]):
         return bool(self.settings.session_id or self.settings.customer)
 
     def default_history(self, session: str | None, customer: str | None) -> str | None:
-        """For a memory node that names none. Callers from outside must never share one by accident."""
+        """The history id for a memory node that names none.
+
+        Outside callers must never share one by accident.
+        """
         return session or customer or (None if self.emits_request else "default")
 
     def session_id(self, input: Any) -> str | None:
@@ -135,7 +138,7 @@ class Trigger(Node[S]):
 
     @cached_property
     def memory(self) -> AnyNode | None:
-        """The memory node of the nearest agent that its runs can come to."""
+        """The memory node of the nearest agent that this trigger's runs can reach."""
         seen, frontier = {self.id}, deque[AnyNode]([self])
         while frontier:
             node = frontier.popleft()

@@ -79,7 +79,7 @@ class Check:
             return None
 
     def run(self) -> None:
-        """What it finds joins the graph's problems."""
+        """Run all checks, and add what they find to the graph's problems."""
         nodes = list(self.graph.nodes.values())
         for node in nodes:
             node.check(self)
@@ -187,9 +187,9 @@ def _check_reachable(nodes: list[AnyNode]) -> None:
 
 def _check_loops(nodes: list[AnyNode]) -> None:
     """Warn of loops that neither wait nor have a way out."""
-    restless = [node for node in nodes if not node.pauses and not node.settings.human_in_the_loop]
+    never_waiting = [node for node in nodes if not node.pauses and not node.settings.human_in_the_loop]
     follows: dict[AnyNode, list[AnyNode]] = {}
-    for node in restless:
+    for node in never_waiting:
         if routes := node.routes.get("main"):
             follows[node] = routes.forward if routes.edges else [node]
     while True:

@@ -17,7 +17,7 @@ from headrace.script.javascript import Script
 from headrace.script.templates import Compiled
 
 TEST_RUN_SUFFIX = "~test"
-"""Ends the id of a draft that is being tried, so that its sessions stay apart from real ones."""
+"""The suffix of a draft's id in a test run, so that its sessions stay apart from real ones."""
 Catalog = Mapping[str, type[AnyNode]]
 Sources = Mapping[str, str]
 """The text of each flow and playbook, by its path in the project."""
@@ -146,11 +146,11 @@ class Graph:
             flow.graph = self
             flow.step_limit = flow.settings.max_steps or limits.STEPS + len(self.nodes)
         self.slow_scripts: dict[tuple[AnyNode, str | None], set[Script]] = {}
-        """Those that have proved slow, by their node, and their port if they are conditions."""
+        """The scripts that have proved slow, by their node, and their port if they are conditions."""
         self.middleware: dict[int, Callable[..., Awaitable[Any]]] = {}
         """What its nodes add to the chain that every effect passes through, by `Stage`."""
         self.identities: dict[str, str] = {}
-        """Those that differ from what their flow's or node's id would give, by that id."""
+        """The identities that differ from what the flow's or node's id would give, by that id."""
         self.by_identity = {node.identity: node for node in self.nodes.values()}
         self._stored_names: dict[str, str] = {}
         self._upstream: dict[AnyNode, set[AnyNode]] = {}
@@ -173,7 +173,7 @@ class Graph:
 
     @cached_property
     def flows_reading_messages(self) -> set[Flow]:
-        """Those whose runs may come to a template that reads the session's messages, which must be loaded first."""
+        """The flows whose runs may reach a template that reads the session's messages, which must be loaded first."""
         if any(_reads_messages(book.prompt) for book in self.playbooks):
             return set(self.flows.values())
         readers = {flow for flow, _, field in self.compiled_fields() if _reads_messages(field)}
@@ -181,7 +181,10 @@ class Graph:
         return readers | {node.flow for node in reach(nodes, lambda node: (*node.sources, *node.attached_to))}
 
     def assign_identities(self, identities: Mapping[str, str]) -> None:
-        """A node that is not listed is known by its name in its flow."""
+        """Set the identities of flows and nodes.
+
+        A node that is not listed is identified by its flow and name.
+        """
         self.identities = {}
         for flow in self.flows.values():
             flow.identity = identities.get(flow.id, flow.id)
@@ -195,7 +198,7 @@ class Graph:
         self._stored_names = {name: first for name, first in stored.items() if name != first}
 
     def under_stored_names(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        """Outputs by node name, in the form in which a waiting conversation keeps them through renames."""
+        """Key outputs by their nodes' original names, so that a waiting conversation keeps them through renames."""
         return {self._stored_names.get(name, name): value for name, value in outputs.items()}
 
     def under_present_names(self, outputs: dict[str, Any]) -> dict[str, Any]:
@@ -203,7 +206,7 @@ class Graph:
         return {present.get(name, name): value for name, value in outputs.items()}
 
     def flow_identity(self, id: str) -> str:
-        """A flow that is no longer live goes by its identity."""
+        """The identity of a flow. For one that is no longer live, the id is taken as the identity."""
         return self.flows[id].identity if id in self.flows else id
 
     def flow_id(self, identity: str) -> str:
@@ -246,7 +249,7 @@ def _reads_messages(field: Compiled) -> bool:
 
 
 def reach(starts: Iterable[AnyNode], neighbours: Callable[[AnyNode], Iterable[AnyNode]]) -> set[AnyNode]:
-    """All that is one or more steps from `starts`."""
+    """All nodes that are one or more steps from `starts`."""
     found: set[AnyNode] = set()
     frontier = list(starts)
     while frontier:

@@ -17,14 +17,14 @@ from headrace.tools.definition import Tool
 
 _MENTION = re.compile(r"""(?<![\w./"-])[\w-]+(?=[.\[}])|(?<=nodes\[')[^']+""")
 _TOOLS = "tools/"
-"""Takes the place of a flow for Python tools."""
-_MOST_REMOVED = 2000
+"""The flow identity under which Python tools are listed."""
+_MAX_REMOVED = 2000
 _ALIKE = 0.5
 """Two flows are the same one if they share this part of their nodes' names and settings."""
 _ALIKE_IF_REMOVED_EARLIER = 0.8
 
 
-class Known(NamedTuple):
+class IdentityRecord(NamedTuple):
     """A flow, node or tool that has been live."""
 
     identity: str
@@ -34,32 +34,36 @@ class Known(NamedTuple):
     fingerprints: list[str]
 
 
-def carry_over(graph: Graph, live: Graph, removed_earlier: Iterable[Known]) -> list[Known]:
+def carry_over(graph: Graph, live: Graph, removed_earlier: Iterable[IdentityRecord]) -> list[IdentityRecord]:
     """Give the graph its identities. Returns the removed flows and nodes, which a later deploy may bring back."""
     known = [*map(_known_flow, live.flows.values()), *map(_known_node, live.nodes.values())]
-    matcher = _Matcher([*known, *(Known(*each) for each in removed_earlier)], graph.version)
+    matcher = _Matcher([*known, *(IdentityRecord(*each) for each in removed_earlier)], graph.version)
     flows = matcher.flows(graph, live)
     graph.assign_identities(flows)
     graph.assign_identities(
         flows | matcher.members({id: _known_node(node) for id, node in graph.nodes.items()})
     )
-    return list(matcher.free.values())[:_MOST_REMOVED]
+    return list(matcher.free.values())[:_MAX_REMOVED]
 
 
-def carry_over_tools(tools: Mapping[str, Tool], known_earlier: Sequence[Known]) -> list[Known]:
+def carry_over_tools(
+    tools: Mapping[str, Tool], known_earlier: Sequence[IdentityRecord]
+) -> list[IdentityRecord]:
     """Give the tools their identities. Returns all tools that are known now, the present ones first."""
-    matcher = _Matcher([Known(*each) for each in known_earlier], len(known_earlier))
-    present = {name: Known(name, name, _TOOLS, _code_fingerprints(tool)) for name, tool in tools.items()}
+    matcher = _Matcher([IdentityRecord(*each) for each in known_earlier], len(known_earlier))
+    present = {
+        name: IdentityRecord(name, name, _TOOLS, _code_fingerprints(tool)) for name, tool in tools.items()
+    }
     for name, identity in matcher.members(present).items():
         tools[name].identity = identity
     present_now = [each._replace(identity=tools[name].identity) for name, each in present.items()]
-    return [*present_now, *list(matcher.free.values())[:_MOST_REMOVED]]
+    return [*present_now, *list(matcher.free.values())[:_MAX_REMOVED]]
 
 
 class _Matcher:
-    """A name that is still there keeps its identity. The rest are matched by what they are like."""
+    """A name that still exists keeps its identity. The rest are matched by their fingerprints."""
 
-    def __init__(self, newest_first: list[Known], version: int) -> None:
+    def __init__(self, newest_first: list[IdentityRecord], version: int) -> None:
         """`version` is appended to a new identity whose plain form has been used before."""
         self.free = {each.identity: each for each in newest_first}
         self._ever_used = set(self.free)
@@ -77,7 +81,7 @@ class _Matcher:
                 found[new.name] = self._take(old.identity)
         return {id: found.get(id) or self._unused(id) for id in graph.flows}
 
-    def members(self, present: dict[str, Known]) -> dict[str, str]:
+    def members(self, present: dict[str, IdentityRecord]) -> dict[str, str]:
         """The identities of nodes or tools, by their ids."""
         by_name = {(each.flow, each.name): each.identity for each in reversed(self.free.values())}
         found = {
@@ -103,23 +107,23 @@ class _Matcher:
         return f"{wanted}@{self._version:x}" if wanted in self._ever_used else wanted
 
 
-def _known_flow(flow: Flow) -> Known:
+def _known_flow(flow: Flow) -> IdentityRecord:
     nodes = flow.nodes.values()
     features = [
         *((node.type_name, node.name) for node in nodes),
         *(_without_names(node.written, flow) for node in nodes),
     ]
-    return Known(flow.identity, flow.id, None, list(map(_digest, features)))
+    return IdentityRecord(flow.identity, flow.id, None, list(map(_digest, features)))
 
 
-def _known_node(node: AnyNode) -> Known:
+def _known_node(node: AnyNode) -> IdentityRecord:
     exact = node.fingerprints()
     fingerprints = [*exact, *(_without_names(to_text(each), node.flow) for each in exact)]
-    return Known(node.identity, node.name, node.flow.identity, list(map(_digest, fingerprints)))
+    return IdentityRecord(node.identity, node.name, node.flow.identity, list(map(_digest, fingerprints)))
 
 
 def _code_fingerprints(tool: Tool) -> list[str]:
-    """Only the very same code counts. Taking one tool for another would give it the other's stored results."""
+    """Only identical code matches, because mistaking one tool for another would share their stored results."""
     function = inspect.unwrap(tool.function)
     if not inspect.isfunction(function) or function.__closure__:
         return []
@@ -134,11 +138,11 @@ def _compiled(code: CodeType, docstring: str | None) -> list[object]:
 
 
 def _without_names(settings: str, flow: Flow) -> str:
-    """The nodes that templates mention may have been renamed in the same deploy."""
+    """Remove node names from templates, because those nodes may have been renamed in the same deploy."""
     return _MENTION.sub(lambda found: "" if found[0] in flow.nodes else found[0], settings)
 
 
-def _likeness(one: Known, other: Known) -> float:
+def _likeness(one: IdentityRecord, other: IdentityRecord) -> float:
     first, second = set(one.fingerprints), set(other.fingerprints)
     return len(first & second) / max(len(first), len(second), 1)
 

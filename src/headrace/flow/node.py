@@ -72,19 +72,19 @@ class Node(Generic[S]):
     takes_input: ClassVar[bool] = True
     is_trigger: ClassVar[bool] = False
     emits_request: ClassVar[bool] = False
-    """Its output is an HTTP request, whose `body` is what the caller means."""
+    """The node's output is an HTTP request, whose `body` is the caller's real input."""
     gathers: ClassVar[bool] = False
     """Runs once, on `{source name: output}`, when nothing else in the run can still reach it."""
     pauses: ClassVar[bool] = False
-    """Lets time pass, so that a loop through it is not a runaway."""
+    """The node lets time pass, so a loop through it is not a runaway."""
     supplies_prompt: ClassVar[bool] = False
     """Emits `sysPrompt`, `envPrompt` and `state`, so that a model after it needs no prompt."""
     is_in_messages = False
-    """What it emits joins the conversation, so that prompts need not repeat it."""
+    """The node's output is added to the conversation, so prompts need not repeat it."""
     ports: tuple[str, ...] = ("main",)
     """Its outputs, besides `error`."""
     passes_input_on: ClassVar[bool] = False
-    """What leaves by `main` is its input, unchanged."""
+    """The output on `main` is the node's input, unchanged."""
     calls_model: ClassVar[bool] = False
     """A model decides what it emits."""
     converses: ClassVar[bool] = False
@@ -105,7 +105,10 @@ class Node(Generic[S]):
         self.name = settings.name
         self.id = f"{flow.id}/{settings.name}"
         self.identity = f"{flow.real_id if self.shares_state_with_drafts else flow.id}/{settings.name}"
-        """What its state is stored under. A rename does not change it. Read it only once the node is live."""
+        """What the node's state is stored under.
+
+        A rename does not change it. Read it only once the node is live.
+        """
         self.waits_for_user = settings.human_in_the_loop
         self.into = settings.into if isinstance(settings, EffectSettings) else None
         self.routes: dict[str, Routes] = {}
@@ -119,17 +122,17 @@ class Node(Generic[S]):
 
     @property
     def acts(self) -> bool:
-        """Its effect may change something in the world."""
+        """Whether the node's effect may change something outside Headrace."""
         return isinstance(self.settings, EffectSettings) and not self.calls_model
 
     @property
     def shares_state_with_drafts(self) -> bool:
-        """A test run of a draft acts for real, so what this node stores about the world must count there too."""
+        """Whether test runs share this node's state. They act for real, so their actions must count too."""
         return self.acts
 
     @property
     def forwards_input(self) -> bool:
-        """Its action sends what it is given, although no setting says so."""
+        """Whether the node's action sends its input, although no setting says so."""
         return False
 
     @property
@@ -181,7 +184,7 @@ class Node(Generic[S]):
         return re.sub(rf"(?<![\w./\"]){re.escape(name)}(?=[.\['}}])", "", to_text(rest))
 
     def fingerprints(self) -> list[object]:
-        """What tells that a node with another name is this one, the surest sign first."""
+        """Values that identify this node after a rename, the most reliable first."""
         return [(self.flow.identity, self.written)]
 
     @classmethod
@@ -190,7 +193,7 @@ class Node(Generic[S]):
         return written
 
     def link(self, graph: "Graph") -> None:
-        """Find what it refers to, once all flows are read."""
+        """Resolve the node's references to other nodes, once all flows are read."""
 
     def check(self, check: "Check") -> None:
         """Report what is wrong beyond its own settings. This must run nothing."""
@@ -202,10 +205,10 @@ class Node(Generic[S]):
         """Wait a moment for what `start` began, such as a subscription. A deploy returns after this."""
 
     def start(self, engine: Any) -> None:
-        """It has gone live: subscribe, or set timers."""
+        """Called when the node goes live. Subscribe, or set timers."""
 
     def stop(self, engine: Any) -> None:
-        """Undo `start`. On a deploy, its successor starts before anything else runs."""
+        """Undo `start`. On a deploy, the node's new version starts before anything else runs."""
 
     def error(self, message: str, field: str = "") -> None:
         self.flow.report("error", self, message, field)

@@ -15,7 +15,7 @@ _PROSE = ("description", "displayName", "reason")
 
 
 def check_references(node: AnyNode, secrets: Secrets) -> None:
-    """Call it after all nodes' own checks, which tell `secrets` of the variables that are used as credentials."""
+    """Call this after all nodes' own checks, which tell `secrets` which variables are used as credentials."""
     conditions = (edge.settings.condition for routes in node.routes.values() for edge in routes.edges)
     for field, value in (*_settings(node.settings), *(("", each) for each in conditions)):
         if isinstance(value, Compiled):
@@ -25,7 +25,7 @@ def check_references(node: AnyNode, secrets: Secrets) -> None:
                 node.warn(f"{found[0]} is not filled in inside a script. Use env.get.", field)
             else:
                 node.error(
-                    f"{found[0]} is not filled in here, because this is no template. Write it out.", field
+                    f"{found[0]} is not filled in here, because this is not a template. Write it out.", field
                 )
 
 

@@ -291,13 +291,13 @@ class AgentLoop:
 
     def _stream_token(self, text: str) -> None:
         self._has_streamed = True
-        self.step.tell("token", text=text)
+        self.step.stream_event("token", text=text)
 
     def reset(self) -> None:
         """Tell the caller to discard the tokens that were streamed so far."""
         if self._has_streamed:
             self._has_streamed = False
-            self.step.tell("reset")
+            self.step.stream_event("reset")
 
     async def _call_tools(self, calls: list[ToolCall]) -> None:
         results = self._results = {}

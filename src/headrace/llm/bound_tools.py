@@ -69,7 +69,7 @@ def bind_node(step: Step, node: AnyNode) -> BoundTool:
     async def call(name: str, arguments: dict[str, Any]) -> Any:
         if fault := shape.first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
-        step.tell("tool", name=spec.name, arguments=arguments)
+        step.stream_event("tool", name=spec.name, arguments=arguments)
         output = await branch(step, name, arguments, node)
         # Otherwise the model would treat the output as a success.
         if (port := last_port(step, name)) in NOT_APPROVED:

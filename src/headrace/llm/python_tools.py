@@ -95,7 +95,7 @@ async def call(
                 cut_off=may_have_acted(error, traffic),
             ) from None
 
-    step.tell("tool", name=tool.name, arguments=arguments)
+    step.stream_event("tool", name=tool.name, arguments=arguments)
     scope = argument_scope(step, arguments)
     effect = Effect(
         "tool",

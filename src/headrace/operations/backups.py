@@ -1,4 +1,4 @@
-"""Copies a project's database, and brings a copy back so that nothing which has happened since happens again."""
+"""Copies a project's database, and restores a copy without repeating what has happened since."""
 
 import shutil
 import time
@@ -22,7 +22,7 @@ from headrace.store.tables import TABLES
 class Restored(NamedTuple):
     unfinished: int
     replaced: Path | None
-    """Where the database that was there before has gone."""
+    """Where the replaced database was copied to."""
 
 
 async def back_up(folder: DataFolder, target: Path) -> None:
@@ -33,9 +33,8 @@ async def back_up(folder: DataFolder, target: Path) -> None:
         raise nothing
     partial = target.with_name(f"{target.name}.partial")
     databases.require_not_empty(folder.database)
-    async with (
-        AsyncExitStack() as stack
-    ):  # Neither is migrated, because an older server may be using the data.
+    # Neither database is migrated, because an older server may be using the data.
+    async with AsyncExitStack() as stack:
         stack.push_async_callback((source := Sqlite(folder.database)).close)
         if not await source.fetch("SELECT 1 FROM versions LIMIT 1"):
             raise nothing
@@ -49,7 +48,7 @@ async def back_up(folder: DataFolder, target: Path) -> None:
 
 
 async def restore(folder: DataFolder, backup: Path) -> Restored:
-    """The project is as it was if this fails or is cut off before its last moment."""
+    """Restore a backup. A failure or interruption before the final rename leaves the project as it was."""
     require_intact(backup)
     folder.lock()
     incoming = folder.path / "restoring"
@@ -60,7 +59,7 @@ async def restore(folder: DataFolder, backup: Path) -> Restored:
         async with databases.open_sqlite(incoming) as database:
             await databases.set_restored_at(database, time.time())
             unfinished = len(await SqlStore(database).unfinished())
-        replaced = _set_aside(folder.database, backup)
+        replaced = _save_replaced(folder.database, backup)
         incoming.replace(folder.database)
         return Restored(unfinished, replaced)
     finally:
@@ -69,7 +68,7 @@ async def restore(folder: DataFolder, backup: Path) -> Restored:
 
 
 async def _carry_over(present: Path, incoming: Path) -> None:
-    """If the present database can still be read, keep what it knows of the world: used keys, set-points, spending."""
+    """If the present database can still be read, copy its used keys, guard histories and spending."""
     try:
         require_intact(present)
     except HeadraceError:
@@ -80,7 +79,7 @@ async def _carry_over(present: Path, incoming: Path) -> None:
         await databases.keep_own_value(target, "digestKey", key)  # A copy in an earlier format has none.
         await databases.bring_up_to_date(target)
         if await own_value(store := SqlStore(target), "digestKey") != key:
-            return  # The two have no past in common.
+            return  # The two databases are unrelated.
         for table in (OnceRow, IdempotencyKeyRow):
             async for rows in pages(source, table):
                 await store.commit(rows)
@@ -90,7 +89,7 @@ async def _carry_over(present: Path, incoming: Path) -> None:
 
 
 async def _erase_again(copy: SqlStore, erasures: Sequence[StateRow], key: bytes) -> None:
-    """Those who have been erased since the copy was made must not come back with it."""
+    """Erase again the customers who were erased after the backup was made."""
     since = {row.name for row in set(erasures) - set(await copy.find(StateRow, erasure.SCOPE))}
     if not since:
         return
@@ -101,8 +100,8 @@ async def _erase_again(copy: SqlStore, erasures: Sequence[StateRow], key: bytes)
     await copy.commit(erasures)
 
 
-def _set_aside(present: Path, backup: Path) -> Path | None:
-    """Outside the data folder, where an erasure would have to find it."""
+def _save_replaced(present: Path, backup: Path) -> Path | None:
+    """Copy the present database next to the backup, so that no old customer data stays in the data folder."""
     if not present.exists():
         return None
     replaced = backup.with_name(f"{backup.name}.replaced-{time.strftime('%Y%m%d-%H%M%S')}")

@@ -18,7 +18,7 @@ from headrace.store.sql import SqlStore
 from headrace.store.sqlite import Sqlite, create_file
 
 NOT_YET_RESTORED = math.inf
-"""A backup holds this as its time of restore, so that it is recognised however it is put back."""
+"""A backup stores this as its restore time, so that it is recognised even if it is copied back by hand."""
 
 
 @asynccontextmanager
@@ -36,7 +36,7 @@ async def open_sqlite(path: Path) -> AsyncIterator[Sqlite]:
 
 
 def require_not_empty(path: Path) -> None:
-    """SQLite would take a file of no byte, or of one as `echo >` leaves it, for a new database."""
+    """SQLite would treat a file of zero bytes, or of one as `echo >` leaves it, as a new database."""
     if path.stat().st_size <= 1:
         remedy = "Bring back a copy with: headrace restore FILE. To start with no data, delete it."
         raise HeadraceError("bad_data", f"{path} is empty, so its data has been lost. {remedy}")

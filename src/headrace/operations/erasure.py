@@ -11,7 +11,7 @@ from headrace.store.sql import HAS_OPEN_STATUS, select, writes
 from headrace.store.tables import TABLES, Row
 
 SCOPE = "erasures"
-"""When each customer was last erased, under a keyed hash of their id, so that a restore can do it again."""
+"""The state scope for when each customer was last erased, by a keyed hash of their id. A restore uses it."""
 _RUNS_PER_COMMIT = 200
 _OWNS_SESSION = "session = ? AND kept = 1 AND COALESCE(verified_customer, session) = ?"
 _OWNS_HISTORY = "history = ? AND COALESCE(verified_customer, history) = ?"
@@ -19,14 +19,14 @@ _USES_ONLY_HISTORY = f"{_OWNS_HISTORY} AND history <> customer"
 
 
 async def aliases(database: Database, customer: str) -> list[str]:
-    """The customer's id, and those of their sessions that nobody named, which go by their own."""
+    """The customer's id, and the generated ids of their sessions, under which those sessions are stored."""
     sql = "SELECT DISTINCT session FROM runs WHERE customer = ? AND kept = 1 AND verified_customer IS NULL"
     sessions = await database.fetch(sql, (customer,), slow=True)
     return list(dict.fromkeys([customer, *(session for (session,) in sessions)]))
 
 
 async def runs_of_customer(database: Database, customer: str) -> list[int]:
-    """Also those that are for someone else in name, but used one of this customer's conversations."""
+    """The customer's runs, and runs for another customer that used one of this customer's conversations."""
     found: set[int] = set()
     for alias in await aliases(database, customer):
         owned = (alias, alias)
@@ -36,7 +36,7 @@ async def runs_of_customer(database: Database, customer: str) -> list[int]:
 
 
 async def conversations_of_customer(database: Database, customer: str) -> list[ConversationRow]:
-    """Also the sessions in which one of their histories was used, because those hold the same words."""
+    """The customer's conversations, and the sessions that used their histories and so hold the same messages."""
     rows = []
     for alias in await aliases(database, customer):
         rows += await select(database, ConversationRow, "customer = ? ORDER BY updated DESC", (alias,))
@@ -52,8 +52,8 @@ async def conversations_of_customer(database: Database, customer: str) -> list[C
 
 
 async def runs_of_conversation(database: Database, key: ConversationKey, flows: Collection[str]) -> list[int]:
-    """`flows` are those whose runs can come to it."""
-    in_flows, owned = f"flow_identity IN ({_places(flows)})", (*flows, key.id, key.customer)
+    """The runs that used a conversation. `flows` are the flows whose runs can reach it."""
+    in_flows, owned = f"flow_identity IN ({_placeholders(flows)})", (*flows, key.id, key.customer)
     if key.kind == "session":
         return await _ids(
             database, (f"flow_identity = ? AND {_OWNS_SESSION}", (key.flow, key.id, key.customer))
@@ -67,7 +67,7 @@ async def runs_of_conversation(database: Database, key: ConversationKey, flows: 
 
 
 async def open_runs(database: Database, run_ids: Collection[int]) -> dict[int, str]:
-    """The status of those among them that are unfinished or uncertain."""
+    """The status of each of these runs that is unfinished or uncertain."""
     wanted = set(run_ids)
     rows = await database.fetch(f"SELECT id, status FROM runs WHERE {HAS_OPEN_STATUS}", slow=True)
     return {id: status for id, status in sorted(rows) if id in wanted}
@@ -85,12 +85,18 @@ async def erase_runs(database: Database, run_ids: Sequence[int]) -> None:
         batch, statements = run_ids[start : start + _RUNS_PER_COMMIT], []
         for row_type, table in TABLES.items():
             if table.run:
-                statements += await _erasing(database, row_type, f"{table.run} IN ({_places(batch)})", batch)
+                statements += await _erasing(
+                    database, row_type, f"{table.run} IN ({_placeholders(batch)})", batch
+                )
         await database.transact(statements)
 
 
 async def erase_customer(database: Database, customer: str, run_ids: Sequence[int]) -> None:
-    """Any other run of theirs is left whole, as it may be under way. The runs go last, as they name the aliases."""
+    """Erase a customer's rows and the given runs.
+
+    Any other run of theirs is left whole, because it may be in progress. The runs are erased last, because
+    the aliases are found through them.
+    """
     for alias in await aliases(database, customer):
         await erase_what_outlived_its_run(database, alias)
         for row_type, table in TABLES.items():
@@ -100,7 +106,7 @@ async def erase_customer(database: Database, customer: str, run_ids: Sequence[in
 
 
 async def erase_where_nothing_runs(database: Database, customer: str) -> None:
-    """For a database with no engine to ask, such as shadow mode's."""
+    """Erase a customer from a database that no engine is using, such as shadow mode's."""
     conversations = await conversations_of_customer(database, customer)
     deletions = await state_of(database, await aliases(database, customer))
     deletions += [(table, row.key) for row in conversations for table in (ConversationRow, TurnRow)]
@@ -139,5 +145,5 @@ async def _ids(database: Database, *conditions: Statement) -> list[int]:
     return sorted(found)
 
 
-def _places(values: Collection[Any]) -> str:
+def _placeholders(values: Collection[Any]) -> str:
     return ", ".join("?" * len(values))

@@ -52,7 +52,7 @@ class Sweeper:
             await asyncio.sleep(max(float(retention), 1) if is_short else _SECONDS_BETWEEN_SWEEPS)
 
     async def _forget_old_spending(self, database: Database) -> None:
-        """There is an account for each customer, so they must not pile up."""
+        """Delete expired budget accounts. There is one for each customer, so they would pile up."""
         now = self._engine.clock.now()
         rows = await SqlStore(database).find(StateRow, budget.SCOPE)
         sql = "DELETE FROM state WHERE scope = ? AND name = ? AND value = ?"
@@ -62,9 +62,10 @@ class Sweeper:
 
 
 async def trusted_time(database: Database, now: float, seconds_running: float) -> float:
-    """The time to remove runs by. One start with a wrong clock must not make every run look old.
+    """The time by which runs' ages are measured. One start with a wrong clock must not make every run look old.
 
-    A jump cannot be told from a long pause, so after either this catches up only as the process keeps running.
+    A clock jump looks like a long pause, so after either this time catches up only while the process keeps
+    running.
     """
     store = SqlStore(database)
     last: float | None = await own_value(store, "sweptAt")
@@ -76,7 +77,7 @@ async def trusted_time(database: Database, now: float, seconds_running: float) -
 
 
 async def sweep(database: Database, ended_before: float) -> None:
-    """In small commits, between which the runs' own commits get their turn."""
+    """Delete old runs in small commits, so that the commits of active runs are not blocked for long."""
     is_old = (
         f"id > ? AND id <= ? AND updated < ? AND status NOT IN ({', '.join(map(repr, sorted(UNFINISHED)))})"
     )
@@ -86,7 +87,7 @@ async def sweep(database: Database, ended_before: float) -> None:
     sql = f"SELECT id FROM runs WHERE {is_old} ORDER BY id LIMIT {_RUNS_PER_COMMIT}"
     while batch := await database.fetch(sql, (after, newest, ended_before), slow=True):
         bounds, after = (after, batch[-1][0], ended_before), batch[-1][0]
-        # The condition is tested again as they go, because a run may have been retried meanwhile.
+        # The condition is tested again in each DELETE, because a run may have been retried meanwhile.
         old = f"SELECT id FROM runs WHERE {is_old}"
         await database.transact(
             [(f"DELETE FROM {each.name} WHERE {each.run} IN ({old})", bounds) for each in tables]

@@ -1,6 +1,6 @@
-"""Format 2 of the database did not know whom a run was for. This works it out from each run's own input.
+"""Upgrades format 2 of the database, which did not store a run's customer, by reading each run's input.
 
-It may be cut off at any point, and then starts again.
+The upgrade may be interrupted at any point, and then starts again.
 """
 
 import logging
@@ -59,14 +59,14 @@ async def _assign_runs(store: SqlStore) -> None:
             used: list[tuple[str, Kind, str]] = [(row.flow, "session", row.session)] * row.kept
             used += [(history_flow, "history", address.history)] if address.history else []
             for conversation in used if address.verified_customer else ():
-                if conversation not in owned:  # It belongs to the first who used it.
+                if conversation not in owned:  # A conversation belongs to the first customer who used it.
                     owned.add(conversation)
-                    statements += _giving(conversation, address.verified_customer)
+                    statements += _assign_owner(conversation, address.verified_customer)
         await database.transact([*writes(changed), *statements])
 
 
 async def _address(versions: Versions, run: StoredRun) -> tuple[Address, str]:
-    """And the flow that its history is in."""
+    """A run's address, and the id of the flow that holds its history."""
     row = run.row
     named = row.session if row.kept and not _UNNAMED_SESSION.fullmatch(row.session) else None
     with suppress(HeadraceError):
@@ -86,7 +86,7 @@ def _with_address(row: RunRow, address: Address) -> RunRow:
     )
 
 
-def _giving(conversation: tuple[str, Kind, str], customer: str | None) -> list[Statement]:
+def _assign_owner(conversation: tuple[str, Kind, str], customer: str | None) -> list[Statement]:
     where = "customer = ? AND flow = ? AND kind = ? AND id = ?"
     values = (customer, conversation[2], *conversation)
     return [

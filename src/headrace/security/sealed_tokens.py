@@ -1,5 +1,4 @@
-"""Sealed tokens: text such as `sealed_token_9f3c…_` that replaces a credential, encrypted with the master
-key.
+"""Sealed tokens: text such as `sealed_token_9f3c…_` that replaces a credential, encrypted with the master key.
 
 A sealed token has only letters, digits and underscores, so escaping and splitting leave it whole. It needs no
 lookup table, so it can be opened after a restart and on any worker. The same token always seals to the same

@@ -1,4 +1,7 @@
-"""A shared value may be named after anything, such as an MQTT topic, and PostgreSQL indexes only 2,700 bytes."""
+"""Shortens long names of shared state.
+
+A name may be an MQTT topic, and PostgreSQL indexes only 2,700 bytes.
+"""
 
 import hashlib
 
@@ -11,19 +14,24 @@ _LONGEST = 256
 
 def shortened(row: Row) -> Row:
     if isinstance(row, StateRow) and len(row.name) > _LONGEST:
-        return StateRow(row.scope, _stand_in(row.name), pack((row.name, row.value)))
+        return StateRow(row.scope, _hashed_name(row.name), pack((row.name, row.value)))
     return row
 
 
 def shortened_deletion(deletion: Deletion) -> Deletion:
     table, key = deletion
-    return (table, (key[0], _stand_in(key[1]))) if table is StateRow and len(key[-1]) > _LONGEST else deletion
+    return (
+        (table, (key[0], _hashed_name(key[1]))) if table is StateRow and len(key[-1]) > _LONGEST else deletion
+    )
 
 
 def restored(row: StateRow) -> StateRow:
     return StateRow(row.scope, *unpack(row.value)) if len(row.name) > _LONGEST else row
 
 
-def _stand_in(name: str) -> str:
-    """Itself too long to be a name that is stored as it is."""
+def _hashed_name(name: str) -> str:
+    """A prefix and a hash.
+
+    It is longer than `_LONGEST`, so it cannot equal a name that is stored unchanged.
+    """
     return name[:_LONGEST] + hashlib.sha256(name.encode()).hexdigest()

@@ -87,9 +87,7 @@ ACTIONS = ("send", "mqtt", "approve", "reject", "resolve", "cancel", "advance")
 
 
 class ScenarioStep(Settings):
-    """One step of a scenario: an action, the scripted model answers and stubs for it, and the expected
-    result.
-    """
+    """One step of a scenario: an action, the scripted model answers and stubs for it, and the expected result."""
 
     send: Any = None
     """A trigger's input. For a webhook, the body."""

@@ -1,4 +1,4 @@
-"""Calls the project's functions, sync or async, so that one which blocks does not hold up the server."""
+"""Calls the project's functions, sync or async, so that one which blocks does not block the server."""
 
 import asyncio
 import dis
@@ -14,14 +14,17 @@ from headrace.common.errors import HeadraceError
 from headrace.tools.threads import Job, in_thread
 
 HANDLER_SECONDS = 30
-_MOST_ABANDONED = 128
+_MAX_ABANDONED = 128
 """A thread cannot be stopped, so one that outlives its timeout stays until its function returns."""
 _abandoned: WeakKeyDictionary[Callable[..., Any], list[Job]] = WeakKeyDictionary()
 _has_own_loop = False
 
 
 def use_own_loop() -> None:
-    """For Headrace's own process. Inside an application, async functions share its loop, and so its clients."""
+    """Run async functions on a separate event loop. Only Headrace's own process calls this.
+
+    Inside an application they share its loop, so that they can use its clients.
+    """
     global _has_own_loop
     _has_own_loop = True
 
@@ -32,7 +35,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         if not inspect.iscoroutinefunction(function):
             result = await _in_thread(function, work)
             return await _on_loop(lambda: result) if inspect.isawaitable(result) else result
-        if _never_awaits(function):  # So all that it does is sync, and may block.
+        if _never_awaits(function):  # All its work is synchronous, and may block.
             return await _in_thread(function, lambda: _result_of(work()))
         return await _on_loop(work)
     except (SystemExit, asyncio.CancelledError) as error:
@@ -62,7 +65,7 @@ async def _on_loop(work: Callable[[], Awaitable[Any]]) -> Any:
 
 @cache
 def _own_loop() -> asyncio.AbstractEventLoop:
-    """One for all functions, because they may share a client that is bound to a loop."""
+    """One loop for all functions, because they may share a client that is bound to a loop."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="headrace-tools", daemon=True).start()
     return loop
@@ -70,7 +73,7 @@ def _own_loop() -> asyncio.AbstractEventLoop:
 
 async def _in_thread(function: Callable[..., Any], work: Callable[[], Any]) -> Any:
     hanging = _abandoned[function] = [each for each in _abandoned.get(function, ()) if not each.has_returned]
-    if len(hanging) >= _MOST_ABANDONED:
+    if len(hanging) >= _MAX_ABANDONED:
         message = (
             f"{function.__name__} was not called, because {len(hanging)} earlier calls have not returned."
         )

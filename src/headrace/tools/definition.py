@@ -17,7 +17,7 @@ from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER
 from headrace.tools.calling import call
 
 ARGUMENT_NAMES = ("input", "args")
-"""Under these, as well as by their own names, `when` and `onceKey` see a call's arguments."""
+"""`when` and `onceKey` see a call's arguments under these names, as well as by their own names."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -63,7 +63,7 @@ class Context:
 class ToolResult:
     result: Any = None
     memory: Mapping[str, Any] | None = None
-    """Laid over session memory, by top-level key."""
+    """Merged into session memory, by top-level key."""
 
 
 class Bound(NamedTuple):
@@ -107,7 +107,10 @@ class Tool:
         self.check_names(policy)
 
     def check_names(self, policy: ToolPolicy, also: Iterable[str] = ()) -> None:
-        """A misspelt name in `when` would be undefined, and every call would pass without approval."""
+        """Refuse unknown names.
+
+        A misspelt one in `when` would be undefined, and let every call skip approval.
+        """
         known = {*self.names_in_scope, *BUILT_IN_NAMES, CUSTOMER, *also}
         for compiled in policy.argument_templates:
             for name, *rest in (keys for expression in compiled.expressions for keys in expression.paths):

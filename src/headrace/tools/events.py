@@ -48,7 +48,7 @@ class TriggerResult:
     is_qualified: bool = True
     memory: Mapping[str, Any] | None = None
     messages: Sequence[str | Mapping[str, Any]] | None = None
-    """Join the conversation in place of the input's own message. Text stands for a user's message."""
+    """These join the conversation in place of the input's own message. Text stands for a user's message."""
 
 
 @dataclass(frozen=True)

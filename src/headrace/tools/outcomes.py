@@ -28,17 +28,17 @@ _ONLY_READS = ("GET", "HEAD", "OPTIONS")
 def may_have_acted(error: BaseException, traffic: Traffic) -> bool:
     if _has_lost_answer(error):
         return True
-    if _is_verdict(error):
+    if _is_deliberate(error):
         return False
-    answers = [*_chain(error), *_responses_in_hand(error)]
+    answers = [*_chain(error), *_local_responses(error)]
     statuses = [status for each in answers if (status := _status(each)) and _method(each) not in _ONLY_READS]
-    # A refusal proves that one request did nothing. Those before it may have.
+    # An error status proves that one request did nothing. Earlier requests may have acted.
     return any(status < 400 for status in statuses) or traffic.actions > bool(statuses)
 
 
 def _has_lost_answer(error: BaseException) -> bool:
-    """Whether it comes from a timeout, a lost connection, or an answer that does not say what was done."""
-    return _is_lost(error, set()) or any(map(_leaves_doubt, _responses_in_hand(error)))
+    """Whether the error comes from a timeout, a lost connection, or an ambiguous response."""
+    return _is_lost(error, set()) or any(map(_has_ambiguous_status, _local_responses(error)))
 
 
 def _is_lost(error: BaseException, seen: set[BaseException]) -> bool:
@@ -46,7 +46,9 @@ def _is_lost(error: BaseException, seen: set[BaseException]) -> bool:
     if _is_named(error, _NEVER_CONNECTED):
         return False
     seen.add(error)
-    if _leaves_doubt(error) or any(_is_lost(each, seen) for each in _causes(error) if each not in seen):
+    if _has_ambiguous_status(error) or any(
+        _is_lost(each, seen) for each in _causes(error) if each not in seen
+    ):
         return True
     wraps_a_refusal = any(_is_named(each, _NEVER_CONNECTED) for each in _chain(error))
     return _is_named(error, _ANSWER_LOST) and not wraps_a_refusal
@@ -69,7 +71,7 @@ def _is_named(error: BaseException, names: re.Pattern[str]) -> bool:
     return any(names.search(each.__name__) for each in type(error).__mro__)
 
 
-def _is_verdict(error: BaseException) -> bool:
+def _is_deliberate(error: BaseException) -> bool:
     """Whether the tool itself says that it failed, as with "no such order", and passes on no other error."""
     return all(_is_raised_by_project(each) and not isinstance(each, AssertionError) for each in _chain(error))
 
@@ -89,8 +91,11 @@ def _is_project_code(frame: Any) -> bool:
     return not is_library or frame.f_globals.get("__name__", "").startswith(PACKAGE_PREFIX)
 
 
-def _responses_in_hand(error: BaseException) -> list[Any]:
-    """A tool often looks at the status itself, and raises an error that does not carry it."""
+def _local_responses(error: BaseException) -> list[Any]:
+    """The HTTP responses in the tool's local variables.
+
+    A tool often raises an error that omits the status.
+    """
     frames = (frame for frame, _ in walk_tb(error.__traceback__) if _is_project_code(frame))
     values = (value for frame in frames for value in frame.f_locals.values())
     return [value for value in values if type(value).__name__.endswith("Response")]
@@ -104,7 +109,7 @@ def _status(holder: object) -> int | None:
     return None
 
 
-def _leaves_doubt(holder: object) -> bool:
+def _has_ambiguous_status(holder: object) -> bool:
     headers = _attribute(holder, "headers") or _attribute(_attribute(holder, "response"), "headers") or ()
     has_retry_after = any(str(name).lower() == "retry-after" for name in headers)
     return status_is_ambiguous(_status(holder) or 0, has_retry_after=has_retry_after)

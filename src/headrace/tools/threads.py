@@ -1,4 +1,4 @@
-"""Threads for functions that may block. There are as many as needed, so a slow one never holds up another.
+"""Threads for functions that may block. There are as many as needed, so a slow one never blocks another.
 
 The standard pool has a fixed size, and a hung function in it keeps the process from exiting.
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 _IDLE_SECONDS = 30
 _PATIENCE_SECONDS = 0.002
-"""Quick functions share one thread, which costs far less than waking one for each."""
+"""How long jobs wait for a busy thread. Quick functions share one, which is far cheaper than waking many."""
 
 
 class Job:
@@ -45,7 +45,7 @@ class Job:
 
 
 class _Pool(threading.local):
-    """One for each thread that runs an event loop."""
+    """A pool for each thread that runs an event loop."""
 
     def __init__(self) -> None:
         self._jobs: deque[Job] = deque()
@@ -63,7 +63,7 @@ class _Pool(threading.local):
         return job
 
     def _watch(self, last_seen: Job) -> None:
-        """If a job is still waiting, those before it block, and the rest may too."""
+        """Add threads if a job is still waiting: the jobs before it block, and the rest may too."""
         self._watching = None
         waiting = list(self._jobs)
         if last_seen in waiting:
@@ -92,7 +92,7 @@ def _work(jobs: deque[Job], idle: deque[SimpleQueue[None]]) -> None:
         try:
             wake_up.get(timeout=_IDLE_SECONDS)
         except Empty:
-            with suppress(ValueError):  # Then it has just been taken for a job.
+            with suppress(ValueError):  # This thread has just been given a job.
                 return idle.remove(wake_up)
 
 

@@ -49,7 +49,7 @@ class Toolbox:
         return self.tools[name]
 
     def _import_all(self, folder: Path, earlier: dict[Path, ModuleType]) -> None:
-        # In a package of its own, a file may be named email.py, and each deploy imports it afresh.
+        # In a package of its own, a file may be named email.py, and each deploy imports it again.
         package = module_from_spec(ModuleSpec(f"{PACKAGE_PREFIX}{next(_imports)}", None, is_package=True))
         package.__path__.append(str(folder))
         sys.modules[package.__name__] = package
@@ -61,7 +61,7 @@ class Toolbox:
                 del sys.modules[name]
         sys.path += [str(path) for path in (folder, folder.parent) if str(path) not in sys.path]
         importlib.invalidate_caches()
-        # Cached bytecode is matched by the second, which misses a quick edit.
+        # Cached bytecode is validated by a time in whole seconds, which misses a quick edit.
         caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         for path in self._texts:
             if path.parent == folder and not path.name.startswith(("_", ".")):
@@ -76,7 +76,7 @@ class Toolbox:
         sys.dont_write_bytecode = caching
 
     def _marked_functions(self) -> list[Callable[..., Any]]:
-        """Each once, even if one file imports it from another."""
+        """The tools and handlers, each once, even if one file imports it from another."""
         found: dict[tuple[str, str, str | None], Callable[..., Any]] = {}
         for module in self._modules.values():
             for value in vars(module).values():
@@ -104,7 +104,7 @@ class Toolbox:
 
 
 def _refusing_all(problem: Problem) -> Callable[..., Any]:
-    """A trigger handler may be what keeps callers out, so no run goes ahead without it."""
+    """A handler that fails every run. The real one did not load, and may be what keeps callers out."""
 
     def missing_handler(event: object) -> None:
         raise ImportError(problem)

@@ -12,7 +12,7 @@ from typing import Any
 
 _HTTP_ACTION = re.compile(rb"(POST|PUT|PATCH|DELETE) (/|https?:)")
 _HARMLESS = re.compile(rb"(GET|HEAD|OPTIONS|CONNECT) |[\x14-\x17]\x03|\0?$")
-"""A request that only reads; a TLS record, whose content was seen before it was encrypted; an event loop's wake-up."""
+"""Matches a read-only request, a TLS record (already seen unencrypted), and an event loop's wake-up."""
 _OTHER_WAYS_OUT = frozenset({"socket.sendto", "subprocess.Popen", "os.system"})
 _traffic: ContextVar["Traffic | None"] = ContextVar("traffic", default=None)
 
@@ -24,7 +24,7 @@ class Traffic:
     _has_sent_more = False
 
     def __enter__(self) -> "Traffic":
-        _listen()
+        _install_hooks()
         self._token = _traffic.set(self)
         return self
 
@@ -44,8 +44,8 @@ class Traffic:
 
 
 @cache
-def _listen() -> None:
-    """Python has no audit event for a write to a connection that is open already, as one from a pool is."""
+def _install_hooks() -> None:
+    """Wrap the socket methods, because Python has no audit event for a write to a connection that is open."""
     for name in ("send", "sendall", "sendmsg"):
         if hasattr(socket.socket, name):  # Windows has no sendmsg.
             _watch(socket.socket, name)
@@ -53,15 +53,15 @@ def _listen() -> None:
     _watch(ssl.SSLObject, "write")
     _follow_into_pools()
 
-    def hear(event: str, _: object) -> None:
+    def on_audit_event(event: str, _: object) -> None:
         if event in _OTHER_WAYS_OUT and (traffic := _traffic.get()):
             traffic.note(event.encode())
 
-    sys.addaudithook(hear)
+    sys.addaudithook(on_audit_event)
 
 
 def _follow_into_pools() -> None:
-    """A pool's thread, as with `run_in_executor`, does not get the context of whoever gives it work."""
+    """Pass the current `Traffic` to thread pools, as with `run_in_executor`, which do not copy the context."""
     original = ThreadPoolExecutor.submit
 
     def submit(pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

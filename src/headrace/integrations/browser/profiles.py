@@ -16,7 +16,7 @@ async def update(step: Step, name: str, before: Storage | None, after: Storage) 
     old, new = _entries(before), _entries(after)
     if old == new:
         return
-    async with step.hold("browser task", "profile", name):
+    async with step.lock("browser task", "profile", name):
         profile = SealedValue.profile(step.engine, name)
         stored = _entries(await profile.load())
         # An entry that this window has deleted is kept if another window has changed it since.

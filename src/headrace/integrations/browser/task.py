@@ -95,7 +95,7 @@ class BrowserAgent:
 
     async def _do(self, name: str, action: Action) -> str:
         """Perform an action. If it would submit something, ask for an approval and then perform it again."""
-        self._step.tell("tool", name=action.name, arguments=action.arguments)
+        self._step.stream_event("tool", name=action.name, arguments=action.arguments)
         approved = None
         for attempt in (f"{name}.{n}" for n in range(1, _MAX_APPROVALS + 1)):
             try:

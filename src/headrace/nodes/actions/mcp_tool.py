@@ -178,7 +178,7 @@ class McpTool(Node[McpToolSettings]):
                 result = await servers.call(settings.server, spec.name, delivery.open_fields(arguments), key)
                 return delivery.seal_result(result)
 
-        step.tell("tool", name=spec.name, arguments=arguments)
+        step.stream_event("tool", name=spec.name, arguments=arguments)
         scope = python_tools.argument_scope(step, arguments)
         # `only_reads` is never set, because a server's claim that a tool is read-only is an unchecked hint.
         effect = Effect(

@@ -107,7 +107,7 @@ class Guard(Node[GuardSettings]):
         The first is released one commit after this step, and by then the guarded action is queued for the second.
         """
         step.recall("arrived", step.engine.clock.now)
-        async with step.hold("judging", history.name), step.hold("sending", history.name):
+        async with step.lock("judging", history.name), step.lock("sending", history.name):
             return self._decide(step, number, path, history)
 
     def _decide(self, step: Step, asked: float, path: Keys | None, history: History) -> Any:

@@ -56,8 +56,7 @@ class InvocationResult(msgspec.Struct, rename="camel"):
     cleared: list[int]
     logs: list[tuple[str, str]]
     notes: dict[str, Any]
-    """The variables, times and random numbers that the script read, so that the invocation can be replayed.
-    """
+    """The variables, times and random numbers that the script read, so that the invocation can be replayed."""
     status: Any = None
     is_ready: bool = False
     """The start-up code has finished."""
@@ -154,9 +153,7 @@ class Sandbox:
         return result
 
     def _discard_jobs(self) -> None:
-        """End the promise chains that an interrupted invocation left, so that they cannot act in the next
-        one.
-        """
+        """End the promise chains that an interrupted invocation left, so that they cannot act in the next one."""
         deadline = time.monotonic() + _DISCARD_SECONDS
         self._context.set_time_limit(0)
         self.is_corrupted = True

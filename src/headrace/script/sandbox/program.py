@@ -1,5 +1,4 @@
-"""Decides where each invocation of a script runs: on the event loop if it is quick, in a thread if it is
-slow.
+"""Decides where each invocation of a script runs: on the event loop if it is quick, in a thread if it is slow.
 
 An invocation changes nothing until its result is applied. So one that proves slow, or that read a variable
 which has changed meanwhile, is simply run again.

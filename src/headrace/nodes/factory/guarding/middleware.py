@@ -68,7 +68,7 @@ class GuardMiddleware:
             return await call_next(call)
         async with AsyncExitStack() as locks:
             for name in sorted({history.name for history in counted}):
-                await locks.enter_async_context(call.step.hold("sending", name))
+                await locks.enter_async_context(call.step.lock("sending", name))
             return await self._send(call_next, call, counted)
 
     def allowed_values(self, step: Step) -> list[AllowedValue]:
