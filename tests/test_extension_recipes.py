@@ -63,3 +63,11 @@ async def test_a_stored_entity_is_exported_and_erased(project):
     assert "A fine zebra" in (await project.command("customers", "export", "ann")).out
     assert (await project.command("customers", "erase", "ann")).code == 0
     assert not any(b"zebra" in each.read_bytes() for each in file.parent.glob("headrace.db*"))
+
+
+async def test_an_api_route_is_served_and_needs_the_token(project):
+    project.flow("nodes: [{type: trigger, name: go}]")
+    server = await project.serve()
+    assert (await server.http.get("/api/about")).status_code == 401
+    headers = {"authorization": f"Bearer {server.token}"}
+    assert (await server.http.get("/api/about", headers=headers)).json() == {"liveFlows": 1}

@@ -733,6 +733,10 @@ export interface LiveTrigger {
   type: string;
   isChat: boolean;
   /**
+   * It takes any value as its input, so a chat can send it plain text.
+   */
+  isManual: boolean;
+  /**
    * The fields of the body that sessions and histories take their ids from. A chat must fill them.
    */
   idFields: string[];
@@ -783,6 +787,11 @@ export interface NodeType {
   attachesAs: ("memory" | "model" | "tool") | null;
   takesInput: boolean;
   isTrigger: boolean;
+  isInPalette: boolean;
+  /**
+   * Its nodes are listed by `GET /states`.
+   */
+  hasStateCycle: boolean;
 }
 export interface Items_FlowSummary_ {
   items: FlowSummary[];

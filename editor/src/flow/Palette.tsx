@@ -11,7 +11,6 @@ import { addBeside } from "./commands";
 import { useDraft } from "./draft";
 
 export const DRAGGED_TYPE = "application/x-headrace-node";
-const IMPORT_PLACEHOLDER_TYPE = "placeholder";
 const CATEGORY_ORDER = ["Triggers", "Agents", "Models", "Conversation", "Actions", "Logic", "Control"];
 
 export function Palette() {
@@ -24,7 +23,7 @@ export function Palette() {
   const order = ({ category }: NodeType) =>
     (CATEGORY_ORDER.indexOf(category) + CATEGORY_ORDER.length + 1) % (CATEGORY_ORDER.length + 1);
   const all = [...types.values()]
-    .filter(({ type }) => type !== IMPORT_PLACEHOLDER_TYPE)
+    .filter(({ isInPalette }) => isInPalette)
     .sort((a, b) => order(a) - order(b) || Number(b.isTrigger) - Number(a.isTrigger));
   const named = all.filter(({ title, type }) => has(`${title} ${type}`));
   const related = all.filter((each) => !named.includes(each) && has(`${each.category} ${each.help}`));

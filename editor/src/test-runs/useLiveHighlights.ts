@@ -101,7 +101,7 @@ function useBrokers() {
   const has = (test: (type: string) => boolean) => nodes.some(({ type }) => test(type));
   const polling = { refetchInterval: 4 * POLL_MS };
   const brokers = useApi("GET /brokers", has(usesBroker) ? {} : null, polling).data;
-  const hasStates = has((type) => type === "agentStates");
+  const hasStates = has((type) => !!types.get(type)?.hasStateCycle);
   const states = useApi("GET /states", hasStates ? {} : null, polling).data;
 
   useEffect(() => {

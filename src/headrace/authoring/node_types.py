@@ -14,6 +14,7 @@ from headrace.config.policies import EffectPolicy
 from headrace.flow.graph import Flow
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import AttachableSettings, EffectSettings, FlowSettings, Handle, NodeSettings
+from headrace.integrations.mqtt.status import HasCycle
 from headrace.project.catalog import CATALOG
 from headrace.script.conditions import Condition
 
@@ -42,6 +43,9 @@ class NodeType(TypedDict):
     attachesAs: Handle | None
     takesInput: bool
     isTrigger: bool
+    isInPalette: bool
+    hasStateCycle: bool
+    """Its nodes are listed by `GET /states`."""
 
 
 @cache
@@ -111,4 +115,6 @@ def _describe(node_type: type[AnyNode]) -> NodeType:
         "attachesAs": node_type.attaches_as,
         "takesInput": node_type.takes_input,
         "isTrigger": node_type.is_trigger,
+        "isInPalette": node_type.is_in_palette,
+        "hasStateCycle": issubclass(node_type, HasCycle),
     }

@@ -1,6 +1,6 @@
 """A session or an agent's history: turns of messages, each stored once, and a little state."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
@@ -13,6 +13,21 @@ from headrace.store.rows import ConversationKey, ConversationRow, TurnRow
 if TYPE_CHECKING:
     from headrace.engine.backend import Backend
     from headrace.engine.run import Run
+
+
+class StoredState(NamedTuple):
+    """The `state` column of a conversation. It is stored by position, so add fields at the end, with a default."""
+
+    memory: dict[str, Any]
+    outputs: dict[str, Any]
+    waiting_trigger: str | None
+    first_fitting: dict[str, int]
+    unsettled: dict[str, str] | None = None
+    verified_by: str | None = None
+
+    @classmethod
+    def of(cls, row: ConversationRow) -> "StoredState":
+        return cls(*unpack(row.state))
 
 
 class Conversation(Struct, eq=False):
@@ -55,9 +70,10 @@ class Conversation(Struct, eq=False):
         for row in await self.engine.store.find(ConversationRow, *self.key):
             self.length = self._stored_length = row.turns
             self.waiting, self.updated = row.waiting, row.updated
-            memory, self.outputs, self.waiting_trigger, self.first_fitting, *newer = unpack(row.state)
-            self.unsettled = newer[0] if newer else {}
-            self.verified_by = newer[1] if newer[1:] else None
+            state = StoredState.of(row)
+            memory, self.outputs, self.waiting_trigger = state.memory, state.outputs, state.waiting_trigger
+            self.first_fitting, self.verified_by = state.first_fitting, state.verified_by
+            self.unsettled = state.unsettled or {}
         self.memory = self.engine.memory_schema.defaults | memory if self.key.kind == "session" else {}
 
     def admit(self, run: "Run") -> None:
@@ -129,16 +145,19 @@ class Conversation(Struct, eq=False):
             self.engine.journal.touch(self)
 
     def checkpoint(self, journal: Journal) -> None:
-        newer = (self.unsettled, self.verified_by)
-        state = pack((self.memory, self.outputs, self.waiting_trigger, self.first_fitting, *newer))
-        journal.put(ConversationRow(*self.key, self.engine.clock.now(), self.length, self.waiting, state))
+        state = StoredState(
+            self.memory,
+            self.outputs,
+            self.waiting_trigger,
+            self.first_fitting,
+            self.unsettled,
+            self.verified_by,
+        )
+        journal.put(
+            ConversationRow(*self.key, self.engine.clock.now(), self.length, self.waiting, pack([*state]))
+        )
         for number in self._unsaved:
             journal.put(TurnRow(*self.key, number, self.author, pack(self.turns[number])))
         for number in self._removed:
             journal.delete(TurnRow, *self.key, number)
         self._unsaved = frozenset()
-
-
-def is_verified(row: ConversationRow) -> bool:
-    """Whether its state has a `verified_by`."""
-    return any(unpack(row.state)[5:6])

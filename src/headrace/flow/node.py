@@ -89,6 +89,7 @@ class Node(Generic[S]):
     """A model decides what it emits."""
     converses: ClassVar[bool] = False
     """It reads or adds to the session's messages."""
+    is_in_palette: ClassVar[bool] = True
     needs_singleton = True
     """On a cluster, one process must run it: it keeps state between runs, or starts runs by itself."""
 

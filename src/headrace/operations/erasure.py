@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from headrace.engine.conversation import is_verified
+from headrace.engine.conversation import StoredState
 from headrace.engine.state import customer_mark
 from headrace.store.database import Database, Statement
 from headrace.store.rows import ConversationKey, ConversationRow, Deletion, RunRow, StateRow, TurnRow
@@ -47,7 +47,8 @@ async def conversations_of_customer(database: Database, customer: str) -> list[C
     named = await select(
         database, ConversationRow, f"(customer, flow, kind, id) IN ({sessions})", (customer,) * 3
     )
-    rows += [row for row in named if not is_verified(row)]  # A guest may have named it, and been refused.
+    # A guest may have named it, and been refused.
+    rows += [row for row in named if not StoredState.of(row).verified_by]
     return list({row.key: row for row in rows}.values())
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from headrace.tools.events import Event
 if TYPE_CHECKING:
     from headrace.tools.definition import Tool
 
+_TRIGGER_EVENT = re.compile(rb"""\bTRIGGER\b|\bTriggerEvent\b|\(\s*["']trigger["']\s*\)""")
+"""A file that does not load may not even parse, so only its text can tell whether it has such a handler."""
 PACKAGE_PREFIX = "headrace_project_"
 _imports = count()
 
@@ -71,7 +74,7 @@ class Toolbox:
                     self._report(path, _line_of(error, path), f"{type(error).__name__}: {error}")
                     if path in earlier:
                         self._modules[path] = earlier[path]
-                    elif b"Event.TRIGGER" in self._texts[path]:
+                    elif _TRIGGER_EVENT.search(self._texts[path]):
                         self.handlers[Event.TRIGGER] = [_refusing_all(self.problems[-1])]
         sys.dont_write_bytecode = caching
 

@@ -73,7 +73,7 @@ class TerminalChat:
     async def _send(self, message: str) -> None:
         body = dict.fromkeys(self.trigger["idFields"], self.session) | self.fields | {"message": message}
         attachments, self.attachments = self.attachments, []
-        is_plain = self.trigger["type"] == "trigger" and len(body) == 1 and not attachments
+        is_plain = self.trigger["isManual"] and len(body) == 1 and not attachments
         input = message if is_plain else body | ({"attachments": attachments} if attachments else {})
         async for event in self.api.stream(self.trigger["id"], input, self.session):
             self._show(event)

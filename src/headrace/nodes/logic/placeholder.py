@@ -27,6 +27,7 @@ class Placeholder(Node[PlaceholderSettings]):
     type_name = "placeholder"
     needs_singleton = False
     attaches_as = "tool"
+    is_in_palette = False
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

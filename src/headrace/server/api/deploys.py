@@ -25,6 +25,8 @@ class LiveTrigger(TypedDict):
     id: str
     type: str
     isChat: bool
+    isManual: bool
+    """It takes any value as its input, so a chat can send it plain text."""
     idFields: list[str]
     """The fields of the body that sessions and histories take their ids from. A chat must fill them."""
 
@@ -53,6 +55,7 @@ def _trigger(trigger: AnyTrigger) -> LiveTrigger:
         "id": trigger.id,
         "type": trigger.type_name,
         "isChat": not trigger.is_unattended and not trigger.sources,
+        "isManual": trigger.is_manual,
         "idFields": sorted(name for name, *inner in fields_read(trigger)[1] if not inner),
     }
 
