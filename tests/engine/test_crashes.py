@@ -193,7 +193,7 @@ async def test_a_crash_at_every_boundary_loses_and_repeats_nothing(busy_project,
 
 
 @pytest.mark.timeout(0)
-async def test_real_kills_under_load_lose_and_repeat_nothing(busy_project, site):
+async def test_real_kills_under_load_lose_and_repeat_nothing(busy_project, site, mock):
     """HEADRACE_KILLS sets how many."""
     project, chance, jobs, accepted = busy_project, random.Random(1), count(), []
     server = await project.serve()
@@ -220,6 +220,7 @@ async def test_real_kills_under_load_lose_and_repeat_nothing(busy_project, site)
             isinstance(end, AssertionError) for end in await asyncio.gather(*load, return_exceptions=True)
         )
         await server.kill()
+        mock.requests.clear()  # Each holds the whole shared history, so a long test would fill the memory.
         await server.start()
     await until(lambda: operate(server.api, site), 600)
     await server.kill()
