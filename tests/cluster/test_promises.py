@@ -9,6 +9,8 @@ from tests.processes import until
 from tests.promises.shop import paid, settled
 from tests.promises.test_customers import shop  # noqa: F401
 from tests.promises.test_overload import Held, posting, start
+from tests.promises.test_replies import replying  # noqa: F401
+from tests.promises.test_unknown_outcomes import paying_after_the_agent  # noqa: F401
 from tests.promises.test_upgrade import upgraded  # noqa: F401
 
 MODULES = [
@@ -18,6 +20,7 @@ MODULES = [
     "guarded_actions",
     "overload",
     "renames",
+    "replies",
     "restore",
     "unknown_outcomes",
     "upgrade",

@@ -32,7 +32,8 @@ def prevent_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
         _compare_with_failed_steps(call)
     if conversation := _conversation_of(call.step):
         return _in_conversation(conversation, call_next, call)
-    if _is_ordered_by_history_alone(call.step.run) and not call.effect.policy.once_key:
+    run = call.step.run
+    if _is_ordered_by_history_alone(run) and _has_model_answered(run) and not call.effect.policy.once_key:
         return _with_history_marker(call_next, call)
     return call_next(call)
 
@@ -125,8 +126,14 @@ def _is_ordered_by_history_alone(run: Run) -> bool:
     return run.history is not None and not has_one_session and not run.trigger.is_unattended
 
 
+def _has_model_answered(run: Run) -> bool:
+    """An action before that, such as a typing indicator, is the same in every turn, and must not block them all."""
+    starts = ((key, details) for key, phase, _, details in run.records if phase == "started")
+    return any(details["kind"] == "model" and run.latest[key].phase == "done" for key, details in starts)
+
+
 async def _with_history_marker(call_next: Handler, call: EffectCall) -> Any:
-    """Guard an action outside the agent's step with an internal `onceKey`, held while its outcome is unknown."""
+    """Guard an action that follows the agent with an internal `onceKey`, held while its outcome is unknown."""
     step, run = call.step, call.step.run
     history = [run.verified_customer, run.trigger.flow.identity, run.history]
     marker = (
@@ -143,7 +150,8 @@ async def _with_history_marker(call_next: Handler, call: EffectCall) -> Any:
         try:
             return await call_next(call)
         finally:
-            if is_own and _is_settled(call):
+            # An action that waits for its next try is known not to have happened.
+            if is_own and (_is_settled(call) or (call.record and call.record.phase == "cleared")):
                 once.free(run, marker)
 
 
