@@ -152,3 +152,37 @@ async def test_a_renamed_tool_keeps_its_once_keys_and_another_tool_does_not_get_
         await agent.deploy()
         assert (await agent.invoke("go")).status == "completed"
     assert len(site.received) == payments
+
+
+async def test_a_renamed_tool_that_has_a_set_in_its_code_keeps_its_once_keys_in_a_new_process(
+    project, site, monkeypatch
+):
+    tool = REFUND.replace("BANK", site.url).replace("OPTIONS", 'once_key="{{order}}"')
+    tool = tool.replace("request =", 'assert order in {"A1", "B2", "C3", "D4", "E5"}\n        request =')
+    for seed, name in enumerate(("refund", "pay_back")):
+        monkeypatch.setenv("PYTHONHASHSEED", str(seed))
+        project.tools(tool.replace("refund", name))
+        project.flow(paying_with(name))
+        server = await project.serve()
+        assert (await server.http.post("/webhook/go")).is_success
+        await server.kill()
+    assert paid(site) == ["A1"]
+
+
+async def test_a_tool_with_another_keyword_default_is_another_tool(project, site):
+    tool = REFUND.replace("BANK", site.url).replace("OPTIONS", 'once_key="{{order}}"')
+    for name in ("refund", "cancel"):
+        project.tools(tool.replace('reason: str = ""', '*, reason: str = "refund"').replace("refund", name))
+        agent = await project.open(paying_with(name))
+        await agent.deploy()
+        await agent.invoke("go")
+    assert paid(site) == ["A1", "A1"]
+
+
+def paying_with(tool):
+    return f"""
+        nodes:
+          - {{type: webhookTrigger, name: go}}
+          - {{type: tool, name: pay, toolName: {tool}, parameters: {{order: A1, amount: 20, reason: late}}}}
+        edges: [{{source: go, target: pay}}]
+    """

@@ -127,14 +127,21 @@ def _code_fingerprints(tool: Tool) -> list[str]:
     function = inspect.unwrap(tool.function)
     if not inspect.isfunction(function) or function.__closure__:
         return []
-    return [_digest([_compiled(function.__code__, function.__doc__), repr(function.__defaults__)])]
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    return [_digest([_compiled(function.__code__, function.__doc__), list(map(_constant, defaults))])]
 
 
 def _compiled(code: CodeType, docstring: str | None) -> list[object]:
     """What a function does, without its name, its docstring and its place in the file."""
-    constants = [each for each in code.co_consts if each != docstring]
-    values = [_compiled(each, None) if isinstance(each, CodeType) else repr(each) for each in constants]
-    return [code.co_code, code.co_names, code.co_varnames, values]
+    constants = [_constant(each) for each in code.co_consts if each != docstring]
+    return [code.co_code, code.co_names, code.co_varnames, constants]
+
+
+def _constant(value: object) -> object:
+    if isinstance(value, CodeType):
+        return _compiled(value, None)
+    # The order of a set's items differs between processes.
+    return sorted(map(repr, value)) if isinstance(value, set | frozenset) else repr(value)
 
 
 def _without_names(settings: str, flow: Flow) -> str:
