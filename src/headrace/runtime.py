@@ -172,8 +172,9 @@ class Agent:
                 engine.state.set(OWN_SCOPE, "tools", tools)
             await engine.journal.commit()
             engine.go_live(graph, toolbox)
-            for node in graph.nodes.values() if engine.is_serving else ():
-                await node.until_live(engine)
+            if isinstance(engine, Engine) and engine.is_serving:  # A cluster's client starts no nodes.
+                for node in graph.nodes.values():
+                    await node.until_live(engine)
         self.deployment = Deployment(
             ids.show(graph.version), sorted(graph.flows), plan.held_back, plan.problems
         )

@@ -59,7 +59,7 @@ class Node(Generic[S]):
     """Subclass `Node[YourSettings]` and write `run`. The class's docstring is its help."""
 
     # The engine depends on this class, so `step`, `engine` and `call` are untyped here.
-    # A subclass annotates them as `Step`, `Engine` and `EffectCall`.
+    # A subclass annotates them as `Step`, `Engine` and `EffectCall`. Only `warm_up` may get any `Backend`.
 
     type_name: ClassVar[str]
     settings_model: ClassVar[type[NodeSettings]] = NodeSettings
