@@ -1,10 +1,12 @@
 import asyncio
 import inspect
+import os
 import shutil
 import ssl
 import textwrap
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -21,6 +23,18 @@ from tests.processes import Server, command
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("quick")
+
+SLOW_FOLDERS = [Path(__file__).with_name(name) for name in ("browser", "cluster", "editor")]
+
+
+def pytest_itemcollected(item):
+    if item.path.parent in SLOW_FOLDERS:
+        item.add_marker(pytest.mark.slow)
+
+
+def pytest_xdist_auto_num_workers():
+    """Two for each core, because the tests wait for about half of their time."""
+    return min(2 * (os.cpu_count() or 1), 8)
 
 
 @pytest.fixture(autouse=True)
