@@ -11,6 +11,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 RECIPE = re.compile(r"^```(py|diff)\n# (src/\S+)\n(.*?)^```", re.M | re.S)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def extended_source(tmp_path_factory):

@@ -182,6 +182,7 @@ def change_somewhere(data, value):
     return value
 
 
+@pytest.mark.slow
 @given(FILES, st.sampled_from([True, False, None]), st.data())
 def test_any_change_to_any_layout_reads_back_and_keeps_the_comments_around_it(old, brackets, data):
     text = f"# above\n{yaml.safe_dump({'top': old}, default_flow_style=brackets, width=30)}# below\n"

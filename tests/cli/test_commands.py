@@ -25,6 +25,7 @@ GREETING = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_served", [False, True], ids=["alone", "with a server"])
 async def test_commands_work_with_or_without_a_server(project, is_served):
     project.flow(GREETING)
@@ -67,12 +68,14 @@ async def test_exit_codes_and_messages(project):
     assert [(await project.command("check", *more)).code for more in ((), ("--strict",))] == [0, 1]
 
 
+@pytest.mark.slow
 async def test_a_second_server_on_the_same_data_is_refused(project):
     server = await project.serve()
     second = await project.command("serve", "--port", "0")
     assert (second.code, f"{server.url} is already using" in second.err) == (1, True)
 
 
+@pytest.mark.slow
 async def test_keys_are_encrypted_and_go_only_to_their_provider(project, mock, site, monkeypatch, tmp_path):
     monkeypatch.delenv("HEADRACE_MASTER_KEY")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
@@ -102,6 +105,7 @@ async def test_init_uses_a_key_that_it_finds_and_overwrites_nothing(project, mon
     assert (refused.code, "mock" in (project.root / "headrace.yaml").read_text()) == (1, True)
 
 
+@pytest.mark.slow
 async def test_chat_shows_nodes_tools_and_replies(project, mock):
     shutil.rmtree(project.root)
     starters.create(project.root, "support")
@@ -113,6 +117,7 @@ async def test_chat_shows_nodes_tools_and_replies(project, mock):
     assert "\x1b" not in out
 
 
+@pytest.mark.slow
 async def test_shadow_mode_records_actions_on_data_of_its_own(project, site):
     project.flow(f"""
         nodes:
@@ -129,6 +134,7 @@ async def test_shadow_mode_records_actions_on_data_of_its_own(project, site):
     assert (await real.api("GET", "/runs")).json()["items"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.skipif(not find_spec("mistralrs"), reason="Needs the extra `local`.")
 async def test_the_chat_starter_remembers_a_name_through_a_kill_with_a_real_model(project):

@@ -2,6 +2,7 @@ import os
 import zipfile
 from pathlib import Path
 
+import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 FLOW = """
@@ -10,6 +11,7 @@ FLOW = """
 """
 
 
+@pytest.mark.slow
 async def test_a_packages_node_is_in_the_checker_the_schema_and_the_palette(project, tmp_path, monkeypatch):
     project.flow(FLOW)
     assert 'unknown node type "slug"' in (await project.command("check")).out
@@ -28,6 +30,7 @@ async def test_a_packages_node_is_in_the_checker_the_schema_and_the_palette(proj
     assert run.json()["output"] == {"slug": "hello-world"}
 
 
+@pytest.mark.slow
 async def test_a_package_that_fails_to_import_disables_only_its_flows(project, tmp_path, monkeypatch):
     package = tmp_path / "site/broken-1.0.dist-info"
     package.mkdir(parents=True)

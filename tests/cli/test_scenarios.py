@@ -29,6 +29,7 @@ def support(project):
     return project
 
 
+@pytest.mark.slow
 async def test_a_real_conversation_becomes_a_test_that_names_the_first_difference(support, mock):
     agent = await support.open()
     mock.script("Which order?", Call("go_to_look-up", {"orderId": "X"}), "Again?")

@@ -43,6 +43,7 @@ async def test_long_work_shows_on_a_terminal_how_long_it_has_taken(monkeypatch):
         await until(lambda: re.search(r"Playing \[red\] \(\d+ s\)", screen.getvalue()))
 
 
+@pytest.mark.slow
 async def test_a_pipe_gets_utf_8_whatever_the_code_page(project, monkeypatch):
     project.flow(GREETING)
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")

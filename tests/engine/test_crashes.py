@@ -170,6 +170,7 @@ async def live_until_crash(project, site, nth, jobs, accepted):
     return fuse.blown.is_set()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("runs", [1, 3])
 async def test_a_crash_at_every_boundary_loses_and_repeats_nothing(busy_project, site, runs):
@@ -192,6 +193,7 @@ async def test_a_crash_at_every_boundary_loses_and_repeats_nothing(busy_project,
     assert nth > 20
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 async def test_real_kills_under_load_lose_and_repeat_nothing(busy_project, site, mock):
     """HEADRACE_KILLS sets how many."""

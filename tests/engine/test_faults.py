@@ -59,6 +59,7 @@ async def test_a_locked_database_gives_503_and_keeps_what_was_under_way(project,
     assert await statuses(project) == ["completed"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Needs prlimit.")
 async def test_a_full_disk_gives_503_until_there_is_room(project, site):
     import resource
@@ -75,6 +76,7 @@ async def test_a_full_disk_gives_503_until_there_is_room(project, site):
     assert ([arrival.body for arrival in site.received], await statuses(server)) == ([b"kept"], ["completed"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_oldest", [False, True])
 async def test_a_run_that_kills_the_process_is_set_aside_and_spares_the_others(project, is_oldest):
     project.tools("""
@@ -103,6 +105,7 @@ async def test_a_run_that_kills_the_process_is_set_aside_and_spares_the_others(p
     assert (deadly["error"]["code"], innocent["status"]) == ("crash_loop", "completed")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Needs SIGTERM.")
 async def test_sigterm_lets_callers_and_actions_finish(project, site):
     async def answer(request):

@@ -130,11 +130,12 @@ async def test_two_operators_at_once_make_one_decision(project):
     assert (approval["summary"], (await agent.result(run.id)).response) == ("Send it?", "rejected")
 
 
+@pytest.mark.slow
 async def test_an_approval_expires_even_while_the_server_is_down(project):
-    run = await (await project.open(GATED.replace("EXPIRES", "0.3"))).invoke("start", "it")
+    run = await (await project.open(GATED.replace("EXPIRES", "3"))).invoke("start", "it")
     [approval] = await pending(project)
     await project.close()
-    await asyncio.sleep(0.3)
+    await asyncio.sleep(3)
     agent = await project.open()
     assert (await decide(project, approval, True)).status_code == 409
     assert (await agent.result(run.id)).response == "expired"

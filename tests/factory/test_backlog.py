@@ -69,6 +69,7 @@ def one_at_a_time(project, monkeypatch):
     project.go_on = lambda: monkeypatch.setenv("GO_ON", "yes")
 
 
+@pytest.mark.slow
 async def test_a_burst_of_10000_behind_a_stalled_flow_is_stored_and_all_runs(
     plant, project, mosquitto, monkeypatch
 ):

@@ -8,7 +8,7 @@ import pytest
 
 from headrace.integrations.mqtt.broker import broker
 from tests.factory.conftest import broker_status, connected
-from tests.mosquitto import free_port
+from tests.ports import free_port
 from tests.processes import until
 
 FLOW = "nodes: [{type: mqttIn, name: in, topic: t}]"
@@ -111,6 +111,7 @@ async def test_a_password_needs_no_username(project, mosquitto, version):
     ]
 
 
+@pytest.mark.slow
 async def test_a_paused_connection_is_kept_alive(project, mosquitto):
     await outcome(project, f'url: "{mosquitto.url}", keepAlive: 2')
     connection = await broker(project.agent.engine, "default").connection()

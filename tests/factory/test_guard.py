@@ -368,6 +368,7 @@ def test_a_history_forgets_only_what_cannot_bind(attempts):
             assert (min(found), max(found)) == (min(expected), max(expected))
 
 
+@pytest.mark.slow
 def test_a_long_ramp_keeps_a_short_history_that_errs_on_the_strict_side():
     engine = _Shelf()
     history = History(engine, "oven", 0)

@@ -6,7 +6,7 @@ import mqtt5
 import pytest
 
 from headrace.integrations.mqtt.status import broker_faults
-from tests.mosquitto import free_port
+from tests.ports import free_port
 from tests.processes import until
 
 FLOW = "nodes: [{type: mqttIn, name: in, topic: t}]"

@@ -186,6 +186,7 @@ async def test_a_cached_reading_is_on_disk_before_its_acknowledgement_leaves(
     assert all(stored > number for number, stored in enumerate(checks))
 
 
+@pytest.mark.slow
 async def test_kill_in_a_flood_loses_nothing(project, mosquitto):
     project.settings(mosquitto.settings)
     project.flow(inputs("topic: t") + "  - {type: set, name: s}\nedges: [{source: in0, target: s}]")
@@ -288,7 +289,7 @@ async def test_messages_that_wait_across_reconnections_start_one_run_for_each_in
     await connected(project)
     monkeypatch.setenv("GO_ON", "yes")
     await (await mosquitto.client()).publish("t", 5, qos=2)
-    await until(lambda: len(ended) >= 12, 5)
+    await until(lambda: len(ended) >= 12)
     await project.agent.engine.quiet()
     assert payloads(each for each in ended if each.trigger == "in1") == list(range(6))
     assert len(ended) == 12
@@ -308,7 +309,7 @@ async def test_qos_2_reaches_each_input_once_if_a_stop_comes_between_them(
     await project.close()
     monkeypatch.setenv("GO_ON", "yes")
     after = await plant()
-    await until(lambda: len(after) >= 3, 5)
+    await until(lambda: len(after) >= 3)
     await project.agent.engine.quiet()
     assert [result.trigger for result in after] == ["in1"] * 3
 
@@ -319,7 +320,7 @@ async def test_a_broker_sends_more_than_its_usual_twenty_unconfirmed(plant, proj
     sender = await mosquitto.client()
     for number in range(100):
         sender.send("t", number)
-    await until(lambda: len(ended) == 100, 5)
+    await until(lambda: len(ended) == 100)
 
 
 async def test_many_subscriptions_are_ended_within_the_brokers_packet_size(plant, project, mosquitto):

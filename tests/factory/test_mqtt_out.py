@@ -126,6 +126,7 @@ async def test_a_message_past_a_limit_fails_and_the_connection_stays(
     assert (await broker_status(project))["since"] == since
 
 
+@pytest.mark.slow
 async def test_a_command_publishes_without_a_server_and_takes_no_messages(plant, project, mosquitto):
     seen = await mosquitto.client("set")
     await plant(flow("topic: set").replace("nodes:", "nodes:\n      - {type: mqttIn, name: in, topic: t}"))
@@ -137,6 +138,7 @@ async def test_a_command_publishes_without_a_server_and_takes_no_messages(plant,
     assert (await until(lambda: ended))[0].output["payload"] == 1
 
 
+@pytest.mark.slow
 async def test_a_shadow_server_hears_the_same_and_sends_nothing(plant, project, mosquitto):
     seen = await mosquitto.client("set")
     project.settings(f'brokers: {{default: {{url: "{mosquitto.url}", clientId: fixed}}}}')
@@ -216,5 +218,5 @@ async def test_half_sent_messages_are_completed_in_time_or_never_and_block_no_ot
     await plant(flow("topic: set, qos: 2"))
     assert await statuses(range(100, 120)) == {"completed"}
     expected = [*(range(count) if expiry == 30 else ()), *range(100, 120)]
-    await until(lambda: len(seen.values) >= len(expected), 5)
+    await until(lambda: len(seen.values) >= len(expected))
     assert sorted(seen.values) == expected

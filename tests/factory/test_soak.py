@@ -56,6 +56,7 @@ def unreliable_model(dice):
     return answer
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(SECONDS + 120)
 async def test_the_loop_stays_within_limits_fresh_and_alive(project, mosquitto, mock):
     dice = random.Random(4)

@@ -5,10 +5,12 @@ import pytest
 
 from headrace import starters
 from headrace.project.folder import Project
-from tests.mosquitto import PROGRAM, free_port
+from tests.mosquitto import PROGRAM
+from tests.ports import free_port
 from tests.processes import HEADRACE
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not PROGRAM, reason="Mosquitto is not installed.")
 async def test_one_command_runs_the_broker_the_oven_and_the_agent(tmp_path, mock):
     starters.create(folder := tmp_path / "oven", "factory")

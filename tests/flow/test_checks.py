@@ -86,7 +86,7 @@ def test_every_fault_is_reported_at_once_with_its_line(project):
             "w>a {source:_b,_target:_a,_type:_tool} {source:_m,_target:_b,_type:_memory}",
             "would share one history",
         ),
-        ("{type: aiAgent, name: a, prompt: x, onceKey: k}", "start>a", "Put the onceKey on the tool"),
+        ("{type: aiAgent, name: a, prompt: x, onceKey: k}", "start>a", "Put it on the tool"),
         ("{type: set, name: input, values: {a: '{{input.a}}'}}", "start>input", "nodes['input']"),
         (
             "{type: approval, name: ok}, {type: httpRequest, name: pay, method: POST, url: 'http://x'}",

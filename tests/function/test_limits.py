@@ -1,11 +1,15 @@
 import asyncio
 import sys
+import threading
 
 import pytest
 
 from headrace.script.sandbox import program
+from headrace.script.sandbox.instance import Sandbox
+from tests.processes import until
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("runaway", "told"),
     [
@@ -67,10 +71,21 @@ async def test_other_runs_pass_a_slow_script_and_no_count_is_lost(script):
     assert agent.engine.state.get("flow:main", "n") == 3
 
 
-async def test_a_cancelled_slow_script_does_not_disturb_the_next(script):
+async def test_a_cancelled_slow_script_does_not_disturb_the_next(script, monkeypatch):
     agent = await script("const until = Date.now() + 150; while (Date.now() < until); return msg")
+    monkeypatch.setattr("headrace.common.limits.QUICK_SCRIPT_SECONDS", -1)
+    in_thread, cancelled, invoke = threading.Event(), threading.Event(), Sandbox.invoke
+
+    def invoke_once_cancelled(*arguments, **options):
+        if threading.current_thread() is not threading.main_thread():
+            in_thread.set()
+            cancelled.wait(30)
+        return invoke(*arguments, **options)
+
+    monkeypatch.setattr(Sandbox, "invoke", invoke_once_cancelled)
     first = agent.engine.start(agent.engine.trigger("start"), 1)
-    await asyncio.sleep(0.05)
+    await until(in_thread.is_set)
     second = asyncio.ensure_future(agent.invoke("start", 2))
     await agent.cancel(f"{first.id:016x}")
+    cancelled.set()
     assert (await second).output == 2

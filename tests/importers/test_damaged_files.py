@@ -74,6 +74,7 @@ def damaged(chance):
     return json.dumps(sample)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_damaged_files(project, seed):
     chance, target, imported = random.Random(seed), Project(project.root), 0

@@ -87,6 +87,7 @@ def test_layout_and_comments_come_along(imported):
     assert flow["description"] == "Read me\nMind the oven.\n"
 
 
+@pytest.mark.slow
 async def test_credentials_go_to_the_key_store_or_nowhere(project, site, tmp_path):
     login = {"user": "line", "password": "hidden-broker"}
     tag = {"keyType": "other", "keyValue": "X-Api-Key", "valueType": "other", "valueValue": "hidden-header"}
@@ -168,6 +169,7 @@ def test_a_long_word_such_as_an_image_does_not_stall_an_import(imported):
     assert imported([node("logo", "ui_template", format="ab12" * 100_000)]).report.nodes == 1
 
 
+@pytest.mark.slow
 async def test_nothing_is_overwritten_unasked_and_nothing_runs(project, tmp_path, site):
     path = tmp_path / "main.json"
     path.write_text(

@@ -19,6 +19,7 @@ def chunk(**delta):
     return {"choices": [{"index": 0, "delta": delta}]}
 
 
+@pytest.mark.slow
 async def test_the_first_of_a_crowd_hears_before_the_last_is_asked(models, mock):
     asked_by_then = []
     await models.prepare("plant:llama3")
@@ -40,6 +41,7 @@ async def test_callers_who_give_up_in_line_hold_up_nobody(models):
     assert replies[-1]["message"]["content"] == "ok"
 
 
+@pytest.mark.slow
 async def test_pieces_that_arrive_together_make_the_same_reply_in_fewer_tokens(models, mock, model):
     apart, together = [], []
     answer = {"text": WORDS, "calls": [Call("pay", {"amount": 1000})], "thinking": "Hmm."}

@@ -27,6 +27,7 @@ asyncio.run(main())
 needs_extra = pytest.mark.skipif(not find_spec("mistralrs"), reason='needs: pip install ".[local]"')
 
 
+@pytest.mark.slow
 @needs_extra
 @pytest.mark.timeout(900)
 async def test_a_real_model(open_models, monkeypatch, mock):
@@ -65,6 +66,7 @@ async def test_a_real_model(open_models, monkeypatch, mock):
                 connection.sendall(b"?")
 
 
+@pytest.mark.slow
 @needs_extra
 async def test_what_is_no_model(open_models, tmp_path, monkeypatch, mock):
     monkeypatch.setenv("HF_ENDPOINT", mock.url)

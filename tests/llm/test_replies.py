@@ -176,6 +176,7 @@ async def test_a_redirect_is_not_followed(models, mock, model):
     assert error.code == "model_config" and not elsewhere.requests
 
 
+@pytest.mark.slow
 async def test_connections_have_no_ceiling(models, mock):
     everyone = asyncio.Barrier(200)
 

@@ -90,6 +90,7 @@ async def test_keep_alives_are_no_progress(models, mock, model, on_token, monkey
     assert error.code == "model_unavailable" and "no part of a reply" in error.message
 
 
+@pytest.mark.slow
 async def test_a_reply_that_never_ends(models, mock, monkeypatch):
     monkeypatch.setattr(call, "TOTAL_SECONDS", 0.1)
     mock.script(Answer("again " * 100_000, pause=0.005))
@@ -127,6 +128,7 @@ async def test_a_tools_own_model_call_outwaits_a_long_pause(project, mock, monke
     assert (await agent.invoke("hook", {"user": "alex", "message": "Hi"})).response == "Outer."
 
 
+@pytest.mark.slow
 async def test_a_live_scenario_outwaits_a_pause(project, mock):
     project.flow(flows.agent())
     project.write(

@@ -2,7 +2,6 @@ import asyncio
 import json
 import os
 import signal
-import socket
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from headrace.server.http import serving
 from headrace.testing import scenarios
 from headrace.testing.shadow import shadow
 from tests.mock_models import Call
+from tests.ports import free_port
 from tests.processes import until
 
 SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -66,6 +66,7 @@ async def test_a_flow_calls_a_server_process_and_hears_of_its_errors(project, mo
     assert calls(project) == ["refund A 5", "refund A -1"]
 
 
+@pytest.mark.slow
 async def test_a_call_to_a_server_that_hangs_or_dies_is_uncertain_and_the_next_gets_a_new_server(project):
     agent = await open_with(project, STDIO)
     assert (await agent.invoke("start", {"tool": "hang"})).status == "uncertain"
@@ -80,6 +81,7 @@ async def test_a_call_to_a_server_that_hangs_or_dies_is_uncertain_and_the_next_g
         os.kill(pid, 0)
 
 
+@pytest.mark.slow
 async def test_attached_tools_have_pinned_arguments_approvals_and_the_journal(project, mock):
     flow = """
         nodes:
@@ -125,9 +127,9 @@ async def test_a_server_that_does_not_start_fails_the_run_with_the_cause(project
     assert (run.status, words in run.error["message"]) == ("failed", True), run.error
 
 
+@pytest.mark.slow
 async def test_over_http_a_server_that_dies_mid_call_is_told_from_one_that_is_down(project):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     agent = await open_with(project, {"url": f"http://127.0.0.1:{port}/mcp"})
     quiet = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.DEVNULL)
     process = await asyncio.create_subprocess_exec(*SERVER, str(port), cwd=project.root, **quiet)
@@ -424,7 +426,7 @@ async def test_only_a_client_that_means_to_cancel_stops_a_served_run_and_its_act
         if ending == "hangs up":
             calling.cancel()
             await asyncio.wait([calling])
-            await (until(lambda: run.is_cancelled, 5) if status == "cancelled" else asyncio.sleep(0.2))
+            await (until(lambda: run.is_cancelled) if status == "cancelled" else asyncio.sleep(0.2))
     await asyncio.gather(calling, return_exceptions=True)
     may_answer.set()
     assert (await agent.result(ids.show(run.id))).status == status

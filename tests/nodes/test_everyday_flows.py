@@ -73,6 +73,7 @@ async def test_llm_config_sets_the_model_and_its_sampling(project, mock, hosted)
     assert (sent["model"], sent["temperature"], sent["max_output_tokens"]) == ("gpt-4o", 0.2, 500)
 
 
+@pytest.mark.slow
 async def test_a_browser_task_asks_the_model_that_it_names(project, mock, hosted):
     pytest.importorskip("playwright")
     agent = await project.open(chain("{type: browserTask, name: web, prompt: Look., model: gpt-4-turbo}"))

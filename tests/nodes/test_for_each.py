@@ -46,6 +46,7 @@ CLASSIFY = """
 """
 
 
+@pytest.mark.slow
 async def test_200_items_go_five_at_a_time_and_none_that_finished_repeats_after_kill_9(project, mock):
     under_way, peaks, killed = set(), [], asyncio.Event()
 
@@ -159,6 +160,7 @@ async def test_a_cut_off_item_is_uncertain_and_is_not_sent_again(project, site):
     assert [arrival.path for arrival in site.received] == ["/send/0", "/send/1", "/send/2"]
 
 
+@pytest.mark.slow
 async def test_10000_items_take_linear_storage_and_let_other_runs_through(project):
     agent = await project.open(batch(DOUBLE))
     written = []

@@ -185,6 +185,7 @@ async def test_a_customer_with_an_uncertain_action_is_not_erased(shop, site):
     assert (refused.status_code, len(await runs(shop, status="uncertain"))) == (409, 1)
 
 
+@pytest.mark.slow
 async def test_the_commands_show_export_and_erase(shop, mock):
     await shop.open(CHAT)
     mock.script(Call("refund", {"order": "A1"}), "Done.")

@@ -14,6 +14,7 @@ BOUND = 700 * MIB
 BODIES = {"text": json.dumps("x" * MIB), "lists": json.dumps([[]] * (MIB // 4))}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("kind", "count"), [("text", 900), ("lists", 60)])
 async def test_a_flood_of_large_bodies_is_refused_before_memory_runs_out(project, site, kind, count):

@@ -188,6 +188,7 @@ async def test_many_crashes_keep_a_historys_order_and_slow_nobody(project, mock,
     assert [each["content"] for each in history["messages"] if each["role"] == "user"] == [*"123456"]
 
 
+@pytest.mark.slow
 async def test_a_tool_that_kills_the_process_fails_no_slow_request(project, site):
     project.tools("import os\n@tool(idempotent=True)\ndef deadly(): time.sleep(0.5); os._exit(9)")
     project.flow(posting(site, method="GET"), "looking")
@@ -210,6 +211,7 @@ async def test_a_tool_that_kills_the_process_fails_no_slow_request(project, site
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", ["", "await asyncio.sleep(0)"])
 async def test_a_blocking_async_tool_neither_stalls_the_server_nor_outlives_its_timeout(project, before):
     project.tools(f"@tool(timeout=0.2)\nasync def block():\n    {before}\n    time.sleep(600)")
@@ -263,6 +265,7 @@ async def test_a_run_that_ends_at_once_keeps_its_input(project):
         await agent.invoke("go", customer="")
 
 
+@pytest.mark.slow
 async def test_an_async_tool_that_has_timed_out_behind_a_blocked_one_never_starts(project):
     project.tools("""
         import threading

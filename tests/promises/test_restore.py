@@ -58,6 +58,7 @@ async def test_restored_runs_ask_before_they_act_and_new_ones_do_not(project, si
     assert payments(site) == [*"ABCDEC"]
 
 
+@pytest.mark.slow
 async def test_a_backup_that_is_copied_into_place_is_recognised_and_cancel_starts_nothing(project, site):
     file = await backup_of_four_runs_that_then_pay(project, site)
     oldest = (await runs(project))[0]["id"]
@@ -71,6 +72,7 @@ async def test_a_backup_that_is_copied_into_place_is_recognised_and_cancel_start
     assert payments(site) == []
 
 
+@pytest.mark.slow
 async def test_the_command_keeps_the_keys_that_were_used_since_the_backup(project, site):
     agent = await project.open(paying(site, 'onceKey: "{{go}}"'))
     assert (await project.close(), (await project.command("backup", "copy.db")).code) == (None, 0)
@@ -89,6 +91,7 @@ async def test_the_command_keeps_the_keys_that_were_used_since_the_backup(projec
     assert payments(site) == ["A"]
 
 
+@pytest.mark.slow
 async def test_lost_or_damaged_data_is_never_taken_for_a_new_project(project, site):
     project.flow(paying(site))
     assert "nothing to back up" in (await project.command("backup", "none.db")).err

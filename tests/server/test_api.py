@@ -253,6 +253,8 @@ async def test_a_planted_secret_is_in_no_table_log_trace_export_or_prompt(
     assert "[redacted]" in places["log"]
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 async def test_schemathesis_finds_no_server_error_and_no_undeclared_reply(project):
     project.flow(SAYING)
     server = await project.serve()

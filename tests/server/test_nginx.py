@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from tests.ports import free_port
 from tests.processes import until
 
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
@@ -27,8 +28,7 @@ FLOW = """
 @pytest.fixture
 async def behind_nginx(project, tmp_path):
     """Takes a `location` block and the server's settings, and returns a client of nginx."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     processes = []
 
     def is_up():

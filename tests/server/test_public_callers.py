@@ -166,6 +166,7 @@ async def test_a_scoped_token_opens_only_its_own_path(project):
     assert (await project.http.get("/metrics")).status_code == 200
 
 
+@pytest.mark.slow
 async def test_the_printed_mcp_token_calls_flows(project):
     project.settings("mcp: {flows: [main]}")
     project.flow(

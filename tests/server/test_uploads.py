@@ -158,6 +158,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(JSON, st.sampled_from([None, 1]), st.integers(1, 9))
 def test_the_limit_on_values_is_exact(value, indent, slice_size):
     text = json.dumps([value, 0], indent=indent) + "  "

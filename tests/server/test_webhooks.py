@@ -298,6 +298,7 @@ async def test_foreign_hosts_and_origins_are_refused_unless_configured(project):
         assert response.headers["access-control-allow-origin"] == "https://shop.example"
 
 
+@pytest.mark.slow
 async def test_tokens_stream_and_hanging_up_cancels_nothing(project, mock):
     project.flow(AGENT.replace("MORE", ""))
     server = await project.serve()
