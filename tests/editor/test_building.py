@@ -3,10 +3,12 @@
 import asyncio
 import difflib
 import re
+from contextlib import suppress
 
 from playwright.async_api import expect
 
 from tests.mock_models import Fail
+from tests.processes import until
 
 GREETER = """\
 # Greets whoever calls.
@@ -213,7 +215,14 @@ async def test_conditions_are_edited_on_the_edge_and_the_yaml_view_follows(open_
     await editor.audit("test run")
 
     await editor.tab("YAML")
-    await editor.edges.first.click(force=True)
+
+    async def opens_the_edge():
+        await editor.edges.first.click(force=True)  # A forced click misses while the canvas still moves.
+        with suppress(AssertionError):
+            await expect(editor.dialog).to_be_visible(timeout=5000)
+            return True
+
+    await until(opens_the_edge)
     await editor.dialog.get_by_text("If", exact=True).click()
     await editor.field("Condition").fill("hook.body.name ===")
     await expect(editor.dialog.get_by_role("alert")).to_be_visible()

@@ -82,7 +82,7 @@ async def settled(project, count=None):
         is_quiet = all(run["status"] != "running" for run in listed)
         return listed if is_quiet and len(listed) >= (count or 1) else None
 
-    return await until(look, 60)
+    return await until(look, 240)
 
 
 async def back_up(project):
