@@ -8,6 +8,7 @@ from importlib import import_module
 
 from tests.engine.test_operators import ledger  # noqa: F401
 from tests.nodes.test_conversations import collecting  # noqa: F401
+from tests.server.test_signatures import clock, receiving  # noqa: F401
 from tests.server.test_streams import speaking  # noqa: F401
 
 USUAL = [
@@ -25,6 +26,7 @@ MORE = [
     "nodes.test_composition",
     "nodes.test_for_each",
     "server.test_api",
+    "server.test_signatures",
 ]
 LEFT_OUT = {
     "test_two_operators_at_once_make_one_decision": "Here either may win, as test_sharing.py allows.",

@@ -12,6 +12,7 @@ from headrace.common.errors import HeadraceError
 from headrace.config.settings import Settings
 from headrace.security.secrets import Secrets
 from headrace.web.request import Principal, Request
+from headrace.web.signatures import SCHEMES, is_same
 
 log = logging.getLogger("headrace")
 _SIGNATURE_HEADERS = ("x-hub-signature-256", "x-signature-256", "x-signature")
@@ -19,7 +20,7 @@ _CLOCK_SKEW = 30
 
 
 class Authentication(Settings):
-    type: Literal["none", "bearer", "basic", "header", "hmac", "jwt"]
+    type: Literal["none", "bearer", "basic", "header", "hmac", "jwt", "stripe", "slack", "twilio", "standard"]
     secret: str | None = None
     """Write it as `${secret.NAME}`. For `jwt`, the shared secret or a PEM public key."""
     username: str | None = None
@@ -43,8 +44,11 @@ class Authentication(Settings):
 
     def identify(self, request: Request, secrets: Secrets) -> Principal | None:
         """Authenticate the caller. Returns None if the request is signed and its body has not been read yet."""
-        if self.type == "hmac" and not request.is_read and self._signature(request.headers):
+        if not request.is_read and self._signature(request.headers):
             return None
+        if scheme := SCHEMES.get(self.type):
+            scheme.verify(request, self._secret(secrets))
+            return Principal("caller", {"type": self.type})
         return Principal("caller", self._verify(secrets, request.headers, request.body))
 
     def _verify(self, secrets: Secrets, headers: Mapping[str, str], body: bytes) -> dict[str, Any]:
@@ -54,13 +58,13 @@ class Authentication(Settings):
         scheme, credentials = scheme.lower(), credentials.strip()
         if self.type == "jwt" and scheme == "bearer":
             return self._claims(credentials, secret)
-        if self.type == "bearer" and scheme == "bearer" and _same(credentials, secret):
+        if self.type == "bearer" and scheme == "bearer" and is_same(credentials, secret):
             return {"type": "bearer"}
         if self.type == "basic" and scheme == "basic":
             login = f"{self.username}:{secret}" if self.username else secret
-            if _same(credentials, base64.b64encode(login.encode()).decode()):
+            if is_same(credentials, base64.b64encode(login.encode()).decode()):
                 return {"type": "basic", "username": login.partition(":")[0]}
-        if self.type == "header" and _same(headers.get((self.header or "x-api-key").lower(), ""), secret):
+        if self.type == "header" and is_same(headers.get((self.header or "x-api-key").lower(), ""), secret):
             return {"type": "header"}
         if self.type == "hmac" and self._is_signed(secret, headers, body):
             return {"type": "hmac"}
@@ -81,13 +85,15 @@ class Authentication(Settings):
         return HeadraceError("unauthorized", message, **challenge)
 
     def _signature(self, headers: Mapping[str, str]) -> str:
+        if self.type != "hmac":
+            return SCHEMES[self.type].signature(headers) if self.type in SCHEMES else ""
         names = (self.header.lower(),) if self.header else _SIGNATURE_HEADERS
         return next((headers[name] for name in names if name in headers), "")
 
     def _is_signed(self, secret: str, headers: Mapping[str, str], body: bytes) -> bool:
         given = self._signature(headers).removeprefix(f"{self.algorithm}=")
         digest = hmac.digest(secret.encode(), body, self.algorithm)
-        return _same(given.lower(), digest.hex()) or _same(given, base64.b64encode(digest).decode())
+        return is_same(given.lower(), digest.hex()) or is_same(given, base64.b64encode(digest).decode())
 
     def _claims(self, token: str, key: str) -> dict[str, Any]:
         import jwt
@@ -115,7 +121,3 @@ class Authentication(Settings):
             ) from None
         except (jwt.PyJWTError, TypeError, ValueError):
             raise self._refused() from None
-
-
-def _same(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(), expected.encode())

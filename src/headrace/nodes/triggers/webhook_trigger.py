@@ -23,6 +23,7 @@ from headrace.web.events import MEDIA_TYPE, send_events
 from headrace.web.replies import Replies
 from headrace.web.request import Request, Work
 from headrace.web.routes import HttpTrigger, Route
+from headrace.web.signatures import SCHEMES
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
@@ -59,6 +60,7 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
         self.answers_at_once = settings.response_mode == "immediate"
         stated = settings.authentication
         self.authentication = stated if stated and stated.type != "none" else None
+        self._signature_scheme = SCHEMES.get(stated.type) if stated else None
         self.is_authenticated = self.authentication is not None
 
     def http_routes(self, engine: Backend) -> Iterator[Route]:
@@ -67,6 +69,9 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
 
     def _call(self, engine: Backend, replies: Replies, request: Request) -> Work:
         headers, input = request.headers, self._input(request)
+        if self._signature_scheme and (reply := self._signature_scheme.handshake_reply(input["body"])):
+            request.respond_json(200, reply)
+            return None
         key = self._key(request, input)
         is_anonymous = self.authentication is None and request.is_public
         wanted: Predicate = is_stored if self.answers_at_once else is_answered
@@ -87,7 +92,8 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
         deduplicate = self.settings.deduplicate
         if isinstance(deduplicate, Identifier):
             return DeliveryId(deduplicate.render(self.names(input)))
-        if deduplicate and (delivery := delivery_id(request.headers, input["body"])):
+        find_id = self._signature_scheme.delivery_id if self._signature_scheme else delivery_id
+        if deduplicate and (delivery := find_id(request.headers, input["body"])):
             return DeliveryId(to_text([delivery, input.get("params")]))
         if key := request.headers.get("idempotency-key"):
             caller = (input["auth"] or {}).get("sub")

@@ -1,0 +1,140 @@
+"""Signed deliveries.
+
+Those in signed_deliveries.json were signed with SECRET by the senders' own Python libraries: stripe 17.2, slack_sdk
+3.53, standardwebhooks 1.4 and twilio 9.14.
+"""
+
+import asyncio
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from headrace.web import signatures
+from tests.promises.shop import runs
+
+SECRET = "whsec_dGhlIHNpZ25pbmcgc2VjcmV0IG9mIHRoZSB0ZXN0cw=="
+SIGNED_AT = 1_800_000_000
+DELIVERIES = json.loads(Path(__file__).with_name("signed_deliveries.json").read_text("utf-8"))
+EVENTS = [name for name in DELIVERIES if "," not in name and name != "slack handshake"]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=SIGNED_AT + 10)
+    monkeypatch.setattr(signatures, "time", SimpleNamespace(time=lambda: clock.now))
+    return clock
+
+
+@pytest.fixture
+def receiving(project, clock, monkeypatch):
+    """Opens a webhook for the sender of this delivery."""
+
+    async def open(name, secret=SECRET):
+        monkeypatch.setenv("SIGNING", secret)
+        project.settings("server: {publicUrl: https://shop.example/agents}")
+        authentication = {"type": DELIVERIES[name]["type"], "secret": "${env.SIGNING}"}
+        await project.open(f"nodes: [{{type: webhookTrigger, name: hook, authentication: {authentication}}}]")
+
+    return open
+
+
+async def deliver(project, name, headers=None, **changes):
+    delivery = DELIVERIES[name] | changes
+    address = f"/webhook/hook?{delivery['query']}".rstrip("?")
+    return await project.http.post(
+        address, content=delivery["body"], headers=delivery["headers"] | (headers or {})
+    )
+
+
+@pytest.mark.parametrize("is_mounted", [False, True])
+@pytest.mark.parametrize("name", EVENTS)
+async def test_only_the_delivery_as_it_was_signed_starts_a_run(project, receiving, name, is_mounted):
+    project.is_mounted = is_mounted
+    await receiving(name)
+    delivery = DELIVERIES[name]
+    [header] = [each for each in delivery["headers"] if each.endswith("signature")]
+    refusals = [
+        await deliver(project, name, body=delivery["body"].replace("1", "2")),
+        await deliver(project, name, body=delivery["body"] + "&more" + "x" * 100_000),
+        *[
+            await deliver(project, name, {header: each})
+            for each in ("", "v1", "t=,v1=", "t=1e999,v1=x", "v1,=")
+        ],
+    ]
+    assert ({each.status_code for each in refusals}, await runs(project)) == ({401}, [])
+    assert (await deliver(project, name)).status_code == 200
+    [run] = await runs(project)
+    assert (await project.agent.trace(run["id"]))["input"]["auth"] == {"type": delivery["type"]}
+
+
+@pytest.mark.parametrize("name", ["stripe", "slack", "standard", "twilio"])
+async def test_another_secret_is_refused(project, receiving, name):
+    await receiving(name, SECRET.replace("dGhl", "dGhm"))
+    assert (await deliver(project, name)).status_code == 401
+
+
+@pytest.mark.parametrize("secret", ["whsec_", "whsec_é", SECRET.replace("whsec_", "whpk_")])
+async def test_an_unusable_standard_secret_is_named(project, receiving, secret):
+    await receiving("standard", secret)
+    assert "whsec_ followed by base64" in (await deliver(project, "standard")).json()["error"]
+
+
+@pytest.mark.parametrize("name", ["stripe", "slack", "standard"])
+async def test_a_signature_holds_for_five_minutes(project, receiving, clock, name):
+    await receiving(name)
+    for clock.now in (SIGNED_AT - 301, SIGNED_AT + 301):
+        refusal = await deliver(project, name)
+        assert (refusal.status_code, "replay" in refusal.json()["error"]) == (401, True)
+    clock.now = SIGNED_AT + 299
+    assert (await deliver(project, name)).status_code == 200
+
+
+@pytest.mark.parametrize("name", ["stripe", "slack", "slack command", "standard", "twilio"])
+async def test_redeliveries_and_replays_are_one_run_also_after_a_restart(project, receiving, name):
+    await receiving(name)
+    answers = await asyncio.gather(*(deliver(project, name) for _ in range(3)))
+    await project.open()
+    for unsigned in ("x-github-delivery", "i-twilio-idempotency-token", "idempotency-key", "svix-id"):
+        answers.append(await deliver(project, name, {unsigned: "another"}))
+    if f"{name}, again" in DELIVERIES:
+        answers.append(await deliver(project, f"{name}, again"))
+    assert ({each.status_code for each in answers}, len(await runs(project))) == ({200}, 1)
+    await deliver(project, f"{name}, other")
+    assert len(await runs(project)) == 2
+
+
+async def test_a_call_may_send_the_same_fields_twice(project, receiving):
+    await receiving("twilio call")
+    for token in ("first", "first", "second"):
+        await deliver(project, "twilio call", {"i-twilio-idempotency-token": token})
+    assert len(await runs(project)) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "other"),
+    [("stripe", "stripe-signature", "v1=00,"), ("standard", "webhook-signature", "v1,AA== ")],
+)
+async def test_one_of_several_signatures_is_enough(project, receiving, name, header, other):
+    await receiving(name)
+    assert (
+        await deliver(project, name, {header: other + DELIVERIES[name]["headers"][header]})
+    ).status_code == 200
+
+
+async def test_slacks_test_of_the_address_is_answered_without_a_run(project, receiving):
+    await receiving("slack")
+    answer = await deliver(project, "slack handshake")
+    assert (answer.json(), await runs(project)) == ({"challenge": "say this"}, [])
+
+
+async def test_twilios_signature_covers_the_url(project, receiving):
+    await receiving("twilio")
+    refusal = await deliver(project, "twilio", query="shop=another")
+    assert (refusal.status_code, "server.publicUrl" in refusal.json()["error"]) == (401, True)
+
+
+async def test_a_twilio_form_cannot_be_replayed_as_text(project, receiving):
+    await receiving("twilio")
+    assert (await deliver(project, "twilio", {"content-type": "text/plain"})).status_code == 401
