@@ -19,7 +19,7 @@ from headrace.server.http import serving
 from tests.api_schema import checked
 from tests.mock_models import MockModels
 from tests.mosquitto import mosquitto  # noqa: F401
-from tests.processes import Server, command
+from tests.processes import Server, command, until
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("quick")
@@ -177,6 +177,12 @@ class Workspace:
         return checked(
             await self.http.request(method, f"/api{path}", json=json, params=query, headers=headers)
         )
+
+    def engines(self):
+        return [self.agent.engine]
+
+    async def until_runs_in_memory(self, at_most):
+        await until(lambda: sum(len(engine.dispatcher.live) for engine in self.engines()) <= at_most)
 
     async def crash(self):
         """Start again from what is on disk at this instant, as after a power cut."""

@@ -57,6 +57,9 @@ class ClusterWorkspace(Workspace):
         self._servers.append(worker := Worker(self.root))
         return await worker.start()
 
+    def engines(self):
+        return [runner._engine for runner in self.agent.worker._runners]
+
     async def crash(self):
         """Nothing more that this process does is stored, and the partitions that it held were cut off."""
         await self.agent.database.fetch("UPDATE lanes SET lease = 0 WHERE lease IS NOT NULL")

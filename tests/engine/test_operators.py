@@ -146,7 +146,7 @@ async def test_input_behind_an_approval_is_queued_and_keeps_its_order(project):
     runs = await asyncio.gather(*(agent.invoke("start", n, session_id="s") for n in range(3)))
     runs.append(await agent.invoke("start", 3, session_id="s"))
     assert [run.status for run in runs] == ["approval", "queued", "queued", "queued"]
-    assert agent.engine.dispatcher.live == {}
+    await project.until_runs_in_memory(at_most=0)
     agent = await project.crash()
     await agent.cancel(runs[2].id)
     for number in (0, 1, 3):
@@ -285,7 +285,7 @@ async def test_a_delay_keeps_its_deadline_across_a_restart_and_can_be_cancelled(
         for duration in ("400ms", "1h")
     ]
     await project.agent.engine.quiet()
-    assert len(project.agent.engine.dispatcher.live) <= 1
+    await project.until_runs_in_memory(at_most=1)
     agent = await project.crash()
     assert (await agent.result(short)).status == "completed"
     assert (await agent.result(long, timeout=0)).status == "running"

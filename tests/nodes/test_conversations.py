@@ -105,7 +105,7 @@ async def test_a_conversation_goes_on_after_a_crash_and_a_deploy(collecting, pro
         True,
         True,
     )
-    assert agent.engine.dispatcher.live == {}
+    await project.until_runs_in_memory(at_most=0)
 
 
 async def test_if_its_node_is_gone_it_restarts_with_its_memory(project):
