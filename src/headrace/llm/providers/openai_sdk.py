@@ -1,33 +1,56 @@
-"""An OpenAI client that sends messages and tools through the SDK's `extra_body` argument, for speed.
+"""An OpenAI client that sends its arguments as they are, through the SDK's public `post`.
 
-They are already plain JSON. As ordinary arguments, the SDK would walk each against its types on every call.
+They are plain JSON already. The SDK's own `create` would check each against its types, which costs a tenth of a turn.
 """
 
 from functools import cached_property
 from typing import Any
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, AsyncStream, NotGiven, Omit
 from openai.resources.chat import AsyncChat, AsyncCompletions
 from openai.resources.responses import AsyncResponses
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
+
+from headrace.common.values import to_json
 
 
-def _as_extra_body(arguments: dict[str, Any]) -> dict[str, Any]:
-    lists = {
-        name: arguments[name] for name in ("messages", "input", "tools") if type(arguments.get(name)) is list
-    }
-    return (
-        arguments | {name: [] for name in lists} | {"extra_body": lists | (arguments.get("extra_body") or {})}
-    )
+class _Operation:
+    def __init__(self, client: AsyncOpenAI, path: str, reply_type: Any, stream_type: Any) -> None:
+        self._client, self._url = client, str(client.base_url.join(path))
+        self._reply_type, self._stream_type = reply_type, stream_type
+
+    def send(self, *, extra_headers: Any, extra_body: Any, timeout: object, **fields: Any) -> Any:
+        """`timeout` is ignored, because each call has its own deadlines."""
+        body = {name: value for name, value in fields.items() if not isinstance(value, Omit | NotGiven)}
+        return self._client.post(
+            self._url,
+            content=to_json(body | (extra_body or {})),
+            options={"headers": extra_headers, "security": {"bearer_auth": True}},
+            cast_to=self._reply_type,
+            stream=body["stream"],
+            stream_cls=self._stream_type,
+        )
 
 
 class _Completions(AsyncCompletions):
+    def __init__(self, client: AsyncOpenAI) -> None:
+        super().__init__(client)
+        self._operation = _Operation(
+            client, "chat/completions", ChatCompletion, AsyncStream[ChatCompletionChunk]
+        )
+
     async def create(self, **arguments: Any) -> Any:
-        return await super().create(**_as_extra_body(arguments))
+        return await self._operation.send(**arguments)
 
 
 class _Responses(AsyncResponses):
+    def __init__(self, client: AsyncOpenAI) -> None:
+        super().__init__(client)
+        self._operation = _Operation(client, "responses", Response, AsyncStream[ResponseStreamEvent])
+
     async def create(self, **arguments: Any) -> Any:
-        return await super().create(**_as_extra_body(arguments))
+        return await self._operation.send(**arguments)
 
 
 class _Chat(AsyncChat):
