@@ -25,13 +25,18 @@ _FILTERS: dict[str, tuple[dict[str, str], int]] = {
     "Filter by session, finding none": ({"session": "nobody"}, 0),
 }
 """Each query, with how many runs it should find."""
+_LIMITS = {"callsPerDestination": 2000}
+"""So that all the interrupted runs are in their request at once."""
 
 
 @scenario()
 async def many_runs(bench: Bench) -> None:
     """A database of a million runs: listing, filtering, recovery, and retention under load."""
     for count in bench.sizes(1_000_000, 100_000):
-        async with Mock() as mock, Headrace("orders", "stock", MOCK_URL=mock.url) as server:
+        async with (
+            Mock() as mock,
+            Headrace("orders", "stock", MOCK_URL=mock.url).configure(limits=_LIMITS) as server,
+        ):
             await order(server, 0)
             await server.stop()
             _copy_the_run(server, count)
