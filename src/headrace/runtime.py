@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -28,7 +28,7 @@ from headrace.flow.node import Routes
 from headrace.integrations.mqtt import status as mqtt_status
 from headrace.operations import databases, retention
 from headrace.operations.customers import Customers
-from headrace.project.catalog import CATALOG
+from headrace.project.catalog import compile_graph
 from headrace.project.data_folder import DataFolder
 from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
@@ -293,8 +293,7 @@ class Agent:
 
 
 def environment(project: Project, clock: Clock) -> Environment:
-    compile = partial(Graph, catalog=CATALOG)
-    return Environment(project.root, project.settings, project.secrets, clock, compile, _route)
+    return Environment(project.root, project.settings, project.secrets, clock, compile_graph, _route)
 
 
 def require_cluster_extra() -> None:

@@ -1,7 +1,6 @@
 """Copies an embedded project's data into an empty cluster, all or nothing."""
 
 from contextlib import AsyncExitStack
-from functools import partial
 
 from headrace.cluster import partitions
 from headrace.cluster.bus import Bus
@@ -11,9 +10,8 @@ from headrace.cluster.placement import SINGLETON, singleton_flows
 from headrace.common.errors import HeadraceError
 from headrace.common.values import unpack
 from headrace.engine.versions import Versions
-from headrace.flow.graph import Graph
 from headrace.operations import databases
-from headrace.project.catalog import CATALOG
+from headrace.project.catalog import compile_graph
 from headrace.project.data_folder import DataFolder
 from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
@@ -69,7 +67,7 @@ async def _copy(source: Sqlite, target: Transaction, table: type[Row]) -> int:
 async def _signal_partitions(
     connections: ClusterConnections, source: SqlStore, transaction: Transaction
 ) -> None:
-    versions, placement = Versions(source, partial(Graph, catalog=CATALOG)), connections.placement
+    versions, placement = Versions(source, compile_graph), connections.placement
     for row in await source.find(StateRow, OWN_SCOPE, "version"):
         if singleton_flows(await versions.graph(unpack(row.value))):
             await partitions.signal(transaction, SINGLETON)

@@ -114,11 +114,6 @@ class PartitionEngine(Engine):
     async def open(self) -> None:
         self.state = SharedState(self.journal, map(restored, await self.store.find(StateRow)))
 
-    @property
-    def is_acting(self) -> bool:
-        """Whether an action is announced or in progress, so that closing the engine would make it uncertain."""
-        return bool(self._tasks) or self.journal.is_writing
-
     async def _under_lease(self, call_next: Handler, call: EffectCall) -> Any:
         if call.effect.kind == "model" and call.tries == 1:
             await self.ledger.draw(budget.accounts_of(call.step))

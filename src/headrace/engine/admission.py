@@ -59,10 +59,10 @@ class Admission:
             return _TOO_LARGE.format(whose)
         return None
 
-    def add(self, run_id: int, flow: str, customer: str, input_bytes: int) -> None:
+    def add(self, run_id: int, flow: str, customer: str, input_bytes: int, log_bytes: int) -> None:
         held = self._held[run_id] = _Usage((flow, (flow, customer)), input_bytes)
         self._runs.update(held.groups)
-        self.set_log_size(run_id, 0)
+        self.set_log_size(run_id, log_bytes)
 
     def set_log_size(self, run_id: int, log_bytes: int) -> None:
         if held := self._held.get(run_id):

@@ -160,8 +160,13 @@ class Backend(ABC):
             await service.close()
 
     @property
-    def is_busy(self) -> bool:
+    def is_acting(self) -> bool:
+        """Whether a commit or background work, such as an action, is in progress. Closing would cut it off."""
         return bool(self._tasks) or self.journal.is_writing
+
+    @property
+    def is_busy(self) -> bool:
+        return self.is_acting
 
     async def quiet(self) -> None:
         """Wait until nothing is running in this process, and all changes are on disk."""

@@ -10,7 +10,7 @@ from headrace.common.errors import HeadraceError
 from headrace.engine import once, repeats
 from headrace.engine.effects import Effect, EffectCall, Handler, Once
 from headrace.engine.step import Step
-from headrace.store.rows import OnceRow, RunRow
+from headrace.store.rows import OnceRow
 
 _FIRST_POLL, _LONGEST_POLL = 1, 60
 """Seconds between checks of an earlier run that has the key."""
@@ -54,7 +54,7 @@ async def _is_under_way(step: Step, earlier: OnceRow) -> bool:
     """
     if earlier.result or earlier.run == step.run.id:
         return False
-    return any(not row.has_ended for row in await step.engine.store.find(RunRow, earlier.run))
+    return await repeats.is_run_unfinished(step, earlier.run)
 
 
 async def _use_key(

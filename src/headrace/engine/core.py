@@ -64,7 +64,7 @@ class Engine(Backend):
 
     @property
     def is_busy(self) -> bool:
-        return self.dispatcher.is_busy or super().is_busy
+        return self.dispatcher.is_busy or self.is_acting
 
     def start(self, trigger: AnyTrigger, input: Any, **options: Any) -> Run:
         """Admit a run and take its first steps. Acknowledge it only after the next commit. See `create_run`."""

@@ -218,8 +218,13 @@ class Dispatcher:
         self._reset()
 
     def _count(self, run: Run) -> None:
-        self.admission.add(run.id, run.session.key.flow, run.customer or run.session.id, footprint(run.input))
-        self.admission.set_log_size(run.id, run.stored_bytes)
+        self.admission.add(
+            run.id,
+            run.session.key.flow,
+            run.customer or run.session.id,
+            footprint(run.input),
+            run.stored_bytes,
+        )
 
     def _drop(self, run: Run) -> None:
         self.live.pop(run.id, None)

@@ -79,6 +79,11 @@ class EffectCall(Struct):
         return (record := self.record) is not None and record.phase in ("done", "failed")
 
     @property
+    def is_outcome_open(self) -> bool:
+        """Whether it was started, and it is not known how it ended."""
+        return (record := self.record) is not None and record.phase in ("started", "unknown")
+
+    @property
     def tries(self) -> int:
         """The number of the try that is under way, or that comes next."""
         record = self.record

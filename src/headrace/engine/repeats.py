@@ -78,7 +78,7 @@ async def awaiting_approval(step: Step, name: str, tool: str, arguments: Any) ->
     signature, refusal = _signature(step, tool, subject_of(arguments)), step.key(f"{name}.refused")
     if step.key(name) not in run.latest:
         for _, run_id in _earlier_turns(step, conversation, signature):
-            if await _is_unfinished(step, run_id):
+            if await is_run_unfinished(step, run_id):
                 run.record(refusal, "noted")
         if refusal in run.latest:
             message = f"{tool} was not started again. Staff are dealing with an earlier call for the same."
@@ -156,8 +156,7 @@ async def _with_history_marker(call_next: Handler, call: EffectCall) -> Any:
 
 
 def _is_settled(call: EffectCall) -> bool:
-    is_open = call.record and call.record.phase in ("started", "unknown")
-    return not is_open and not call.step.is_unloaded
+    return not call.is_outcome_open and not call.step.is_unloaded
 
 
 def _path_to(step: Step) -> Iterator[Entry]:
@@ -217,7 +216,7 @@ async def _defer_to_earlier_turn(call: EffectCall, run_id: int) -> bool:
     It is refused while that run is unfinished. Otherwise it becomes uncertain in that run's place, and this
     returns True.
     """
-    if await _is_unfinished(call.step, run_id):
+    if await is_run_unfinished(call.step, run_id):
         message = (
             f"{call.effect.name} was not started again. An earlier call may already have done this, "
             "and staff are finding out whether it did."
@@ -236,7 +235,7 @@ def _earlier_turns(step: Step, conversation: Conversation, signature: str) -> li
     return [(name, run_id) for name in names if (run_id := int(name.partition(" ")[0])) != step.run.id]
 
 
-async def _is_unfinished(step: Step, run_id: int) -> bool:
+async def is_run_unfinished(step: Step, run_id: int) -> bool:
     return any(not row.has_ended for row in await step.engine.store.find(RunRow, run_id))
 
 

@@ -6,7 +6,6 @@ The upgrade may be interrupted at any point, and then starts again.
 import logging
 import re
 from contextlib import suppress
-from functools import partial
 from itertools import groupby
 
 from headrace.common.errors import HeadraceError
@@ -14,9 +13,8 @@ from headrace.engine.digests import keyed_digest
 from headrace.engine.log import StoredRun
 from headrace.engine.trigger import Address, Trigger
 from headrace.engine.versions import Versions
-from headrace.flow.graph import Graph
 from headrace.nodes.factory.guarding import history
-from headrace.project.catalog import CATALOG
+from headrace.project.catalog import compile_graph
 from headrace.store.database import Database, Statement
 from headrace.store.long_names import restored
 from headrace.store.rows import UNFINISHED, Kind, LogRow, OnceRow, RunRow, StateRow, own_value
@@ -45,7 +43,7 @@ async def assign_customers(store: SqlStore) -> None:
 
 
 async def _assign_runs(store: SqlStore) -> None:
-    database, versions = store.database, Versions(store, partial(Graph, catalog=CATALOG))
+    database, versions = store.database, Versions(store, compile_graph)
     owned: set[tuple[str, Kind, str]] = set()
     async for rows in pages(database, RunRow):
         found = await select(

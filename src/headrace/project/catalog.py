@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 from headrace import nodes
+from headrace.flow.graph import Graph, Sources
 from headrace.flow.node import AnyNode
 
 log = logging.getLogger("headrace")
@@ -69,3 +70,7 @@ class Catalog(Mapping[str, type[AnyNode]]):
 
 
 CATALOG = Catalog()
+
+
+def compile_graph(sources: Sources) -> Graph:
+    return Graph(sources, CATALOG)

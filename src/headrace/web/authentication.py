@@ -12,7 +12,7 @@ from headrace.common.errors import HeadraceError
 from headrace.config.settings import Settings
 from headrace.security.secrets import Secrets
 from headrace.web.request import Principal, Request
-from headrace.web.signatures import SCHEMES, is_same
+from headrace.web.signatures import SCHEMES, first_header, is_same
 
 log = logging.getLogger("headrace")
 _SIGNATURE_HEADERS = ("x-hub-signature-256", "x-signature-256", "x-signature")
@@ -87,8 +87,7 @@ class Authentication(Settings):
     def _signature(self, headers: Mapping[str, str]) -> str:
         if self.type != "hmac":
             return SCHEMES[self.type].signature(headers) if self.type in SCHEMES else ""
-        names = (self.header.lower(),) if self.header else _SIGNATURE_HEADERS
-        return next((headers[name] for name in names if name in headers), "")
+        return first_header(headers, (self.header.lower(),) if self.header else _SIGNATURE_HEADERS)
 
     def _is_signed(self, secret: str, headers: Mapping[str, str], body: bytes) -> bool:
         given = self._signature(headers).removeprefix(f"{self.algorithm}=")

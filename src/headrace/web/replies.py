@@ -18,6 +18,7 @@ from headrace.store.rows import UNFINISHED
 from headrace.web.events import EventStream
 from headrace.web.request import Request
 from headrace.web.routes import HttpTrigger
+from headrace.web.signatures import is_same
 from headrace.web.visibility import Visibility
 
 log = logging.getLogger("headrace")
@@ -43,7 +44,7 @@ class Replies:
     async def poll(self, request: Request) -> None:
         ticket = request.path.rpartition("/")[2]
         run_id = ticket.partition("-")[0]
-        if not hmac.compare_digest(ticket.encode(), self._ticket(run_id).encode()):
+        if not is_same(ticket, self._ticket(run_id)):
             raise HeadraceError("not_found", "There is no such result.")
         self.send(request, False, await self._engine.result(ids.read(run_id), is_stored))
 

@@ -21,7 +21,7 @@ class SignatureScheme(ABC):
     """The signature is in the first of these that the request has."""
 
     def signature(self, headers: Mapping[str, str]) -> str:
-        return next((headers[name] for name in self.header_names if name in headers), "")
+        return first_header(headers, self.header_names)
 
     @abstractmethod
     def verify(self, request: Request, secret: str) -> None:
@@ -145,6 +145,10 @@ def _spellings_of_url(request: Request) -> list[str]:
     path = base.path + request.raw_path.decode(errors="replace").removeprefix(request.root)
     query = f"?{request.query.decode(errors='replace')}" if request.query else ""
     return [f"{base.scheme}://{each}{path}{query}" for each in (host, f"{host}:{port}")]
+
+
+def first_header(headers: Mapping[str, str], names: Iterable[str]) -> str:
+    return next((headers[name] for name in names if name in headers), "")
 
 
 def is_same(given: str, expected: str) -> bool:

@@ -124,9 +124,7 @@ class GuardMiddleware:
         try:
             result = await call_next(EffectCall(step, key, replace(effect, call=send)))
         except HeadraceError as error:
-            record = call.record
-            is_open = record is not None and record.phase in ("started", "unknown")
-            if not (was_cut_off or is_open or error.code == "outcome_unknown"):
+            if not (was_cut_off or call.is_outcome_open or error.code == "outcome_unknown"):
                 for history in counted:
                     history.withdraw(attempt)
             raise
