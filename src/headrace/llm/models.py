@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import OnSpend, OnToken, Reply, Request
@@ -81,6 +81,15 @@ class Models:
             if call.usage:
                 error.details["usage"] = call.usage
             raise
+
+    def is_local(self, provider: str) -> bool:
+        return self._catalog.kind(provider) == "local"
+
+    async def embed(
+        self, provider: str, model_id: str, texts: list[str], purpose: Literal["query", "document"]
+    ) -> Sequence[Sequence[float]]:
+        """Ask a hosted provider for embeddings, in one request."""
+        return await (await self._client(provider, model_id)).embed(model_id, texts, purpose)
 
     async def list_models(self, provider: str, key: str | None = None) -> list[str]:
         """List the provider's models, with the given key or else the one in use. This fails if the key is refused."""

@@ -3,12 +3,15 @@
 import asyncio
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, ClassVar, cast
 
 import httpx2
 from pydantic_ai import direct
+from pydantic_ai.embeddings import EmbeddingModel
+from pydantic_ai.embeddings.result import EmbedInputType
 from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError
 from pydantic_ai.messages import (
     BinaryContent,
@@ -66,6 +69,11 @@ class Client(ABC):
     def downloads_link(self, link: FileUrl) -> bool:
         """Whether the provider downloads such an attachment itself."""
 
+    def embedding_model(self, model_id: str) -> EmbeddingModel:
+        raise HeadraceError(
+            "model_config", f'The provider "{self.endpoint.provider}" has no embedding models.'
+        )
+
     def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
         """Provider-specific settings, which override the common ones."""
         return {}
@@ -109,6 +117,12 @@ class Client(ABC):
             self._reasoning_tracker.learn(model_id, answer_filter)
         reply = to_reply(response, answer_filter, used, request, self.endpoint.provider, model_id)
         return reply if cost is None else {**reply, "cost": cost}
+
+    async def embed(
+        self, model_id: str, texts: list[str], purpose: EmbedInputType
+    ) -> Sequence[Sequence[float]]:
+        request = self.embedding_model(model_id).embed(texts, input_type=purpose)
+        return (await translate_errors(request, self.endpoint)).embeddings
 
     async def list_models(self) -> list[str]:
         provider, address = self.endpoint.provider, self.endpoint.address

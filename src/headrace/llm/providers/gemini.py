@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic_ai.embeddings.google import GoogleEmbeddingModel
 from pydantic_ai.messages import FileUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.google import GoogleModel
@@ -32,6 +33,9 @@ class GeminiClient(Client):
 
     def new_model(self, model_id: str) -> Model:
         return _Model(model_id, provider=self.provider, profile={"deprecation": None})
+
+    def embedding_model(self, model_id: str) -> GoogleEmbeddingModel:
+        return GoogleEmbeddingModel(model_id, provider=self.provider)
 
     def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
         if threshold := _THRESHOLDS.get(request.choice.safety):

@@ -5,6 +5,7 @@ from typing import Any
 
 from openai import omit
 from openai.types.chat import ChatCompletion
+from pydantic_ai.embeddings.openai import OpenAIEmbeddingModel
 from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, OpenAIResponsesModel
@@ -56,6 +57,10 @@ class _OpenAIClient(Client):
         if endpoint.provider != "openai":
             sdk.organization = sdk.project = None
         self.provider = OpenAIProvider(openai_client=sdk)
+
+    def embedding_model(self, model_id: str) -> OpenAIEmbeddingModel:
+        settings: Any = {} if self.endpoint.key else {"extra_headers": {"Authorization": omit}}
+        return OpenAIEmbeddingModel(model_id, provider=self.provider, settings=settings)
 
     def takes_temperature(self, model: Model) -> bool:
         return not model.profile.get("thinking_enabled_by_default")

@@ -1,0 +1,1 @@
+"""Collections of documents: reading, splitting, embedding, indexing and searching them."""
