@@ -78,18 +78,6 @@ async def test_a_window_holds_whole_turns_with_their_parallel_calls(project, moc
     assert sent[0] == ("user", f"turn {4 - size}")
 
 
-async def test_earlier_results_are_shortened_and_never_dropped(project, mock):
-    project.tools(REFUND)
-    mock.script(Call("refund", {"order": "long"}), "Done.")
-    agent = await project.open(chat("tools: [refund]"))
-    await tell(agent, "Refund it")
-    await tell(agent, "And B")
-    fresh, later = (dict(request.messages)["tool"] for request in mock.requests[1:])
-    assert len(fresh) > 9000
-    assert later.startswith("refunded long")
-    assert "characters left out" in later
-
-
 async def test_twenty_messages_at_once_take_turns_in_order(project, mock):
     async def slowly(request):
         await asyncio.sleep(0.01)

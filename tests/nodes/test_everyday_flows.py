@@ -81,7 +81,7 @@ async def test_a_browser_task_asks_the_model_that_it_names(project, mock, hosted
     assert [request.body["model"] for request in mock.requests] == ["gpt-4-turbo"]
 
 
-async def test_an_agent_stops_after_five_model_calls(project, mock):
+async def test_an_agent_that_repeats_itself_stops_after_five_model_calls(project, mock):
     project.tools(REFUND)
     mock.answer = lambda request: Call("refund", {"order": "A"})
     run = await tell(await project.open(chat("tools: [refund]")), "Refund A")

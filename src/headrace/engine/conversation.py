@@ -45,7 +45,7 @@ class Conversation(Struct, eq=False):
     outputs: dict[str, Any] = {}
     """The latest output of each node, while the conversation waits."""
     first_fitting: dict[str, int] = {}
-    """For each model whose context window the conversation has outgrown, the first turn that is still sent."""
+    """How far the history is compacted, for each limit and model that it has outgrown. See `llm/compaction.py`."""
     unsettled: dict[str, str] = {}
     """The signature of each action that a model began here and whose outcome is unknown, by its run and key."""
     verified_by: str | None = None

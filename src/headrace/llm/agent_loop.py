@@ -18,12 +18,12 @@ from headrace.engine.effects import ENDS_THE_STEP, Effect, RecordedError
 from headrace.engine.repeats import orphaned_actions
 from headrace.engine.step import Step
 from headrace.llm import history_window, retries
-from headrace.llm.input_limits import message_limit
+from headrace.llm.compaction import SentHistory
 from headrace.llm.models import Models
+from headrace.llm.repetition import Repetition
 from headrace.security.sealed_tokens import conceal
 
 _NO_POLICY = EffectPolicy()
-_DO_NOT_FIT = "do not fit the model's context"
 
 
 def models(engine: Backend) -> Models:
@@ -47,7 +47,6 @@ class AgentLoop:
     choice: ModelChoice
     instructions: str = ""
     context: str = ""
-    history: Conversation | None = None
     messages: list[Message] = field(default_factory=list)
     """The messages of this turn."""
     tools: Sequence[BoundTool] = ()
@@ -71,45 +70,33 @@ class AgentLoop:
     _results: dict[int, Message] = field(default_factory=dict)
     """The results of the latest reply's tool calls, by index."""
     _traced: int = 0
-    _oldest_turn: int = 0
-    """The first turn of the history that the author's settings ask to send."""
-    _first_turn: int = 0
-    """The first turn that is actually sent."""
     _has_streamed: bool = False
+    history: SentHistory = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.history = SentHistory(self.step)
 
     async def load_history(self, history: Conversation, ceiling: int, window_size: int | None = None) -> None:
-        """Load the earlier turns that are sent with this one. Turns that were left out before are not read again."""
-        self.history = history
-        self._oldest_turn = max(history.length - window_size, 0) if window_size else 0
-        # The start is remembered for each ceiling, so raising the ceiling brings older turns back.
-        limit = f"{ceiling} characters"
-        first = max(self._oldest_turn, *(history.first_fitting.get(name, 0) for name in (limit, self._model)))
-        if len(history.turns) < history.length - first:
-            await history.load_turns(last=history.length - first)
-        within = history_window.first_within(history.turns, first, ceiling, message_limit(self.step))
-        if not self.messages and (question := history_window.latest_question(history.turns)) is not None:
-            within = min(within, question)
-        if within > first:
-            history.first_fitting[limit] = first = within
-            history.save()
-        if first == history.first_fitting.get(limit):
-            self._start_at(first, f"are past the maxHistoryLength of {ceiling:,} characters")
-        else:
-            self._start_at(first, _DO_NOT_FIT)
+        """Load the earlier turns that are sent with this one."""
+        await self.history.load(history, self._model, ceiling, window_size, has_question=bool(self.messages))
 
-    async def run(self, max_iterations: int, first_reply: Reply | None = None) -> Reply:
+    async def run(
+        self, max_iterations: int, first_reply: Reply | None = None, *, max_repeats: int | None = None
+    ) -> Reply:
         """Loop until the model answers. `first_reply` is a reply that routing has already received."""
         reply = self._receive(first_reply) if first_reply else await self.ask()
+        repetition = Repetition(max_repeats or max_iterations)
         while True:
-            calls = reply["message"].get("toolCalls")
+            calls = reply["message"].get("toolCalls", [])
             fault = None if calls else self._read_data(reply)
             if not calls and not fault:
                 return reply
-            if len(self.replies) >= max_iterations:
-                raise self._iteration_limit_error(fault)
+            if len(self.replies) >= max_iterations or repetition.is_stuck(calls):
+                raise self._gave_up(fault, is_repeating=len(self.replies) < max_iterations)
             if calls:
-                await self._call_tools(calls)
+                repetition.observe(calls, await self._call_tools(calls))
             else:
+                repetition.observe([], [])
                 self.messages.append(
                     {"role": "user", "content": f"That is not usable: {fault}. Reply with JSON only."}
                 )
@@ -225,8 +212,8 @@ class AgentLoop:
             "context": request.context,
             "messages": added,
         }
-        if self.history and self.history.turns:
-            recorded["past"] = [*self.history.key, self._oldest_turn, self.history.length]
+        if (conversation := self.history.conversation) and conversation.turns:
+            recorded["past"] = [*conversation.key, 0, conversation.length]
         return {name: value for name, value in recorded.items() if value} | (
             {"tools": [tool.name for tool in request.tools]} if request.tools else {}
         )
@@ -247,12 +234,6 @@ class AgentLoop:
             return self.choice.model
         return self.step.engine.service(models).expand(self.choice.model)
 
-    def _start_at(self, first: int, reason: str) -> None:
-        self._first_turn = first
-        if left_out := first - self._oldest_turn:
-            note = {"leftOutTurns": left_out, "note": f"The oldest turns {reason}, and were not sent."}
-            self.step.note = (self.step.note or {}) | note
-
     async def _complete(self, request: Request, _: str) -> Reply:
         try:
             return await self._send_what_fits(request)
@@ -263,13 +244,13 @@ class AgentLoop:
             raise
 
     async def _send_what_fits(self, request: Request) -> Reply:
-        """Send the request. While it overflows the model's context, leave out more of the history and send it again."""
+        """Send the request. While it overflows the model's context, compact the history and send it again."""
         step, history, model = self.step, self.history, self._expanded_model()
-        turns, first = history.turns if history else {}, self._first_turn
+        cut = history.cut
         has_question = bool(self.messages) and self.messages[0]["role"] == "user"
         on_token = self._stream_token if self.streams and step.is_streamed else None
         while True:
-            messages = history_window.request_messages(turns, first, self.abridge(self.messages))
+            messages = history.messages(self.abridge(self.messages), cut)
             if not self.sends_attachments:
                 messages = [{**message, "attachments": []} for message in messages]
             context, messages = step.engine.secrets.sealer.for_model([request.context, messages])
@@ -280,13 +261,12 @@ class AgentLoop:
                 reply = await step.engine.service(models).complete(request, on_token, step.spend, self.reset)
                 break
             except HeadraceError as error:
-                later = history_window.next_first(turns, first, has_question)
-                if error.code != "context_overflow" or later is None:
+                if error.code != "context_overflow":
                     raise
-                first = later
-        if history and first > self._first_turn:
-            history.first_fitting[model] = first
-            self._start_at(first, _DO_NOT_FIT)
+                if (shorter := history_window.after_overflow(history.turns, cut, has_question)) is None:
+                    raise
+                cut = shorter
+        history.settle_on(cut, model)
         return cast(Reply, conceal(reply, keeps_copies=True))
 
     def _stream_token(self, text: str) -> None:
@@ -299,7 +279,7 @@ class AgentLoop:
             self._has_streamed = False
             self.step.stream_event("reset")
 
-    async def _call_tools(self, calls: list[ToolCall]) -> None:
+    async def _call_tools(self, calls: list[ToolCall]) -> list[Message]:
         results = self._results = {}
 
         async def answer(index: int) -> None:
@@ -310,6 +290,7 @@ class AgentLoop:
         finally:
             self.messages += [results[index] for index in sorted(results)]
         self.after_calls()
+        return self.messages[-len(calls) :]
 
     def _name_of_call(self, index: int) -> str:
         return f"{self.name}.{len(self.replies)}.tool.{index + 1}"
@@ -337,11 +318,17 @@ class AgentLoop:
             return "it is not JSON"
         return self.shape.first_error(self.data) if self.shape else None
 
-    def _iteration_limit_error(self, fault: str | None) -> HeadraceError:
+    def _gave_up(self, fault: str | None, *, is_repeating: bool) -> HeadraceError:
         count = len(self.replies)
         if fault:
             return self.unusable("model_reply", f"The model's reply is not usable: {fault}.")
         message = f"The model was still calling tools after {count} iterations. Raise the limit, or simplify the task."
+        if is_repeating:
+            names = ", ".join(dict.fromkeys(call["name"] for call in self.messages[-1]["toolCalls"]))
+            message = (
+                f"The model kept repeating the same calls ({names}), and was stopped after {count} iterations. "
+                'Make the results tell it what to do next. If it has to poll, raise "maxRepeats".'
+            )
         return HeadraceError("max_iterations", message, iterations=count, reasoning=self.reasoning)
 
 

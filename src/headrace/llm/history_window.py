@@ -1,13 +1,32 @@
-"""Chooses which turns of a conversation go into a request. A turn is included whole or not at all."""
+"""Chooses what of a conversation goes into a request. A turn is included whole or not at all.
+
+A provider can read a request from its cache only up to the first change. So a history stays exactly as it was sent
+until it passes its limit, and is then compacted in one big step.
+"""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from headrace.common.messages import Message
 from headrace.llm.lengths import message_length
 
-EARLIER_RESULT_LENGTH = 4000
+COMPACTED_RESULT_LENGTH = 4000
 RESULT_LENGTH = 200_000
 HISTORY_LENGTH = 100_000
+
+Turns = Mapping[int, list[Message]]
+
+
+class Cut(NamedTuple):
+    """How far a history has been compacted."""
+
+    first: int = 0
+    """The first turn that is sent."""
+    first_whole: int = 0
+    """The first turn whose long tool results are not shortened."""
+
+    def result_length(self, turn: int) -> int:
+        return COMPACTED_RESULT_LENGTH if turn < self.first_whole else RESULT_LENGTH
 
 
 def shorten(text: str, length: int) -> str:
@@ -16,61 +35,70 @@ def shorten(text: str, length: int) -> str:
     return f"{text[: length * 3 // 4]}\n[{len(text) - length} characters left out]\n{text[-length // 4 :]}"
 
 
-def request_messages(turns: Mapping[int, list[Message]], first: int, new: list[Message]) -> list[Message]:
-    """The turns from number `first` on, then `new`.
+def request_messages(turns: Turns, cut: Cut, new: list[Message]) -> tuple[list[Message], int]:
+    """The turns that the cut leaves, then `new`. Also returns how many tool results were shortened."""
+    messages, shortened = [], 0
+    for number, turn in (*turns.items(), (max(cut), new)):
+        if number >= cut.first:
+            length = cut.result_length(number)
+            for message in turn:
+                if message["role"] == "tool" and len(message["content"]) > length:
+                    message = {**message, "content": shorten(message["content"], length)}
+                    shortened += 1
+                messages.append(message)
+    return messages, shortened
 
-    Tool results from before the last user message are shortened more.
+
+def within(turns: Turns, cut: Cut, ceiling: int, allowance: int) -> Cut:
+    """The cut that keeps the history within `ceiling` characters.
+
+    Past the ceiling, long tool results are shortened, and then turns are left out until half of it is free. Up to
+    `allowance` characters of the longest message are not counted, so that a document stays while the user asks
+    about it.
     """
-    messages = [message for number, turn in turns.items() if number >= first for message in turn] + new
-    length = RESULT_LENGTH
-    for index in range(len(messages) - 1, -1, -1):
-        message = messages[index]
-        if message["role"] == "user":
-            length = EARLIER_RESULT_LENGTH
-        elif message["role"] == "tool" and len(message["content"]) > length:
-            messages[index] = {**message, "content": shorten(message["content"], length)}
-    return messages
+    if _first_within(turns, cut, ceiling, allowance) == cut.first:
+        return cut
+    cut = cut._replace(first_whole=max(turns) + 1)
+    first = _first_within(turns, cut, ceiling // 2, allowance)
+    if first > cut.first:
+        first = min((n for n, turn in turns.items() if n >= first and _is_question(turn)), default=first)
+    return cut._replace(first=first)
 
 
-def next_first(turns: Mapping[int, list[Message]], first: int, has_new_question: bool) -> int | None:
-    """The new first turn after a context overflow, a third of the way in. None if no more turns can be left out.
+def after_overflow(turns: Turns, cut: Cut, has_new_question: bool) -> Cut | None:
+    """The next cut to try when the model's context is too small, or None if nothing more can go.
 
-    A big step keeps the start of the request the same for many turns, so the provider's prompt cache stays valid.
+    Long tool results of earlier turns are shortened first. After that, each cut leaves out a third of the turns.
     """
-    starts = [number for number, turn in turns.items() if number > first and _is_question(turn)]
-    if has_new_question and turns and max(turns) >= first:
+    starts = [number for number, turn in turns.items() if number > cut.first and _is_question(turn)]
+    if has_new_question and turns and max(turns) >= cut.first:
         starts.append(max(turns) + 1)
-    return starts[len(starts) // 3] if starts else None
+    if not starts:
+        return None
+    shorter = cut._replace(first_whole=max(cut.first_whole, max(starts)))
+    if request_messages(turns, shorter, [])[1] > request_messages(turns, cut, [])[1]:
+        return shorter
+    return cut._replace(first=starts[len(starts) // 3])
 
 
-def first_within(turns: Mapping[int, list[Message]], first: int, ceiling: int, allowance: int) -> int:
-    """The first turn to send, from `first` on, so that the history stays within `ceiling` characters.
-
-    Up to `allowance` characters of the longest turn are not counted, so that a document stays while the user asks
-    about it. When the ceiling is exceeded, the history is cut to half of it, so that the provider's prompt cache
-    stays valid for many turns.
-    """
-    total = longest = 0
-    half = max(turns, default=0) + 1
-    for number in range(half - 1, first - 1, -1):
-        length = sum(map(_length_in_request, turns.get(number, ())))
-        total, longest = total + length, max(longest, length)
-        counted = total - min(longest, allowance)
-        if counted > ceiling:
-            return min((n for n, turn in turns.items() if n >= half and _is_question(turn)), default=half)
-        if counted <= ceiling // 2:
-            half = number
-    return first
-
-
-def latest_question(turns: Mapping[int, list[Message]]) -> int | None:
+def latest_question(turns: Turns) -> int | None:
     return max((number for number, turn in turns.items() if _is_question(turn)), default=None)
+
+
+def _first_within(turns: Turns, cut: Cut, ceiling: int, allowance: int) -> int:
+    total = longest = 0
+    for number in range(max(turns, default=-1), cut.first - 1, -1):
+        for message in turns.get(number, ()):
+            length = message_length(message)
+            if message["role"] == "tool":
+                length = min(length, cut.result_length(number))
+            elif length > longest:
+                longest = length
+            total += length
+        if total - min(longest, allowance) > ceiling:
+            return number + 1
+    return cut.first
 
 
 def _is_question(turn: list[Message]) -> bool:
     return bool(turn) and turn[0]["role"] == "user"
-
-
-def _length_in_request(message: Message) -> int:
-    length = message_length(message)
-    return min(length, EARLIER_RESULT_LENGTH) if message["role"] == "tool" else length

@@ -9,7 +9,7 @@ from headrace.common.values import unpack
 from headrace.engine import ids
 from headrace.engine.log import StoredRun
 from headrace.engine.trace import effects
-from headrace.llm.history_window import request_messages
+from headrace.llm.history_window import Cut, request_messages
 from headrace.store.rows import Store, TurnRow
 
 
@@ -43,6 +43,7 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> Prompt:
     turns = {row.number: unpack(row.messages) for row in rows if first <= row.number < end}
     notes = [entry.note or {} for entry in stored.entries if entry.key == step]
     left_out = max((note.get("leftOutTurns", 0) for note in notes), default=0)
+    first_whole = max((note.get("firstWholeTurn", 0) for note in notes), default=0)
     if any(each["kind"] == "browser" and each["step"] == step for each in recorded):
         from headrace.integrations.browser.task import abridge
 
@@ -52,5 +53,5 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> Prompt:
         "instructions": opening.get("instructions", ""),
         "context": opening.get("context", ""),
         "tools": opening.get("tools", []),
-        "messages": request_messages(turns, first + left_out, messages),
+        "messages": request_messages(turns, Cut(first + left_out, first_whole), messages)[0],
     }

@@ -140,7 +140,7 @@ def agent(workflow: Workflow, node: Original, translation: Translation) -> None:
     model = model_for(
         translation.bundle, node.text("provider", default="openai"), node.text("model"), node.text("apiKey")
     )
-    turns = node.number("maxIterations", default=10)
+    turns = node.number("maxIterations", default=5)
     translation.add(
         "aiAgent",
         model=model,

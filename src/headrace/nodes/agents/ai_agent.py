@@ -40,7 +40,7 @@ class AiAgent(AgentNode[AgentSettings]):
         return output
 
     async def _answer(self, step: Step, agent_loop: AgentLoop) -> dict[str, Any]:
-        reply = await agent_loop.run(self.settings.max_iterations)
+        reply = await self.run_loop(agent_loop)
         self.answer(step, reply)
         return self.output(agent_loop, reply) | {
             "iterations": len(agent_loop.replies),

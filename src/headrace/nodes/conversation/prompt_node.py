@@ -34,8 +34,6 @@ class LlmConfig(Settings):
 class PromptSettings(HistoryLimit, AgentSettings):
     prompt: Prompt | None = None
     """What the model should do at this point of the conversation."""
-    max_iterations: int = Field(default=10, ge=1, le=1000)
-    """The most model calls in one visit. If the model still calls tools then, the node fails."""
     llm_config: LlmConfig | None = None
     """Another way to write `model`, `temperature` and `maxTokens`."""
 
@@ -73,7 +71,7 @@ class PromptNode(AgentNode[PromptSettings]):
         agent_loop = await self.conversation(step)
         step.session.keep()
         with saving_partial_turn(agent_loop, step.session):
-            reply = await agent_loop.run(self.settings.max_iterations, (step.carried or {}).get("reply"))
+            reply = await self.run_loop(agent_loop, (step.carried or {}).get("reply"))
         if self.speaks(step):
             step.session.append(agent_loop.messages)
             step.say(reply["message"]["content"])
