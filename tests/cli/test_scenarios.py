@@ -146,10 +146,53 @@ async def test_scenario_steps(project, steps, told):
     assert failure is None if told is None else failure.startswith("tests/a.yaml:1: ") and told in failure
 
 
-async def test_live_asks_the_real_model(project, mock):
+@pytest.fixture
+def late(project):
     project.tools("@tool\ndef pay(): ...")
     project.flow(FLOW)
-    project.write(
-        "tests/a.yaml", "steps: [{send: 1}, {advance: 2h, model: [Hi], expect: {response: Hi, contains: OK}}]"
-    )
-    assert (await failures(project, live=True), len(mock.requests)) == ([None], 1)
+
+    def scenario(expect):
+        project.write("tests/a.yaml", f"steps: [{{send: 1}}, {{advance: 2h, model: [Hi], expect: {expect}}}]")
+        return scenarios(project.root)[0]
+
+    return scenario
+
+
+@pytest.mark.parametrize(
+    ("expect", "remark"),
+    [
+        ("{contains: OK}", None),
+        ("{response: ok}", None),
+        ("{response: Hi}", 'response: expected "Hi", got "ok"'),
+        ("{outputs: {ask: {response: Hi}}, contains: ok}", 'outputs.ask.response: expected "Hi", got "ok"'),
+        ("{status: completed}", 'the script has "Hi", and the flow said "ok"'),
+    ],
+)
+async def test_live_asks_the_real_model_and_remarks_on_what_differs(late, mock, expect, remark):
+    assert await late(expect).play(live=True) == (None, [f"tests/a.yaml:1: {remark}"] if remark else [])
+    assert len(mock.requests) == 1
+
+
+async def test_a_remark_is_a_warning_in_pytest(late):
+    with pytest.warns(UserWarning, match='expected "Hi", got "ok"'):
+        assert await late("{response: Hi}").failure(live=True) is None
+
+
+async def test_a_judge_fails_a_live_answer_that_means_something_else(late, mock):
+    mock.script("Go away", '{"reason": "It is rude.", "met": false}', "Hello", '{"reason": "", "met": true}')
+    scenario = late("{response: Hi}")
+    assert "It is rude." in (await scenario.play(live=True, judge="mock:judge")).failure
+    assert (await scenario.play(live=True, judge="mock:judge")).failure is None
+    assert [request.body["model"] for request in mock.requests] == ["test", "judge"] * 2
+
+
+async def test_a_scripted_scenario_asks_no_judge(late, mock):
+    assert (await late("{judge: It greets.}").play(), mock.requests) == ((None, []), [])
+
+
+@pytest.mark.slow
+async def test_the_command_does_not_count_a_differing_answer_as_passed(project, late):
+    late("{response: Hi}")
+    played = await project.command("test", "--live", "--junit", "report.xml")
+    assert "READ a" in played.out and "0 passed, 0 failed, 1 with answers that differ" in played.out
+    assert 'got "ok"' in ElementTree.parse(project.root / "report.xml").find(".//system-out").text

@@ -1,21 +1,16 @@
 import time
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from headrace.cli.common import HERE, ProjectOption, run
+from headrace.cli.junit import JunitOption, TestCase, write_junit
 from headrace.cli.progress import progress
 from headrace.common.errors import HeadraceError
 from headrace.common.terminal import printable
 
 commands = typer.Typer()
-
-
-class _Outcome(NamedTuple):
-    name: str
-    seconds: float
-    failure: str | None
 
 
 @commands.command()
@@ -24,7 +19,13 @@ def test(
         list[Path] | None, typer.Argument(help="[default: every file in the tests folder]")
     ] = None,
     live: Annotated[bool, typer.Option("--live", help="Ask the real model instead of the script.")] = False,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a JUnit report.")] = None,
+    judge: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="With --live, this model fails a response that means something else."
+        ),
+    ] = None,
+    junit: JunitOption = None,
     project: ProjectOption = HERE,
 ) -> None:
     """Play the project's scenarios, offline, on data of their own."""
@@ -33,6 +34,8 @@ def test(
     from headrace.project.layout import find_project
     from headrace.testing.files import Scenario, scenarios
 
+    if judge and not live:
+        raise HeadraceError("usage", "--judge grades a real model's answers, so it needs --live.")
     logging.getLogger("headrace").addHandler(logging.NullHandler())
     root = find_project(project)
     named = [Scenario(root, (file if file.exists() else root / file).resolve()) for file in files or ()]
@@ -40,32 +43,22 @@ def test(
     for scenario in named or scenarios(root):
         started = time.perf_counter()
         with progress(f"Playing {scenario}"):
-            failure = run(scenario.failure(live=live))
-        outcomes.append(
-            _Outcome(str(scenario), time.perf_counter() - started, failure and printable(failure))
+            failure, remarks = run(scenario.play(live=live, judge=judge))
+        outcomes.append(TestCase(str(scenario), time.perf_counter() - started, failure, remarks))
+        verdict = "FAIL" if failure else "READ" if remarks else "ok  "
+        print(
+            printable("\n     ".join(filter(None, (f"{verdict} {scenario}", failure, *remarks)))), flush=True
         )
-        print(f"FAIL {scenario}\n     {outcomes[-1].failure}" if failure else f"ok   {scenario}", flush=True)
     if not outcomes:
         raise HeadraceError(
             "not_found", "There are no scenarios in tests/. Record one with: headrace runs to-test ID"
         )
     failed = sum(outcome.failure is not None for outcome in outcomes)
+    doubtful = sum(bool(outcome.remarks) for outcome in outcomes if outcome.failure is None)
     if junit:
-        _write_junit(junit, outcomes, failed)
-    print(f"{len(outcomes) - failed} passed, {failed} failed")
+        write_junit(junit, {"scenarios": outcomes})
+    to_read = f", {doubtful} with answers that differ from the script" if doubtful else ""
+    print(f"{len(outcomes) - failed - doubtful} passed, {failed} failed{to_read}")
+    if doubtful and not judge:
+        print('Read those answers, or have them graded: add "contains" or "judge", or pass --judge MODEL.')
     raise typer.Exit(int(failed > 0))
-
-
-def _write_junit(path: Path, outcomes: list[_Outcome], failed: int) -> None:
-    from xml.etree.ElementTree import Element, ElementTree, SubElement
-
-    suites = Element("testsuites")
-    suite = SubElement(
-        suites, "testsuite", name="headrace", tests=str(len(outcomes)), failures=str(failed), errors="0"
-    )
-    for name, seconds, failure in outcomes:
-        case = SubElement(suite, "testcase", classname="scenarios", name=name, time=f"{seconds:.3f}")
-        if failure:
-            SubElement(case, "failure", message=failure.partition("\n")[0]).text = failure
-    path.parent.mkdir(parents=True, exist_ok=True)
-    ElementTree(suites).write(path, encoding="utf-8", xml_declaration=True)

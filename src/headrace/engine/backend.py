@@ -105,6 +105,7 @@ class Backend(ABC):
         self.calls_handlers = True
         self.is_offline = False
         """In a scenario test, triggers keep their timers and connect to nothing."""
+        self.starts_mcp_servers = True
         self._should_serve = False
         self._random_ids = ids.unguessable()
         self._services: dict[object, Service] = {}
@@ -191,6 +192,10 @@ class Backend(ABC):
         if make not in self._services:
             self._services[make] = make(self)
         return cast(ServiceT, self._services[make])
+
+    def provide(self, make: Callable[[Self], Service], service: Service) -> None:
+        """Use this object in place of the one that `make` would build."""
+        self._services[make] = service
 
     def background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something short that stopping should wait for."""

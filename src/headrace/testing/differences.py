@@ -1,6 +1,5 @@
 """Compares what a scenario expects with what happened."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from headrace.config.document import Location
 from headrace.script.scope import MISSING
 from headrace.testing.scenario import Expectation
 
-_NOT_FOR_A_LIVE_MODEL = ("outputs", "modelCalls", "response", "reply")
+_EXACT = {"path", "outputs", "calls", "model_calls", "status", "error", "response", "reply", "memory"}
 
 
 class Difference(NamedTuple):
@@ -18,12 +17,13 @@ class Difference(NamedTuple):
     """In the scenario's file."""
     message: str
 
+    def under(self, *start: str | int) -> "Difference":
+        return Difference((*start, *self.location), self.message)
 
-def differences(expectation: Expectation, actual: dict[str, Any], *, is_live: bool) -> Iterator[Difference]:
+
+def differences(expectation: Expectation, actual: dict[str, Any]) -> Iterator[Difference]:
     """Yield the differences in the order in which they happened, so that the first is the likely cause."""
-    expected = expectation.model_dump(by_alias=True, exclude_unset=True)
-    for name in _NOT_FOR_A_LIVE_MODEL if is_live else ():
-        expected.pop(name, None)
+    expected = expectation.model_dump(include=_EXACT, by_alias=True, exclude_unset=True)
     path, outputs = expected.pop("path", None), expected.pop("outputs", None) or {}
     shared = _shared_start(path, actual["path"]) if path is not None else actual["path"]
     for name in (name for name in dict.fromkeys(shared) if name in outputs):
@@ -36,12 +36,6 @@ def differences(expectation: Expectation, actual: dict[str, Any], *, is_live: bo
         yield Difference(
             ("path", len(shared)), f"step {len(shared) + 1} of the path{after}: expected {wanted}, got {got}"
         )
-    expected.pop("contains", None)
-    for index, text in enumerate(expectation.contains):
-        if _folded(text) not in _folded(actual["response"] or ""):
-            yield Difference(
-                ("contains", index), f"the response lacks {_show(text)}: {_show(actual['response'])}"
-            )
     yield from compare({"outputs": outputs, **expected}, actual, ())
 
 
@@ -53,11 +47,7 @@ def compare(expected: Any, actual: Any, at: Location) -> Iterator[Difference]:
         for index, pair in enumerate(zip_longest(expected, actual, fillvalue=MISSING)):
             yield from compare(*pair, (*at, index))
     elif expected != actual or isinstance(expected, bool) != isinstance(actual, bool):
-        yield Difference(at, f"{'.'.join(map(str, at))}: expected {_show(expected)}, got {_show(actual)}")
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text.casefold())
+        yield Difference(at, f"{'.'.join(map(str, at))}: expected {show(expected)}, got {show(actual)}")
 
 
 def _shared_start(one: Sequence[str], other: Sequence[str]) -> Sequence[str]:
@@ -65,5 +55,5 @@ def _shared_start(one: Sequence[str], other: Sequence[str]) -> Sequence[str]:
     return one[: next((index for index, (mine, theirs) in pairs if mine != theirs), len(one))]
 
 
-def _show(value: Any) -> str:
+def show(value: Any) -> str:
     return "nothing" if value is MISSING else f"{to_json(value).decode():.300}"

@@ -17,7 +17,9 @@ from headrace.engine.trigger import AnyTrigger
 from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.runtime import Agent
 from headrace.store import listings
-from headrace.testing.runner import open_runner, parse_reply_body
+from headrace.testing.observer import parse_reply_body
+from headrace.testing.runner import open_runner
+from headrace.testing.sandbox import Subject
 from headrace.testing.scenario import ScenarioSettings
 
 _MAX_TURNS = 1000
@@ -25,34 +27,30 @@ _MAY_VARY = ("outputs", "calls", "memory", "reply", "response")
 
 
 async def scenario_of(agent: Agent, run_or_session: str) -> str:
-    runs = await _runs(agent, run_or_session)
+    runs = await conversation_of(agent, run_or_session)
     engine, first = agent.engine, runs[0]
     graph = await engine.versions.graph(runs[-1].row.version)
     scenario: dict[str, Any] = {
         "name": f"Run {runs[-1].result.id} of {first.row.flow.removesuffix(TEST_RUN_SUFFIX)}",
         "now": iso(first.entries[0].started),
         "timers": False,
-        "steps": [],
+        "steps": await steps_of(agent, runs),
     }
-    for run in runs:
-        trigger = engine.trigger(
-            f"{run.row.flow}/{run.row.trigger}", await engine.versions.graph(run.row.version)
-        )
-        scenario["steps"] += _steps(run, trigger)
     scenario = from_python(engine.secrets.scrub_input(scenario))
     # Replay the scenario on the run's own version. Whatever still differs must come from a clock or a random
     # number, so it is removed from the expectations.
     with suppress(HeadraceError):
         settings = ScenarioSettings.model_validate(scenario)
         async with open_runner(
-            agent.project.root, settings, sources=graph.sources, toolbox=engine.toolbox
+            Subject(agent.project.root, graph.sources, engine.toolbox), settings
         ) as runner:
-            for location in [difference.location async for difference in runner.run()]:
+            for location in [difference.location async for difference in runner.run(settings.steps)]:
                 _drop_expectation(scenario, location)
     return await asyncio.to_thread(yaml_style.document, scenario)
 
 
-async def _runs(agent: Agent, name: str) -> list[StoredRun]:
+async def conversation_of(agent: Agent, name: str) -> list[StoredRun]:
+    """A run, or a session's latest run, after the earlier runs of its session."""
     store = agent.engine.store
     try:
         last = await StoredRun.load(store, ids.read(name))
@@ -65,6 +63,14 @@ async def _runs(agent: Agent, name: str) -> list[StoredRun]:
     earlier = await listings.runs(agent.database, _MAX_TURNS, before=row.id, session=row.session)
     earlier = [each for each in earlier if each.session_key == row.session_key]
     return [*[await StoredRun.load(store, each.id) for each in reversed(earlier)], last]
+
+
+async def steps_of(agent: Agent, runs: Sequence[StoredRun]) -> list[dict[str, Any]]:
+    engine, steps = agent.engine, []
+    for run in runs:
+        graph = await engine.versions.graph(run.row.version)
+        steps += _steps(run, engine.trigger(f"{run.row.flow}/{run.row.trigger}", graph))
+    return steps
 
 
 def _steps(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:

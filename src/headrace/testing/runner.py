@@ -1,104 +1,122 @@
-"""Runs a scenario on the real engine, with a temporary database and a manual clock."""
+"""Plays a scenario's steps in a sandbox, and compares what happens with what they expect."""
 
-import asyncio
-import tempfile
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from datetime import UTC
-from pathlib import Path
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 from headrace.common.errors import HeadraceError
-from headrace.common.values import from_json
-from headrace.config.problems import errors_in
 from headrace.engine import ids, trace
 from headrace.engine.effects import Stage
-from headrace.engine.log import Entry, Result
-from headrace.engine.run import Run
-from headrace.engine.trigger import Trigger
-from headrace.flow.graph import Sources
-from headrace.project.folder import Project
+from headrace.engine.trigger import AnyTrigger, Trigger
+from headrace.flow.graph import Graph
 from headrace.runtime import Agent
 from headrace.store import listings
 from headrace.store.rows import UNFINISHED
 from headrace.testing.clock import ManualClock
-from headrace.testing.differences import Difference, compare, differences
-from headrace.testing.scenario import ScenarioSettings, ScenarioStep
+from headrace.testing.differences import Difference, compare, differences, show
+from headrace.testing.graders import grade, holds
+from headrace.testing.judge import Judge
+from headrace.testing.observer import Observer, Turn
+from headrace.testing.sandbox import Subject, open_sandbox
+from headrace.testing.scenario import Expectation, ScenarioStep, Setup
 from headrace.testing.stubs import StubMiddleware
-from headrace.tools.toolbox import Toolbox
 
 _MAX_PENDING = 10_000
 
 
 @asynccontextmanager
-async def open_runner(
-    root: Path,
-    scenario: ScenarioSettings,
-    *,
-    is_live: bool = False,
-    sources: Sources | None = None,
-    toolbox: Toolbox | None = None,
-) -> AsyncIterator["ScenarioRunner"]:
-    """Open a runner for a scenario. By default it uses the project's files as they are on disk."""
-    start = scenario.now and scenario.now.replace(tzinfo=scenario.now.tzinfo or UTC)
-    clock = ManualClock(start.timestamp() if start else time.time())
-    with tempfile.TemporaryDirectory() as data:
-        async with Agent.prepare(Project(root), data=Path(data), clock=clock) as agent:
-            engine, project = agent.engine, agent.project
-            engine.is_offline, engine.calls_handlers = True, False
-            toolbox = toolbox or project.toolbox()
-            sources, unreadable = project.read() if sources is None else (sources, [])
-            graph = await asyncio.to_thread(project.compile, sources, toolbox)
-            if errors := errors_in([*unreadable, *toolbox.problems, *graph.problems]):
-                raise HeadraceError("bad_project", project.secrets.scrub("\n".join(map(str, errors))))
-            engine.go_live(graph, toolbox)
-            if scenario.timers:
-                await engine.serve()
-            yield ScenarioRunner(agent, clock, scenario, is_live)
+async def open_runner(subject: Subject, setup: Setup, judge: Judge | None = None) -> AsyncIterator["Runner"]:
+    async with open_sandbox(subject, setup.now) as (agent, clock):
+        runner = Runner(agent, clock, setup, subject.models is not None, judge)
+        if setup.timers:
+            await agent.engine.serve()
+        yield runner
 
 
-def parse_reply_body(outcome: dict[str, Any]) -> None:
-    """Parse a reply's body if it is JSON, so that a scenario can compare it as a structure."""
-    if reply := outcome.get("reply"):
-        with suppress(ValueError):
-            reply["body"] = from_json(reply["body"])
+def find_trigger(graph: Graph, name: str | None) -> AnyTrigger:
+    """The trigger of that name, or else the project's only one."""
+    nodes = [graph.find(name, only_triggers=True)] if name else graph.nodes.values()
+    found = [node for node in nodes if isinstance(node, Trigger) and (name or not node.sources)]
+    if len(found) != 1:
+        raise HeadraceError("usage", f'Name a "trigger": {", ".join(node.id for node in found)}.')
+    return found[0]
 
 
-class ScenarioRunner:
-    def __init__(self, agent: Agent, clock: ManualClock, scenario: ScenarioSettings, is_live: bool) -> None:
-        self._agent, self._clock, self._scenario, self._is_live = agent, clock, scenario, is_live
-        self._stubs = StubMiddleware(scenario.stubs, is_live=is_live)
-        self._seen: dict[int, int] = {}
-        """How many entries of each run have been looked at."""
-        self._path: list[str] = []
-        self._outputs: dict[str, Any] = {}
-        self._latest: Result | None = None
-        self._results: dict[int, Result] = {}
-        self._failures: list[str] = []
-        """The error messages of the runs that failed in this step."""
-        agent.engine.middleware[Stage.STUB] = self._stubs.perform
-        agent.engine.observers.append(self._observe)
+class Runner:
+    def __init__(
+        self, agent: Agent, clock: ManualClock, setup: Setup, is_live: bool, judge: Judge | None
+    ) -> None:
+        self.agent, self._clock, self._setup, self._is_live, self._judge = agent, clock, setup, is_live, judge
+        self.observer = Observer()
+        self.stubs = StubMiddleware(self.observer, setup.stubs, is_live=is_live)
+        self.turns: list[Turn] = []
+        self._checked = 0
+        """How many turns came before the last `expect`."""
+        agent.engine.middleware[Stage.STUB] = self.stubs.perform
+        agent.engine.observers.append(self.observer.observe)
 
-    async def run(self) -> AsyncGenerator[Difference, None]:
-        for index, step in enumerate(self._scenario.steps):
-            self._stubs.add(step.model, step.stubs)
+    async def run(self, steps: Sequence[ScenarioStep]) -> AsyncGenerator[Difference, None]:
+        """Play a scenario. Its script must give every answer and result that is needed, and no other answer."""
+        for index, step in enumerate(steps):
             try:
-                await self._act(step)
-                await self._clock.advance(step.advance, self._agent.engine.quiet)
+                turn = await self.play(step)
             except HeadraceError as error:
                 yield Difference(("steps", index), error.message)
                 return
-            for location, message in self._check(step, is_last=step is self._scenario.steps[-1]):
-                yield Difference(("steps", index, *location), message)
+            found = [each.under("expect") for each in await self.check(step.expect)]
+            is_failure_expected = step.expect and step.expect.allows_failure
+            problems = turn.unscripted or ([] if is_failure_expected else turn.failures)
+            found += [Difference((), message) for message in problems]
+            if step is steps[-1] and (unused := len(self.stubs.answers)):
+                found.append(Difference((), f"the model was never asked for {unused} of its answers"))
+            for each in (*found, *(_unchecked_answers(step, turn) if self._is_live else ())):
+                yield each.under("steps", index)
+
+    async def play(self, step: ScenarioStep, patience: float = 0) -> Turn:
+        """Take one step. If a run then waits for a timer, move the clock by up to `patience` seconds."""
+        quiet, started = self.agent.engine.quiet, time.perf_counter()
+        self.stubs.add(step.model, step.stubs)
+        self.turns.append(turn := self.observer.begin(step.action, step.send))
+        await self._act(step)
+        await self._clock.advance(step.advance, quiet)
+        if patience and self.has_run("running"):
+            await self._clock.advance(patience, quiet)
+        self.observer.end()
+        turn.seconds = time.perf_counter() - started
+        return turn
+
+    def has_run(self, *statuses: str) -> bool:
+        return any(result.status in statuses for result in self.observer.results.values())
+
+    async def check(self, expectation: Expectation | None) -> list[Difference]:
+        """Compare a step's expectation with what has happened since the last one."""
+        if expectation is None:
+            return []
+        turns, self._checked = self.turns[self._checked :], len(self.turns)
+        return await self._compare(expectation, self.observer.actual(turns))
+
+    async def check_all(self, expectation: Expectation) -> list[Difference]:
+        """Compare an expectation with the whole conversation."""
+        said = "\n\n".join(turn.said for turn in self.turns if turn.said)
+        return await self._compare(expectation, self.observer.actual(self.turns) | {"said": said})
+
+    async def _compare(self, expectation: Expectation, actual: dict[str, Any]) -> list[Difference]:
+        found = [*differences(expectation, actual), *grade(expectation, actual)]
+        for index, criterion in enumerate(expectation.judge):
+            if self._judge and (objection := await self._judge.objection(criterion, self.turns)):
+                found.append(Difference(("judge", index), objection))
+        failures = self.turns[-1].failures
+        cause = f" ({failures[-1]})" if failures else ""
+        return [Difference(location, message + cause) for location, message in found]
 
     async def _act(self, step: ScenarioStep) -> None:
-        agent, engine = self._agent, self._agent.embedded_engine
+        agent, engine = self.agent, self.agent.embedded_engine
         match step.action:
             case "send":
-                name = step.trigger or self._scenario.trigger or self._only_trigger()
+                name = find_trigger(engine.graph, step.trigger or self._setup.trigger).id
                 admission = agent.admission(
-                    name, step.send, step.session or self._scenario.session, customer=step.customer
+                    name, step.send, step.session or self._setup.session, customer=step.customer
                 )
                 if step.request:
                     admission |= {"input": admission["input"] | step.request, "customer": step.customer}
@@ -122,67 +140,27 @@ class ScenarioRunner:
             case "cancel":
                 await agent.cancel(self._oldest(*UNFINISHED))
 
-    def _check(self, step: ScenarioStep, *, is_last: bool) -> list[Difference]:
-        script, latest = self._stubs, self._latest
-        found = []
-        if step.expect:
-            outcome: dict[str, Any] = (
-                dict(trace.outcome(latest)) if latest else dict.fromkeys(("status", "response", "error"))
-            )
-            parse_reply_body(outcome)
-            actual = {
-                **outcome,
-                "path": self._path,
-                "outputs": self._outputs,
-                "calls": script.calls,
-                "modelCalls": script.model_calls,
-            }
-            cause = f" ({self._failures[-1]})" if self._failures else ""
-            for location, message in differences(step.expect, actual, is_live=self._is_live):
-                found.append(Difference(("expect", *location), message + cause))
-            self._path, script.calls, script.model_calls = [], [], 0
-        expects_failure = step.expect and (step.expect.status in ("failed", "uncertain") or step.expect.error)
-        found += [
-            Difference((), each) for each in script.missing or ([] if expects_failure else self._failures)
-        ]
-        script.missing, self._failures = [], []
-        if is_last and script.answers:
-            found.append(
-                Difference((), f"the model was never asked for {len(script.answers)} of its answers")
-            )
-        return found
-
-    def _observe(self, run: Run, result: Result) -> None:
-        run = run.with_log()
-        for position in range(self._seen.get(run.id, 1), len(run.entries)):
-            entry = Entry(*run.entries[position])
-            name = entry.node.partition("/")[2]
-            self._path += [name] * (entry.kind == "step")
-            if entry.kind == "step" and entry.port:
-                self._outputs[name] = run.values[position]
-        self._seen[run.id] = len(run.entries)
-        if result.has_ended and result.status in ("failed", "uncertain") and result.error:
-            self._failures.append(f"{result.error['node']} failed: {result.error['message']}")
-        self._latest = self._results[run.id] = result
-
-    def _only_trigger(self) -> str:
-        nodes = self._agent.engine.graph.nodes.values()
-        found = [node.id for node in nodes if isinstance(node, Trigger) and not node.sources]
-        if len(found) != 1:
-            raise HeadraceError("usage", f'Name a "trigger": {", ".join(found)}.')
-        return found[0]
-
     def _oldest(self, *statuses: str) -> str:
-        for result in self._results.values():
+        for result in self.observer.results.values():
             if result.status in statuses:
                 return result.id
         raise HeadraceError("usage", f"No run is {' or '.join(sorted(statuses))}.")
 
     async def _pending_approval(self, arguments: object) -> str:
-        pending = await listings.approvals(self._agent.database, _MAX_PENDING, before=None, status="pending")
+        pending = await listings.approvals(self.agent.database, _MAX_PENDING, before=None, status="pending")
         for row in reversed(pending):
             if arguments is True or not any(compare(arguments, trace.approval(row)["arguments"], ())):
                 return ids.show(row.id)
+        path = self.observer.actual(self.turns[self._checked :])["path"]
         raise HeadraceError(
-            "usage", f"No such approval is pending. The path was: {', '.join(self._path) or 'empty'}."
+            "usage", f"No such approval is pending. The path was: {', '.join(path) or 'empty'}."
         )
+
+
+def _unchecked_answers(step: ScenarioStep, turn: Turn) -> Iterator[Difference]:
+    """Where a real model's words differ from the script's, and the step expects nothing of them."""
+    if not (step.expect and step.expect.checks_words):
+        for index, answer in enumerate(step.model):
+            if turn.said and not holds(turn.said, answer.text):
+                message = f"the script has {show(answer.text)}, and the flow said {show(turn.said)}"
+                yield Difference(("model", index), message)

@@ -1,12 +1,31 @@
 """The format of a scenario in a project's tests folder."""
 
+import re
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from headrace.config.settings import Duration, Settings
+from headrace.config.settings import Duration, JsonSchema, Settings
 from headrace.store.rows import Status
+
+T = TypeVar("T")
+OneOrMore = Annotated[list[T], BeforeValidator(lambda one: one if isinstance(one, list) else [one])]
+Words = Annotated[str, Field(min_length=1)]
+ModelName = str | list[str]
+
+
+def short_for(field: str) -> BeforeValidator:
+    """Lets a plain value stand for an object that has only this field."""
+    return BeforeValidator(lambda given: given if isinstance(given, dict) else {field: given})
+
+
+def _check_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
+    return pattern
 
 
 class Scripted(Settings):
@@ -41,6 +60,8 @@ class Answer(Scripted):
 class Stub(Scripted):
     """What a tool or request returns."""
 
+    when: dict[str, Any] | None = None
+    """Answer every call that has at least these arguments. Such a stub is not used up."""
     result: Any = None
     memory: dict[str, Any] | None = None
     cut_off: bool = False
@@ -48,6 +69,12 @@ class Stub(Scripted):
 
 
 Stubs = dict[str, Stub | list[Stub] | Literal["real"]]
+
+
+class Citation(Settings):
+    source: str
+    title: str | None = None
+    page: int | None = None
 
 
 class Expectation(Settings):
@@ -63,13 +90,36 @@ class Expectation(Settings):
     status: Status | None = None
     error: dict[str, Any] | None = None
     response: str | None = None
-    contains: Annotated[
-        list[str], BeforeValidator(lambda text: text if isinstance(text, list) else [text])
-    ] = Field(default_factory=list)
-    """Text that the response holds, in any letter case."""
     reply: dict[str, Any] | None = None
     """The webhook's `statusCode` and `body`."""
     memory: dict[str, Any] | None = None
+    contains: OneOrMore[Words] = Field(default_factory=list)
+    """Text that the response holds, in any letter case."""
+    excludes: OneOrMore[Words] = Field(default_factory=list)
+    """Text that it does not hold."""
+    matches: OneOrMore[Annotated[Words, AfterValidator(_check_pattern)]] = Field(default_factory=list)
+    """Regular expressions that are found in it."""
+    json_schema: JsonSchema | None = Field(default=None, alias="schema")
+    """A JSON Schema for the webhook's reply, or else the response, or else the run's output."""
+    called: OneOrMore[Annotated[Call, short_for("call")]] = Field(default_factory=list)
+    """Calls that were made, in any order and among any others."""
+    not_called: OneOrMore[Annotated[Call, short_for("call")]] = Field(default_factory=list)
+    route: OneOrMore[str] = Field(default_factory=list)
+    """Nodes that ran in this order, among any others."""
+    avoids: OneOrMore[str] = Field(default_factory=list)
+    """Nodes that did not run."""
+    cites: OneOrMore[Annotated[Citation, short_for("source")]] | None = None
+    """Sources among the citations. An empty list means that there are no citations."""
+    judge: OneOrMore[Words] = Field(default_factory=list)
+    """Statements that a judging model must find true. A scripted scenario does not ask it."""
+
+    @property
+    def allows_failure(self) -> bool:
+        return self.status in ("failed", "uncertain") or bool(self.error)
+
+    @property
+    def checks_words(self) -> bool:
+        return any((self.response, self.reply, self.contains, self.matches, self.json_schema, self.judge))
 
 
 class Reading(Settings):
@@ -97,18 +147,14 @@ class ScenarioStep(Settings):
     """Whom the run is for, in place of what the trigger would work out."""
     request: dict[str, Any] = Field(default_factory=dict)
     """A webhook's `query`, `headers` and `auth`."""
-    mqtt: Annotated[list[Reading], BeforeValidator(lambda one: one if isinstance(one, list) else [one])] = (
-        Field(default_factory=list)
-    )
+    mqtt: OneOrMore[Reading] = Field(default_factory=list)
     approve: Literal[True] | dict[str, Any] = True
     """The oldest pending approval, or the one with these arguments."""
     reject: Literal[True] | dict[str, Any] = True
     resolve: Resolution | None = None
     cancel: Literal[True] = True
     advance: Duration = 0
-    model: list[
-        Annotated[Answer, BeforeValidator(lambda said: said if isinstance(said, dict) else {"text": said})]
-    ] = Field(default_factory=list)
+    model: list[Annotated[Answer, short_for("text")]] = Field(default_factory=list)
     stubs: Stubs = Field(default_factory=dict)
     expect: Expectation | None = None
 
@@ -123,7 +169,9 @@ class ScenarioStep(Settings):
         return self
 
 
-class ScenarioSettings(Settings):
+class Setup(Settings):
+    """What scenarios and evaluations both say about their sandbox."""
+
     name: str | None = None
     trigger: str | None = None
     """Where `send` goes, if the project has several triggers."""
@@ -133,4 +181,9 @@ class ScenarioSettings(Settings):
     timers: bool = True
     """Turn this off to keep schedules and state cycles from firing."""
     stubs: Stubs = Field(default_factory=dict)
+    judge: ModelName | None = None
+    """The judging model. Defaults to the project's."""
+
+
+class ScenarioSettings(Setup):
     steps: list[ScenarioStep] = Field(min_length=1)

@@ -38,7 +38,7 @@ class Servers:
             self._is_imported = True
 
     async def connect(self, name: str) -> "Connection":
-        if self._engine.is_offline:
+        if not self._engine.starts_mcp_servers:
             raise HeadraceError("unavailable", "A scenario starts no MCP server. Give the tool a stub.")
         await self.prepare()
         from headrace.integrations.mcp.connection import Connection

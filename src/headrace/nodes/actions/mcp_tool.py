@@ -93,7 +93,7 @@ class McpTool(Node[McpToolSettings]):
             return _for_a_model(await self._call(step, spec, name, arguments))
 
         specs = await self._specs(step, f"tools.{self.name}")
-        if (parameters := self.settings.parameters) and not step.engine.is_offline:
+        if (parameters := self.settings.parameters) and step.engine.starts_mcp_servers:
             known = {name for spec in specs for name in spec.parameters.get("properties", ())}
             # Otherwise a misspelt name would leave the real argument to the model.
             for name in parameters.fields(step).keys() - known:
@@ -114,7 +114,7 @@ class McpTool(Node[McpToolSettings]):
                     raise HeadraceError("unknown_tool", f'"{settings.server}" has no tool "{each}".{hint}')
             return [tools[each] for each in (tools if wanted is None else wanted)]
 
-        if engine.is_offline and wanted is not None:
+        if not engine.starts_mcp_servers and wanted is not None:
             listed = wanted
         else:
             policy = EffectPolicy.model_construct(retry=settings.retry)

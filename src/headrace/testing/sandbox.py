@@ -1,0 +1,89 @@
+"""The real engine on a temporary database and a manual clock, apart from all of a project's data."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from headrace.common.errors import HeadraceError
+from headrace.config.problems import errors_in
+from headrace.flow.graph import Graph, Sources
+from headrace.llm.agent_loop import models
+from headrace.llm.models import Models
+from headrace.project.folder import Project
+from headrace.runtime import Agent
+from headrace.testing.clock import ManualClock
+from headrace.tools.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is under test. By default that is the project's files as they are on disk."""
+
+    root: Path
+    sources: Sources | None = None
+    toolbox: Toolbox | None = None
+    models: Models | None = None
+    """The real models. Many sandboxes share them, so that a local model loads once. None for a scripted model."""
+    model: str | None = None
+    """Takes the place of every model that the flows name."""
+
+    def load(self) -> tuple[Project, Graph, Toolbox]:
+        """Raises HeadraceError if the project has errors."""
+        project = Project(self.root)
+        project.require_settings()
+        project.settings.model = self.model or project.settings.model
+        toolbox = self.toolbox or project.toolbox()
+        sources, unreadable = project.read() if self.sources is None else (self.sources, [])
+        graph = project.compile(sources, toolbox)
+        if errors := errors_in([*unreadable, *toolbox.problems, *graph.problems]):
+            raise HeadraceError("bad_project", project.secrets.scrub("\n".join(map(str, errors))))
+        return project, graph, toolbox
+
+
+@asynccontextmanager
+async def open_sandbox(
+    subject: Subject, now: datetime | None = None
+) -> AsyncIterator[tuple[Agent, ManualClock]]:
+    clock = ManualClock(now.replace(tzinfo=now.tzinfo or UTC).timestamp() if now else time.time())
+    project, graph, toolbox = await asyncio.to_thread(subject.load)
+    with tempfile.TemporaryDirectory(prefix="headrace-") as data:
+        async with Agent.prepare(project, data=Path(data), clock=clock) as agent:
+            engine, agent.drain_seconds = agent.engine, 0
+            engine.is_offline, engine.calls_handlers = True, False
+            engine.starts_mcp_servers = subject.models is not None  # A real model needs the tools' schemas.
+            if subject.models:
+                engine.provide(models, _BorrowedModels(subject.models, subject.model))
+            engine.go_live(graph, toolbox)
+            yield agent, clock
+
+
+@asynccontextmanager
+async def open_models(project: Project) -> AsyncIterator[Models]:
+    project.require_settings()
+    shared = Models(project.settings, project.secrets)
+    try:
+        yield shared
+    finally:
+        await shared.close()
+
+
+class _BorrowedModels:
+    """Shared models, as one sandbox sees them. They stay open when it closes."""
+
+    def __init__(self, shared: Models, replacement: str | None) -> None:
+        self._shared, self._replacement = shared, replacement
+
+    def expand(self, setting: Any) -> Any:
+        return self._shared.expand(self._replacement or setting)
+
+    async def close(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._shared, name)
