@@ -9,18 +9,21 @@ from pathlib import Path
 import pytest
 
 from headrace.config.document import Document
+from headrace.evaluation.files import check_evaluations
 from headrace.project.folder import Project
 from headrace.testing import scenarios
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(
-    r"^```(yaml|python)\n(?:# ((?:flows/|tools/|tests/|headrace\.)\S+)[^\n]*\n)?(.*?)^```", re.M | re.S
+    r"^```(yaml|python)\n(?:# ((?:flows/|tools/|tests/|evals/|headrace\.)\S+)[^\n]*\n)?(.*?)^```", re.M | re.S
 )
+TABLE = re.compile(r"^`(evals/\S+)`:\n\n```csv\n(.*?)^```", re.M | re.S)
 
 
 def blocks(page):
-    return BLOCK.findall(page.read_text("utf-8"))
+    text = page.read_text("utf-8")
+    return [*BLOCK.findall(text), *(("csv", *table) for table in TABLE.findall(text))]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
@@ -35,7 +38,10 @@ async def test_examples_check_and_run(project, page):
             assert text.startswith("- "), f"This is not a list of nodes, and names no file:\n{text}"
             project.flow(f"nodes:\n{text}", f"nodes-{number}")
     project.write("headrace.yaml", json.dumps(settings))
-    assert [str(each) for each in Project(project.root).check()[1] if each.severity == "error"] == []
+    checked = Project(project.root)
+    graph, problems = checked.check(toolbox := checked.toolbox())
+    problems += check_evaluations(project.root, graph, toolbox.tools)
+    assert [str(each) for each in problems if each.severity == "error"] == []
     assert [failure for each in scenarios(project.root) if (failure := await each.failure())] == []
     for script in (text for language, file, text in blocks(page) if language == "python" and not file):
         project.write("example.py", script)

@@ -65,11 +65,13 @@ export async function request<R extends Route>(
   params: ParamsOf<R>,
   body?: unknown,
   accept = "application/json",
+  signal?: AbortSignal,
 ) {
   const response = await fetch(`api${urlOf(route, params)}`, {
     method: route.split(" ")[0],
     headers: { authorization: `Bearer ${useToken.getState().token}`, accept },
     body: body === undefined ? undefined : toJson(body),
+    signal,
   }).catch(() => {
     throw new ApiError("The server cannot be reached. Is it still running?", 0);
   });
@@ -94,8 +96,9 @@ export async function stream<R extends Route>(
   params: ParamsOf<R>,
   body: BodyOf<R>,
   onEvents: (events: EventOf<R>[]) => void,
+  signal?: AbortSignal,
 ) {
-  const response = await request(route, params, body, "text/event-stream");
+  const response = await request(route, params, body, "text/event-stream", signal);
   const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
   const events: EventOf<R>[] = [];
   const parser = createParser({ onEvent: ({ data }) => events.push(fromJson<EventOf<R>>(data)) });

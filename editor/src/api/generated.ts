@@ -70,6 +70,18 @@ export interface Routes {
     params: {};
     reply: DeployResult;
   };
+  "GET /evals": {
+    params: {};
+    reply: Items_EvaluationSummary_;
+  };
+  "POST /evals/{id}/run": {
+    params: {
+      id: string;
+    };
+    body: EvaluationOptions | null;
+    reply: EvaluationReport;
+    event: EvaluationProgress | EvaluationDone | EvaluationError;
+  };
   "GET /files/{id}": {
     params: {
       id: string;
@@ -753,6 +765,148 @@ export interface DeployResult {
    */
   heldBack: string[];
   problems: Problem[];
+}
+export interface Items_EvaluationSummary_ {
+  items: EvaluationSummary[];
+}
+export interface EvaluationSummary {
+  id: string;
+  name: string;
+  file: string;
+  /**
+   * Without those that come from stored conversations.
+   */
+  cases: number;
+  usesConversations: boolean;
+  repeat: number | null;
+  /**
+   * Null if the file is not valid.
+   */
+  threshold: number | null;
+  problems: Problem[];
+}
+export interface EvaluationOptions {
+  /**
+   * Each takes the place of all the models that the flows name. By default the flows keep their own.
+   */
+  models?: string[];
+  /**
+   * `files`, which is the default, `drafts`, `deployed`, or a version's id.
+   */
+  versions?: string[];
+  repeat?: number | null;
+  concurrency?: number | null;
+  judge?: string | null;
+  /**
+   * Only the cases whose names hold this text.
+   */
+  case?: string | null;
+}
+export interface EvaluationReport {
+  id: string;
+  name: string;
+  file: string;
+  threshold: number;
+  repeat: number;
+  /**
+   * Whether every variant reaches the threshold.
+   */
+  passed: boolean;
+  warnings: string[];
+  variants: VariantReport[];
+  overhead: Spending;
+}
+/**
+ * One model on one version of the flows.
+ */
+export interface VariantReport {
+  tokens: number;
+  cost: number | null;
+  unpricedCalls: number;
+  name: string;
+  /**
+   * Null if the flows kept their own models.
+   */
+  model: string | null;
+  version: string;
+  /**
+   * Whether `passRate` reaches the threshold.
+   */
+  passed: boolean;
+  /**
+   * The share of trials that passed.
+   */
+  passRate: number;
+  /**
+   * The share of cases that passed in every trial.
+   */
+  alwaysPassRate: number;
+  /**
+   * Seconds from a message to the flow's answer.
+   */
+  median: number | null;
+  p95: number | null;
+  cases: CaseReport[];
+}
+export interface CaseReport {
+  name: string;
+  /**
+   * Its file and line.
+   */
+  location: string;
+  passes: number;
+  trials: TrialReport[];
+}
+export interface TrialReport {
+  tokens: number;
+  cost: number | null;
+  unpricedCalls: number;
+  passed: boolean;
+  failures: string[];
+  /**
+   * What does not fail the trial but may explain it, such as a call that had no stub.
+   */
+  remarks: string[];
+  turns: TurnReport[];
+}
+export interface TurnReport {
+  /**
+   * `send`, or another step of a scenario, such as `approve`.
+   */
+  action: string;
+  input: unknown;
+  response: string;
+  path: string[];
+  calls: {
+    [k: string]: unknown;
+  }[];
+  citations: {
+    [k: string]: unknown;
+  }[];
+  seconds: number;
+}
+export interface Spending {
+  tokens: number;
+  /**
+   * In US dollars, without the calls whose price is not known. Null if no price is known.
+   */
+  cost: number | null;
+  unpricedCalls: number;
+}
+export interface EvaluationProgress {
+  done: number;
+  failed: number;
+  total: number;
+  type: "progress";
+}
+export interface EvaluationDone {
+  type: "done";
+  report: EvaluationReport;
+}
+export interface EvaluationError {
+  type: "error";
+  error: string;
+  code: string;
 }
 export interface NodeCatalog {
   items: NodeType[];

@@ -23,12 +23,18 @@ def check(
     from headrace.flow import diagram, json_schema
     from headrace.project.catalog import CATALOG
     from headrace.project.folder import Project
-    from headrace.project.layout import find_project
+    from headrace.project.layout import EVALS_FOLDER, find_project
 
     if schema:
         print_json(json_schema.flow_schema(CATALOG))
         return
-    graph, problems = Project(find_project(project)).check()
+    checked = Project(find_project(project))
+    toolbox = checked.toolbox()
+    graph, problems = checked.check(toolbox)
+    if (checked.root / EVALS_FOLDER).is_dir():
+        from headrace.evaluation.files import check_evaluations
+
+        problems += check_evaluations(checked.root, graph, toolbox.tools)
     failed = bool(problems if strict else errors_in(problems))
     if as_json:
         print_json({"ok": not failed, "problems": [asdict(problem) for problem in problems]})

@@ -101,11 +101,14 @@ def print_listing(listing: Mapping[str, Any], columns: Sequence[str], as_json: b
             list(columns),
             *([_cell(item.get(column)) for column in columns] for item in listing["items"]),
         ]
-        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print("\n".join(table_lines(rows)))
         if listing.get("next"):
             print(f"More with: --cursor {listing['next']}")
+
+
+def table_lines(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _cell(value: Any) -> str:

@@ -70,10 +70,10 @@ class Project:
             check_routes(check)
         return graph
 
-    def check(self) -> tuple[Graph, list[Problem]]:
+    def check(self, toolbox: Toolbox | None = None) -> tuple[Graph, list[Problem]]:
         """The files as they are on disk, and all that is wrong with them."""
         sources, unreadable = self.read()
-        toolbox = self.toolbox()
+        toolbox = toolbox or self.toolbox()
         graph = self.compile(sources, toolbox)
         return graph, self._report([*unreadable, *graph.problems], graph, toolbox)
 

@@ -7,6 +7,7 @@ from headrace.common.errors import HeadraceError
 
 SETTINGS_FILE = "headrace.yaml"
 DATA_FOLDER = ".headrace"
+EVALS_FOLDER = "evals"
 
 
 def find_folder(folder: str | os.PathLike[str]) -> Path:

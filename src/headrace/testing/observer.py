@@ -38,22 +38,19 @@ class Observer:
         self.turn = Turn("start")
         self.results: dict[int, Result] = {}
         self.latest: Result | None = None
-        self._before: dict[int, Result] = {}
-        """The results at the start of the turn."""
+        self._before: dict[int, Result | None] = {}
+        """For each run that has changed in this turn, its result before that."""
         self._seen: dict[int, int] = {}
         """How many entries of each run have been looked at."""
         self._outputs: dict[str, Any] = {}
         self._spent: dict[int, tuple[int, float, int]] = {}
 
     def begin(self, action: str, input: Any) -> Turn:
-        self.turn, self._before = Turn(action, input), dict(self.results)
+        self.turn, self._before = Turn(action, input), {}
         return self.turn
 
     def end(self) -> None:
-        changed = (
-            result for number, result in self.results.items() if result is not self._before.get(number)
-        )
-        news = (_said_since(self._before.get(result.number), result) for result in changed)
+        news = (_said_since(earlier, self.results[number]) for number, earlier in self._before.items())
         self.turn.said = "\n\n".join(filter(None, news))
 
     def observe(self, run: Run, result: Result) -> None:
@@ -70,6 +67,7 @@ class Observer:
         self._spent[run.id] = run.tokens, run.cost, run.unpriced
         if result.has_ended and result.status in ("failed", "uncertain") and result.error:
             turn.failures.append(f"{result.error['node']} failed: {result.error['message']}")
+        self._before.setdefault(run.id, self.results.get(run.id))
         self.latest = self.results[run.id] = result
 
     @property

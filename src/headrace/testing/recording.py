@@ -27,7 +27,7 @@ _MAY_VARY = ("outputs", "calls", "memory", "reply", "response")
 
 
 async def scenario_of(agent: Agent, run_or_session: str) -> str:
-    runs = await conversation_of(agent, run_or_session)
+    runs = await _runs(agent, run_or_session)
     engine, first = agent.engine, runs[0]
     graph = await engine.versions.graph(runs[-1].row.version)
     scenario: dict[str, Any] = {
@@ -49,7 +49,7 @@ async def scenario_of(agent: Agent, run_or_session: str) -> str:
     return await asyncio.to_thread(yaml_style.document, scenario)
 
 
-async def conversation_of(agent: Agent, name: str) -> list[StoredRun]:
+async def _runs(agent: Agent, name: str) -> list[StoredRun]:
     """A run, or a session's latest run, after the earlier runs of its session."""
     store = agent.engine.store
     try:

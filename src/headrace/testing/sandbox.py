@@ -82,6 +82,9 @@ class _BorrowedModels:
     def expand(self, setting: Any) -> Any:
         return self._shared.expand(self._replacement or setting)
 
+    async def prepare(self, setting: Any) -> None:
+        await self._shared.prepare(self._replacement or setting)
+
     async def close(self) -> None:
         pass
 

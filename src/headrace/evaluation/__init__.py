@@ -1,0 +1,1 @@
+"""Evaluations, which measure how well flows do with a real model."""
