@@ -15,7 +15,7 @@ from headrace.common.extras import require_extra
 from headrace.common.values import from_python
 from headrace.config.problems import Problem, errors_in
 from headrace.engine import ids, operator, trace
-from headrace.engine.backend import Backend, Environment
+from headrace.engine.backend import Backend, Environment, Outbox
 from headrace.engine.clock import Clock
 from headrace.engine.core import Engine
 from headrace.engine.log import Result, StoredRun
@@ -135,6 +135,8 @@ class Agent:
         if serving:
             await self.engine.serve()
             self.engine.service(retention.Sweeper).start(self.database)
+        else:
+            self.embedded_engine.start_sending()
 
     async def read_live_version(self) -> None:
         """Load the live graph if it has renames, so that stored data is shown under the current names."""
@@ -293,11 +295,17 @@ class Agent:
 
 
 def environment(project: Project, clock: Clock) -> Environment:
-    return Environment(project.root, project.settings, project.secrets, clock, compile_graph, _route)
+    return Environment(project.root, project.settings, project.secrets, clock, compile_graph, _route, _outbox)
 
 
 def require_cluster_extra() -> None:
     require_extra("cluster", "A cluster", "asyncpg", "temporalio")
+
+
+def _outbox(engine: Engine) -> Outbox:
+    from headrace.integrations.channels.outbox import ChannelOutbox
+
+    return ChannelOutbox(engine)
 
 
 async def _route(step: Step, routes: Routes) -> Go:

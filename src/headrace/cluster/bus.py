@@ -9,8 +9,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from headrace.cluster.schema import LOCK_SPACE
@@ -18,6 +17,7 @@ from headrace.cluster.waiting import wait_event
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack, unpack
 from headrace.engine.ids import Ids
+from headrace.engine.topics import Topics
 from headrace.store.postgres import Postgres, translating_errors
 
 log = logging.getLogger("headrace")
@@ -56,13 +56,15 @@ class _Ids(Ids):
         self._process = number
 
 
-class Bus:
+class Bus(Topics):
+    may_lose_messages = True
+
     def __init__(self, database: Postgres) -> None:
+        super().__init__()
         self._database = database
         self.address = f"headrace_{os.urandom(8).hex()}"
         """The channel for messages that only this process needs."""
         self.ids = _Ids()
-        self._listeners: dict[str, list[Callable[..., object]]] = {}
         self._outgoing: dict[str, list[tuple[Any, ...]]] = {}
         self._chunks: list[str] = []
         self._sender: asyncio.Task[None] | None = None
@@ -88,17 +90,6 @@ class Bus:
 
     async def is_alone(self) -> bool:
         return await self._database.fetch(_NUMBERS_TAKEN, (LOCK_SPACE,)) == [(1,)]
-
-    @contextmanager
-    def listen(self, topic: str, listener: Callable[..., object]) -> Iterator[None]:
-        listeners = self._listeners.setdefault(topic, [])
-        listeners.append(listener)
-        try:
-            yield
-        finally:
-            listeners.remove(listener)
-            if not listeners:
-                del self._listeners[topic]
 
     def send(self, topic: str, *values: Any, to: str = _BROADCAST) -> None:
         self._outgoing.setdefault(to, []).append((topic, *values))
@@ -132,8 +123,7 @@ class Bus:
         if self._chunks[-1].endswith("."):
             text, self._chunks = "".join(self._chunks), []
             for topic, *values in unpack(base64.b64decode(text[:-1])):
-                for listener in self._listeners.get(topic, ()):
-                    listener(*values)
+                super().send(topic, *values)
 
     async def _connect(self) -> None:
         self._connection = connection = await self._database.connect()

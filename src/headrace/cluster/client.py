@@ -81,7 +81,7 @@ class ClusterClient(Backend):
     def __init__(self, environment: Environment, connections: ClusterConnections) -> None:
         super().__init__(environment, ClientStore(connections))
         self.connections = connections
-        self.ids = connections.bus.ids
+        self.ids, self.topics = connections.bus.ids, connections.bus
         self._last_seen: dict[int, float] = {}
         self._reading: dict[int, bool] = {}
         """The runs that are being read for their callers, each with whether it has changed again since."""

@@ -102,7 +102,7 @@ class PartitionEngine(Engine):
         super().__init__(client.environment, store, client.graph)
         self.toolbox = client.toolbox
         self.client, self._lease, self._on_loss = client, lease, on_loss
-        self.ids, self.ledger = client.ids, ledger
+        self.ids, self.topics, self.ledger = client.ids, client.topics, ledger
         self.digest_key, self.restored_at = client.digest_key, client.restored_at
         self.middleware |= client.middleware | {Stage.LEASE: self._under_lease}
         self.versions = Versions(client.store, client.environment.compile)
@@ -110,6 +110,10 @@ class PartitionEngine(Engine):
         self.journal = Journal(store, self._on_failed_commit)
         self.locks = DistributedLocks(lease, connections.bus, connections.placement, self.background)
         self.observers.append(self._notify_client)
+
+    @property
+    def intake(self) -> ClusterClient:
+        return self.client
 
     async def open(self) -> None:
         self.state = SharedState(self.journal, map(restored, await self.store.find(StateRow)))

@@ -9,7 +9,7 @@ from headrace.cluster import commands
 from headrace.cluster.client import ClusterClient
 from headrace.cluster.partition_engine import ConversationEngine, PartitionEngine
 from headrace.cluster.partitions import Lease
-from headrace.cluster.placement import SINGLETON, singleton_flows
+from headrace.cluster.placement import SINGLETON, needs_singleton
 from headrace.cluster.waiting import wait_event
 
 _POLL_SECONDS = 2
@@ -81,9 +81,7 @@ class PartitionRunner:
             if time.monotonic() - self._polled_at >= _POLL_SECONDS:
                 await self._poll(after_crash)
                 after_crash = False
-            if engine.dispatcher.has_active_runs or (
-                self._is_singleton and singleton_flows(self._client.graph)
-            ):
+            if engine.dispatcher.has_active_runs or (self._is_singleton and needs_singleton(self._client)):
                 self._release_if_starved()
                 await wait_event(self._wake_up, _POLL_SECONDS)
                 pause = _SETTLING_SECONDS

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from headrace.common.values import pack
+from headrace.engine.backend import Backend
 from headrace.engine.run import Run
 from headrace.flow.graph import Graph, reach
 from headrace.store.rows import ConversationKey
@@ -24,6 +25,11 @@ def singleton_flows(graph: Graph) -> frozenset[str]:
     stateful += [other for node in stateful for other in node.colocated]
     leading_there = reach(stateful, lambda node: (*node.sources, *node.attached_to))
     return frozenset(node.flow.identity for node in (*stateful, *leading_there))
+
+
+def needs_singleton(backend: Backend) -> bool:
+    """Whether the singleton partition must keep running. It also holds the outbox, and listens on channels."""
+    return bool(singleton_flows(backend.graph) or backend.settings.channels)
 
 
 @lru_cache(maxsize=32)

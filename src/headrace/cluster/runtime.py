@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from headrace.cluster import partitions, schema
 from headrace.cluster.client import ClusterClient
 from headrace.cluster.connections import ClusterConnections
-from headrace.cluster.placement import SINGLETON, singleton_flows
+from headrace.cluster.placement import SINGLETON, needs_singleton
 from headrace.cluster.waiting import wait_event
 from headrace.cluster.worker import Worker
 from headrace.common.errors import HeadraceError
@@ -147,14 +147,14 @@ class ClusterRuntime(Agent):
         """Every process signals the singleton partition, so that it starts even if the deployer has died."""
         if self.worker:
             self.worker.follow_deploy()
-        if singleton_flows(self.engine.graph):
+        if needs_singleton(self.engine):
             async with self.connections.database.transaction() as transaction:
                 signal = await partitions.signal(transaction, SINGLETON)
             self.engine.background(self.connections.deliver(signal))
 
     async def _wait_for_singleton(self) -> None:
         """Wait until the singleton partition's triggers are live, but only briefly: there may be no worker yet."""
-        if singleton_flows(self.engine.graph):
+        if needs_singleton(self.engine):
             with suppress(TimeoutError, HeadraceError):
                 await asyncio.wait_for(_until_live(self.engine), _SINGLETON_SECONDS)
 

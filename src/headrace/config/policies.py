@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from headrace.config.channels import Notify
 from headrace.config.settings import Duration, Settings
 from headrace.script.conditions import CautiousCondition
 from headrace.script.templates import Compiled, Identifier
@@ -32,6 +33,8 @@ class Gate(Settings):
     """JavaScript over the arguments, such as `amount > 100`. Without it, every call needs approval."""
     expires: Annotated[Duration, Field(gt=0)] | None = None
     """How long an operator has to decide."""
+    notify: Notify | None = None
+    """Tell staff on a channel, with a link."""
 
 
 def as_gate(written: Any) -> Any:
@@ -45,4 +48,7 @@ class ToolPolicy(EffectPolicy):
     @property
     def argument_templates(self) -> list[Compiled]:
         """The fields that see a call's arguments."""
-        return [field for field in (self.once_key, self.approval.when if self.approval else None) if field]
+        gate = self.approval or Gate.model_construct()
+        return [
+            field for field in (self.once_key, gate.when, gate.notify.to if gate.notify else None) if field
+        ]

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from headrace.common.provider_kinds import KINDS
 from headrace.config.brokers import BrokerSettings
+from headrace.config.channels import ChannelName, WrittenChannel
 from headrace.config.cluster import ClusterSettings
 from headrace.config.mcp import McpServerSettings, McpSettings
 from headrace.config.server import ServerSettings
@@ -43,6 +44,7 @@ class ProjectSettings(Settings):
     """`provider:model`, for nodes that name none."""
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
     brokers: dict[str, BrokerSettings] = Field(default_factory=dict)
+    channels: dict[ChannelName, WrittenChannel] = Field(default_factory=dict)
     mcp_servers: dict[str, McpServerSettings] = Field(default_factory=dict)
     mcp: McpSettings = Field(default_factory=McpSettings)
     memory: dict[str, JsonSchema] = Field(default_factory=dict)

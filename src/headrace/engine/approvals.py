@@ -1,42 +1,92 @@
 """Asks an operator to approve exact arguments, and keeps the record of what was decided."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack
-from headrace.engine import ids
+from headrace.engine import ids, repeats, staff
+from headrace.engine.step import Step
 from headrace.store.rows import ApprovalRow
 from headrace.tools.events import ApprovalEvent, Event
 
 if TYPE_CHECKING:
     from headrace.engine.run import Run
-    from headrace.engine.step import Step
 
 Approval = dict[str, Any]
 """`status` and the `arguments` that it is about, and once decided, `by` and `note`."""
+_OUTCOMES = {
+    "approved": 'Staff have approved "{}".',
+    "rejected": 'Staff have rejected "{}", so it was not done.',
+    "expired": 'Nobody approved "{}" in time, so it was not done.',
+    "withdrawn": 'The request for "{}" was withdrawn, so it was not done.',
+}
+_PENDING = '"{}" waits for staff to approve it, and goes on by itself if they do. Do not ask for it again.'
 
 
-async def ask(step: "Step", name: str, summary: str, arguments: Any, expires: float | None) -> Approval:
+class Question(NamedTuple):
+    """What staff are asked."""
+
+    action: str
+    """Its name. A model is told only this, because the rest may be meant for staff alone."""
+    summary: str
+    arguments: Any
+    expires: float | None = None
+    recipient: list[str] | None = None
+    signature: repeats.Signature | None = None
+    """With it, a later turn cannot ask for the same while this is pending."""
+
+
+async def ask(step: Step, name: str, question: Question) -> Approval:
     """Wait for the decision. Act on the arguments that come back, which are those that the operator saw."""
-    run, key, now = step.run, step.key(name), step.engine.clock.now
+    run, key = step.run, step.key(name)
     if key not in run.latest or run.latest[key].data["status"] == "withdrawn":
+        await _open(step, name, question)
+    try:
+        while (approval := run.latest[key].data)["status"] == "pending":
+            if _is_overdue(run, approval):
+                _save(run, key, approval | {"status": "expired"})
+            else:
+                await step.pause(key, "approval", approval["expiresAt"], yields_session=step.is_in_chat)
+    except HeadraceError:
+        _save(run, key, approval | {"status": "withdrawn"})
+        await _close(step, name, question)
+        raise
+    await _close(step, name, question)
+    return dict(approval)
+
+
+async def _open(step: Step, name: str, question: Question) -> None:
+    run, engine = step.run, step.engine
+    if refusal := step.recorded(f"{name}.refused"):  # A replay must give the model the same result.
+        raise HeadraceError("outcome_pending", refusal.data)
+    async with staff.conversations(step) as conversations:
         step.raise_if_stopped()
-        shown = step.engine.secrets.scrub({"summary": summary, "arguments": arguments})
-        expires_at = expires and now() + expires
-        approval = {"id": step.engine.ids.next(), "node": step.node.name, "expiresAt": expires_at, **shown}
-        _save(run, key, approval | {"status": "pending"})
+        try:
+            if question.signature:
+                await repeats.claim_request(step, name, conversations, question.signature)
+        except HeadraceError as error:
+            step.record(f"{name}.refused", error.message)
+            raise
+        staff.tell_models(conversations, _PENDING.format(question.action))
+        shown = engine.secrets.scrub({"summary": question.summary, "arguments": question.arguments})
+        expires_at = question.expires and engine.clock.now() + question.expires
+        approval = {"id": engine.ids.next(), "node": step.node.name, "expiresAt": expires_at, **shown}
+        _save(run, step.key(name), approval | {"status": "pending"})
         details = {"id": ids.show(approval["id"]), "node": step.node.name, "expires_at": expires_at}
         run.notify(Event.APPROVAL, ApprovalEvent, **details, **shown)
-    while (approval := run.latest[key].data)["status"] == "pending":
-        if _is_overdue(run, approval):
-            _save(run, key, approval | {"status": "expired"})
-        else:
-            try:
-                await step.pause(key, "approval", approval["expiresAt"])
-            except HeadraceError:
-                _save(run, key, approval | {"status": "withdrawn"})
-                raise
-    return dict(approval)
+        staff.notify(step, question.recipient, "Approval needed", shown["summary"])
+
+
+async def _close(step: Step, name: str, question: Question) -> None:
+    approval = step.run.latest[step.key(name)].data
+    if (closed := step.recorded(f"{name}.closed")) and closed.data == approval["id"]:
+        return
+    async with staff.conversations(step) as conversations:
+        repeats.release_request(step, name, conversations)
+        staff.tell_models(conversations, _OUTCOMES[approval["status"]].format(question.action))
+        if approval["status"] in ("rejected", "expired"):
+            step.run.owed_notice = "declined"
+        step.record(f"{name}.closed", approval["id"])
 
 
 def decide(run: "Run", key: str, approved: bool, by: str | None, note: str | None) -> None:

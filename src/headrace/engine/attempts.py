@@ -84,7 +84,8 @@ class EffectAttempt:
                         raise stopped()
                     if run.trigger.is_unattended:
                         return record
-                    await run.wait(key, "uncertain", None)  # Wait even if the run has failed elsewhere.
+                    # Wait even if the run has failed elsewhere.
+                    await run.wait(key, "uncertain", None, yields_session=self.step.is_in_chat)
                 case Record(phase="started") if key in run.attempts:
                     self._record_outcome(*await asyncio.shield(run.attempts[key]))
                 case Record(phase="started") if not self.effect.is_repeatable:
@@ -278,6 +279,7 @@ class EffectAttempt:
         run.interruptions = 0
         if error is None:
             run.has_acted |= not self.effect.is_repeatable
+            run.has_model_answered |= self.effect.kind == "model"
             once.conclude(run, key, self.call.once, "done", scrub(result))
             return
         failure = scrub({"code": error.code, "message": error.message, **error.details})

@@ -20,7 +20,7 @@ from headrace.common.tasks import Tasks
 from headrace.common.values import pack
 from headrace.config.project import ProjectSettings
 from headrace.config.value_schemas import MemorySchema
-from headrace.engine import ids
+from headrace.engine import chats, ids
 from headrace.engine.clock import Clock
 from headrace.engine.conversation import Conversation
 from headrace.engine.digests import keyed_digest
@@ -33,6 +33,7 @@ from headrace.engine.result_waiters import Callback, Predicate, ResultWaiters, i
 from headrace.engine.run import Listener, Run
 from headrace.engine.state import SharedState
 from headrace.engine.step import Go, Step
+from headrace.engine.topics import Topics
 from headrace.engine.trigger import AnyTrigger
 from headrace.engine.versions import Versions
 from headrace.flow.graph import Graph, Sources
@@ -52,6 +53,16 @@ class Service(Protocol):
     """Something that nodes share, such as a connection pool."""
 
     async def close(self) -> None: ...
+
+
+class Outbox(Service, Protocol):
+    """Sends the stored messages of chats."""
+
+    def start(self) -> None:
+        """Go on from what is stored. It is called again after a failed commit."""
+
+    @property
+    def is_busy(self) -> bool: ...
 
 
 class Accepted(Protocol):
@@ -76,6 +87,7 @@ class Environment:
     clock: Clock
     compile: Callable[[Sources], Graph]
     ask_for_route: Callable[[Step, Routes], Coroutine[Any, Any, Go]]
+    open_outbox: Callable[["Engine"], Outbox]
 
 
 class Backend(ABC):
@@ -93,6 +105,9 @@ class Backend(ABC):
         self.versions = Versions(store, environment.compile)
         self.ids = ids.Ids()
         self.waiters = ResultWaiters()
+        self.topics = Topics()
+        self.url = self.settings.server.public_url
+        """Where staff reach the editor, if that is known."""
         self.observers: list[Callable[[Run, Result], None]] = []
         """Called after each commit of each run that this process executes, so they must be quick."""
         self.middleware: dict[Stage, Middleware] = {}
@@ -102,7 +117,8 @@ class Backend(ABC):
         self.digest_key = b""
         self.is_for_command = False
         """A command-line command has opened the project, and advances only the runs that it is asked about."""
-        self.calls_handlers = True
+        self.reaches_people = True
+        """False in scenario tests and shadow mode, where no event handler is called and no channel connects."""
         self.is_offline = False
         """In a scenario test, triggers keep their timers and connect to nothing."""
         self.starts_mcp_servers = True
@@ -115,6 +131,11 @@ class Backend(ABC):
     @property
     @abstractmethod
     def is_serving(self) -> bool: ...
+
+    @property
+    def intake(self) -> "Backend":
+        """The backend that starts runs for any conversation. In a cluster, an engine has only its partition's."""
+        return self
 
     @abstractmethod
     async def start_once(self, key: Key, trigger: AnyTrigger, input: Any, **options: Any) -> int:
@@ -231,6 +252,8 @@ class Backend(ABC):
         )
         # fmt: on
         run.root.add(trigger, 0)
+        if trigger.is_chat and (chat := trigger.chat_of(input, customer)):
+            run.chat, run.first_rows = chat, [chats.received(run.id, chat, input)]
         return run
 
     async def result(self, run_id: int, wanted: Predicate, timeout: float | None = None) -> Result:

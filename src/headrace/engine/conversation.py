@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Message
@@ -15,6 +16,36 @@ if TYPE_CHECKING:
     from headrace.engine.run import Run
 
 
+class Offer(NamedTuple):
+    """The choices that the user's next message may pick from."""
+
+    choices: list[str]
+    message: int | None
+    """The id of the message whose buttons they are. None if they were shown as a numbered list."""
+
+    def picked_by(self, text: str) -> str | None:
+        """The choice that a typed message names, by its words or by its number."""
+        numbered = {} if self.message else {str(number): each for number, each in enumerate(self.choices, 1)}
+        by_words = {each.casefold(): each for each in self.choices}
+        return by_words.get(text.strip().casefold()) or numbered.get(text.strip().rstrip(".)"))
+
+
+class Bookmark(Struct):
+    """Where a run was in its session when it began to wait for staff, and let later turns go on.
+
+    The run continues from here. Otherwise a later message could change what an approved action does.
+    """
+
+    memory: dict[str, Any]
+    outputs: dict[str, Any]
+    waiting: str | None
+    length: int
+    later_turns: list[list[int]] = []
+    """The start and end of each range of turns that other runs have added since."""
+    has_moved_on: bool = False
+    """Later turns have changed the memory or the wait, so the wait is no longer this run's to end."""
+
+
 class StoredState(NamedTuple):
     """The `state` column of a conversation. It is stored by position, so add fields at the end, with a default."""
 
@@ -24,6 +55,10 @@ class StoredState(NamedTuple):
     first_fitting: dict[str, int]
     unsettled: dict[str, str] | None = None
     verified_by: str | None = None
+    offer: list[Any] | None = None
+    burst: list[Any] | None = None
+    handover: int | None = None
+    failures: int = 0
 
     @classmethod
     def of(cls, row: ConversationRow) -> "StoredState":
@@ -50,6 +85,17 @@ class Conversation(Struct, eq=False):
     """The signature of each action that a model began here and whose outcome is unknown, by its run and key."""
     verified_by: str | None = None
     """The identity of a trigger through which a verified customer has used this conversation."""
+    offer: Offer | None = None
+    burst: list[Any] = []
+    """Messages that wait to be joined with the next one."""
+    handover: int | None = None
+    """The run that has handed the conversation to staff."""
+    failures: int = 0
+    """How many of a chat's turns have failed in a row."""
+    bookmark: Bookmark | None = None
+    has_partial_turn: bool = False
+    """A model's turn is under way, and saves its own tool calls if the run must wait."""
+    is_loaded: bool = False
     author: str | None = None
     """The customer who is adding turns, if not the owner."""
     updated: float = 0.0
@@ -57,6 +103,8 @@ class Conversation(Struct, eq=False):
     length: int = 0
     turns: dict[int, list[Message]] = {}
     """The turns that are loaded, by number."""
+    _latest_memory: dict[str, Any] | None = None
+    """The memory that is stored, while `memory` is a bookmark's."""
     _stored_length: int = 0
     _unsaved: frozenset[int] = frozenset()
     _removed: frozenset[int] = frozenset()
@@ -73,8 +121,24 @@ class Conversation(Struct, eq=False):
             state = StoredState.of(row)
             memory, self.outputs, self.waiting_trigger = state.memory, state.outputs, state.waiting_trigger
             self.first_fitting, self.verified_by = state.first_fitting, state.verified_by
-            self.unsettled = state.unsettled or {}
+            self.unsettled, self.offer = state.unsettled or {}, Offer(*state.offer) if state.offer else None
+            self.burst, self.handover, self.failures = state.burst or [], state.handover, state.failures
         self.memory = self.engine.memory_schema.defaults | memory if self.key.kind == "session" else {}
+        self.is_loaded = True
+        if self.bookmark:
+            self._return_to(self.bookmark)
+
+    def _return_to(self, bookmark: Bookmark) -> None:
+        if self.length > bookmark.length:
+            bookmark.later_turns.append([bookmark.length, self.length])
+        bookmark.has_moved_on |= (self.memory, self.waiting) != (bookmark.memory, bookmark.waiting)
+        self.memory, self._latest_memory = bookmark.memory, self.memory
+
+    def stored_bookmark(self) -> tuple[Any, ...] | None:
+        """The bookmark's fields, with what its run has changed since."""
+        if (bookmark := self.bookmark) and (self.is_loaded or self.length):
+            bookmark.memory, bookmark.waiting, bookmark.length = self.memory, self.waiting, self.length
+        return astuple(bookmark) if bookmark else None
 
     def admit(self, run: "Run") -> None:
         """Refuse a guest who names a verified customer's id, which gives the same key."""
@@ -93,8 +157,10 @@ class Conversation(Struct, eq=False):
     async def load_turns(self, last: int | None = None) -> None:
         if self._stored_length and len(self.turns) < self.length:
             rows = await self.engine.store.find(TurnRow, *self.key, last=last)
+            later = [range(*each) for each in self.bookmark.later_turns] if self.bookmark else ()
+            hidden = self._removed.union(*later)
             self.turns = {
-                row.number: unpack(row.messages) for row in rows if row.number not in self._removed
+                row.number: unpack(row.messages) for row in rows if row.number not in hidden
             } | self.turns
 
     @property
@@ -128,6 +194,8 @@ class Conversation(Struct, eq=False):
     def remember(self, values: dict[str, Any]) -> None:
         self.engine.memory_schema.check(within_limits(values))
         self.memory = self.memory | values
+        if self._latest_memory is not None:
+            self._latest_memory = self._latest_memory | values
         self.keep()
 
     def note_unsettled(self, action: str, signature: str | None) -> None:
@@ -146,12 +214,16 @@ class Conversation(Struct, eq=False):
 
     def checkpoint(self, journal: Journal) -> None:
         state = StoredState(
-            self.memory,
+            self.memory if self._latest_memory is None else self._latest_memory,
             self.outputs,
             self.waiting_trigger,
             self.first_fitting,
             self.unsettled,
             self.verified_by,
+            self.offer and [*self.offer],
+            self.burst,
+            self.handover,
+            self.failures,
         )
         journal.put(
             ConversationRow(*self.key, self.engine.clock.now(), self.length, self.waiting, pack([*state]))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from headrace.common.errors import HeadraceError
 from headrace.engine import attempts, budget, composite, idempotency, once, repeats
-from headrace.engine.backend import Backend, Environment
+from headrace.engine.backend import Backend, Environment, Outbox
 from headrace.engine.dispatcher import Dispatcher
 from headrace.engine.effects import Stage
 from headrace.engine.idempotency import Key
@@ -32,6 +32,7 @@ class Engine(Backend):
     """Set when closing begins. From then on no call waits for a slot."""
     is_about_to_close = False
     """Set halfway through closing. From then on no call starts."""
+    _outbox: Outbox | None = None
 
     def __init__(self, environment: Environment, store: Store, graph: Graph | None = None) -> None:
         super().__init__(environment, store, graph)
@@ -54,7 +55,14 @@ class Engine(Backend):
         """Resume unfinished runs, and let triggers fire."""
         await super().serve()
         await self.dispatcher.recover(after_crash=after_crash)
+        self.start_sending()
         self._switch_triggers(on=True)
+
+    def start_sending(self) -> None:
+        """Send what is in the outbox, from now on."""
+        if self.settings.channels and self.reaches_people:
+            self._outbox = self.service(self.environment.open_outbox)
+            self._outbox.start()
 
     def go_live(self, graph: Graph, toolbox: Toolbox) -> None:
         was_serving = self.is_serving
@@ -64,7 +72,7 @@ class Engine(Backend):
 
     @property
     def is_busy(self) -> bool:
-        return self.dispatcher.is_busy or self.is_acting
+        return self.dispatcher.is_busy or self.is_acting or bool(self._outbox and self._outbox.is_busy)
 
     def start(self, trigger: AnyTrigger, input: Any, **options: Any) -> Run:
         """Admit a run and take its first steps. Acknowledge it only after the next commit. See `create_run`."""

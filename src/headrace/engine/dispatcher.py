@@ -67,7 +67,7 @@ class Dispatcher:
                 if row.status == "running":
                     self._not_marked.add(row.id)
                 continue
-            if row.status in NEEDS_OPERATOR:
+            if row.status in NEEDS_OPERATOR and row.place != OUT_OF_QUEUE:
                 self.queues.blocked.add(row.session)
             if row.wake_at or row.status not in NEEDS_OPERATOR:
                 self._dormant[row.id] = None if is_misdated(row.updated, now) else row.wake_at
@@ -171,7 +171,7 @@ class Dispatcher:
                 timer.cancel()
             return
         self.admission.set_log_size(run.id, run.stored_bytes)
-        if result.status in NEEDS_OPERATOR:
+        if result.status in NEEDS_OPERATOR and not run.has_yielded_session:
             self.queues.blocked.add(session)
             self._mark_if_blocked(session)
         elif self._is_first_in_queue(run):
@@ -258,7 +258,9 @@ class Dispatcher:
         starts = run.trigger, run.graph.by_identity.get(session.waiting or "")
         if any(node and node.flow in run.graph.flows_reading_messages for node in starts):
             await session.load_turns()
-        if session.waiting_trigger == run.trigger.identity:
+        if session.bookmark:
+            run.root.outputs = run.graph.under_present_names(session.bookmark.outputs) | run.root.outputs
+        elif session.waiting_trigger == run.trigger.identity:
             if session.waiting and session.updated < self._engine.restored_at:
                 run.due = session.updated  # The wait comes from a backup, and may have been answered since.
             run.root.outputs = run.graph.under_present_names(session.outputs) | run.root.outputs

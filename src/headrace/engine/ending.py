@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack
+from headrace.engine import speech
+from headrace.engine.conversation import Bookmark
 from headrace.engine.log import response_of, unstorable
 from headrace.flow.node import AnyNode
-from headrace.store.rows import Status
+from headrace.store.rows import NEEDS_OPERATOR, Status
 from headrace.tools.events import ErrorEvent, Event, TurnEndEvent
 
 if TYPE_CHECKING:
@@ -14,12 +16,16 @@ if TYPE_CHECKING:
 
 
 def conclude(run: "Run") -> None:
+    if run.error and is_repeated_request(run, run.error["code"]):
+        _answer_repeated_request(run)
     if run.waits_on and not run.error:
         _require_storable_outputs(run, run.waits_on)
     if run.is_cancelled or run.error:
         _end_unsuccessfully(run)
     elif not run.is_disqualified:
         _set_wait(run)
+    if run.trigger.is_chat:
+        speech.conclude(run)
     run.end(final_status(run))
     if run.engine.toolbox.handlers:
         response, memory = response_of(run.replies), dict(run.session.memory)
@@ -28,11 +34,23 @@ def conclude(run: "Run") -> None:
 
 def end_turn(run: "Run") -> None:
     """End the conversation's turn for a run that lets its session's next runs start, and continues later."""
+    session, waits_for_staff = run.session, run.status in NEEDS_OPERATOR
+    if waits_for_staff and not session.bookmark:
+        outputs = session.outputs if session.waiting_trigger == run.trigger.identity else {}
+        session.bookmark = Bookmark(session.memory, outputs, session.waiting, session.length)
     if run.waits_on:
         _require_storable_outputs(run, run.waits_on)
-    if not run.error:
+    # Later messages go to the node that was waiting, unless they would lead to the same action again.
+    if not run.error and (run.waits_on or not waits_for_staff or (run.has_acted and not run.has_ended_turn)):
         _set_wait(run)
     run.waits_on, run.has_ended_turn = None, True
+    if waits_for_staff and run.trigger.is_chat:
+        speech.announce_wait(run)
+
+
+def is_repeated_request(run: "Run", code: str) -> bool:
+    """Whether an error only means that the user has asked again for what is with staff. That is no failure."""
+    return code == "outcome_pending" and run.session.is_kept and run.is_chat_turn
 
 
 def final_status(run: "Run") -> Status:
@@ -60,9 +78,22 @@ def _set_wait(run: "Run") -> None:
         session.waiting, session.waiting_trigger = run.waits_on.identity, run.trigger.identity
         session.outputs = run.graph.under_stored_names(run.root.outputs)
         session.keep()
-    elif session.waiting_trigger == run.trigger.identity and not run.has_ended_turn:
+    elif session.waiting_trigger == run.trigger.identity and _has_answered_the_wait(run):
         session.waiting, session.waiting_trigger, session.outputs = None, None, {}
         session.save()
+
+
+def _has_answered_the_wait(run: "Run") -> bool:
+    if bookmark := run.session.bookmark:
+        return not bookmark.has_moved_on
+    return not (run.has_ended_turn or run.keeps_wait)
+
+
+def _answer_repeated_request(run: "Run") -> None:
+    run.error, run.keeps_wait = None, not run.has_acted
+    speech.withdraw_provisional(run)
+    if text := speech.give_notice(run, "still_pending"):
+        run.session.append([{"role": "assistant", "content": text}])
 
 
 def _require_storable_outputs(run: "Run", waiting: AnyNode) -> None:

@@ -33,6 +33,10 @@ def as_message(given: Any) -> Message:
     return message
 
 
+def has_message(body: Any) -> bool:
+    return isinstance(body, str) or (type(body) is dict and "message" in body)
+
+
 def messages_in(body: Any) -> list[Message]:
     if isinstance(body, str):
         return [as_message(body)] if body else []

@@ -12,7 +12,10 @@ from headrace.engine import ids
 from headrace.store.rows import LogRow, RunRow, Status, Store
 
 EntryKind = Literal["input", "step", "also", "route", "branch"]
-"""`also` is a step's further output, `route` a choice among its edges, and `branch` starts a frame."""
+"""`also` is a step's further output, `route` a choice among its edges, and `branch` starts a frame.
+
+A second `input` replaces the first, as when a trigger joins several messages.
+"""
 Phase = Literal["started", "done", "failed", "unknown", "cleared", "asked", "noted"]
 
 

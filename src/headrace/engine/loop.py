@@ -151,7 +151,14 @@ def _handle(step: Step, raised: Exception) -> None:
         step.frame.ready.insert(0, step)
         return
     output = {"error": _describe(step, raised), "input": step.input}
-    if step.port != "error" and raised.code != "step_limit" and routing.takes_error(step, output):
+    # An error edge might tell the user that their request has failed, or try it in another way.
+    is_repeated = ending.is_repeated_request(step.run, raised.code)
+    if (
+        step.port != "error"
+        and raised.code != "step_limit"
+        and not is_repeated
+        and routing.takes_error(step, output)
+    ):
         step.port = None
         repeats.note_failed_step(step)
         _finish(step, Emit(("error", output)))

@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from headrace.common.errors import HeadraceError
-from headrace.engine import approvals, effects, ending, ids, loop, once
+from headrace.engine import approvals, effects, ending, handovers, ids, loop, once
 from headrace.engine.backend import Backend
 from headrace.engine.core import Engine
 from headrace.engine.run import Run, interrupt
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode
+from headrace.store.chats import HandoverRow
 from headrace.store.rows import UNFINISHED, ApprovalRow, ConversationKey, ConversationRow, RunRow, TurnRow
 
 P = ParamSpec("P")
@@ -136,6 +137,43 @@ async def find_approval(engine: Backend, approval_id: int) -> ApprovalRow:
     for row in await engine.store.find(ApprovalRow, approval_id):
         return row
     raise ids.not_found(ids.show(approval_id), "approval")
+
+
+async def write_to_customer(
+    engine: Backend, handover_id: int, message_id: str, text: str, by: str | None
+) -> None:
+    """Send a message in a chat that staff have taken over. The same `message_id` sends it only once."""
+    row = await _find_open_handover(engine, handover_id)
+    await _write_to_customer(engine, row.run, row.step, message_id, text, by)
+
+
+@command
+async def _write_to_customer(
+    engine: Engine, run_id: int, key: str, message_id: str, text: str, by: str | None
+) -> None:
+    await engine.dispatcher.change(run_id, lambda run: handovers.write(run, key, message_id, text, by))
+
+
+async def hand_back(engine: Backend, handover_id: int, by: str | None, note: str | None) -> None:
+    row = await _find_open_handover(engine, handover_id)
+    await _hand_back(engine, row.run, row.step, by, note)
+
+
+@command
+async def _hand_back(engine: Engine, run_id: int, key: str, by: str | None, note: str | None) -> None:
+    await engine.dispatcher.change(run_id, lambda run: handovers.hand_back(run, key, by, note))
+
+
+async def find_handover(engine: Backend, handover_id: int) -> HandoverRow:
+    for row in await engine.store.find(HandoverRow, handover_id):
+        return row
+    raise ids.not_found(ids.show(handover_id), "hand-over")
+
+
+async def _find_open_handover(engine: Backend, handover_id: int) -> HandoverRow:
+    if (row := await find_handover(engine, handover_id)).status != "open":
+        raise handovers.already(row.status)
+    return row
 
 
 @command

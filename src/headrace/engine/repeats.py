@@ -4,9 +4,8 @@ The repeat could come from a step after an `error` edge, or from a model in a la
 still dealing with the first attempt.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Awaitable, Iterator
+from typing import Any, NamedTuple
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import to_text
@@ -14,7 +13,7 @@ from headrace.engine import once
 from headrace.engine.action_subjects import subject_of, without_remarks
 from headrace.engine.attempts import mark_uncertain, record_start, refuse
 from headrace.engine.conversation import Conversation
-from headrace.engine.effects import EffectCall, Handler
+from headrace.engine.effects import EffectCall, Handler, Once
 from headrace.engine.log import Entry, Record
 from headrace.engine.run import OrphanedAction, Run
 from headrace.engine.step import Step
@@ -25,16 +24,32 @@ _MAX_REPORTED = 50
 _UNSETTLED = "(unsettled)"
 
 
+class Signature(NamedTuple):
+    """Digests by which a later turn recognises the same action."""
+
+    subject: str
+    exact: str
+
+    @classmethod
+    def of(cls, step: Step, action: str, arguments: Any, once_key: Once | None = None) -> "Signature":
+        views = (subject_of(arguments), without_remarks(arguments))
+        return cls(*(step.engine.digest([action, once_key or view]) for view in views))
+
+
 def prevent_repeats(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
     if call.effect.is_repeatable or call.effect.is_part:
         return call_next(call)
     if call.step.run.orphaned_actions and _is_first_try(call):
         _compare_with_failed_steps(call)
-    if conversation := _conversation_of(call.step):
-        return _in_conversation(conversation, call_next, call)
-    run = call.step.run
-    if _is_ordered_by_history_alone(run) and _has_model_answered(run) and not call.effect.policy.once_key:
-        return _with_history_marker(call_next, call)
+    step, run = call.step, call.step.run
+    if step.model_conversation is None:
+        # An action before any choice, such as a typing indicator, is in every turn, and must not block them all.
+        if not (run.has_model_answered or run.has_routed):
+            return call_next(call)
+        if _is_ordered_by_history_alone(run) and not call.effect.policy.once_key:
+            return _with_history_marker(call_next, call)
+    if conversations := loaded_conversations(step):
+        return _in_conversations(conversations, call_next, call)
     return call_next(call)
 
 
@@ -68,27 +83,25 @@ def orphaned_actions(step: Step) -> list[tuple[dict[str, Any], Record]]:
     return list(_outcomes(run, [each for each in run.orphaned_actions if not each.item]))[-_MAX_REPORTED:]
 
 
-@asynccontextmanager
-async def awaiting_approval(step: Step, name: str, tool: str, arguments: Any) -> AsyncIterator[None]:
-    """Keep a later turn from asking approval for the same call again, because an operator might approve both."""
-    run, conversation = step.run, _conversation_of(step)
-    if conversation is None:
-        yield
-        return
-    signature, refusal = _signature(step, tool, subject_of(arguments)), step.key(f"{name}.refused")
-    if step.key(name) not in run.latest:
-        for _, run_id in _earlier_turns(step, conversation, signature):
-            if await is_run_unfinished(step, run_id):
-                run.record(refusal, "noted")
-        if refusal in run.latest:
-            message = f"{tool} was not started again. Staff are dealing with an earlier call for the same."
+def loaded_conversations(step: Step) -> list[Conversation]:
+    """The conversations in memory whose next turn may come while this step waits for staff."""
+    if not step.is_in_chat:
+        return []
+    found = (step.model_conversation, step.session if step.session.is_kept else None)
+    return [each for each in dict.fromkeys(found) if each]
+
+
+async def claim_request(step: Step, name: str, conversations: list[Conversation], request: Signature) -> None:
+    """Keep a later turn from asking staff for the same action, because they might approve both."""
+    for _, _, run_id in _earlier_turns(step, conversations, request.subject):
+        if await is_run_unfinished(step, run_id):
+            message = "This was not started again. Staff are dealing with an earlier request for the same."
             raise HeadraceError("outcome_pending", message)
-    conversation.note_unsettled(own := f"{run.id} {step.key(name)}", signature)
-    try:
-        yield
-    finally:
-        if not run.is_detached:
-            conversation.note_unsettled(own, None)
+    _note(step, step.key(name), conversations, request)
+
+
+def release_request(step: Step, name: str, conversations: list[Conversation]) -> None:
+    _note(step, step.key(name), conversations, None)
 
 
 def _is_first_try(call: EffectCall) -> bool:
@@ -97,39 +110,35 @@ def _is_first_try(call: EffectCall) -> bool:
     return record is None or (record.phase == "cleared" and not record.data)
 
 
-def _conversation_of(step: Step) -> Conversation | None:
-    return None if step.run.trigger.is_unattended else step.model_conversation
+def _note(step: Step, key: str, conversations: list[Conversation], signature: Signature | None) -> None:
+    for conversation in conversations:
+        conversation.note_unsettled(f"{step.run.id} {key}", signature and " ".join(signature))
 
 
-async def _in_conversation(conversation: Conversation, call_next: Handler, call: EffectCall) -> Any:
-    run = call.step.run
-    own = f"{run.id} {call.key}"
+async def _in_conversations(conversations: list[Conversation], call_next: Handler, call: EffectCall) -> Any:
+    step = call.step
     if not call.is_concluded:
-        signature = _signature(
-            call.step, call.identity, call.render_once() or subject_of(call.effect.arguments)
-        )
+        signature = Signature.of(step, call.identity, call.effect.arguments, call.render_once())
         if _is_first_try(call):
-            for name, run_id in _earlier_turns(call.step, conversation, signature)[:1]:
-                if await _defer_to_earlier_turn(call, run_id):
-                    conversation.note_unsettled(name, None)
-        conversation.note_unsettled(own, signature)
+            # A model varies the amount and the wording between tries. A flow does not.
+            wanted = signature.subject if step.model_conversation else signature.exact
+            earlier = _earlier_turns(step, conversations, wanted)
+            if earlier and await _defer_to_earlier_turn(call, earlier[0][2]):
+                for conversation, name, _ in earlier:
+                    if name == earlier[0][1]:
+                        conversation.note_unsettled(name, None)
+        _note(step, call.key, conversations, signature)
     try:
         return await call_next(call)
     finally:
         if _is_settled(call):
-            conversation.note_unsettled(own, None)
+            _note(step, call.key, conversations, None)
 
 
 def _is_ordered_by_history_alone(run: Run) -> bool:
     """Whether the history's next turn may come in another session, which does not wait for this run to end."""
     has_one_session = run.has_named_session and run.session.id == run.history
     return run.history is not None and not has_one_session and not run.trigger.is_unattended
-
-
-def _has_model_answered(run: Run) -> bool:
-    """An action before that, such as a typing indicator, is the same in every turn, and must not block them all."""
-    starts = ((key, details) for key, phase, _, details in run.records if phase == "started")
-    return any(details["kind"] == "model" and run.latest[key].phase == "done" for key, details in starts)
 
 
 async def _with_history_marker(call_next: Handler, call: EffectCall) -> Any:
@@ -229,15 +238,17 @@ async def _defer_to_earlier_turn(call: EffectCall, run_id: int) -> bool:
     return True
 
 
-def _earlier_turns(step: Step, conversation: Conversation, signature: str) -> list[tuple[str, int]]:
-    """The conversation's unsettled calls with this signature, each with its run."""
-    names = (name for name, earlier in conversation.unsettled.items() if earlier == signature)
-    return [(name, run_id) for name in names if (run_id := int(name.partition(" ")[0])) != step.run.id]
+def _earlier_turns(
+    step: Step, conversations: list[Conversation], digest: str
+) -> list[tuple[Conversation, str, int]]:
+    """The unsettled calls of other runs whose signature has this digest: where each is noted, its name, and its run."""
+    return [
+        (conversation, name, run_id)
+        for conversation in conversations
+        for name, signature in conversation.unsettled.items()
+        if digest in signature and (run_id := int(name.partition(" ")[0])) != step.run.id
+    ]
 
 
 async def is_run_unfinished(step: Step, run_id: int) -> bool:
     return any(not row.has_ended for row in await step.engine.store.find(RunRow, run_id))
-
-
-def _signature(step: Step, action: str, subject: Any) -> str:
-    return step.engine.digest([action, subject])

@@ -28,7 +28,7 @@ def follow(step: Step, port: str, position: int) -> None:
 
 def choose(step: Step) -> Go | Coroutine[Any, Any, Go]:
     """Choose an edge: conditions in file order, then one model call, then `else`, then staying on the node."""
-    routes = step.node.routes.get(step.port or "", _NO_ROUTES)
+    routes, step.run.has_routed = step.node.routes.get(step.port or "", _NO_ROUTES), True
     for condition, edge in routes.logical:
         if condition.is_true(step):
             return take(step, edge)

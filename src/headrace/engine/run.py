@@ -1,7 +1,7 @@
 """One run in memory, and how it is written to the journal and read back."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -11,9 +11,11 @@ from msgspec.structs import astuple
 
 from headrace.common.values import pack
 from headrace.engine import ending, ids, publishing
+from headrace.engine.chats import Chat, Citation
 from headrace.engine.clock import Timer
-from headrace.engine.conversation import Conversation
+from headrace.engine.conversation import Bookmark, Conversation
 from headrace.engine.frame import Frame
+from headrace.engine.incoming import has_message
 from headrace.engine.journal import Journal
 from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, unstorable
 from headrace.engine.run_lock import RunLock
@@ -25,6 +27,7 @@ from headrace.tools.events import Event, RunEvent
 
 if TYPE_CHECKING:
     from headrace.engine.core import Engine
+    from headrace.engine.speech import Notice
     from headrace.engine.trigger import AnyTrigger
 
 Listener = Callable[[dict[str, Any]], None]
@@ -34,7 +37,7 @@ _NO_FRAME = Frame(cast("Run", None), "")
 _new_row: Callable[[Row], RunRow] = partial(tuple.__new__, RunRow)
 """Builds a row several times as fast as the named tuple's own constructor."""
 _MAY_CONTINUE = UNFINISHED | {"failed"}
-_STATUS_PRIORITY: tuple[Status, ...] = ("uncertain", "approval", "running")
+_STATUS_PRIORITY: tuple[Status, ...] = ("uncertain", "approval", "handover", "running")
 
 
 class Wait(NamedTuple):
@@ -82,6 +85,8 @@ class Run(Struct, eq=False):
     """The run's caller is anonymous, and is not on this machine."""
     due: float | None = None
     """When the run's event happened, if that was before its arrival, as for a missed tick of a schedule."""
+    chat: Chat | None = None
+    """Where its messages go, if it came from a channel."""
     place: int = 0
     root: Frame = cast(Frame, None)
     frames: dict[str, Frame] = {}
@@ -94,6 +99,10 @@ class Run(Struct, eq=False):
     replies: list[str] = []
     """What the run has said to the user. The list is replaced, and never changed in place."""
     reply_is_provisional: bool = False
+    citations: Sequence[Citation] = ()
+    """Those of the provisional reply."""
+    owed_notice: "Notice | None" = None
+    """What a chat's customer is told at the end, unless the flow says something first."""
     reply: Reply | None = None
     waits_on: AnyNode | None = None
     error: dict[str, Any] | None = None
@@ -105,7 +114,7 @@ class Run(Struct, eq=False):
     turns_at_end: int = 0
     """The number of turns in the conversation when the run failed."""
     has_yielded_session: bool = False
-    """The run waits for a later message, so it leaves its session's queue, and joins it again when it wakes."""
+    """The run waits for staff or a later message, so it leaves its session's queue until it wakes."""
     has_ended_turn: bool = False
     """The run has yielded its session before, so later turns may have advanced the conversation."""
     is_cancelled: bool = False
@@ -123,6 +132,13 @@ class Run(Struct, eq=False):
 
     # The fields below are never stored.
     is_launched: bool = False
+    has_routed: bool = False
+    """The run has chosen among edges, so not every input leads to its next steps."""
+    has_model_answered: bool = False
+    keeps_wait: bool = False
+    """The run has not taken the conversation's turn, which therefore waits where it did."""
+    first_rows: list[Row] = _NONE
+    """Rows that commit together with the run's first checkpoint."""
     was_interrupted: bool = False
     """The run was loaded after a crash."""
     is_detached: bool = False
@@ -165,6 +181,14 @@ class Run(Struct, eq=False):
     def is_guest(self) -> bool:
         """Whether the run's caller is unauthenticated, and so may name any id."""
         return self.verified_customer is None and self.trigger.is_open
+
+    @property
+    def is_chat_turn(self) -> bool:
+        """Whether a person has written to it, and may write again while it waits."""
+        trigger = self.trigger
+        if trigger.is_unattended:
+            return False
+        return trigger.is_chat or self.history is not None or has_message(trigger.body(self.input))
 
     @property
     def unsettled(self) -> list[Record]:
@@ -228,7 +252,7 @@ class Run(Struct, eq=False):
 
     def notify(self, event: Event, details: Callable[..., RunEvent], **fields: Any) -> None:
         """Queue an event for the project's handlers. They are called once the change is on disk."""
-        if event in self.engine.toolbox.handlers and self.engine.calls_handlers:
+        if event in self.engine.toolbox.handlers and self.engine.reaches_people:
             self.pending_events += ((event, details(ids.show(self.id), self.session.id, **fields)),)
 
     # A run is parked when all its tasks wait. Code that wakes a task counts it as busy first, so the count is
@@ -344,6 +368,8 @@ class Run(Struct, eq=False):
             customer, self.verified_customer, self.history, state,
         ))
         journal.put(row)
+        while self.first_rows:
+            journal.put(self.first_rows.pop())
         output = self.values[last] if last else None
         result = self.checkpointed = Result(
             id, flow, name, session_id, status, self.replies, output, session.memory, self.error, self.reply,
@@ -386,6 +412,7 @@ class Run(Struct, eq=False):
         return {
             "frames": {frame.key: frame.snapshot() for frame in (self.root, *self.frames.values())},
             "turns": [] if self.session.is_kept else list(self.session.turns.values()),
+            "bookmark": self.session.stored_bookmark(),
             "waitsOn": self.waits_on and self.waits_on.id,
             **{name: getattr(self, name) for name in _PLAIN_PROGRESS},
             "orphaned_actions": [[*each] for each in self.orphaned_actions],
@@ -398,11 +425,17 @@ class Run(Struct, eq=False):
         session = Conversation(engine, row.session_key)
         if row.kept:
             session.is_kept = True
+            session.bookmark = (
+                Bookmark(*stored_bookmark) if (stored_bookmark := progress.get("bookmark")) else None
+            )
         else:
             session.memory = result.memory
             for turn in progress["turns"]:
                 session.append(turn)
         entries = [(*entry,) for entry in stored.entries]
+        inputs = [
+            value for entry, value in zip(stored.entries, stored.values, strict=True) if entry.kind == "input"
+        ]
         run = cls(
             engine,
             engine.journal,
@@ -411,7 +444,7 @@ class Run(Struct, eq=False):
             graph,
             trigger,
             session,
-            stored.values[0],
+            inputs[-1],
             stored.entries[0].started,
             entries,
             stored.values,
@@ -426,6 +459,12 @@ class Run(Struct, eq=False):
         run.has_yielded_session = row.place == OUT_OF_QUEUE
         run.records = [(*record,) for record in stored.records]
         run.latest = {record.key: record for record in stored.records}
+        run.chat = trigger.chat_of(inputs[0], row.verified_customer)
+        run.has_routed = any(entry.kind == "route" for entry in stored.entries)
+        run.has_model_answered = any(
+            phase == "started" and details["kind"] == "model" and run.latest[key].phase == "done"
+            for key, phase, _, details in stored.records
+        )
         run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost
         run.replies, run.error, run.reply = result.replies, result.error, result.reply
         run.published = run.stored = result
@@ -458,4 +497,6 @@ _PLAIN_PROGRESS = (
     "is_public",
     "due",
     "has_ended_turn",
+    "citations",
+    "owed_notice",
 )

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from msgspec import Struct
 
 from headrace.common.errors import HeadraceError
-from headrace.engine import budget, effects, ids, slow_scripts
+from headrace.common.messages import Attachment
+from headrace.engine import budget, chats, effects, ids, slow_scripts, speech
+from headrace.engine.chats import Chat, Citation
 from headrace.engine.clock import is_misdated, iso
 from headrace.engine.conversation import Conversation
 from headrace.engine.log import Entry, Record, Reply
@@ -64,6 +66,8 @@ class Origin(Protocol):
     verified_customer: str | None
     history: str | None
     deadline: float | None
+    chat: Chat | None
+    has_routed: bool
 
 
 class Step(Struct, eq=False):
@@ -127,6 +131,18 @@ class Step(Struct, eq=False):
     def branch_key(self) -> str:
         """The key of the step's branch. It is empty outside a branch."""
         return self.frame.key
+
+    @property
+    def is_in_chat(self) -> bool:
+        """Whether the user may write again while this step waits for staff, and should then be answered."""
+        return self.run.is_chat_turn or not (
+            self.run.trigger.is_unattended or self.model_conversation is None
+        )
+
+    @property
+    def is_run_working(self) -> bool:
+        """Whether the run is taking steps or making calls, as opposed to waiting or having ended."""
+        return bool(self.run.busy) and not (self.run.has_ended or self.run.is_detached)
 
     @property
     def is_streamed(self) -> bool:
@@ -309,13 +325,54 @@ class Step(Struct, eq=False):
             finally:
                 run.journal.after_commit(lambda: locks.release(key))
 
-    def say(self, text: str, *, provisional: bool = False) -> None:
-        """Answer the user. A provisional answer is replaced by whatever the run says next."""
-        run = self.run
-        run.replies = [*(run.replies[:-1] if run.reply_is_provisional else run.replies), text]
-        run.reply_is_provisional = provisional
-        run.notify(Event.AI_MESSAGE, MessageEvent, node=self.node.name, message=text)
+    def say(
+        self,
+        text: str,
+        *,
+        provisional: bool = False,
+        choices: Sequence[str] = (),
+        citations: Sequence[Citation] = (),
+        files: Sequence[Attachment] = (),
+    ) -> None:
+        """Answer the user. A provisional answer is replaced by whatever the run says next.
+
+        Call it after the step's last `await`, so that it is said once.
+        """
+        if provisional:
+            speech.say_provisionally(self.run, text, citations)
+        else:
+            text = speech.say(self.run, text, choices, citations, files)
+        self.run.notify(Event.AI_MESSAGE, MessageEvent, node=self.node.name, message=text)
         self.stream_event("message", text=text)
+
+    def post(self, chat: Chat, id: int, text: str, files: Sequence[Attachment] = ()) -> None:
+        """Send a message to any chat, once this step's changes are on disk."""
+        chats.post(self.run, chat, {"text": text}, files, id=id)
+
+    def withdraw_answer(self) -> None:
+        """Take back the provisional answer, if there is one."""
+        speech.withdraw_provisional(self.run)
+
+    def replace_input(self, input: Any) -> None:
+        """For a trigger: have the run go on as if this had been its input."""
+        run, now = self.run, self.run.now()
+        self.source, self.input, run.input = len(run.entries), input, input
+        run.entries.append(("input", self.node.id, "", 0, 0, None, (input,), now, now, None))
+        run.values.append(input)
+
+    def skip_turn(self, note: str, notice: speech.Notice | None = None) -> Emit:
+        """For a trigger: return this to end the run, and leave the conversation waiting where it is."""
+        self.note, self.run.keeps_wait, self.run.owed_notice = {"note": note}, True, notice
+        return Emit()
+
+    @property
+    def has_later_input(self) -> bool:
+        """Whether a newer run waits for its turn in the session."""
+        return self.engine.dispatcher.queues[self.session.key][-1] > self.run.id
+
+    def stream_to(self, listener: Callable[[dict[str, Any]], None]) -> None:
+        """Stream the rest of the run, until it leaves memory."""
+        self.run.listener = listener
 
     @property
     def has_responded(self) -> bool:

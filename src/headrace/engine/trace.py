@@ -90,6 +90,7 @@ def trace(stored: StoredRun) -> RunTrace:
             **(entry.note or {}),  # type: ignore[typeddict-item]
         }
         for entry, value in zip(stored.entries[1:], stored.values[1:], strict=True)
+        if entry.kind != "input"
     ]
     return {
         **summary(stored.row),

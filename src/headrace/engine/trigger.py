@@ -1,7 +1,7 @@
 """The base of every trigger: it names the session, brings in the user's message, and resumes a wait."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
@@ -9,11 +9,14 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Message
-from headrace.common.values import from_python
+from headrace.common.values import from_python, to_text
+from headrace.config.channels import Notices
 from headrace.config.policies import EffectPolicy
 from headrace.engine import ids
+from headrace.engine.chats import Chat
+from headrace.engine.conversation import Offer
 from headrace.engine.effects import Effect
-from headrace.engine.incoming import as_message, messages_in
+from headrace.engine.incoming import as_message, has_message, messages_in
 from headrace.engine.step import Emit, Go, Step
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import NodeSettings
@@ -47,6 +50,7 @@ class Address(NamedTuple):
 
 S = TypeVar("S", bound=TriggerSettings, covariant=True)
 _NO_ADDRESS = Address(None, None, None)
+_DEFAULT_NOTICES = Notices.model_construct()
 
 
 class Trigger(Node[S]):
@@ -58,8 +62,22 @@ class Trigger(Node[S]):
     """Nobody waits for its runs, so an effect of unknown outcome ends them instead of blocking their session."""
     has_own_input: ClassVar[bool] = False
     """The flow itself makes the trigger's input, which may therefore hold sealed tokens."""
+    is_chat: ClassVar[bool] = False
+    """Its user gets only what is sent to them, so they are given a notice where the flow says nothing."""
     is_authenticated = False
     """Its callers must prove who they are."""
+
+    @property
+    def notices(self) -> Notices:
+        return _DEFAULT_NOTICES
+
+    def chat_of(self, input: Any, customer: str | None) -> Chat | None:
+        """Where the messages of a run with this first input go, if it came from a channel."""
+        return None
+
+    def has_buttons(self, engine: Any, chat: Chat | None, choices: Sequence[str]) -> bool:
+        """Whether its user can be shown these choices as buttons."""
+        return False
 
     def scrub(self, secrets: Secrets, input: Any) -> Any:
         return secrets.scrub(input) if self.has_own_input else secrets.scrub_input(input)
@@ -149,12 +167,25 @@ class Trigger(Node[S]):
         return None
 
     def run(self, step: Step) -> Any:
-        if step.source:  # Reached by a jump or an edge.
+        if step.source and step.source_entry.kind != "input":  # Reached by a jump or an edge.
             return step.input
+        if offer := step.run.session.offer:
+            self._take_choice(step, offer)
         handlers = step.run.engine.toolbox.handlers
         if handlers and Event.TRIGGER in handlers:
             return self._enter_if_qualified(step, handlers[Event.TRIGGER])
         return self._enter(step, None)
+
+    def _take_choice(self, step: Step, offer: Offer) -> None:
+        """A message closes the offer. If it names a choice, the choice's own words become the message."""
+        body = self.body(step.input)
+        if not has_message(body):
+            return
+        step.session.offer = None
+        step.session.save()
+        if choice := offer.picked_by(body if isinstance(body, str) else to_text(body["message"])):
+            body = choice if isinstance(body, str) else body | {"message": choice}
+            step.replace_input(step.input | {"body": body} if self.emits_request else body)
 
     def _enter(self, step: Step, messages: list[Message] | None) -> Any:
         session = step.run.session

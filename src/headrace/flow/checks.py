@@ -7,6 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, Literal
 
 from headrace.common.errors import HeadraceError, did_you_mean
+from headrace.config.channels import Notify
+from headrace.config.policies import Gate
 from headrace.config.problems import Problem
 from headrace.config.project import ProjectSettings
 from headrace.config.value_schemas import MemorySchema
@@ -69,6 +71,22 @@ class Check:
                 self.secrets.hide(self.secrets.look_up(*reference))
         except HeadraceError as error:
             node.warn(error.message, field)
+
+    def channel(self, node: AnyNode, field: str, name: str) -> None:
+        if name not in (known := self.settings.channels):
+            node.error(f'headrace.yaml has no channel "{name}".{did_you_mean(name, known)}', field)
+
+    def gate(self, node: AnyNode, field: str, gate: Gate | None) -> None:
+        self.notify(node, f"{field}.notify", gate.notify if gate else None)
+
+    def notify(self, node: AnyNode, field: str, notify: Notify | None) -> None:
+        if notify is None:
+            return
+        self.channel(node, f"{field}.channel", notify.channel)
+        if (channel := self.settings.channels.get(notify.channel)) and channel.kind == "web":
+            node.error("staff cannot be told on a web channel. Use another kind.", f"{field}.channel")
+        if self.settings.cluster and not self.settings.server.public_url:
+            node.warn("set server.publicUrl in headrace.yaml, so that workers can give staff a link.", field)
 
     def attempt(self, node: AnyNode, field: str, action: Callable[[], Any]) -> Any:
         """Report the error that `action` raises, if it does."""

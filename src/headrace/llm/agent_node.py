@@ -27,7 +27,8 @@ class AgentNode(ModelNode[S]):
     def check(self, check: Check) -> None:
         super().check(check)
         for name in self.settings.tools:
-            check.tool(self, "tools", name)
+            if tool := check.tool(self, "tools", name):
+                check.gate(self, "tools", tool.policy.approval)
 
     def run_loop(self, agent_loop: AgentLoop, first_reply: Reply | None = None) -> Awaitable[Reply]:
         settings = self.settings

@@ -25,10 +25,13 @@ def saving_partial_turn(agent_loop: AgentLoop, conversation: Conversation) -> It
 
     withdraw()
     step.conversation, agent_loop.after_calls = conversation, withdraw
+    conversation.has_partial_turn = True
     try:
         with step.before_parking(keep):
             yield
     except HeadraceError as error:
         keep(error)
         raise
+    finally:
+        conversation.has_partial_turn = False
     withdraw()

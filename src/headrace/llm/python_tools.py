@@ -10,9 +10,9 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import ModelChoice, ToolSpec
 from headrace.common.values import from_python, pack, to_text
-from headrace.config.policies import Gate, ToolPolicy
+from headrace.config.policies import EffectPolicy, Gate, ToolPolicy
 from headrace.config.value_schemas import SchemaValidator
-from headrace.engine import approvals, ids, repeats
+from headrace.engine import approvals, ids, repeats, staff
 from headrace.engine.effects import Effect, RecordedError
 from headrace.engine.incoming import as_message
 from headrace.engine.step import Step
@@ -61,7 +61,7 @@ async def call(
     # A node can add an approval to a tool, but cannot remove the tool's own.
     gates = [gate for gate in (policy.approval, tool.policy.approval) if gate]
     arguments = await require_approval(
-        step, name, tool.name, bound.shown if bound else dict(arguments), gates
+        step, name, tool.name, bound.shown if bound else dict(arguments), gates, tool.identity, policy
     )
 
     async def deliver(idempotency_key: str) -> Any:
@@ -136,26 +136,37 @@ def argument_scope(step: Step, arguments: Mapping[str, Any]) -> Names:
 
 
 async def require_approval(
-    step: Step, name: str, tool_name: str, arguments: dict[str, Any], gates: list[Gate]
+    step: Step,
+    name: str,
+    tool_name: str,
+    arguments: dict[str, Any],
+    gates: list[Gate],
+    identity: str,
+    policy: EffectPolicy,
 ) -> dict[str, Any]:
     """Ask for an approval if a gate applies, and return the approved arguments.
 
     A call that is waiting keeps waiting, even if a deploy removes its gate.
     """
 
+    scope = argument_scope(step, arguments)
+
     def first_gate_that_applies() -> dict[str, Any] | None:
-        scope = argument_scope(step, arguments)
-        return next(
-            ({"expires": gate.expires} for gate in gates if not gate.when or gate.when.is_true(scope)), None
-        )
+        applying = [gate for gate in gates if not gate.when or gate.when.is_true(scope)]
+        notify = next((gate.notify for gate in applying if gate.notify), None)
+        return {"expires": applying[0].expires, "notify": staff.recipient(step, notify)} if applying else None
 
     is_gated = gates or step.recorded(f"{name}.gate")
     if not is_gated or (gate := step.recall(f"{name}.gate", first_gate_that_applies)) is None:
         return arguments
     listed = ", ".join(f"{key}={to_text(value)}" for key, value in arguments.items())
     summary = f"{tool_name}({step.engine.secrets.scrub(listed):.500})"
-    async with repeats.awaiting_approval(step, f"{name}.approval", tool_name, arguments):
-        decision = await approvals.ask(step, f"{name}.approval", summary, arguments, gate["expires"])
+    once_key = (identity, policy.once_key.render(scope)) if policy.once_key else None
+    signature = repeats.Signature.of(step, identity, arguments, once_key)
+    question = approvals.Question(
+        tool_name, summary, arguments, gate["expires"], gate.get("notify"), signature
+    )
+    decision = await approvals.ask(step, f"{name}.approval", question)
     if decision["status"] != "approved":
         cause = (
             "an operator rejected it" if decision["status"] == "rejected" else "nobody approved it in time"

@@ -17,7 +17,7 @@ from headrace.engine.trace_types import ConversationSummary, RunSummary, RunTrac
 from headrace.flow.graph import reach
 from headrace.operations import customer_queries, databases, erasure
 from headrace.project.data_folder import DataFolder
-from headrace.store import listings
+from headrace.store import chat_queries, listings
 from headrace.store.database import Database
 from headrace.store.rows import ConversationKey, ConversationRow, LogRow, RunRow, StateRow, TurnRow
 from headrace.store.sql import select, writes
@@ -129,6 +129,7 @@ class Customers:
             database, sorted(runs)
         )  # First, so that a second try still finds the session.
         for key in keys:
+            await database.transact(chat_queries.removal_of(key.id, key.customer))
             await operator.clear(self._engine, *key)
         await self._erase_leftovers({key.customer for key in keys})
         await database.purge()

@@ -17,7 +17,7 @@ from headrace.security.keys import KeyStore
 from headrace.security.secrets import Secrets
 from headrace.tools.toolbox import Toolbox
 
-_CONNECTIONS = ("providers", "brokers", "mcpServers", "cluster")
+_CONNECTIONS = ("providers", "brokers", "channels", "mcpServers", "cluster")
 _SUFFIXES = {"flows": (".yaml", ".yml"), "playbooks": (".md", ".markdown", ".txt", ".yaml", ".yml")}
 
 
@@ -146,6 +146,10 @@ class Project:
                 if value is not None
             }
         settings = written is not None and document.validate(ProjectSettings, written)
+        if settings and settings.channels:
+            from headrace.integrations.channels.catalog import check_settings
+
+            check_settings(document, settings.channels)
         return settings or ProjectSettings(), document.problems
 
     def _expand(self, document: Document, section: str, value: object) -> object:

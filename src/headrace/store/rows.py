@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from headrace.common.values import pack, unpack
+from headrace.store.database import Database
 from headrace.store.tables import R, Row, table
 
 Status = Literal[
     "running",
     "queued",
     "approval",
+    "handover",
     "uncertain",
     "completed",
     "waiting",
@@ -18,8 +20,8 @@ Status = Literal[
     "failed",
     "cancelled",
 ]
-UNFINISHED: frozenset[Status] = frozenset({"running", "queued", "approval", "uncertain"})
-NEEDS_OPERATOR: frozenset[Status] = frozenset({"approval", "uncertain"})
+UNFINISHED: frozenset[Status] = frozenset({"running", "queued", "approval", "handover", "uncertain"})
+NEEDS_OPERATOR: frozenset[Status] = frozenset({"approval", "handover", "uncertain"})
 Kind = Literal["session", "history"]
 OWN_SCOPE = "headrace"
 """Where the engine keeps its own shared state."""
@@ -209,6 +211,8 @@ class Unfinished(NamedTuple):
 
 
 class Store(Protocol):
+    database: Database
+
     async def commit(self, rows: Iterable[Row], deletions: Iterable[Deletion] = ()) -> None:
         """Delete, then insert or replace, in one transaction that is on disk when this returns."""
 

@@ -100,6 +100,7 @@ MIGRATIONS = [
     CREATE INDEX files_by_customer ON files (customer) WHERE customer IS NOT NULL;
     ALTER TABLE versions ADD COLUMN identities {blob}
     """,
+    declared_in("chats"),
 ]
 
 

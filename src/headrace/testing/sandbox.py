@@ -55,7 +55,7 @@ async def open_sandbox(
     with tempfile.TemporaryDirectory(prefix="headrace-") as data:
         async with Agent.prepare(project, data=Path(data), clock=clock) as agent:
             engine, agent.drain_seconds = agent.engine, 0
-            engine.is_offline, engine.calls_handlers = True, False
+            engine.is_offline, engine.reaches_people = True, False
             engine.starts_mcp_servers = subject.models is not None  # A real model needs the tools' schemas.
             if subject.models:
                 engine.provide(models, _BorrowedModels(subject.models, subject.model))

@@ -17,7 +17,7 @@ def data_folder(project: Project) -> Path:
 
 def shadow(engine: Backend) -> None:
     engine.middleware[Stage.STUB] = _only_read
-    engine.calls_handlers = False  # They send mail and messages, which are actions too.
+    engine.reaches_people = False
 
 
 async def _only_read(call_next: Handler, call: EffectCall) -> Any:

@@ -20,9 +20,11 @@ from headrace.web.request import Request
 from headrace.web.routes import HttpTrigger
 from headrace.web.signatures import is_same
 from headrace.web.visibility import Visibility
+from headrace.web.visible_text import VisibleText
 
 log = logging.getLogger("headrace")
 _STATUS_OF_PUBLIC_ERRORS = {"bad_request": 400, "budget_exceeded": 429}
+_PENDING = "An earlier request for the same is with staff, so this one was not started."
 _FAILED = "The request could not be completed. If you report this, please quote the runId."
 
 
@@ -51,31 +53,18 @@ class Replies:
     async def stream(
         self, request: Request, graph: Graph, visibility: Visibility, events: EventStream
     ) -> EventStream:
-        """Filter the engine's events, so that the caller sees no more than the final reply will show."""
-        is_visible: dict[str, bool] = {}
-        said: Counter[str] = Counter()
-        has_tokens = False
+        """The events that the caller may see."""
+        visible, said = VisibleText(graph, visibility), Counter[str]()
         async with aclosing(events):
             async for event in events:
-                kind, name = event["type"], event.get("node", "")
-                if kind == "accepted":
-                    yield {"type": kind, "runId": event["runId"], "sessionId": event["sessionId"]}
-                elif kind == "node":
-                    # Other events carry only the node's name, which nodes of two flows may share.
-                    node = graph.nodes.get(f"{event['flow']}/{name}")
-                    is_visible[name] = is_visible.get(name, True) and bool(node and visibility.shows(node))
-                elif kind == "done":
+                if event["type"] == "accepted":
+                    yield {"type": "accepted", "runId": event["runId"], "sessionId": event["sessionId"]}
+                elif event["type"] == "done":
                     for last in self._last_events(request, event["run"], said):
                         yield last
-                elif not is_visible.get(name, name in visibility.shown_after_a_wait):
-                    continue
-                elif kind in ("token", "message"):
-                    has_tokens = kind == "token"
-                    said.update([] if has_tokens else [event["text"]])
-                    yield {"type": kind, "text": event["text"]}
-                elif kind in ("reset", "tool") and has_tokens:  # Text before a tool call is not the answer.
-                    has_tokens = False
-                    yield {"type": "reset"}
+                elif shown := visible.filter(event):
+                    said.update([shown["text"]] if shown["type"] == "message" else [])
+                    yield shown
 
     def _last_events(self, request: Request, result: Result, said: Counter[str]) -> list[dict[str, Any]]:
         status, summary = self._summary(request, result, False, said)
@@ -132,6 +121,8 @@ class Replies:
             return 202, summary | {"resultUrl": f"{request.base_url}/results/{self._ticket(result.id)}"}
         if result.status != "failed" or result.error is None or result.reply:
             return 200, summary
+        if result.error["code"] == "outcome_pending":
+            return 409, {"error": _PENDING, "runId": result.id}
         if status := _STATUS_OF_PUBLIC_ERRORS.get(result.error["code"]):
             return status, {"error": result.error["message"], "runId": result.id}
         return 500, {"error": _FAILED, "runId": result.id}

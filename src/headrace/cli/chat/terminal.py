@@ -18,6 +18,7 @@ HELP = (
 )
 _STATUS_HINTS = {
     "approval": "waits for an operator: see headrace approvals",
+    "handover": "is with staff: see the editor's inbox",
     "uncertain": "is uncertain: see headrace runs resolve",
 }
 

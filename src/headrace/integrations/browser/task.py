@@ -10,7 +10,7 @@ from headrace.common.messages import Message, Reply, ToolSpec
 from headrace.common.values import to_text
 from headrace.config.policies import Gate
 from headrace.config.value_schemas import SchemaValidator
-from headrace.engine import approvals
+from headrace.engine import approvals, staff
 from headrace.engine.step import Step
 from headrace.integrations.browser import snapshots
 from headrace.integrations.browser.actions import Action
@@ -139,9 +139,9 @@ class BrowserAgent:
         if report["repeats"]:
             summary += " This was done once already, before the browser was lost."
         arguments = shown | {"screenshot": report["screenshot"]}
-        decision = await approvals.ask(
-            step, f"{name}.approval", summary, arguments, gate.expires if gate else None
-        )
+        expires, recipient = (gate.expires, staff.recipient(step, gate.notify)) if gate else (None, None)
+        question = approvals.Question(step.node.name, summary, arguments, expires, recipient)
+        decision = await approvals.ask(step, f"{name}.approval", question)
         step.note = {"approval": {field: decision.get(field) for field in ("status", "by", "note")}}
         if decision["status"] != "approved":
             raise TaskAborted(HeadraceError(decision["status"], summary))

@@ -115,6 +115,7 @@ class BrowserTask(ModelNode[BrowserSettings]):
             ("{", "${", "http://", "https://")
         ):
             self.error("the URL must start with http:// or https://.", "startUrl")
+        check.gate(self, "approval", settings.approval)
         check.attempt(self, "allowedHosts", lambda: Hosts(self._written_hosts))
         for name, secret in settings.secrets.items():
             check.secret(self, f"secrets.{name}", secret.value)

@@ -67,6 +67,7 @@ class McpTool(Node[McpToolSettings]):
         check.attempt(self, "server", lambda: declared(check.settings, settings.server))
         for field in settings.argument_templates:
             check.allow_names(field, None)
+        check.gate(self, "approval", settings.approval)
         if settings.tool_name and settings.tools is not None:
             self.error('write either "toolName" or "tools".', "tools")
         if self.sources and not settings.tool_name:
@@ -158,9 +159,10 @@ class McpTool(Node[McpToolSettings]):
         arguments = from_json(to_json(arguments | self._pinned(step, spec)))  # Bytes go as base64.
         if fault := _shape(to_json(spec.parameters)).first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
+        identity = f"{settings.server}/{spec.name}"
         if settings.approval:
             arguments = await python_tools.require_approval(
-                step, name, spec.name, arguments, [settings.approval]
+                step, name, spec.name, arguments, [settings.approval], identity, settings
             )
         record = step.recorded(name)
         failed_start: list[HeadraceError] = []
@@ -183,7 +185,7 @@ class McpTool(Node[McpToolSettings]):
         # `only_reads` is never set, because a server's claim that a tool is read-only is an unchecked hint.
         effect = Effect(
             "tool",
-            f"{settings.server}/{spec.name}",
+            identity,
             arguments,
             call,
             settings,

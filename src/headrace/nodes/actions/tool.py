@@ -54,6 +54,8 @@ class ToolNode(Node[ToolSettings]):
         if tool is None:
             return
         check.attempt(self, "approval", lambda: tool.check_names(settings, also=check.graph.by_name))
+        for gate in (settings.approval, tool.policy.approval):
+            check.gate(self, "approval", gate)
         if settings.parameters and not isinstance(settings.parameters.source, dict):
             self.error("write each argument under its name.", "parameters")
         for name in self._pinned_names:

@@ -1,9 +1,12 @@
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from headrace.config.channels import Notify
 from headrace.config.settings import Duration
-from headrace.engine import approvals
+from headrace.engine import approvals, staff
+from headrace.engine.repeats import Signature
 from headrace.engine.step import Emit, Step
 from headrace.flow.checks import Check
 from headrace.flow.graph import reach
@@ -18,6 +21,8 @@ class ApprovalSettings(NodeSettings):
     """What the operator is asked to approve. They also see the input."""
     expires: Annotated[Duration, Field(gt=0)] | None = None
     """How long they have to decide."""
+    notify: Notify | None = None
+    """Tell staff on a channel, with a link."""
 
 
 class Approval(Node[ApprovalSettings]):
@@ -30,6 +35,7 @@ class Approval(Node[ApprovalSettings]):
     needs_singleton = False
 
     def check(self, check: Check) -> None:
+        check.notify(self, "notify", self.settings.notify)
         triggers = [node for node in check.graph.nodes.values() if node.is_trigger]
         ungated = reach(triggers, _targets_without_approval)
         for action in _first_actions(self):
@@ -37,10 +43,36 @@ class Approval(Node[ApprovalSettings]):
                 action.warn(f'a route reaches it without the approval "{self.name}".')
 
     async def run(self, step: Step) -> Any:
-        summary = self.settings.summary.render(step) if self.settings.summary else self.name
-        decision = await approvals.ask(step, "approval", summary, step.input, self.settings.expires)
+        settings = self.settings
+        summary = settings.summary.render(step) if settings.summary else self.name
+        question = approvals.Question(
+            settings.display_name or self.name,
+            summary,
+            step.input,
+            settings.expires,
+            staff.recipient(step, settings.notify),
+            self._signature(step, summary),
+        )
+        decision = await approvals.ask(step, "approval", question)
+        if decision["status"] != "approved":
+            step.withdraw_answer()  # Staff may have been asked about that very answer.
         step.note = {"approval": {name: decision.get(name) for name in ("status", "by", "note")}}
         return Emit(("main" if decision["status"] == "approved" else decision["status"], step.input))
+
+    def _signature(self, step: Step, summary: str) -> Signature | None:
+        """What makes a later turn's request the same as this one. The action's own arguments are not known yet."""
+        if not self._protects_an_action:
+            return None
+        if step.is_in_branch:
+            return Signature.of(step, self.identity, step.input)
+        # Where every message comes here, each is a request of its own. Where a route was chosen, the user may insist.
+        return Signature.of(
+            step, self.identity, None, (self.identity, "" if step.origin.has_routed else summary)
+        )
+
+    @cached_property
+    def _protects_an_action(self) -> bool:
+        return bool(_first_actions(self))
 
 
 def _targets_without_approval(node: AnyNode) -> list[AnyNode]:

@@ -4,6 +4,7 @@ from pydantic import AliasChoices, Field
 
 from headrace.common.messages import ModelChoice
 from headrace.config.settings import Settings
+from headrace.engine.choices import ChoiceSettings
 from headrace.engine.step import Step
 from headrace.flow.checks import Check
 from headrace.flow.graph import Graph
@@ -31,7 +32,7 @@ class LlmConfig(Settings):
     properties: LlmProperties
 
 
-class PromptSettings(HistoryLimit, AgentSettings):
+class PromptSettings(ChoiceSettings, HistoryLimit, AgentSettings):
     prompt: Prompt | None = None
     """What the model should do at this point of the conversation."""
     llm_config: LlmConfig | None = None
@@ -74,7 +75,7 @@ class PromptNode(AgentNode[PromptSettings]):
             reply = await self.run_loop(agent_loop, (step.carried or {}).get("reply"))
         if self.speaks(step):
             step.session.append(agent_loop.messages)
-            step.say(reply["message"]["content"])
+            step.say(reply["message"]["content"], choices=self.settings.render_choices(step))
         elif not step.is_in_branch and any(message["role"] == "tool" for message in agent_loop.messages):
             step.session.append(agent_loop.messages[:-1])
         return self.output(agent_loop, reply)

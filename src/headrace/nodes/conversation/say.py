@@ -1,12 +1,13 @@
 from typing import Any
 
+from headrace.engine.choices import ChoiceSettings
 from headrace.engine.step import Step
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
 from headrace.script.templates import Text
 
 
-class SaySettings(NodeSettings):
+class SaySettings(ChoiceSettings, NodeSettings):
     text: Text
     """The message."""
 
@@ -22,8 +23,8 @@ class Say(Node[SaySettings]):
     is_in_messages = True
 
     def run(self, step: Step) -> Any:
-        text = self.settings.text.render(step)
+        text, choices = self.settings.text.render(step), self.settings.render_choices(step)
         step.session.keep()
         step.session.append([{"role": "assistant", "content": text}])
-        step.say(text)
+        step.say(text, choices=choices)
         return {"response": text}

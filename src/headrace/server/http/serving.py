@@ -60,6 +60,7 @@ async def serve(agent: Agent, listener: socket.socket, when_ready: Callable[[str
 async def answering(agent: Agent, listener: socket.socket) -> AsyncIterator[None]:
     """Serve requests, and record the URL for the command line to find."""
     async with accepting(agent.asgi.handle, listener, DRAIN_SECONDS):
+        agent.engine.url = agent.engine.url or url_of(listener)
         agent.data.announce(url_of(listener), agent.asgi.command_token)
         yield
 

@@ -1,0 +1,136 @@
+"""Hands a chat to staff: the flow falls silent, and they write to the customer until they hand it back."""
+
+from typing import TYPE_CHECKING, Any
+
+from headrace.common.errors import HeadraceError
+from headrace.common.messages import Message
+from headrace.common.values import pack
+from headrace.engine import speech, staff
+from headrace.engine.step import Step
+from headrace.store.chats import HandoverRow
+
+if TYPE_CHECKING:
+    from headrace.engine.run import Run
+
+Handover = dict[str, Any]
+"""`status` and `summary`, and once it has ended, `by`, `note` and the `messages` that were written meanwhile."""
+_NAME = "handover"
+_BEGINS = "A member of staff takes over. The assistant's messages are theirs until they hand back."
+_ENDS = {
+    "returned": "Staff have handed the conversation back to you.",
+    "expired": "Staff did not answer in time, so the conversation is back with you.",
+}
+
+
+async def hand_over(step: Step, summary: str, expires: float | None, recipient: list[str] | None) -> Handover:
+    """Wait until staff hand the chat back, or have been silent for `expires` seconds."""
+    run, session, key = step.run, step.session, step.key(_NAME)
+    if key not in run.latest or run.latest[key].data["status"] == "withdrawn":
+        _open(step, summary, expires, recipient)
+    try:
+        while True:
+            _say_what_staff_wrote(step)
+            if (handover := run.latest[key].data)["status"] != "open":
+                return await _close(step, handover)
+            if handover["expiresAt"] and run.now() >= handover["expiresAt"]:
+                _save(run, key, handover | {"status": "expired"})
+            else:
+                await step.pause(key, "handover", handover["expiresAt"], yields_session=True)
+    except HeadraceError:
+        _save(run, key, run.latest[key].data | {"status": "withdrawn"})
+        session.handover = None
+        session.save()
+        raise
+
+
+def is_with_staff(step: Step) -> bool:
+    return step.session.handover is not None and step.engine.is_unfinished(step.session.handover)
+
+
+def write(run: "Run", key: str, message_id: str, text: str, by: str | None) -> None:
+    """Record a message from staff, which the run says when it wakes. Each `message_id` is said once."""
+    if (name := f"{key}.message.{message_id}") in run.latest:
+        return
+    handover = _require_open(run, key)
+    run.record(name, "noted", {"text": text, "by": by})
+    _save(run, key, handover | {"expiresAt": handover["expires"] and run.now() + handover["expires"]})
+    run.wake(key)
+
+
+def hand_back(run: "Run", key: str, by: str | None, note: str | None) -> None:
+    _save(run, key, _require_open(run, key) | {"status": "returned", "by": by, "note": note})
+    run.wake(key)
+
+
+def already(status: str) -> HeadraceError:
+    return HeadraceError("conflict", f"This hand-over has ended: it is {status}.")
+
+
+def _open(step: Step, summary: str, expires: float | None, recipient: list[str] | None) -> None:
+    run, session = step.run, step.session
+    step.raise_if_stopped()
+    if not run.trigger.is_chat:
+        raise HeadraceError(
+            "no_channel", "Staff can take over only a conversation that began at a chatTrigger."
+        )
+    if is_with_staff(step):
+        raise HeadraceError("conflict", "The conversation is with staff already.")
+    speech.withdraw_provisional(run)
+    speech.give_notice(run, "handover")
+    session.keep()
+    staff.tell_models([session], _BEGINS)
+    session.handover, summary = run.id, step.engine.secrets.scrub(summary)
+    handover = {"id": step.engine.ids.next(), "node": step.node.name, "summary": summary, "status": "open"}
+    times = {"expires": expires, "expiresAt": expires and run.now() + expires}
+    _save(run, step.key(_NAME), handover | times | {"firstTurn": session.length, "said": 0})
+    staff.notify(step, recipient, "A customer is waiting for a person", summary)
+
+
+def _say_what_staff_wrote(step: Step) -> None:
+    run, key = step.run, step.key(_NAME)
+    written, handover = [*step.records_under(f"{_NAME}.message.")], run.latest[key].data
+    if unsaid := written[handover["said"] :]:
+        for record in unsaid:
+            speech.say(run, record.data["text"], sender="staff")
+            step.session.append([{"role": "assistant", "content": record.data["text"]}])
+        run.record(key, "asked", handover | {"said": len(written)})
+
+
+async def _close(step: Step, handover: Handover) -> Handover:
+    run, session, key = step.run, step.session, step.key(_NAME)
+    if "messages" in handover:
+        return handover
+    if session.bookmark:  # The run must know what was said meanwhile.
+        session.bookmark.later_turns = []
+    await session.load_turns()
+    messages: list[Message] = [
+        {"role": message["role"], "content": message["content"]}
+        for number, turn in session.turns.items()
+        for message in turn
+        if number >= handover["firstTurn"] and message["role"] in ("user", "assistant") and message["content"]
+    ]
+    note = handover.get("note")
+    ending = _ENDS[handover["status"]] + (f" Their note for you: {note}" if note else "")
+    async with staff.conversations(step) as conversations:
+        for history in conversations:
+            if history is not session and not history.has_partial_turn:
+                history.append([{"role": "system", "content": _BEGINS}, *messages])
+        staff.tell_models(conversations, ending)
+        session.handover, run.owed_notice = None, "unanswered" if handover["status"] == "expired" else None
+        session.save()
+        closed: Handover = run.record(key, "asked", handover | {"messages": messages}).data
+    return closed
+
+
+def _require_open(run: "Run", key: str) -> Handover:
+    handover: Handover = run.latest[key].data
+    if handover["status"] != "open":
+        raise already(handover["status"])
+    return handover
+
+
+def _save(run: "Run", key: str, handover: Handover) -> None:
+    run.record(key, "asked", handover)
+    details = pack({name: handover.get(name) for name in ("summary", "by", "note")})
+    place = (handover["id"], run.id, key, run.trigger.flow.id, handover["node"], run.session.id)
+    run.journal.put(HandoverRow(*place, run.customer, handover["status"], handover["expiresAt"], details))

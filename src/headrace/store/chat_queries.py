@@ -1,0 +1,86 @@
+"""Queries on the messages of chats, and on the outbox."""
+
+from collections import Counter
+from typing import Any
+
+from headrace.common.values import unpack
+from headrace.store.chats import ChatMessageRow, OutboxRow, OutboxState
+from headrace.store.database import Database, Statement
+
+_WITHOUT_FILES = f"{', '.join(f'm.{name}' for name in ChatMessageRow._fields[:-1])}, NULL"
+_OUTBOX = ", ".join(f"o.{name}" for name in OutboxRow._fields)
+_IS_UNSENT = "state IN ('queued', 'sending')"
+MessageWithState = tuple[ChatMessageRow, OutboxRow | None]
+"""A message without its files, and its row in the outbox if it has not been sent."""
+
+
+async def messages(
+    database: Database, chat: str, limit: int, *, customer: str | None = None, before: int | None = None
+) -> list[MessageWithState]:
+    """A page of a chat's messages, newest first."""
+    return await _page(database, {"m.chat = ?": chat, "m.customer || '' = ?": customer}, before, limit)
+
+
+async def messages_since(database: Database, channel: str, first: int) -> list[ChatMessageRow]:
+    """A channel's messages from this id on, oldest first, without their files."""
+    sql = f"SELECT {_WITHOUT_FILES} FROM chat_messages m WHERE id >= ? AND channel = ? ORDER BY id"
+    return [ChatMessageRow(*row) for row in await database.fetch(sql, (first, channel), slow=True)]
+
+
+async def outbox(
+    database: Database, state: OutboxState, limit: int, *, before: int | None = None
+) -> list[MessageWithState]:
+    """A page of the messages in this state, newest first."""
+    return await _page(database, {"o.state = ?": state}, before, limit)
+
+
+async def latest_from(
+    database: Database, *, chat: str | None = None, customer: str | None = None, channel: str | None = None
+) -> ChatMessageRow | None:
+    """The latest message that a customer wrote, without its files."""
+    conditions = {"m.chat = ?": chat, "m.customer = ?": customer, "m.channel = ?": channel}
+    found = await _page(database, conditions | {"m.sender = ?": "customer"}, None, 1)
+    return found[0][0] if found else None
+
+
+async def next_unsent(database: Database, chat: str) -> OutboxRow | None:
+    sql = f"SELECT {_OUTBOX} FROM outbox o WHERE {_IS_UNSENT} AND chat = ? ORDER BY id LIMIT 1"
+    return next((OutboxRow(*row) for row in await database.fetch(sql, (chat,))), None)
+
+
+async def address_of(database: Database, message_id: int) -> Any:
+    rows = await database.fetch("SELECT address FROM chat_messages WHERE id = ?", (message_id,))
+    return unpack(rows[0][0]) if rows else None
+
+
+async def chats_with_unsent(database: Database) -> list[tuple[Any, ...]]:
+    """The channel and id of each chat that has something to send, the one that has waited longest first."""
+    sql = f"SELECT channel, chat FROM outbox WHERE {_IS_UNSENT} GROUP BY channel, chat ORDER BY MIN(id)"
+    return await database.fetch(sql, slow=True)
+
+
+async def count_outbox(database: Database) -> Counter[tuple[str, OutboxState]]:
+    """By channel and state."""
+    rows = await database.fetch("SELECT channel, state, COUNT(*) FROM outbox GROUP BY 1, 2", slow=True)
+    return Counter({(channel, state): count for channel, state, count in rows})
+
+
+def removal_of(chat: str, customer: str) -> list[Statement]:
+    """The statements that remove one customer's part of a chat."""
+    tables = ("outbox", "chat_messages")
+    return [(f"DELETE FROM {table} WHERE chat = ? AND customer = ?", (chat, customer)) for table in tables]
+
+
+async def _page(
+    database: Database, conditions: dict[str, Any], before: int | None, limit: int
+) -> list[MessageWithState]:
+    given = {sql: value for sql, value in (conditions | {"m.id < ?": before}).items() if value is not None}
+    sql = f"""
+        SELECT {_WITHOUT_FILES}, {_OUTBOX} FROM chat_messages m LEFT JOIN outbox o ON o.id = m.id
+        WHERE {" AND ".join(given)} ORDER BY m.id DESC LIMIT ?
+    """
+    width = len(ChatMessageRow._fields)
+    return [
+        (ChatMessageRow(*row[:width]), OutboxRow(*row[width:]) if row[width] else None)
+        for row in await database.fetch(sql, [*given.values(), limit], slow=limit > 1)
+    ]

@@ -1,0 +1,1 @@
+from tests.channels.relay import relay  # noqa: F401
