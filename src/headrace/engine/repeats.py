@@ -93,7 +93,10 @@ def loaded_conversations(step: Step) -> list[Conversation]:
 
 async def claim_request(step: Step, name: str, conversations: list[Conversation], request: Signature) -> None:
     """Keep a later turn from asking staff for the same action, because they might approve both."""
-    for _, _, run_id in _earlier_turns(step, conversations, request.subject):
+    is_chosen = step.model_conversation is not None or step.run.has_routed
+    if not (is_chosen or step.session.is_kept):
+        return  # Every message comes here, in a session of its own, so each is a request of its own.
+    for _, _, run_id in _earlier_turns(step, conversations, request.subject if is_chosen else request.exact):
         if await is_run_unfinished(step, run_id):
             message = "This was not started again. Staff are dealing with an earlier request for the same."
             raise HeadraceError("outcome_pending", message)

@@ -188,7 +188,8 @@ class Run(Struct, eq=False):
         trigger = self.trigger
         if trigger.is_unattended:
             return False
-        return trigger.is_chat or self.history is not None or has_message(trigger.body(self.input))
+        is_answered = trigger.may_answer and has_message(trigger.body(self.input))
+        return trigger.is_chat or self.history is not None or is_answered
 
     @property
     def unsettled(self) -> list[Record]:

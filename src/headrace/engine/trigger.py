@@ -18,6 +18,7 @@ from headrace.engine.conversation import Offer
 from headrace.engine.effects import Effect
 from headrace.engine.incoming import as_message, has_message, messages_in
 from headrace.engine.step import Emit, Go, Step
+from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import NodeSettings
 from headrace.script.scope import CUSTOMER, Names, WithBody
@@ -165,6 +166,11 @@ class Trigger(Node[S]):
             frontier += [target for target in node.targets if target.id not in seen]
             seen.update(target.id for target in node.targets)
         return None
+
+    @cached_property
+    def may_answer(self) -> bool:
+        """Whether its runs can reach a node that speaks to the user."""
+        return any(node.converses or node.sends_messages for node in reach([self], lambda each: each.targets))
 
     def run(self, step: Step) -> Any:
         if step.source and step.source_entry.kind != "input":  # Reached by a jump or an edge.
