@@ -46,6 +46,18 @@ async def test_runs_sessions_and_usage_show_what_a_worker_did(call, mock):
     assert (await call("GET", "/sessions"))["items"] == []
 
 
+async def test_a_stored_conversation_is_evaluated_apart_from_the_cluster(call, project, mock):
+    mock.answer = lambda request: f"{len(request.messages)} messages"
+    for text in ("hi", "again"):
+        await call("POST", "/runs", {"trigger": "in", "input": {"user": "a", "text": text}})
+    project.write(
+        "evals/a.yaml", "{trigger: in, cases: [{conversations: {}, expect: {contains: 3 messages}}]}"
+    )
+    [variant] = (await call("POST", "/evals/a/run", {"versions": ["deployed"]}))["variants"]
+    assert (variant["passRate"], len(variant["cases"])) == (1, 1)
+    assert len((await call("GET", "/runs"))["items"]) == 2
+
+
 async def test_runs_that_wait_are_cancelled_and_approved(call):
     new = {"trigger": "start", "input": "it", "sessionId": "s"}
     first, second, third = [await call("POST", "/runs", new) for _ in range(3)]

@@ -67,6 +67,8 @@ def test_check_names_the_line_and_the_cause(shop, project, text, told):
         ("c.csv", 'send,contains\n"a\nb",c\n"d,e', "c.csv:4: this is not valid CSV"),
         ("c.csv", "send,status\na,completed\nb,done", "c.csv:3: expect.status: should be"),
         ("c.csv", "send,send.id,contains\na,1,b", 'c.csv:2: "send.id" is inside a value'),
+        ("c.csv", "send.sum;contains\n40,5;a", 'c.csv:2: "40,5" under sum can be read in two ways'),
+        ("c.csv", "send.sum;contains\n1.200;a", 'c.csv:2: "1.200" under sum can be read in two ways'),
         ("c.csv", "send,contains\n", "a.yaml:1: c.csv: it has no cases."),
         ("c.jsonl", '\n{"send": "a",', "c.jsonl:2: this line is not one JSON value"),
         ("c.jsonl", '\n{"send": "a", "expect": {"route": "x"}}', 'c.jsonl:2: there is no node "x"'),
@@ -83,8 +85,8 @@ def test_a_fault_in_a_file_of_cases_names_its_line(shop, project, file, text, to
 @pytest.mark.parametrize("delimiter", ",;\t")
 def test_csv_and_json_lines_give_the_same_cases(shop, project, delimiter):
     rows = [
-        ["Name", "send.message", "send.amount", "Contains", "contains", "notCalled", ""],
-        ["Zoë", "42", "40.5", "1.50", "a, b; c", '["refund"]', ""],
+        ["Name", "send.message", "send.amount", "Contains", "contains", "notCalled", "#by", ""],
+        ["Zoë", "42", "40.5", "1.50", "a, b; c", '["refund"]', "me", ""],
         [""] * 7,
     ]
     case = {

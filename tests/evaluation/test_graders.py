@@ -69,15 +69,16 @@ async def test_a_failed_run_fails_the_trial_unless_it_is_expected(shop, mock):
     ("answer", "told"),
     [
         (verdict(True), None),
-        (verdict(False, "It is curt."), 'the judge refused "It is polite.": It is curt.'),
-        ("Yes, it passes!", "the judge gave no verdict"),
-        ('{"reason": "", "met": "true"}', "the judge gave no verdict"),
-        (Fail(401, "Bad key."), "the judge gave no verdict"),
+        (verdict(False, "It is curt."), 'the judge did not pass "It is polite.": It is curt.'),
+        ("Yes, it passes!", "There is no verdict"),
+        ('{"reason": "", "met": "true"}', "There is no verdict"),
+        (Fail(401, "Bad key."), "There is no verdict"),
     ],
 )
 async def test_only_a_clear_verdict_passes(shop, mock, answer, told):
     mock.answer = lambda request: answer if request.body["model"] == "wise" else shop_model(request)
     [trial] = await shop.trials("{judge: 'mock:wise', cases: [{send: Hi, expect: {judge: It is polite.}}]}")
+    assert [each["met"] for each in trial["verdicts"]] == [told is None]
     assert trial["passed"] if told is None else told in trial["failures"][0]
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from headrace.common.errors import HeadraceError
 from tests.evaluation.conftest import shop_model, verdict
+from tests.mcp.test_mcp import STDIO
 from tests.mock_models import Call, Fail
 
 
@@ -162,6 +163,22 @@ async def test_a_hanging_model_fails_only_its_trial_and_an_overloaded_one_is_ret
     mock.answer = lambda request: asyncio.Event().wait() if "hang" in str(request.messages) else "ok"
     retried, hung = await shop.trials("{timeout: 2s, concurrency: 1, cases: [{send: a}, {send: hang}]}")
     assert retried["passed"] and hung["failures"] == ["it took longer than the timeout of 2 s."]
+
+
+@pytest.mark.slow
+async def test_the_model_gets_the_real_tools_of_an_mcp_server_and_none_runs(shop, project, mock):
+    project.settings(f"mcpServers: {{shop: {json.dumps(STDIO)}}}")
+    project.flow("""
+        nodes:
+          - {type: trigger, name: start}
+          - {type: aiAgent, name: agent, prompt: "{{input}}"}
+          - {type: mcpTool, name: shop, server: shop, tools: [refund]}
+        edges: [{source: start, target: agent}, {source: shop, target: agent, type: tool}]
+    """)
+    mock.script(Call("refund", {"order": "A", "amount": 5}))
+    [trial] = await shop.trials("cases: [{send: Hi, expect: {called: refund}}]")
+    assert trial["passed"] and "amount" in str(mock.requests[0].tools["refund"])
+    assert not (project.root / "calls.txt").exists()
 
 
 async def test_secrets_are_not_in_the_report(shop, mock, monkeypatch):

@@ -870,7 +870,16 @@ export interface TrialReport {
    * What does not fail the trial but may explain it, such as a call that had no stub.
    */
   remarks: string[];
+  /**
+   * What the judge found, with its reasons.
+   */
+  verdicts: Verdict[];
   turns: TurnReport[];
+}
+export interface Verdict {
+  criterion: string;
+  met: boolean;
+  reason: string;
 }
 export interface TurnReport {
   /**

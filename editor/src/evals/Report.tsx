@@ -124,6 +124,10 @@ function Trial({ number, trial }: { number: number; trial: TrialReport }) {
       </h3>
       {trial.failures.length > 0 && <Notice tone="bad">{trial.failures.join("\n")}</Notice>}
       {trial.remarks.length > 0 && <Notice tone="warn">{trial.remarks.join("\n")}</Notice>}
+      {trial.verdicts.map(
+        ({ criterion, met, reason }, index) =>
+          met && <Notice key={index} tone="good">{`The judge passed "${criterion}": ${reason}`}</Notice>,
+      )}
       <div className="bubbles">
         {trial.turns.map(({ action, input, path, calls, citations, response }, index) => (
           <Fragment key={index}>

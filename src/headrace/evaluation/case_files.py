@@ -19,6 +19,9 @@ _COLUMNS = {
     for model, parent in ((Expectation, ("expect",)), (CaseSettings, ()))
     for name, field in model.model_fields.items()
 }
+_WITH_COMMAS = re.compile(r"-?\d[\d.]*(,\d+)+(\.\d+)?")
+_WITH_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+"""In a file with semicolons, this point may mark thousands."""
 
 
 class BadLine(HeadraceError):
@@ -42,7 +45,7 @@ def read_csv(text: str) -> Rows:
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter[0] if delimiter else ",", strict=True, skipinitialspace=True
     )
-    columns: list[tuple[str, ...]] = []
+    columns: list[tuple[str, ...] | None] = []
     line = 1
     try:
         for row in reader:
@@ -50,31 +53,41 @@ def read_csv(text: str) -> Rows:
             if any(cells) and not columns:
                 columns = [_column(name, line) for name in cells]
             elif any(cells):
-                yield line, _case(columns, cells, line)
+                yield line, _case(columns, cells, line, reader.dialect.delimiter)
             line = reader.line_num + 1
     except csv.Error as error:
         raise BadLine(line, f"this is not valid CSV: {error}.") from None
 
 
-def _column(name: str, line: int) -> tuple[str, ...]:
-    """The place in a case that a column fills, or nothing if it has no name."""
+def _column(name: str, line: int) -> tuple[str, ...] | None:
+    """The place in a case that a column fills. It is empty if the column has no name, and None if it is skipped."""
+    if name.startswith("#"):
+        return None
     first, *inner = name.split(".")
     if name and first.casefold() not in _COLUMNS:
         hint = did_you_mean(first, (place[-1] for place in _COLUMNS.values()))
         hint = hint or ' The first row names the columns, such as "name", "send" and "contains".'
+        hint += " To skip a column, start its name with #."
         raise BadLine(line, f'unknown column "{name:.60}".{hint}')
     return (*_COLUMNS[first.casefold()], *inner) if name else ()
 
 
-def _case(columns: list[tuple[str, ...]], cells: list[str], line: int) -> dict[str, Any]:
+def _case(
+    columns: list[tuple[str, ...] | None], cells: list[str], line: int, delimiter: str
+) -> dict[str, Any]:
     values: dict[tuple[str, ...], list[Any]] = {}
     for index, cell in enumerate(cells):
-        if cell and not (index < len(columns) and columns[index]):
+        if not cell or (column := columns[index] if index < len(columns) else ()) is None:
+            continue
+        if not column:
             raise BadLine(
                 line, f'"{cell:.60}" is under no column. Put text that holds the delimiter in quotes.'
             )
-        if cell:
-            values.setdefault(columns[index], []).append(_value(cell, columns[index]))
+        is_field = column not in _COLUMNS.values() and column != ("send", "message")
+        if is_field and (_WITH_COMMAS.fullmatch(cell) or (delimiter == ";" and _WITH_POINT.fullmatch(cell))):
+            remedy = "Write a number as 1200 or 1.2, and put text in a JSON object."
+            raise BadLine(line, f'"{cell}" under {column[-1]} can be read in two ways. {remedy}')
+        values.setdefault(column, []).append(_value(cell, may_be_number=is_field))
     case: dict[str, Any] = {}
     for place, given in values.items():
         if any(place[:length] in values for length in range(1, len(place))):
@@ -86,10 +99,9 @@ def _case(columns: list[tuple[str, ...]], cells: list[str], line: int) -> dict[s
     return case
 
 
-def _value(cell: str, column: tuple[str, ...]) -> Any:
+def _value(cell: str, *, may_be_number: bool) -> Any:
     """A cell is text, unless it is a JSON list or object. A field inside a value may be any JSON."""
-    is_field = column not in _COLUMNS.values() and column != ("send", "message")
-    if is_field or cell.startswith(("[", "{")):
+    if may_be_number or cell.startswith(("[", "{")):
         with suppress(ValueError, HeadraceError):
             return from_json(cell)
     return cell

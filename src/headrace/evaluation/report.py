@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from headrace.engine.trace import spending
 from headrace.engine.trace_types import Spending
+from headrace.testing.judge import Verdict
 
 
 class TurnReport(TypedDict):
@@ -25,6 +26,8 @@ class TrialReport(Spending):
     failures: list[str]
     remarks: list[str]
     """What does not fail the trial but may explain it, such as a call that had no stub."""
+    verdicts: list[Verdict]
+    """What the judge found, with its reasons."""
     turns: list[TurnReport]
 
 

@@ -76,6 +76,7 @@ class _Trial:
             "remarks": [
                 *dict.fromkeys([*(each for turn in turns for each in turn.unscripted), *self.remarks])
             ],
+            "verdicts": self.runner.verdicts,
             "turns": list(map(_turn_report, turns)),
             **self.runner.observer.spending,
         }

@@ -56,4 +56,5 @@ def _shared_start(one: Sequence[str], other: Sequence[str]) -> Sequence[str]:
 
 
 def show(value: Any) -> str:
-    return "nothing" if value is MISSING else f"{to_json(value).decode():.300}"
+    text = "nothing" if value is MISSING else to_json(value).decode()
+    return text if len(text) <= 300 else f"{text[:150]}…{text[-150:]}"

@@ -39,8 +39,8 @@ def _calls(expectation: Expectation, actual: dict[str, Any]) -> Iterator[Differe
     for index, wanted in enumerate(expectation.called):
         if not like(wanted):
             how = "" if wanted.arguments is None else f" with {show(wanted.arguments)}"
-            message = f'"{wanted.call}" was not called{how}. The calls were: {show(actual["calls"])}'
-            yield Difference(("called", index), message)
+            made = f"The calls were: {show(actual['calls'])}" if actual["calls"] else "There were no calls."
+            yield Difference(("called", index), f'"{wanted.call}" was not called{how}. {made}')
     for index, unwanted in enumerate(expectation.not_called):
         for call in like(unwanted)[:1]:
             yield Difference(

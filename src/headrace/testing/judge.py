@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from headrace.common.errors import HeadraceError
 from headrace.testing.observer import Turn
 from headrace.testing.sandbox import Subject
@@ -18,17 +20,23 @@ _INSTRUCTIONS = (
 _VERDICT = {"reason": {"type": "string"}, "met": {"type": "boolean"}}
 
 
+class Verdict(TypedDict):
+    criterion: str
+    met: bool
+    reason: str
+
+
 class Judge:
     def __init__(self, model: StructuredModel) -> None:
         self.model = model
 
-    async def objection(self, criterion: str, turns: Sequence[Turn]) -> str | None:
-        """Why the conversation does not meet the criterion, or None if it does. No verdict is never a pass."""
+    async def verdict(self, criterion: str, turns: Sequence[Turn]) -> Verdict:
+        """A judge that fails to answer never lets the conversation pass."""
         try:
-            verdict = await self.model.ask({"conversation": list(map(_shown, turns)), "criterion": criterion})
+            answer = await self.model.ask({"conversation": list(map(_shown, turns)), "criterion": criterion})
         except HeadraceError as error:
-            return f'the judge gave no verdict on "{criterion}": {error.message}'
-        return None if verdict["met"] else f'the judge refused "{criterion}": {verdict["reason"]}'
+            answer = {"met": False, "reason": f"There is no verdict. {error.message}"}
+        return {"criterion": criterion, "met": answer["met"], "reason": answer["reason"]}
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ from headrace.store.rows import UNFINISHED
 from headrace.testing.clock import ManualClock
 from headrace.testing.differences import Difference, compare, differences, show
 from headrace.testing.graders import grade, holds
-from headrace.testing.judge import Judge
+from headrace.testing.judge import Judge, Verdict
 from headrace.testing.observer import Observer, Turn
 from headrace.testing.sandbox import Subject, open_sandbox
 from headrace.testing.scenario import Expectation, ScenarioStep, Setup
@@ -51,6 +51,7 @@ class Runner:
         self.observer = Observer()
         self.stubs = StubMiddleware(self.observer, setup.stubs, is_live=is_live)
         self.turns: list[Turn] = []
+        self.verdicts: list[Verdict] = []
         self._checked = 0
         """How many turns came before the last `expect`."""
         agent.engine.middleware[Stage.STUB] = self.stubs.perform
@@ -104,8 +105,11 @@ class Runner:
     async def _compare(self, expectation: Expectation, actual: dict[str, Any]) -> list[Difference]:
         found = [*differences(expectation, actual), *grade(expectation, actual)]
         for index, criterion in enumerate(expectation.judge):
-            if self._judge and (objection := await self._judge.objection(criterion, self.turns)):
-                found.append(Difference(("judge", index), objection))
+            if self._judge:
+                self.verdicts.append(verdict := await self._judge.verdict(criterion, self.turns))
+                if not verdict["met"]:
+                    message = f'the judge did not pass "{criterion}": {verdict["reason"]}'
+                    found.append(Difference(("judge", index), message))
         failures = self.turns[-1].failures
         cause = f" ({failures[-1]})" if failures else ""
         return [Difference(location, message + cause) for location, message in found]
