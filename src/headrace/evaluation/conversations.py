@@ -30,6 +30,8 @@ async def stored_cases(agent: Agent, trigger: AnyTrigger, place: Place, stored: 
     for row in latest.values():
         runs = await _first_runs(agent, row, chosen.max_turns)
         steps = from_python(agent.engine.secrets.scrub_input(await steps_of(agent, runs)))
+        if not steps:  # Its only message is still being gathered.
+            continue
         settings = CaseSettings.model_validate(_without_script(steps, chosen))
         settings.stubs |= stored.stubs
         settings.expect = stored.expect

@@ -109,7 +109,7 @@ class _Trial:
     async def _simulate(self, simulation: Simulation) -> None:
         assert self.customer
         for _ in range(simulation.max_turns):
-            if self.runner.has_run("uncertain"):
+            if self.runner.has_run("uncertain", "handover"):
                 return
             message = await self.customer.next_message(simulation.instructions, self.runner.turns)
             if message is None:

@@ -22,6 +22,8 @@ from headrace.testing.runner import open_runner
 from headrace.testing.sandbox import Subject
 from headrace.testing.scenario import ScenarioSettings
 
+Event = tuple[float, dict[str, Any] | None]
+"""A time, and the step that was taken then. Without a step, a timer fired."""
 _MAX_TURNS = 1000
 _MAY_VARY = ("outputs", "calls", "memory", "reply", "response")
 
@@ -66,22 +68,48 @@ async def _runs(agent: Agent, name: str) -> list[StoredRun]:
 
 
 async def steps_of(agent: Agent, runs: Sequence[StoredRun]) -> list[dict[str, Any]]:
-    engine, steps = agent.engine, []
+    """A chat goes on while one of its runs waits for staff. Such runs are recorded together, in order of time."""
+    engine, groups, waits_until = agent.engine, list[list[tuple[StoredRun, AnyTrigger]]](), 0.0
     for run in runs:
         graph = await engine.versions.graph(run.row.version)
-        steps += _steps(run, engine.trigger(f"{run.row.flow}/{run.row.trigger}", graph))
-    return steps
+        trigger = engine.trigger(f"{run.row.flow}/{run.row.trigger}", graph)
+        if trigger.is_chat and "delivery" in run.values[0] and not _inputs(run)[1:]:
+            continue  # It was no turn of its own: a later message took it along.
+        if not (trigger.is_chat and run.entries[0].started < waits_until):
+            groups.append([])
+        groups[-1].append((run, trigger))
+        waits_until = max([waits_until, *(at for at, _ in _waits(run))])
+    return [step for group in groups for step in _steps(group)]
 
 
-def _steps(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
-    input, effects = run.values[0], trace.effects(run.records)
-    send: dict[str, Any] = {"send": trigger.body(input), "trigger": f"{trigger.flow.real_id}/{trigger.name}"}
+def _send(run: StoredRun, trigger: AnyTrigger) -> dict[str, Any]:
+    input = _inputs(run)[-1]
+    body = trigger.body(input)
+    if trigger.is_chat:
+        body = {name: value for name, value in body.items() if name != "delivery"}
+    send: dict[str, Any] = {"send": body, "trigger": f"{trigger.flow.real_id}/{trigger.name}"}
     if run.row.verified_customer:
         send["customer"] = run.row.verified_customer
     if trigger.emits_request:
         send["request"] = {
             name: input[name] for name in ("method", "query", "headers", "auth") if input[name]
         }
+    return send
+
+
+def _inputs(run: StoredRun) -> list[Any]:
+    """What arrived, and for a channel's message the turn that was made of it, with its files and its burst."""
+    return [value for entry, value in zip(run.entries, run.values, strict=True) if entry.kind == "input"]
+
+
+def _steps(group: Sequence[tuple[StoredRun, AnyTrigger]]) -> list[dict[str, Any]]:
+    runs = [run for run, _ in group]
+    # The files are in the input already.
+    effects = [
+        effect for run in runs for effect in trace.effects(run.records) if effect["kind"] != "download"
+    ]
+    if runs[1:]:
+        effects.sort(key=lambda effect: effect["startedAt"])
     # Leave out the model calls made inside a tool, because the tool is stubbed.
     asked = [
         effect
@@ -93,33 +121,50 @@ def _steps(run: StoredRun, trigger: AnyTrigger) -> list[dict[str, Any]]:
     ]
     stubs: dict[str, list[dict[str, Any]]] = {}
     for effect in effects:
-        if effect["kind"] != "model":
+        # In a chat, a message may be part of the response, which a stub would leave out.
+        if effect["kind"] != "model" and not (effect["kind"] == "message" and group[0][1].is_chat):
             stubs.setdefault(_name(effect), []).append(_scripted(effect) | _stub(effect))
-    send |= {name: script for name, script in (("model", answers), ("stubs", stubs)) if script}
-    steps = [send, *_waits(run), *([{"cancel": True}] if run.row.status == "cancelled" else [])]
-    steps[-1]["expect"] = _expectation(run, effects)
+    events = [(run.entries[0].started, _send(run, trigger)) for run, trigger in group]
+    steps = [*_in_order([*events, *(event for run in runs for event in _waits(run))])]
+    steps[0] |= {name: script for name, script in (("model", answers), ("stubs", stubs)) if script}
+    steps += [{"cancel": True} for run in runs if run.row.status == "cancelled"]
+    steps[-1]["expect"] = {"calls": _calls(effects)} if runs[1:] else _expectation(runs[0], effects)
     return steps
 
 
-def _waits(run: StoredRun) -> Iterator[dict[str, Any]]:
-    """What the run waited for, in order: time, and operators' decisions."""
-    events: list[tuple[float, dict[str, Any] | None]] = []
-    approvals = {record.key for record in run.records if record.phase == "asked"}
+def _waits(run: StoredRun) -> Iterator[Event]:
+    """What the run waited for: time, and staff."""
+    approvals = {key for key, phase, _, data in run.records if phase == "asked" and "arguments" in data}
     for key, phase, at, data in run.records:
         if phase == "noted" and key.endswith(".until") and data <= run.row.updated:
-            events.append((data, None))
-        elif phase == "asked" and data["status"] == "expired":
-            events.append((at, None))
-        elif phase == "asked" and data["status"] in ("approved", "rejected"):
+            yield data, None
+        elif phase == "noted" and ":handover.message." in key:
+            yield at, {"staff": data["text"]}
+        elif phase != "asked" or "messages" in data:  # A hand-over's last record only adds the messages.
+            continue
+        elif data["status"] == "expired":
+            yield at, None
+        elif data["status"] == "returned":
+            yield at, {"handBack": data["note"] or True}
+        elif data["status"] in ("approved", "rejected"):
             which = data["arguments"] if isinstance(data["arguments"], dict) and len(approvals) > 1 else True
-            events.append((at, {"approve" if data["status"] == "approved" else "reject": which}))
-    now = run.entries[0].started
-    for at, decision in sorted(events, key=lambda event: event[0]):
-        if decision is None:
+            yield at, {"approve" if data["status"] == "approved" else "reject": which}
+
+
+def _in_order(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
+    first, *later = events
+    now = first[0]
+    for at, step in (first, *sorted(later, key=lambda event: event[0])):
+        if step is None:
             yield {"advance": max(math.ceil(at - now), 0)}
             now = at
         else:
-            yield decision
+            yield step
+
+
+def _calls(effects: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    actions = [effect for effect in effects if effect["kind"] not in ("model", "handler")]
+    return [{"call": _name(effect), "arguments": effect["arguments"]} for effect in actions]
 
 
 def _expectation(run: StoredRun, effects: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -130,11 +175,10 @@ def _expectation(run: StoredRun, effects: Sequence[Mapping[str, Any]]) -> dict[s
         for step in shown["steps"]
         if step["kind"] == "step" and step["port"] and step["node"] not in scripted
     ]
-    actions = [effect for effect in effects if effect["kind"] not in ("model", "handler")]
     expected = {
         "path": shown["path"],
         "outputs": {step["node"]: step["output"] for step in computed if step["output"] is not step["input"]},
-        "calls": [{"call": _name(effect), "arguments": effect["arguments"]} for effect in actions],
+        "calls": _calls(effects),
         **{name: shown[name] for name in ("status", "response", "reply", "memory")},
     }
     parse_reply_body(expected)

@@ -6,12 +6,13 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from headrace.common.errors import HeadraceError
-from headrace.engine import ids, trace
+from headrace.engine import ids, operator, trace
 from headrace.engine.effects import Stage
 from headrace.engine.trigger import AnyTrigger, Trigger
 from headrace.flow.graph import Graph
 from headrace.runtime import Agent
 from headrace.store import listings
+from headrace.store.chats import HandoverRow
 from headrace.store.rows import UNFINISHED
 from headrace.testing.clock import ManualClock
 from headrace.testing.differences import Difference, compare, differences, show
@@ -143,6 +144,20 @@ class Runner:
                 await agent.resolve(self._oldest("uncertain"), step.resolve.happened, step.resolve.result)
             case "cancel":
                 await agent.cancel(self._oldest(*UNFINISHED))
+            case "staff":
+                message_id = str(len(self.turns))
+                await operator.write_to_customer(
+                    engine, await self._open_handover(), message_id, step.staff, None
+                )
+            case "hand_back":
+                note = None if step.hand_back is True else step.hand_back
+                await operator.hand_back(engine, await self._open_handover(), None, note)
+
+    async def _open_handover(self) -> int:
+        for row in await self.agent.engine.store.find(HandoverRow):
+            if row.status == "open":
+                return row.id
+        raise HeadraceError("usage", "No conversation is with staff.")
 
     def _oldest(self, *statuses: str) -> str:
         for result in self.observer.results.values():

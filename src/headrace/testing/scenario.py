@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic.alias_generators import to_camel
 
 from headrace.config.settings import Duration, JsonSchema, Settings
 from headrace.store.rows import Status
@@ -133,7 +134,7 @@ class Resolution(Settings):
     result: Any = None
 
 
-ACTIONS = ("send", "mqtt", "approve", "reject", "resolve", "cancel", "advance")
+ACTIONS = ("send", "mqtt", "approve", "reject", "resolve", "cancel", "advance", "staff", "hand_back")
 
 
 class ScenarioStep(Settings):
@@ -154,6 +155,10 @@ class ScenarioStep(Settings):
     resolve: Resolution | None = None
     cancel: Literal[True] = True
     advance: Duration = 0
+    staff: str = ""
+    """What staff write to the customer during a hand-over."""
+    hand_back: Literal[True] | str = True
+    """End the hand-over. Text is a note for the model."""
     model: list[Annotated[Answer, short_for("text")]] = Field(default_factory=list)
     stubs: Stubs = Field(default_factory=dict)
     expect: Expectation | None = None
@@ -165,7 +170,7 @@ class ScenarioStep(Settings):
     @model_validator(mode="after")
     def _require_one_action(self) -> Self:
         if len(self.model_fields_set.intersection(ACTIONS)) != 1:
-            raise ValueError(f"a step needs exactly one of {', '.join(ACTIONS)}")
+            raise ValueError(f"a step needs exactly one of {', '.join(map(to_camel, ACTIONS))}")
         return self
 
 
