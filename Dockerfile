@@ -6,7 +6,7 @@ COPY . .
 RUN /tools/bin/pip wheel --no-deps --wheel-dir /wheels .
 
 FROM python:3.11-slim-bookworm
-ARG EXTRAS=cluster
+ARG EXTRAS=cluster,knowledge
 RUN --mount=from=build,source=/wheels,target=/wheels --mount=source=constraints.txt,target=/constraints.txt \
     pip install --no-cache-dir --constraint /constraints.txt "$(echo /wheels/*.whl)[$EXTRAS]" \
     && useradd --create-home --uid 1000 headrace \

@@ -38,7 +38,7 @@ def section(node: type[AnyNode]) -> Iterator[str]:
         "Output fields": node.output_fields,
         "Ports": node.ports if isinstance(node.ports, tuple) and len(node.ports) > 1 else (),
         "Takes attached": node.handles,
-        "Attaches as": [node.attaches_as] if node.attaches_as else (),
+        "Attaches as": list(filter(None, (node.attaches_as, node.also_attaches_as))),
     }
     told = [
         f"{label}: {', '.join(f'`{each}`' for each in items)}." for label, items in facts.items() if items

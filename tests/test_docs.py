@@ -19,11 +19,12 @@ BLOCK = re.compile(
     r"^```(yaml|python)\n(?:# ((?:flows/|tools/|tests/|evals/|headrace\.)\S+)[^\n]*\n)?(.*?)^```", re.M | re.S
 )
 TABLE = re.compile(r"^`(evals/\S+)`:\n\n```csv\n(.*?)^```", re.M | re.S)
+DOCUMENT = re.compile(r"^```markdown\n<!-- (knowledge/\S+) -->\n(.*?)^```", re.M | re.S)
 
 
 def blocks(page):
     text = page.read_text("utf-8")
-    return [*BLOCK.findall(text), *(("csv", *table) for table in TABLE.findall(text))]
+    return [*BLOCK.findall(text), *(("data", *file) for file in TABLE.findall(text) + DOCUMENT.findall(text))]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)

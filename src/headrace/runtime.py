@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from headrace.common.errors import HeadraceError
 from headrace.common.extras import require_extra
 from headrace.common.values import from_python
+from headrace.config.knowledge import declared_collections
 from headrace.config.problems import Problem, errors_in
 from headrace.engine import ids, operator, trace
 from headrace.engine.backend import Backend, Environment, Outbox
@@ -34,6 +35,7 @@ from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
 from headrace.script.templates import as_identifier
 from headrace.store.database import Database
+from headrace.store.knowledge import has_documents
 from headrace.store.rows import OWN_SCOPE
 from headrace.store.sql import SqlStore
 from headrace.tools.toolbox import Toolbox
@@ -124,7 +126,7 @@ class Agent:
                 folder.lock()
                 stack.callback(folder.unlock)
             database = await stack.enter_async_context(databases.open_sqlite(folder.database))
-            engine = Engine(environment(project, clock or Clock()), SqlStore(database))
+            engine = Engine(environment(project, folder, clock or Clock()), SqlStore(database))
             agent = cls(project, folder, database, engine)
             await agent.engine.open()
             stack.push_async_callback(lambda: agent.engine.close(agent.drain_seconds))
@@ -135,8 +137,16 @@ class Agent:
         if serving:
             await self.engine.serve()
             self.engine.service(retention.Sweeper).start(self.database)
+            await self._serve_knowledge()
         else:
             self.embedded_engine.start_sending()
+
+    async def _serve_knowledge(self) -> None:
+        settings, root = self.project.settings, self.project.root
+        if declared_collections(root, settings.knowledge) or await has_documents(self.database):
+            from headrace.knowledge.service import Knowledge
+
+            await self.engine.service(Knowledge).serve()
 
     async def read_live_version(self) -> None:
         """Load the live graph if it has renames, so that stored data is shown under the current names."""
@@ -294,8 +304,18 @@ class Agent:
         return {"trigger": node, "input": input, "session_id": named, "customer": customer, "graph": graph}
 
 
-def environment(project: Project, clock: Clock) -> Environment:
-    return Environment(project.root, project.settings, project.secrets, clock, compile_graph, _route, _outbox)
+def environment(project: Project, data: DataFolder, clock: Clock) -> Environment:
+    return Environment(
+        project.root,
+        data.path,
+        project.root / DATA_FOLDER,
+        project.settings,
+        project.secrets,
+        clock,
+        compile_graph,
+        _route,
+        _outbox,
+    )
 
 
 def require_cluster_extra() -> None:

@@ -17,8 +17,10 @@ _SEARCHED = [
 _START_SECONDS = 120
 
 
-def program(name):
-    found = shutil.which(name, path=os.pathsep.join([*map(str, _SEARCHED), os.environ["PATH"]]))
+def program(name, *first_folders):
+    found = shutil.which(
+        name, path=os.pathsep.join([*map(str, [*first_folders, *_SEARCHED]), os.environ["PATH"]])
+    )
     assert found, f"{name} is not installed. Run scripts/install-programs."
     return found
 
@@ -68,6 +70,7 @@ class Service:
 class Postgres(Service):
     user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
     fatal_signal = signal.SIGQUIT  # All its processes stop at once, and the next start recovers from the log.
+    folders = ()
     password = "tests-only/pass"
     settings = ("fsync=off",)  # What a killed process has written is safe without it.
 
@@ -75,7 +78,7 @@ class Postgres(Service):
         (self.folder / "password").write_text(self.password)
         options = ["-D", "data", "-U", "headrace", "-E", "UTF8", "--locale=C", "--no-sync"]
         subprocess.run(
-            [program("initdb"), *options, "--pwfile=password", "--auth=scram-sha-256"],
+            [program("initdb", *self.folders), *options, "--pwfile=password", "--auth=scram-sha-256"],
             cwd=self.folder,
             user=self.user,
             check=True,
@@ -89,7 +92,14 @@ class Postgres(Service):
             "max_connections=200",
             *self.settings,
         ]
-        return [program("postgres"), "-D", "data", "-p", str(self.port), *(f"--{each}" for each in settings)]
+        return [
+            program("postgres", *self.folders),
+            "-D",
+            "data",
+            "-p",
+            str(self.port),
+            *(f"--{each}" for each in settings),
+        ]
 
     def probe(self):
         return [program("pg_isready"), "-d", self.url]
@@ -104,6 +114,10 @@ class Postgres(Service):
     def empty_database(self):
         self.query("SET client_min_messages = error; DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         return self.url
+
+
+class Pgvector(Postgres):
+    folders = (Path(__file__).parents[2] / ".venv/pgvector/bin",)
 
 
 class Temporal(Service):

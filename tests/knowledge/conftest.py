@@ -12,7 +12,7 @@ SYNONYMS = {"reimbursement": "refund", "parcel": "package"}
 
 def vector(text, model):
     """A bag of words, in which synonyms are one word. Each model has a space and a size of its own."""
-    total = np.zeros(256 if model == "large" else 128, np.float32)
+    total = np.zeros(768 if model == "large" else 500, np.float32)
     for word in re.findall(r"\w{4,}", text.lower()) or [text]:
         seed = zlib.crc32(f"{model} {SYNONYMS.get(word, word)}".encode())
         total += np.random.default_rng(seed).standard_normal(len(total), np.float32)
@@ -28,7 +28,7 @@ class MockEmbeddings:
 
     async def _answer(self, request):
         body = json.loads(self.site.received[-1].body)
-        if self.before_answer and (refusal := await self.before_answer(body)):
+        if self.before_answer and (refusal := await self.before_answer(body)) is not None:
             return refusal
         if request.path.endswith(":batchEmbedContents"):
             texts = [each["content"]["parts"][0]["text"] for each in body["requests"]]
@@ -54,3 +54,52 @@ class MockEmbeddings:
 @pytest.fixture
 def embeddings(other_site):
     return MockEmbeddings(other_site)
+
+
+class Library:
+    """A project whose collection `help` is embedded by the mock."""
+
+    def __init__(self, project, embeddings):
+        self.project, self.embeddings = project, embeddings
+        self.folder = project.root / "knowledge/help"
+        self.configure()
+
+    def configure(self, **settings):
+        self.project.settings(
+            f"knowledge: {json.dumps({'help': {'embeddings': 'vectors:small'} | settings})}"
+        )
+        provider = f'vectors: {{kind: openai-compatible, baseUrl: "{self.embeddings.site.url}"}}, '
+        file = self.project.root / "headrace.yaml"
+        file.write_text(file.read_text().replace("providers: {", "providers: {" + provider))
+
+    def write(self, name, content):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+    async def open(self, flow=None):
+        agent = await self.project.open(flow)
+        await self.sync()
+        return agent
+
+    async def call(self, method, path, json=None, **query):
+        response = await self.project.api(method, f"/knowledge/help/{path}", json, **query)
+        assert response.is_success, response.text
+        return response.json()
+
+    async def sync(self, **query):
+        return await self.call("POST", "sync", **query)
+
+    async def search(self, query, **more):
+        return (await self.call("POST", "search", {"query": query, **more}))["passages"]
+
+    async def sources(self, query, **more):
+        return [passage["source"] for passage in await self.search(query, **more)]
+
+    async def upload(self, source, text, **more):
+        body = {"source": source, "data": base64.b64encode(text.encode()).decode(), **more}
+        return await self.project.api("POST", "/knowledge/help/documents", body)
+
+
+@pytest.fixture
+def library(project, embeddings):
+    return Library(project, embeddings)

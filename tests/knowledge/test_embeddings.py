@@ -46,7 +46,7 @@ async def test_a_provider_embeds_any_number_of_texts(project, embeddings, kind, 
     )
     embedder = (await embedders(project, providers)).get("hosted:small")
     vectors = await embedder.embed(["", *["parcel", "package"] * 60], "document")
-    assert vectors.shape == (121, 128)
+    assert vectors.shape == (121, 500)
     assert vectors[1] @ vectors[120] == pytest.approx(1)
 
 

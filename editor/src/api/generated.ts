@@ -187,6 +187,48 @@ export interface Routes {
     };
     reply: ItemsStr_;
   };
+  "GET /knowledge": {
+    params: {};
+    reply: Items_CollectionSummary_;
+  };
+  "GET /knowledge/{name}/documents": {
+    params: {
+      name: string;
+      unreadable?: boolean;
+      cursor?: string;
+      limit?: number;
+    };
+    reply: Page_DocumentSummary_;
+  };
+  "POST /knowledge/{name}/documents": {
+    params: {
+      name: string;
+    };
+    body: NewDocument;
+    reply: StoredDocument;
+  };
+  "DELETE /knowledge/{name}/documents": {
+    params: {
+      name: string;
+      source: string;
+      customer?: string;
+    };
+    reply: ItemsStr_;
+  };
+  "POST /knowledge/{name}/search": {
+    params: {
+      name: string;
+    };
+    body: Question;
+    reply: Findings;
+  };
+  "POST /knowledge/{name}/sync": {
+    params: {
+      name: string;
+      rebuild?: boolean;
+    };
+    reply: SyncReport;
+  };
   "POST /mcp": {
     params: {};
   };
@@ -949,8 +991,9 @@ export interface NodeType {
   /**
    * What can be attached to it.
    */
-  handles: ("memory" | "model" | "tool")[];
-  attachesAs: ("memory" | "model" | "tool") | null;
+  handles: ("memory" | "model" | "tool" | "knowledge")[];
+  attachesAs: ("memory" | "model" | "tool" | "knowledge") | null;
+  alsoAttachesAs: ("memory" | "model" | "tool" | "knowledge") | null;
   takesInput: boolean;
   isTrigger: boolean;
   isInPalette: boolean;
@@ -1141,7 +1184,7 @@ export interface Connect {
   source: string;
   target: string;
   port?: string;
-  type?: "stepForward" | "memory" | "model" | "tool";
+  type?: "stepForward" | "memory" | "model" | "tool" | "knowledge";
 }
 export interface SavedFlow {
   id: string;
@@ -1386,6 +1429,122 @@ export interface ValidatedKey {
 }
 export interface ItemsStr_ {
   items: string[];
+}
+export interface Items_CollectionSummary_ {
+  items: CollectionSummary[];
+}
+export interface CollectionSummary {
+  name: string;
+  embeddings: string;
+  sources: string[];
+  documents: number;
+  passages: number;
+  unreadable: number;
+  /**
+   * Null unless it is being indexed.
+   */
+  progress: Progress | null;
+  problems: string[];
+}
+/**
+ * In documents. The total grows while a site is crawled.
+ */
+export interface Progress {
+  done: number;
+  total: number;
+}
+export interface Page_DocumentSummary_ {
+  items: DocumentSummary[];
+  /**
+   * The `cursor` of the next page. Null on the last page.
+   */
+  next: string | null;
+}
+export interface DocumentSummary {
+  id: number;
+  /**
+   * Its folder or site, or `added` if it was uploaded or added by a flow.
+   */
+  origin: string;
+  source: string;
+  customer: string | null;
+  title: string;
+  passages: number;
+  error: string | null;
+}
+export interface NewDocument {
+  /**
+   * The file's name, which also tells its format. It replaces an earlier upload of that name.
+   */
+  source: string;
+  data: string;
+  /**
+   * The only customer who can find it.
+   */
+  customer?: string | null;
+  metadata?: {
+    [k: string]: unknown;
+  };
+}
+export interface StoredDocument {
+  source: string;
+  passages: number;
+}
+export interface Question {
+  query: string;
+  limit?: number;
+  filter?: {
+    [k: string]: unknown;
+  };
+  /**
+   * Search this customer's documents too.
+   */
+  customer?: string | null;
+}
+export interface Findings {
+  passages: ExplainedPassage[];
+  /**
+   * If there are fewer passages than were asked for: the next best, which were not relevant enough.
+   */
+  rejected: ExplainedPassage[];
+}
+export interface ExplainedPassage {
+  text: string;
+  source: string;
+  title: string;
+  page: number | null;
+  score: number;
+  /**
+   * How well its words match. At 1 it has all of the question's words.
+   */
+  words: number;
+  /**
+   * How close its meaning is, from 0 for an unrelated text to 1.
+   */
+  meaning: number;
+  /**
+   * The question's words that it has.
+   */
+  matched: string[];
+}
+export interface SyncReport {
+  added: number;
+  changed: number;
+  removed: number;
+  unchanged: number;
+  /**
+   * How many passages the model was asked to embed.
+   */
+  embedded: number;
+  unreadable: Unreadable[];
+  /**
+   * Why a folder or site could not be read in full. Its documents stay as they were.
+   */
+  problems: string[];
+}
+export interface Unreadable {
+  source: string;
+  error: string;
 }
 export interface Items_FlowUsage_ {
   items: FlowUsage[];

@@ -36,6 +36,7 @@ export const ATTACH = "attach";
 export const INPUT = "stepForward";
 export const portHandle = (port: string) => `out:${port}`;
 
+const HANDLE_LABELS = { memory: "Memory", model: "Model", knowledge: "Knowledge", tool: "Tools" };
 const HIGHLIGHT_ICONS = { running: LoaderCircle, done: Check, failed: X, held: Pause };
 
 export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
@@ -128,7 +129,7 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
             takes !== "model" ? Position.Bottom : takesInput ? Position.Top : Position.Left,
             {
               className: `diamond takes-${takes}`,
-              "data-label": takes === "tool" ? "Tools" : takes === "model" ? "Model" : "Memory",
+              "data-label": HANDLE_LABELS[takes],
               "data-quiet": !takesInput,
             },
           )}
@@ -137,7 +138,7 @@ export const NodeCard = memo(({ id, data }: NodeProps<Card>) => {
       {kind?.attachesAs &&
         handle("source", ATTACH, kind.attachesAs === "model" ? Position.Bottom : Position.Top, {
           className: `diamond gives-${kind.attachesAs}`,
-          title: `Attach as a ${kind.attachesAs}`,
+          title: `Attach as ${kind.attachesAs === "knowledge" ? "knowledge, or as a tool" : `a ${kind.attachesAs}`}`,
           "data-aside": takesInput && kind.handles.includes("model"),
           "data-quiet": kind.attachesAs === "tool" && takesInput,
         })}

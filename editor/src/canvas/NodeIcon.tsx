@@ -1,5 +1,6 @@
 import {
   AppWindow,
+  BookOpen,
   Bot,
   Box,
   Braces,
@@ -40,6 +41,7 @@ const ICONS: Record<string, LucideIcon> = {
   Agents: Bot,
   Models: Sparkles,
   Conversation: MessageSquare,
+  Knowledge: BookOpen,
   Actions: Wrench,
   Streams: Waves,
   catch: LifeBuoy,

@@ -10,7 +10,16 @@ import { ATTACH, type Card, type CardData, INPUT, portHandle } from "./NodeCard"
 type Types = Map<string, NodeType>;
 
 /** A node's subtitle is the first of these settings that it has. */
-const SUBTITLE_SETTINGS = ["path", "topic", "toolName", "targetNodeId", "cronExpression", "url", "model"];
+const SUBTITLE_SETTINGS = [
+  "path",
+  "topic",
+  "toolName",
+  "targetNodeId",
+  "cronExpression",
+  "url",
+  "model",
+  "collection",
+];
 const ARROW = {
   type: MarkerType.Arrow,
   width: 22,

@@ -16,7 +16,10 @@ const COLUMN = NODE_WIDTH + 24;
 
 type Shape = Pick<FlowDiagram, "nodes" | "edges">;
 
-export const isAttachment = (edge: Pick<FlowEdge, "type">) => ["memory", "model", "tool"].includes(edge.type);
+/** In the order in which they stand on a node, from the left. */
+const HANDLES = ["memory", "model", "knowledge", "tool"];
+
+export const isAttachment = (edge: Pick<FlowEdge, "type">) => HANDLES.includes(edge.type);
 
 /** A flow's nodes, and the end if an edge leads there. */
 export function drawnNodes({ nodes, edges }: Shape): FlowNode[] {
@@ -52,7 +55,9 @@ export function arrange(nodes: FlowNode[], allEdges: FlowEdge[]): Record<string,
   const byName = new Map(nodes.map((node) => [node.name, node]));
   const edges = allEdges.filter(({ source, target }) => byName.has(source) && byName.has(target));
   const steps = edges.filter((edge) => !isAttachment(edge));
-  const attachments = edges.filter(isAttachment).toSorted((a, b) => a.type.localeCompare(b.type));
+  const attachments = edges
+    .filter(isAttachment)
+    .toSorted((a, b) => HANDLES.indexOf(a.type) - HANDLES.indexOf(b.type));
   const inSteps = new Set(steps.flatMap(({ source, target }) => [source, target]));
   const attached = new Set(attachments.map((edge) => edge.source));
   const taken = new Set<string>();

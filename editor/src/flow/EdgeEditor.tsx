@@ -95,7 +95,9 @@ export function EdgeEditor({ index }: { index: number }) {
         </div>
       )}
       <Text fz={12} c="dimmed">
-        {isAttachment(edge) ? `Attaches a ${edge.type}. It carries no data.` : EDGE_MODES[mode].help}
+        {isAttachment(edge)
+          ? `Attaches it as ${edge.type === "knowledge" ? "" : "a "}${edge.type}. It carries no data.`
+          : EDGE_MODES[mode].help}
       </Text>
     </Stack>
   );

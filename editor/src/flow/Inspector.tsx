@@ -104,14 +104,13 @@ function ConnectTo({ node, type }: { node: FlowNode; type: NodeType }) {
   const { types } = useCatalog();
   const others = useFlow().nodes.filter(({ name }) => name !== node.name);
   const inputs = [...others.filter((each) => types.get(each.type)?.takesInput).map(({ name }) => name), END];
-  const handle = type.attachesAs;
-  const hosts = others.filter((each) => handle && types.get(each.type)?.handles.includes(handle));
+  const handles = [type.attachesAs, type.alsoAttachesAs].filter((handle) => handle !== null);
   const edges = [
-    ...hosts.map(({ name }) => ({
-      label: `${name}, as its ${handle}`,
-      target: name,
-      type: handle ?? undefined,
-    })),
+    ...handles.flatMap((handle) =>
+      others
+        .filter((each) => types.get(each.type)?.handles.includes(handle))
+        .map(({ name }) => ({ label: `${name}, as its ${handle}`, target: name, type: handle })),
+    ),
     ...[...node.ports, ...(node.ports.length ? ["error"] : [])].flatMap((port) =>
       inputs.map((target) => ({
         label: (target === END ? "The end" : target) + (port === "main" ? "" : `, on ${port}`),

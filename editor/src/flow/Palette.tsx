@@ -11,7 +11,16 @@ import { addBeside } from "./commands";
 import { useDraft } from "./draft";
 
 export const DRAGGED_TYPE = "application/x-headrace-node";
-const CATEGORY_ORDER = ["Triggers", "Agents", "Models", "Conversation", "Actions", "Logic", "Control"];
+const CATEGORY_ORDER = [
+  "Triggers",
+  "Agents",
+  "Models",
+  "Conversation",
+  "Knowledge",
+  "Actions",
+  "Logic",
+  "Control",
+];
 
 export function Palette() {
   const draft = useDraft();

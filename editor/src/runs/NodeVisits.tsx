@@ -6,6 +6,7 @@ import { isObject, toText } from "../api/json";
 import { useApi } from "../api/queries";
 import type { FlowEdge, Reply as ModelReply, RunTrace, TraceEffect } from "../api/types";
 import { isAttachment } from "../canvas/layout";
+import { Citations, FoundPassages } from "../knowledge/passages";
 import { Empty, Loaded, Notice, Tag } from "../ui/components";
 import { duration, formatCost, label, pluralize, realId, testId } from "../ui/format";
 import { Bubble, Value } from "../ui/Value";
@@ -99,6 +100,7 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
           )
         );
       })}
+      <Citations output={last?.output} />
       {done.map((effect) => (
         <EffectCard key={effect.key} runId={run.id} effect={effect} />
       ))}
@@ -163,6 +165,7 @@ function EffectCard({ runId, effect }: { runId: string; effect: TraceEffect }) {
         </Text>
       )}
       {effect.kind === "browser" && <BrowserFiles report={effect.result} />}
+      {effect.kind === "knowledge" && <FoundPassages result={effect.result} />}
       {effect.kind !== "model" && (
         <details>
           <summary>Arguments and result</summary>

@@ -14,7 +14,7 @@ from headrace.common.errors import HeadraceError
 from headrace.config.document import Document
 from headrace.config.settings import Settings
 from headrace.flow.graph import refusal
-from headrace.flow.schema import END, EdgeSettings, NodeSettings
+from headrace.flow.schema import END, HANDLES, EdgeSettings, Handle, NodeSettings
 from headrace.script.scope import BUILT_IN_NAMES
 
 Flow = dict[str, Any]
@@ -139,7 +139,7 @@ class Connect(Settings):
     source: str
     target: str
     port: str = "main"
-    type: Literal["stepForward", "memory", "model", "tool"] = "stepForward"
+    type: Literal["stepForward", Handle] = "stepForward"
 
     def apply(self, flow: Flow, stem: str) -> None:
         written: dict[str, Any] = self.model_dump(exclude={"op"}, exclude_defaults=True)
@@ -181,7 +181,7 @@ def edge_type(edge: dict[str, Any]) -> str:
     """The type that the flow's loader would infer. It also works for an edge that is not valid yet."""
     implied = "logicalCondition" if "condition" in edge else "promptCondition" if "prompt" in edge else ""
     written = name_of(edge, "type") or implied or "stepForward"
-    kinds = ("stepForward", "logicalCondition", "promptCondition", "memory", "model", "tool")
+    kinds = ("stepForward", "logicalCondition", "promptCondition", *HANDLES)
     return next((kind for kind in kinds if kind.lower() == written.lower()), written)
 
 

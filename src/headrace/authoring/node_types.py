@@ -41,6 +41,7 @@ class NodeType(TypedDict):
     handles: list[Handle]
     """What can be attached to it."""
     attachesAs: Handle | None
+    alsoAttachesAs: Handle | None
     takesInput: bool
     isTrigger: bool
     isInPalette: bool
@@ -113,6 +114,7 @@ def _describe(node_type: type[AnyNode]) -> NodeType:
         "sections": shared,
         "handles": list(node_type.handles),
         "attachesAs": node_type.attaches_as,
+        "alsoAttachesAs": node_type.also_attaches_as,
         "takesInput": node_type.takes_input,
         "isTrigger": node_type.is_trigger,
         "isInPalette": node_type.is_in_palette,

@@ -15,6 +15,7 @@ from headrace.common.values import to_text
 from headrace.engine.clock import iso
 from headrace.engine.log import StoredRun
 from headrace.flow.graph import TEST_RUN_SUFFIX, Flow, Graph, reach
+from headrace.flow.schema import HANDLES
 from headrace.script.conditions import Condition
 from headrace.script.scope import MISSING, Names, WithBody
 from headrace.script.templates import Template
@@ -98,7 +99,7 @@ def _upstream(flow: Flow, node: str, after: bool) -> tuple[list[str], list[str]]
     hosts: dict[Any, list[Any]] = {}
     for edge in mappings_in(flow.document.data, "edges"):
         source, target = name_of(edge, "source"), name_of(edge, "target")
-        if edge_type(edge) in ("memory", "model", "tool"):
+        if edge_type(edge) in HANDLES:
             hosts.setdefault(source, []).append(target)
         elif source in flow.declared:
             sources.setdefault(target, []).append(source)

@@ -43,7 +43,7 @@ class ClusterRuntime(Agent):
         self, project: Project, data: DataFolder, connections: ClusterConnections, clock: Clock
     ) -> None:
         super().__init__(
-            project, data, connections.database, ClusterClient(environment(project, clock), connections)
+            project, data, connections.database, ClusterClient(environment(project, data, clock), connections)
         )
         self.connections = connections
         self.worker: Worker | None = None
@@ -92,6 +92,7 @@ class ClusterRuntime(Agent):
         if serving:
             await engine.serve()
             engine.service(retention.Sweeper).start(self.database)
+            await self._serve_knowledge()
             self._repeat(self.connections.remind, _POLL_SECONDS)
             if self.connections.settings.servers_work:
                 await self._start_worker()

@@ -8,6 +8,7 @@ from headrace.common.provider_kinds import KINDS
 from headrace.config.brokers import BrokerSettings
 from headrace.config.channels import ChannelName, WrittenChannel
 from headrace.config.cluster import ClusterSettings
+from headrace.config.knowledge import CollectionName, CollectionSettings
 from headrace.config.mcp import McpServerSettings, McpSettings
 from headrace.config.server import ServerSettings
 from headrace.config.settings import Duration, JsonSchema, Settings
@@ -47,6 +48,8 @@ class ProjectSettings(Settings):
     channels: dict[ChannelName, WrittenChannel] = Field(default_factory=dict)
     mcp_servers: dict[str, McpServerSettings] = Field(default_factory=dict)
     mcp: McpSettings = Field(default_factory=McpSettings)
+    knowledge: dict[CollectionName, CollectionSettings] = Field(default_factory=dict)
+    """Further sources for a collection of documents, or another embedding model."""
     memory: dict[str, JsonSchema] = Field(default_factory=dict)
     """Session memory fields, each a JSON Schema that is checked on every update."""
     env: dict[str, str] = Field(default_factory=dict)

@@ -82,6 +82,9 @@ class Environment:
 
     root: Path
     """The project's folder."""
+    data: Path
+    project_data: Path
+    """The engine's data folder, and the project's. They differ in scenario tests and shadow mode."""
     settings: ProjectSettings
     secrets: Secrets
     clock: Clock

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from headrace.common.errors import HeadraceError, did_you_mean
@@ -37,6 +38,8 @@ class Check:
     settings: ProjectSettings
     secrets: Secrets
     toolbox: "Toolbox"
+    root: Path
+    """The project's folder."""
     is_public: bool = False
     """Whether the server listens beyond loopback."""
     _claims: dict[Hashable, AnyNode] = field(default_factory=dict)

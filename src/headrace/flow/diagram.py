@@ -20,7 +20,10 @@ def mermaid(graph: Graph) -> str:
             lines.append(
                 f"  {source} -->{label} {ids[edge.target] if edge.target else f'{source}_end((end))'}"
             )
-        lines += [f"  {source} -.-|{node.attaches_as}| {ids[host]}" for host in node.attached_to]
+        for host in dict.fromkeys(node.attached_to):
+            lines += [
+                f"  {source} -.-|{how}| {ids[host]}" for how, nodes in host.attached.items() if node in nodes
+            ]
     return "\n".join(lines)
 
 

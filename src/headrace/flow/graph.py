@@ -88,8 +88,8 @@ class Flow:
             self.document.error(at, f'edge from "{edge.source}" to "{edge.target}": {reason}', source.name)
             return
         self.edges.append(Edge(edge, target, at))
-        if target and edge.type == source.attaches_as:
-            target.attached.setdefault(edge.type, []).append(source)
+        if target and edge.handle:
+            target.attached.setdefault(edge.handle, []).append(source)
             source.attached_to.append(target)
         else:
             source.connect(self.edges[-1])
@@ -97,8 +97,8 @@ class Flow:
 
 def refusal(edge: EdgeSettings, source: AnyNode, target: AnyNode | None) -> str | None:
     """Why an edge cannot be added, if it cannot."""
-    if edge.type == "memory" or edge.type == "model" or edge.type == "tool":
-        return _attachment_refusal(edge.type, source, target)
+    if edge.handle:
+        return _attachment_refusal(edge.handle, source, target)
     if not source.ports and source.attaches_as:
         return f'a {source.type_name} has no output. Attach it with "type: {source.attaches_as}".'
     if edge.port not in (*source.ports, "error"):
@@ -114,13 +114,13 @@ def refusal(edge: EdgeSettings, source: AnyNode, target: AnyNode | None) -> str 
 
 
 def _attachment_refusal(handle: Handle, source: AnyNode, target: AnyNode | None) -> str | None:
-    if source.attaches_as != handle:
-        return f"a {source.type_name} cannot be attached as a {handle}."
+    if handle not in (source.attaches_as, source.also_attaches_as):
+        return f"a {source.type_name} cannot be attached as {'' if handle == 'knowledge' else 'a '}{handle}."
     if target is None or handle not in target.handles:
         return f"a {target.type_name if target else END} takes no {handle}."
     if source is target or source in target.attached.get(handle, ()):
         return "it is attached already."
-    if handle != "tool" and target.attached.get(handle):
+    if handle in ("memory", "model") and target.attached.get(handle):
         return f"only one {handle} can be attached."
     return None
 

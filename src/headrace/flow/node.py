@@ -69,6 +69,7 @@ class Node(Generic[S]):
     handles: ClassVar[tuple[Handle, ...]] = ()
     """What can be attached to it."""
     attaches_as: ClassVar[Handle | None] = None
+    also_attaches_as: ClassVar[Handle | None] = None
     takes_input: ClassVar[bool] = True
     is_trigger: ClassVar[bool] = False
     emits_request: ClassVar[bool] = False

@@ -1,6 +1,6 @@
 """The parts of a flow file: the flow's own settings, its edges, and what every node has."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, StringConstraints, model_validator
 
@@ -10,7 +10,8 @@ from headrace.script.conditions import Condition
 from headrace.script.templates import Prompt
 
 END = "__end__"
-Handle = Literal["memory", "model", "tool"]
+Handle = Literal["memory", "model", "tool", "knowledge"]
+HANDLES: tuple[Handle, ...] = get_args(Handle)
 
 
 class NodeSettings(Settings):
@@ -46,15 +47,18 @@ def _condition(written: Any) -> Condition | str | None:
 class EdgeSettings(Settings):
     source: str
     target: str
-    type: Literal["stepForward", "logicalCondition", "promptCondition", "memory", "model", "tool"] = (
-        "stepForward"
-    )
+    type: Literal["stepForward", "logicalCondition", "promptCondition", Handle] = "stepForward"
     port: str = "main"
     """Which of the source's outputs this edge leaves from."""
     condition: Annotated[Condition | Literal["else"] | None, PlainValidator(_condition, Condition)] = None
     """JavaScript, or `else` for when no other condition holds."""
     prompt: Prompt | None = None
     """When a model should choose this edge."""
+
+    @property
+    def handle(self) -> Handle | None:
+        """What the edge attaches its source as, if it carries no data."""
+        return next((handle for handle in HANDLES if handle == self.type), None)
 
     @model_validator(mode="before")
     @classmethod

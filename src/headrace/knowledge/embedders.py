@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from headrace.knowledge.onnx_model import OnnxModel
 
 _THREADS = min(os.cpu_count() or 1, 8)
+_REQUEST_SECONDS = 120
 _TEXTS_PER_REQUEST = 64
 """Gemini takes at most 100."""
 
@@ -63,7 +64,12 @@ class HostedEmbedder:
         for start in range(0, len(texts), _TEXTS_PER_REQUEST):
             # OpenAI refuses an empty text.
             batch = [text or " " for text in texts[start : start + _TEXTS_PER_REQUEST]]
-            vectors += await self._models.embed(self._provider, self._model_id, batch, purpose)
+            try:
+                async with asyncio.timeout(_REQUEST_SECONDS):
+                    vectors += await self._models.embed(self._provider, self._model_id, batch, purpose)
+            except TimeoutError:
+                message = f'The provider "{self._provider}" sent no embeddings within {_REQUEST_SECONDS} s.'
+                raise HeadraceError("model_unavailable", message, transient=True) from None
         if len(vectors) != len(texts) or len({len(vector) for vector in vectors}) != 1:
             message = (
                 f'The provider "{self._provider}" did not send one vector of the same size for each text.'

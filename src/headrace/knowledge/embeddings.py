@@ -30,13 +30,16 @@ class Embedders:
     """A project's embedding models. Use it as `engine.service(Embedders).get(model)`."""
 
     def __init__(self, engine: Backend) -> None:
-        self._root = engine.root
+        self._root, self._secrets = engine.root, engine.secrets
         self._models = engine.service(models)
         self._embedders: dict[str, Embedder] = {}
 
     def name(self, setting: str | None) -> str:
         """The `provider:model` that a setting stands for. Vectors can be compared only if this is the same."""
-        return ":".join(self._models.resolve(self._models.expand(setting or DEFAULT_MODEL)))
+        return ":".join(self._models.resolve(self._secrets.expand(setting or DEFAULT_MODEL)))
+
+    def is_local(self, setting: str | None) -> bool:
+        return self._models.is_local(self.name(setting).partition(":")[0])
 
     def get(self, setting: str | None = None) -> Embedder:
         """The embedder for `provider:model`, or the default one. It loads its model on first use."""

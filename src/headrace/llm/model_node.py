@@ -1,5 +1,6 @@
 """The base class and settings of the nodes that call a model."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -12,6 +13,7 @@ from headrace.config.policies import EffectPolicy
 from headrace.config.settings import JsonSchema
 from headrace.config.value_schemas import SchemaValidator
 from headrace.engine.backend import Backend
+from headrace.engine.chats import Citation
 from headrace.engine.incoming import attachments_in, other_attachments
 from headrace.engine.step import Step
 from headrace.flow.checks import Check
@@ -143,10 +145,10 @@ class ModelNode(Node[S]):
             else output
         )
 
-    def answer(self, step: Step, reply: Reply) -> None:
+    def answer(self, step: Step, reply: Reply, citations: Sequence[Citation] = ()) -> None:
         """Make the reply the run's response, unless a later node sends a message."""
         if self.speaks(step):
-            step.say(reply["message"]["content"], provisional=True)
+            step.say(reply["message"]["content"], provisional=True, citations=citations)
             step.session.append([{"role": "assistant", "content": reply["message"]["content"]}])
 
 

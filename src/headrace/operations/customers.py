@@ -15,6 +15,7 @@ from headrace.engine.conversation import Conversation
 from headrace.engine.log import StoredRun
 from headrace.engine.trace_types import ConversationSummary, RunSummary, RunTrace, allows_extra_fields
 from headrace.flow.graph import reach
+from headrace.knowledge.index import catalog
 from headrace.operations import customer_queries, databases, erasure
 from headrace.project.data_folder import DataFolder
 from headrace.store import chat_queries, listings
@@ -102,6 +103,7 @@ class Customers:
         erased = StateRow(erasure.SCOPE, self._engine.digest(customer), pack(self._engine.clock.now()))
         await database.transact(writes([erased]))
         await erasure.erase_customer(database, customer, runs)
+        await catalog.erase_customer(database, self._folder.path, aliases)
         await self._erase_leftovers({row.customer for row in conversations})
         await database.purge()
         for path in self._folder.other_databases():

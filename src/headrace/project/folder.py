@@ -62,7 +62,7 @@ class Project:
     def compile(self, sources: Sources, toolbox: Toolbox) -> Graph:
         """Build and check a graph. When two flows conflict, the problem is reported in the later one."""
         graph = Graph(sources, CATALOG)
-        check = Check(graph, self.settings, self.secrets, toolbox, self.is_public)
+        check = Check(graph, self.settings, self.secrets, toolbox, self.root, self.is_public)
         check.run()
         if any(routes.prompted for node in graph.nodes.values() for routes in node.routes.values()):
             from headrace.llm.routing import check_routes

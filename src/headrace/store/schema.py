@@ -101,6 +101,7 @@ MIGRATIONS = [
     ALTER TABLE versions ADD COLUMN identities {blob}
     """,
     declared_in("chats"),
+    declared_in("knowledge"),
 ]
 
 

@@ -16,7 +16,7 @@ from headrace.testing.scenario import Answer, Call, Scripted, Stub, Stubs
 from headrace.tools.definition import ToolResult
 
 S = TypeVar("S", bound=Scripted)
-_DEFAULT_STUBS: Stubs = {"handler": "real", "publish": Stub(), "message": "real"}
+_DEFAULT_STUBS: Stubs = {"handler": "real", "publish": Stub(), "message": "real", "knowledge": "real"}
 """The default for each kind of effect that needs no stub."""
 _DEFAULT_LIVE_STUBS: Stubs = {**_DEFAULT_STUBS, "listing": "real"}
 _EMPTY_RESPONSE = {"status": 200, "headers": {}, "body": None}

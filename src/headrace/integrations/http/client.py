@@ -47,6 +47,8 @@ class Response:
     cookies: list[str]
     """The `Set-Cookie` lines, including those of the redirects that were followed."""
     body: bytes
+    url: URL
+    """Where the redirects ended."""
     has_acted: bool = False
     """True if the original request was accepted, and this response is only the page that it redirected to."""
 
@@ -89,7 +91,9 @@ class HttpClient:
                 request.method, url, headers=headers, data=request.body, allow_redirects=False
             ) as response:
                 cookies = [_readable(line) for line in response.headers.getall("set-cookie", ())]
-                return Response(response.status, _headers_of(response), cookies, await _body_of(response))
+                return Response(
+                    response.status, _headers_of(response), cookies, await _body_of(response), url
+                )
         except aiohttp.ClientError as error:
             raise _explain(error, url) from None
         except ValueError as error:

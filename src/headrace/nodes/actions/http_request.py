@@ -20,8 +20,8 @@ from headrace.flow.schema import EffectSettings
 from headrace.integrations.browser.hosts import Hosts
 from headrace.integrations.http import tokens
 from headrace.integrations.http.cookies import cookie_of
-from headrace.integrations.http.policy import AddressPolicy
 from headrace.integrations.http.retry_after import retry_after
+from headrace.integrations.http.service import http
 from headrace.integrations.http.urls import origin_of, parse_url, with_query
 from headrace.integrations.http.written_hosts import written_origins
 from headrace.script.templates import Headers, Query, RequestBody, Template, Text, Url, as_structure, parse
@@ -30,7 +30,7 @@ from headrace.security.secrets import SHORTEST, is_sensitive, spellings
 from headrace.security.token_delivery import Delivery
 
 if TYPE_CHECKING:
-    from headrace.integrations.http.client import HttpClient, Request, Response
+    from headrace.integrations.http.client import Request, Response
 
 _DEFAULT_TIMEOUT = 30
 Method = Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
@@ -49,12 +49,6 @@ def _as_written(given: Any) -> Any:
 def _normalized_url(url: str) -> str:
     """Normalise a URL for comparison, without its scheme and query."""
     return posixpath.normpath(unquote(re.split("[?#]", url.strip())[0].rpartition("://")[2])).casefold()
-
-
-def http(engine: Engine) -> "HttpClient":
-    from headrace.integrations.http.client import HttpClient
-
-    return HttpClient(AddressPolicy(engine.settings.network.allow))
 
 
 class RequestSettings(EffectSettings):

@@ -7,6 +7,7 @@ from headrace.llm.agent_node import AgentNode, AgentSettings
 from headrace.llm.bound_tools import bind_tools
 from headrace.llm.partial_turn import saving_partial_turn
 from headrace.nodes.agents.simple_memory import SimpleMemory
+from headrace.nodes.knowledge.shared.grounding import cite, ground
 
 
 class AiAgent(AgentNode[AgentSettings]):
@@ -14,9 +15,18 @@ class AiAgent(AgentNode[AgentSettings]):
 
     type_name = "aiAgent"
     category = "Agents"
-    handles = ("memory", "model", "tool")
+    handles = ("memory", "model", "tool", "knowledge")
     attaches_as = "tool"
-    output_fields = ("response", "iterations", "reasoning", "usage", "model", "stop_reason", "data")
+    output_fields = (
+        "response",
+        "iterations",
+        "reasoning",
+        "usage",
+        "model",
+        "stop_reason",
+        "data",
+        "citations",
+    )
 
     @cached_property
     def memory(self) -> SimpleMemory | None:
@@ -40,9 +50,14 @@ class AiAgent(AgentNode[AgentSettings]):
         return output
 
     async def _answer(self, step: Step, agent_loop: AgentLoop) -> dict[str, Any]:
-        reply = await self.run_loop(agent_loop)
-        self.answer(step, reply)
-        return self.output(agent_loop, reply) | {
-            "iterations": len(agent_loop.replies),
-            "reasoning": agent_loop.reasoning,
-        }
+        await ground(agent_loop)
+        reply, cited = cite(agent_loop, await self.run_loop(agent_loop))
+        self.answer(step, reply, **cited)
+        return (
+            self.output(agent_loop, reply)
+            | cited
+            | {
+                "iterations": len(agent_loop.replies),
+                "reasoning": agent_loop.reasoning,
+            }
+        )

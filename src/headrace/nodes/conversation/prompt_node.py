@@ -14,6 +14,7 @@ from headrace.llm.bound_tools import bind_tools
 from headrace.llm.input_limits import HistoryLimit
 from headrace.llm.instructions import conversation_loop
 from headrace.llm.partial_turn import saving_partial_turn
+from headrace.nodes.knowledge.shared.grounding import cite, ground
 from headrace.script.templates import Prompt
 
 _PROVIDERS = {"ChatOpenAI": "openai", "ChatAnthropic": "anthropic", "AzureChatOpenAI": "azure"}
@@ -45,8 +46,8 @@ class PromptNode(AgentNode[PromptSettings]):
     type_name = "promptNode"
     category = "Conversation"
     converses = True
-    handles = ("model", "tool")
-    output_fields = ("response", "usage", "model", "stop_reason", "data")
+    handles = ("model", "tool", "knowledge")
+    output_fields = ("response", "usage", "model", "stop_reason", "data", "citations")
 
     def link(self, graph: Graph) -> None:
         self.is_in_messages = self.settings.send_ai_message
@@ -66,6 +67,7 @@ class PromptNode(AgentNode[PromptSettings]):
         task = (self.settings.system_prompt, self.settings.prompt, also)
         agent_loop = await conversation_loop(step, self.choice, *task, with_memory=also is not None)
         agent_loop.tools = await bind_tools(step, self.settings.tools)
+        await ground(agent_loop)
         return self.apply_settings(agent_loop)
 
     async def run(self, step: Step) -> Any:
@@ -73,9 +75,11 @@ class PromptNode(AgentNode[PromptSettings]):
         step.session.keep()
         with saving_partial_turn(agent_loop, step.session):
             reply = await self.run_loop(agent_loop, (step.carried or {}).get("reply"))
+        reply, cited = cite(agent_loop, reply)
         if self.speaks(step):
             step.session.append(agent_loop.messages)
-            step.say(reply["message"]["content"], choices=self.settings.render_choices(step))
+            choices, citations = self.settings.render_choices(step), cited.get("citations", ())
+            step.say(reply["message"]["content"], choices=choices, citations=citations)
         elif not step.is_in_branch and any(message["role"] == "tool" for message in agent_loop.messages):
             step.session.append(agent_loop.messages[:-1])
-        return self.output(agent_loop, reply)
+        return self.output(agent_loop, reply) | cited

@@ -1,0 +1,20 @@
+"""Where documents come from."""
+
+from collections.abc import AsyncGenerator, Mapping
+from typing import Protocol
+
+from headrace.knowledge.content import Entry, Key
+from headrace.knowledge.reader_process import ReaderProcess
+from headrace.knowledge.types import Progress
+
+
+class Source(Protocol):
+    origin: str
+
+    def entries(
+        self, versions: Mapping[Key, str], reader: ReaderProcess, progress: Progress
+    ) -> AsyncGenerator[Entry, None]:
+        """Every document, with its content unless it is at the given version. Adds their number to the total.
+
+        Raises HeadraceError if it may have missed some, so that none is removed from the index.
+        """

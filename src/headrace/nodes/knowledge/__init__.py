@@ -1,0 +1,1 @@
+"""Nodes that search documents, and add them."""

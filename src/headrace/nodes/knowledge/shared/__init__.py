@@ -1,0 +1,1 @@
+"""What the knowledge nodes share with each other, and with the nodes that they are attached to."""
