@@ -75,10 +75,10 @@ def _greet(agent: "Agent", url: str, is_shadow: bool) -> None:
         f"Headrace is serving {agent.project.root}" + (" in shadow mode: no action is performed." * is_shadow)
     ]
     base = agent.asgi.public_url or url
-    for route in live_routes(agent.engine)[:10]:
-        lines.append(
-            f"  {'ANY' if len(route.methods) > 2 else ','.join(route.methods):<6} {base}{route.path}"
-        )
+    routes = live_routes(agent.engine)
+    for route in [each for each in routes if each.label == ""][:10] + [each for each in routes if each.label]:
+        label = route.label or ("ANY" if len(route.methods) > 2 else ",".join(route.methods))
+        lines.append(f"  {label:<6} {base}{route.path}")
     # A token from the environment is kept out of the log, and so are the tokens derived from it.
     shows_tokens = not os.environ.get("HEADRACE_TOKEN")
     if agent.project.settings.mcp.flows:

@@ -4,10 +4,10 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from ipaddress import IPv6Address
 
 from headrace.common.errors import HeadraceError
 from headrace.config.server import PublicCallerSettings
+from headrace.web.addresses import network_of
 from headrace.web.request import Request
 
 MOST_ADDRESSES = 50_000
@@ -46,7 +46,7 @@ class PublicRateLimits:
 
     def count(self, request: Request) -> None:
         """Raise if a limit is exceeded. A refused request takes no token, so one caller cannot lock others out."""
-        now, key = self._now(), request.client and _network_of(request.client)
+        now, key = self._now(), request.client and network_of(request.client)
         # If the proxy gives no client address, skip this limit, or all callers would share one bucket.
         if key and (seconds := self._by_address.seconds_to_wait(key, now)):
             is_proxied = "x-forwarded-for" in request.headers
@@ -59,11 +59,6 @@ class PublicRateLimits:
         self._total.take("", now)
         if key:
             self._by_address.take(key, now)
-
-
-def _network_of(address: str) -> str:
-    """One subscriber has a whole /64 of IPv6 addresses."""
-    return IPv6Address(address).packed[:8].hex() if ":" in address else address
 
 
 def _refusal(what: str, setting: str, seconds: float, hint: str = "") -> HeadraceError:

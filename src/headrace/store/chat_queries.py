@@ -21,10 +21,10 @@ async def messages(
     return await _page(database, {"m.chat = ?": chat, "m.customer || '' = ?": customer}, before, limit)
 
 
-async def messages_since(database: Database, channel: str, first: int) -> list[ChatMessageRow]:
-    """A channel's messages from this id on, oldest first, without their files."""
-    sql = f"SELECT {_WITHOUT_FILES} FROM chat_messages m WHERE id >= ? AND channel = ? ORDER BY id"
-    return [ChatMessageRow(*row) for row in await database.fetch(sql, (first, channel), slow=True)]
+async def ids_since(database: Database, channel: str, first: int) -> list[tuple[Any, ...]]:
+    """The id and chat of each of a channel's messages from this id on, oldest first."""
+    sql = "SELECT id, chat FROM chat_messages WHERE id >= ? AND channel = ? ORDER BY id"
+    return await database.fetch(sql, (first, channel), slow=True)
 
 
 async def outbox(

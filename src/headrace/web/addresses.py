@@ -44,6 +44,11 @@ def parse_address(text: str) -> IPv4Address | IPv6Address | None:
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 
+def network_of(address: str) -> str:
+    """One subscriber has a whole /64 of IPv6 addresses."""
+    return IPv6Address(address).packed[:8].hex() if ":" in address else address
+
+
 def host_name(host: str) -> str:
     """The host name in a URL or a Host header, in lower case. Empty if there is none."""
     with suppress(ValueError):

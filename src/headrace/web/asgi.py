@@ -23,6 +23,8 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
+_STREAM_SECONDS = 25
+"""Another server waits for every open response before it stops, and does not say when that wait begins."""
 
 
 def handler(application: Application) -> Handler:
@@ -159,6 +161,9 @@ class _AsgiExchange:
     async def until_over(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
+
+    def hold(self) -> float:
+        return _STREAM_SECONDS
 
     async def finish(self) -> None:
         await self._has_ended.wait()

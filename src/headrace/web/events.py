@@ -10,7 +10,7 @@ from headrace.common.values import to_json
 from headrace.web.request import Request, describe
 
 MEDIA_TYPE = "text/event-stream"
-_HEADERS = {"content-type": MEDIA_TYPE, "cache-control": "no-cache", "x-accel-buffering": "no"}
+HEADERS = {"content-type": MEDIA_TYPE, "cache-control": "no-cache", "x-accel-buffering": "no"}
 _KEEP_ALIVE_SECONDS = 15
 
 EventStream = AsyncGenerator[dict[str, Any], None]
@@ -21,8 +21,8 @@ async def send_events(request: Request, events: EventStream) -> None:
     exchange = request.exchange
     async with aclosing(events):
         first = await anext(events)
-        request.begin(200, _HEADERS)
-        await exchange.write(_encode(first))
+        request.begin(200, HEADERS)
+        await exchange.write(encode(first))
         tasks = [asyncio.create_task(work) for work in (_relay(events, request), exchange.until_over())]
         try:
             while not (await asyncio.wait(tasks, timeout=_KEEP_ALIVE_SECONDS, return_when="FIRST_COMPLETED"))[
@@ -39,10 +39,10 @@ async def send_events(request: Request, events: EventStream) -> None:
 async def _relay(events: EventStream, request: Request) -> None:
     try:
         async for event in events:
-            await request.exchange.write(_encode(event))
+            await request.exchange.write(encode(event))
     except HeadraceError as error:
-        await request.exchange.write(_encode({"type": "error", **describe(request.disclosable(error))[1]}))
+        await request.exchange.write(encode({"type": "error", **describe(request.disclosable(error))[1]}))
 
 
-def _encode(event: dict[str, Any]) -> bytes:
+def encode(event: dict[str, Any]) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), to_json(event))

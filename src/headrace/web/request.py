@@ -25,6 +25,7 @@ STATUS_OF = {
     "bad_request": 400,
     "too_deep": 400,
     "unauthorized": 401,
+    "unknown_visitor": 401,
     "forbidden": 403,
     "not_found": 404,
     "method_not_allowed": 405,
@@ -62,6 +63,12 @@ class Exchange(Protocol):
     def end(self) -> None: ...
     async def until_over(self) -> None:
         """Wait until the response has ended, or the caller has disconnected."""
+
+    def hold(self) -> float:
+        """Ask to keep a stream open that is mostly idle, and that its client opens again whenever it ends.
+
+        Returns the seconds for which it may stay, which is 0 if there is no room. Stopping does not wait for it.
+        """
 
 
 class Principal(Struct, frozen=True):

@@ -39,6 +39,8 @@ class Route:
     body_limit: int = limits.BODY_BYTES
     is_rate_limited: bool = True
     """Whether public callers' requests count towards their ceilings."""
+    label: str | None = ""
+    """What `headrace serve` prints before its address, if not its methods. None leaves the route out."""
 
 
 class HttpTrigger(Trigger[S]):

@@ -4,6 +4,8 @@ import sys
 from contextlib import suppress
 
 MOST_CONNECTIONS = 10_000
+MOST_STREAMS = 30_000
+"""Idle event streams, such as those of chat widgets. They are counted apart, so they leave room for requests."""
 _WANTED_FILES = 65_536
 _MOST_FILES_ON_MACOS = 10_240
 
@@ -21,12 +23,21 @@ def raise_open_files_limit() -> None:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
-def most_connections() -> int:
-    """Half of the files are left for the database, and for the connections that runs open."""
+def most_connections(streams: int = 0) -> int:
+    """Half of the files, beside this many streams. A quarter is always left for the database and for runs."""
+    files = _most_files()
+    return min(MOST_CONNECTIONS, files // 2, files * 3 // 4 - streams)
+
+
+def most_streams() -> int:
+    return min(MOST_STREAMS, _most_files() * 3 // 5)
+
+
+def _most_files() -> int:
     if sys.platform != "win32":
         import resource
 
         soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         if soft != resource.RLIM_INFINITY:
-            return min(MOST_CONNECTIONS, soft // 2)
-    return MOST_CONNECTIONS
+            return soft
+    return _WANTED_FILES

@@ -7,6 +7,7 @@ anything new is an ASGI application on a route.
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from email.utils import formatdate
@@ -19,7 +20,7 @@ from headrace.common.bodies import WITHOUT_BODY
 from headrace.common.errors import HeadraceError
 from headrace.common.tasks import Tasks
 from headrace.common.values import to_json
-from headrace.server.http.capacity import most_connections
+from headrace.server.http.capacity import most_connections, most_streams
 from headrace.server.http.reader import Reader
 from headrace.web.request import (
     JSON,
@@ -54,8 +55,10 @@ class Connections:
     def __init__(self, handle: Handler) -> None:
         self.handle = handle
         self.open: set[Connection] = set()
+        self.streams: set[Connection] = set()
+        """Those that `hold` has taken out of `open`."""
         self.tasks = Tasks()
-        self.capacity = most_connections()
+        self.capacity, self._most_streams = most_connections(), most_streams()
         self.buffered_bytes = 0
         self._unread: dict[Connection, int] = {}
         self._unread_bytes = 0
@@ -78,7 +81,24 @@ class Connections:
 
     def remove(self, connection: "Connection") -> None:
         self.open.discard(connection)
+        self.release(connection)
         self.set_unread(connection, 0)
+
+    def hold(self, connection: "Connection") -> bool:
+        """Count a connection as a stream, if there is room for one."""
+        if connection not in self.open or len(self.streams) >= self._most_streams:
+            return False
+        self.open.remove(connection)
+        self.streams.add(connection)
+        self.capacity = most_connections(len(self.streams))
+        return True
+
+    def release(self, connection: "Connection") -> bool:
+        """Returns whether it was a stream."""
+        if is_stream := connection in self.streams:
+            self.streams.remove(connection)
+            self.capacity = most_connections(len(self.streams))
+        return is_stream
 
     def set_unread(self, connection: "Connection", size: int) -> None:
         """Past the limit, the callers who stopped reading first are dropped."""
@@ -117,6 +137,9 @@ class Connections:
 
     async def close(self, grace: float) -> None:
         self._next_tick.cancel()
+        self._most_streams = 0
+        for stream in self.streams:
+            stream.transport.abort()
         for connection in self.open:
             connection.close_when_answered()
         with suppress(TimeoutError):
@@ -382,7 +405,12 @@ class Connection(asyncio.Protocol):
         if part and not self._omits_body:
             self._send(b"%x\r\n%b\r\n" % (len(part), part) if self._is_chunked else part)
 
+    def hold(self) -> float:
+        return math.inf if self._shared.hold(self) else 0
+
     def end(self) -> None:
+        if self._shared.release(self):
+            self._shared.open.add(self)
         self.answer, self._is_mid_answer = b"0\r\n\r\n" * self._is_chunked, False
         self.send_answer()
 

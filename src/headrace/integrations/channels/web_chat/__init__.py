@@ -1,0 +1,1 @@
+"""The parts of the web channel: who a visitor is, what they post, their streams of events, and the page."""
