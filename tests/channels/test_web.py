@@ -8,7 +8,6 @@ import time
 import jwt
 import pytest
 
-from headrace.common.errors import HeadraceError
 from headrace.config.channels import Notices
 from headrace.integrations.channels.web_chat import routes, streams
 from headrace.server.http import capacity, serving
@@ -301,5 +300,4 @@ async def test_a_lost_announcement_is_caught_up_once(web, project, monkeypatch):
 )
 def test_bad_settings_are_named(project, settings, problem):
     project.settings(f"channels: {{site: {{kind: web, {settings}}}}}")
-    with pytest.raises(HeadraceError, match=problem):
-        project.problems()
+    assert problem in project.problems()[0]
