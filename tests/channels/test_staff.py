@@ -73,7 +73,7 @@ async def test_an_agent_answers_meanwhile_and_the_customer_hears_the_outcome(pro
     mock.script(Call("refund", {"order": "*A-1*", "amount": 250}))
     assert await relay.ask("Refund A-1") == NOTICES.pending
     [notification] = await relay.heard(1, "ops")
-    assert r"order\=\*A\-1\*" in notification
+    assert r"order=\*A-1\*" in notification
     assert notification.endswith("<http://localhost/agents/#/inbox>")
 
     insisting = [Call("refund", {"order": "a1", "amount": amount}) for amount in (250, 99)]

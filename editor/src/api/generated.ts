@@ -290,6 +290,7 @@ export interface Routes {
         | (
             | "running"
             | "queued"
+            | "confirmation"
             | "approval"
             | "handover"
             | "uncertain"
@@ -539,6 +540,7 @@ export interface RunTrace {
   status:
     | "running"
     | "queued"
+    | "confirmation"
     | "approval"
     | "handover"
     | "uncertain"
@@ -745,6 +747,7 @@ export interface RunSummary {
   status:
     | "running"
     | "queued"
+    | "confirmation"
     | "approval"
     | "handover"
     | "uncertain"
@@ -1252,6 +1255,7 @@ export interface RunOutcome {
   status:
     | "running"
     | "queued"
+    | "confirmation"
     | "approval"
     | "handover"
     | "uncertain"

@@ -10,7 +10,7 @@ import { useMemo } from "react";
 import { api, type ParamsOf, type ReplyOf, type Route, urlOf } from "./client";
 import type { Routes } from "./types";
 
-export const UNFINISHED = ["running", "queued", "approval", "handover", "uncertain"];
+export const UNFINISHED = ["running", "queued", "confirmation", "approval", "handover", "uncertain"];
 
 export const queryClient = new QueryClient({
   defaultOptions: {

@@ -93,7 +93,7 @@ def _redirect_expressions(flow: Any, names: Mapping[str, str]) -> bool:
 def _redirect(part: dict[str, Any], conditions: Collection[str], references: References) -> bool:
     before = part.copy()
     for key, value in before.items():
-        if key in conditions:
+        if key in conditions or key == "allowIf":
             part[key] = references.in_script(value)
         elif key == "approval" and isinstance(value, dict) and "when" in value:
             part[key] = value | {"when": references.in_script(value["when"])}

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import ConfigDict, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints
 
 from headrace.config.settings import Settings
 from headrace.script.templates import Identifier
@@ -40,5 +40,11 @@ class Notices(Settings):
     """When a hand-over expires, and the flow says nothing."""
     failed: str = "I am sorry, something went wrong, and I could not answer that."
     """When the run fails."""
+    confirm: str = Field(default="Shall I do this?", min_length=1)
+    """Before the arguments of a call that the customer must confirm."""
+    confirm_yes: str = Field(default="Yes", min_length=1)
+    confirm_no: str = Field(default="No", min_length=1)
+    not_confirmed: str = "All right, I have not done that."
+    """When the customer does not confirm, and the flow says nothing."""
     old_choice: str = "That choice is no longer open."
     """When a button of an earlier message is pressed."""

@@ -6,8 +6,8 @@ from pydantic import BeforeValidator, Field
 
 from headrace.config.channels import Notify
 from headrace.config.settings import Duration, Settings
-from headrace.script.conditions import CautiousCondition
-from headrace.script.templates import Compiled, Identifier
+from headrace.script.conditions import CautiousCondition, Requirement
+from headrace.script.templates import Compiled, Identifier, Text
 
 
 class Retry(Settings):
@@ -17,7 +17,18 @@ class Retry(Settings):
     """The pause after the first failure. It doubles each time."""
 
 
-class EffectPolicy(Settings):
+class Permission(Settings):
+    allow_if: Requirement | None = None
+    """JavaScript over the arguments, `customer`, `memory` and earlier `results`. A call is refused unless it holds."""
+    confirm: Annotated[bool | Text, Field(union_mode="left_to_right")] = False
+    """Have the customer agree to each call's exact arguments first. Give a text to word the question yourself."""
+
+    @property
+    def permission_templates(self) -> list[Compiled]:
+        return [field for field in (self.allow_if, self.confirm) if isinstance(field, Compiled)]
+
+
+class EffectPolicy(Permission):
     timeout: Annotated[Duration, Field(gt=0)] | None = None
     """How long one try may take."""
     retry: Retry | None = None
@@ -49,6 +60,5 @@ class ToolPolicy(EffectPolicy):
     def argument_templates(self) -> list[Compiled]:
         """The fields that see a call's arguments."""
         gate = self.approval or Gate.model_construct()
-        return [
-            field for field in (self.once_key, gate.when, gate.notify.to if gate.notify else None) if field
-        ]
+        fields = (self.once_key, gate.when, gate.notify.to if gate.notify else None)
+        return [*filter(None, fields), *self.permission_templates]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from headrace.common.errors import HeadraceError
-from headrace.engine import attempts, budget, composite, idempotency, once, repeats
+from headrace.engine import attempts, budget, composite, idempotency, once, permissions, repeats
 from headrace.engine.backend import Backend, Environment, Outbox
 from headrace.engine.dispatcher import Dispatcher
 from headrace.engine.effects import Stage
@@ -37,6 +37,7 @@ class Engine(Backend):
     def __init__(self, environment: Environment, store: Store, graph: Graph | None = None) -> None:
         super().__init__(environment, store, graph)
         self.middleware |= {
+            Stage.PERMISSION: permissions.require_permission,
             Stage.REPEATS: repeats.prevent_repeats,
             Stage.COMPOSITE: composite.run_composite,
             Stage.ONCE: once.lock_once_key,

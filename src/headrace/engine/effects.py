@@ -119,6 +119,8 @@ Middleware = Callable[[Handler, EffectCall], Awaitable[Any]]
 class Stage(IntEnum):
     """The places in the chain, outermost first. Those before `JOURNAL` also run when a step is replayed."""
 
+    PERMISSION = 0
+    """Applies `allowIf` and `confirm`."""
     REPEATS = 1
     """Refuses an action that an earlier turn or a failed step has already attempted."""
     COMPOSITE = 2

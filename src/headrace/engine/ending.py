@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 def conclude(run: "Run") -> None:
     if run.error and is_repeated_request(run, run.error["code"]):
-        _answer_repeated_request(run)
+        _end_with_notice(run, "still_pending")
+    elif run.error and run.error["code"] == "not_confirmed":
+        _end_with_notice(run, "not_confirmed")
     if run.waits_on and not run.error:
         _require_storable_outputs(run, run.waits_on)
     if run.is_cancelled or run.error:
@@ -34,17 +36,17 @@ def conclude(run: "Run") -> None:
 
 def end_turn(run: "Run") -> None:
     """End the conversation's turn for a run that lets its session's next runs start, and continues later."""
-    session, waits_for_staff = run.session, run.status in NEEDS_OPERATOR
-    if waits_for_staff and not session.bookmark:
+    session, waits_for_person = run.session, run.status != "running"
+    if waits_for_person and not session.bookmark:
         outputs = session.outputs if session.waiting_trigger == run.trigger.identity else {}
         session.bookmark = Bookmark(session.memory, outputs, session.waiting, session.length)
     if run.waits_on:
         _require_storable_outputs(run, run.waits_on)
     # Later messages go to the node that was waiting, unless they would lead to the same action again.
-    if not run.error and (run.waits_on or not waits_for_staff or (run.has_acted and not run.has_ended_turn)):
+    if not run.error and (run.waits_on or not waits_for_person or (run.has_acted and not run.has_ended_turn)):
         _set_wait(run)
     run.waits_on, run.has_ended_turn = None, True
-    if waits_for_staff and run.trigger.is_chat:
+    if run.status in NEEDS_OPERATOR and run.trigger.is_chat:
         speech.announce_wait(run)
 
 
@@ -84,15 +86,15 @@ def _set_wait(run: "Run") -> None:
 
 
 def _has_answered_the_wait(run: "Run") -> bool:
-    if bookmark := run.session.bookmark:
-        return not bookmark.has_moved_on
-    return not (run.has_ended_turn or run.keeps_wait)
+    bookmark = run.session.bookmark
+    return not (run.keeps_wait or (bookmark.has_moved_on if bookmark else run.has_ended_turn))
 
 
-def _answer_repeated_request(run: "Run") -> None:
+def _end_with_notice(run: "Run", notice: speech.Notice) -> None:
+    """End a turn that has only stopped short of an action."""
     run.error, run.keeps_wait = None, not run.has_acted
     speech.withdraw_provisional(run)
-    if text := speech.give_notice(run, "still_pending"):
+    if text := speech.give_notice(run, notice):
         run.session.append([{"role": "assistant", "content": text}])
 
 

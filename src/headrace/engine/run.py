@@ -37,7 +37,7 @@ _NO_FRAME = Frame(cast("Run", None), "")
 _new_row: Callable[[Row], RunRow] = partial(tuple.__new__, RunRow)
 """Builds a row several times as fast as the named tuple's own constructor."""
 _MAY_CONTINUE = UNFINISHED | {"failed"}
-_STATUS_PRIORITY: tuple[Status, ...] = ("uncertain", "approval", "handover", "running")
+_STATUS_PRIORITY: tuple[Status, ...] = ("confirmation", "uncertain", "approval", "handover", "running")
 
 
 class Wait(NamedTuple):

@@ -13,7 +13,15 @@ if TYPE_CHECKING:
     from headrace.engine.run import Run
 
 Notice = Literal[
-    "pending", "still_pending", "done", "declined", "handover", "unanswered", "failed", "old_choice"
+    "pending",
+    "still_pending",
+    "done",
+    "declined",
+    "handover",
+    "unanswered",
+    "failed",
+    "not_confirmed",
+    "old_choice",
 ]
 _FAILURE_NOTICES_IN_A_ROW = 5
 """After this many, a chat gets no more, so that another bot and this one cannot answer each other for ever."""

@@ -12,7 +12,7 @@ from headrace.common.messages import Message
 from headrace.common.values import from_python, to_text
 from headrace.config.channels import Notices
 from headrace.config.policies import EffectPolicy
-from headrace.engine import ids
+from headrace.engine import confirmations, ids
 from headrace.engine.chats import Chat
 from headrace.engine.conversation import Offer
 from headrace.engine.effects import Effect
@@ -175,11 +175,13 @@ class Trigger(Node[S]):
     def run(self, step: Step) -> Any:
         if step.source and step.source_entry.kind != "input":  # Reached by a jump or an edge.
             return step.input
-        if offer := step.run.session.offer:
+        run, toolbox = step.run, step.run.engine.toolbox
+        if offer := run.session.offer:
             self._take_choice(step, offer)
-        handlers = step.run.engine.toolbox.handlers
-        if handlers and Event.TRIGGER in handlers:
-            return self._enter_if_qualified(step, handlers[Event.TRIGGER])
+        if (toolbox.handlers and Event.TRIGGER in toolbox.handlers) or (
+            toolbox.asks_for_confirmations or run.graph.asks_for_confirmations
+        ):
+            return self._enter_later(step, toolbox.handlers.get(Event.TRIGGER))
         return self._enter(step, None)
 
     def _take_choice(self, step: Step, offer: Offer) -> None:
@@ -203,7 +205,18 @@ class Trigger(Node[S]):
             return Go((waiting,), port="main")
         return step.input
 
-    async def _enter_if_qualified(self, step: Step, handlers: list[Callable[..., Any]]) -> Any:
+    async def _enter_later(self, step: Step, handlers: list[Callable[..., Any]] | None) -> Any:
+        verdict: dict[str, Any] = await self._qualify(step, handlers) if handlers else {"qualified": True}
+        if not verdict["qualified"]:
+            step.run.is_disqualified = True
+            return Emit()
+        if answered := await confirmations.take_answer(step):
+            return answered
+        if verdict.get("memory"):
+            step.session.remember(verdict["memory"])
+        return self._enter(step, verdict.get("messages"))
+
+    async def _qualify(self, step: Step, handlers: list[Callable[..., Any]]) -> dict[str, Any]:
         async def ask_handlers(_: str) -> dict[str, Any]:
             input, memory = deepcopy((step.input, step.session.memory))
             event = TriggerEvent(
@@ -221,13 +234,8 @@ class Trigger(Node[S]):
             default_timeout=HANDLER_SECONDS,
             runs_project_code=True,
         )
-        verdict = await step.effect("qualify", effect)
-        if not verdict["qualified"]:
-            step.run.is_disqualified = True
-            return Emit()
-        if verdict["memory"]:
-            step.session.remember(verdict["memory"])
-        return self._enter(step, verdict["messages"])
+        verdict: dict[str, Any] = await step.effect("qualify", effect)
+        return verdict
 
 
 AnyTrigger = Trigger[TriggerSettings]

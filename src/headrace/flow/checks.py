@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.config.channels import Notify
-from headrace.config.policies import Gate
+from headrace.config.policies import EffectPolicy, Gate, Permission
 from headrace.config.problems import Problem
 from headrace.config.project import ProjectSettings
 from headrace.config.value_schemas import MemorySchema
@@ -105,11 +105,22 @@ class Check:
         for node in nodes:
             node.check(self)
             _check_wait(node, self.graph)
+            self._check_permission(node)
         for node in nodes:
             check_references(node, self.secrets)
         self._check_expressions()
         _check_reachable(nodes)
         _check_loops(nodes)
+
+    def _check_permission(self, node: AnyNode) -> None:
+        if not isinstance(settings := node.settings, Permission):
+            return
+        for template in settings.permission_templates:
+            self.allow_names(template, None)
+        is_action = isinstance(settings, EffectPolicy) and not node.calls_model
+        if (settings.allow_if or settings.confirm) and node.sources and not is_action:
+            name = "allowIf" if settings.allow_if else "confirm"
+            node.error(f'"{name}" works on a {node.type_name} only where it is attached as a tool.', name)
 
     def _check_expressions(self) -> None:
         declared = {name for flow in self.graph.files for name in flow.declared}

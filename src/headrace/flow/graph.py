@@ -9,6 +9,7 @@ from typing import Any, Literal
 from headrace.common import limits
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.config.document import Document, Location
+from headrace.config.policies import Permission
 from headrace.config.problems import Problem
 from headrace.flow.node import AnyNode, Edge, Routes, compiled_fields
 from headrace.flow.playbooks import Playbook
@@ -179,6 +180,11 @@ class Graph:
         readers = {flow for flow, _, field in self.compiled_fields() if _reads_messages(field)}
         nodes = [node for flow in readers for node in flow.nodes.values()]
         return readers | {node.flow for node in reach(nodes, lambda node: (*node.sources, *node.attached_to))}
+
+    @cached_property
+    def asks_for_confirmations(self) -> bool:
+        settings = (node.settings for node in self.nodes.values())
+        return any(isinstance(each, Permission) and each.confirm for each in settings)
 
     def assign_identities(self, identities: Mapping[str, str]) -> None:
         """Set the identities of flows and nodes.

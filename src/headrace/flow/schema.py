@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, StringConstraints, model_validator
 
-from headrace.config.policies import EffectPolicy
+from headrace.config.policies import EffectPolicy, Permission
 from headrace.config.settings import Duration, JsonSchema, Settings
 from headrace.script.conditions import Condition
 from headrace.script.templates import Prompt
@@ -26,7 +26,7 @@ class NodeSettings(Settings):
     """Run this node again if none of its conditions holds."""
 
 
-class AttachableSettings(NodeSettings):
+class AttachableSettings(Permission, NodeSettings):
     description: str | None = None
     """When it is attached as a tool: what the model is told about it."""
     input_schema: JsonSchema | None = None

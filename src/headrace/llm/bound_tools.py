@@ -8,7 +8,9 @@ from weakref import WeakKeyDictionary
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import ToolSpec
 from headrace.common.values import to_text
+from headrace.config.policies import Permission, ToolPolicy
 from headrace.config.value_schemas import SchemaValidator
+from headrace.engine import permissions
 from headrace.engine.branches import branch, last_port
 from headrace.engine.step import Step
 from headrace.flow.node import AnyNode
@@ -44,7 +46,8 @@ async def bind_tools(step: Step, tool_names: list[str]) -> list[BoundTool]:
         if hasattr(node, "bind_tools"):
             listed += [(node, bound) for bound in await node.bind_tools(step)]
         else:
-            node_tools.append(node.bind_tool(step) if hasattr(node, "bind_tool") else bind_node(step, node))
+            own = node.bind_tool(step) if hasattr(node, "bind_tool") else bind_node(step, node)
+            node_tools.append(_with_permission(step, node, own))
     uses = Counter(bound.spec.name for bound in (*tools, *node_tools, *(bound for _, bound in listed)))
     named = [(bound.spec.name, bound) for bound in node_tools]
     for node, bound in listed:  # The author did not choose these names, so two may be the same.
@@ -59,6 +62,30 @@ async def bind_tools(step: Step, tool_names: list[str]) -> list[BoundTool]:
     return list(({bound.spec.name: bound for bound in tools} | attached).values())
 
 
+def _with_permission(step: Step, node: AnyNode, tool: BoundTool) -> BoundTool:
+    rule = node.settings
+    # A node with pinned arguments asks by itself, once it has them all.
+    if (
+        not isinstance(rule, Permission)
+        or isinstance(rule, ToolPolicy)
+        or not (rule.allow_if or rule.confirm)
+    ):
+        return tool
+    shape = SchemaValidator(tool.spec.parameters)
+
+    async def call(name: str, arguments: dict[str, Any]) -> Any:
+        _require_valid(tool.spec, shape, arguments)
+        await permissions.permit_node(step, name, node, rule, arguments)
+        return await tool.call(name, arguments)
+
+    return replace(tool, call=call)
+
+
+def _require_valid(spec: ToolSpec, shape: SchemaValidator, arguments: dict[str, Any]) -> None:
+    if fault := shape.first_error(arguments):
+        raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
+
+
 def bind_node(step: Step, node: AnyNode) -> BoundTool:
     """Bind a node as a tool.
 
@@ -67,8 +94,7 @@ def bind_node(step: Step, node: AnyNode) -> BoundTool:
     spec, shape = _described(node)
 
     async def call(name: str, arguments: dict[str, Any]) -> Any:
-        if fault := shape.first_error(arguments):
-            raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
+        _require_valid(spec, shape, arguments)
         step.stream_event("tool", name=spec.name, arguments=arguments)
         output = await branch(step, name, arguments, node)
         # Otherwise the model would treat the output as a success.

@@ -12,7 +12,7 @@ from headrace.common.messages import ModelChoice, ToolSpec
 from headrace.common.values import from_python, pack, to_text
 from headrace.config.policies import EffectPolicy, Gate, ToolPolicy
 from headrace.config.value_schemas import SchemaValidator
-from headrace.engine import approvals, ids, repeats, staff
+from headrace.engine import approvals, ids, permissions, repeats, staff
 from headrace.engine.effects import Effect, RecordedError
 from headrace.engine.incoming import as_message
 from headrace.engine.step import Step
@@ -58,11 +58,11 @@ async def call(
             raise
         # A deploy has changed the tool since this call was recorded. The recorded outcome still counts.
         bound = None
-    # A node can add an approval to a tool, but cannot remove the tool's own.
+    # A node can add a rule or an approval to a tool, but cannot remove the tool's own.
+    arguments = bound.shown if bound else dict(arguments)
+    await permissions.permit(step, name, tool.name, arguments, [policy, tool.policy])
     gates = [gate for gate in (policy.approval, tool.policy.approval) if gate]
-    arguments = await require_approval(
-        step, name, tool.name, bound.shown if bound else dict(arguments), gates, tool.identity, policy
-    )
+    arguments = await require_approval(step, name, tool.name, arguments, gates, tool.identity, policy)
 
     async def deliver(idempotency_key: str) -> Any:
         with Delivery(step.engine.secrets, PYTHON_TOOLS) as delivery:

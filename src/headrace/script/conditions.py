@@ -27,6 +27,8 @@ class CautiousCondition(Condition):
     That is when it throws, or when it reads or compares a missing value for which it gives no default.
     """
 
+    if_in_doubt: ClassVar[bool] = True
+
     def __init__(self, source: Any) -> None:
         super().__init__(source)
         has_defaults = allows_missing_values(self.source)
@@ -35,6 +37,12 @@ class CautiousCondition(Condition):
         def is_true(scope: Scope) -> bool:
             with suppress(HeadraceError):
                 return bool(script.evaluate(scope))
-            return True
+            return self.if_in_doubt
 
         self.is_true = is_true
+
+
+class Requirement(CautiousCondition):
+    """A condition that is false when it cannot be evaluated."""
+
+    if_in_doubt = False

@@ -31,6 +31,7 @@ log = logging.getLogger("headrace")
 _VERSION = version("headrace")
 _WAITS_FOR = {
     "approval": "an operator's approval",
+    "confirmation": "the user to confirm it",
     "handover": "staff to hand the conversation back",
     "uncertain": "a person to say whether an action happened",
     "queued": "an earlier run of its session",

@@ -11,6 +11,7 @@ from headrace.store.tables import R, Row, table
 Status = Literal[
     "running",
     "queued",
+    "confirmation",
     "approval",
     "handover",
     "uncertain",
@@ -20,7 +21,9 @@ Status = Literal[
     "failed",
     "cancelled",
 ]
-UNFINISHED: frozenset[Status] = frozenset({"running", "queued", "approval", "handover", "uncertain"})
+UNFINISHED: frozenset[Status] = frozenset(
+    {"running", "queued", "confirmation", "approval", "handover", "uncertain"}
+)
 NEEDS_OPERATOR: frozenset[Status] = frozenset({"approval", "handover", "uncertain"})
 Kind = Literal["session", "history"]
 OWN_SCOPE = "headrace"

@@ -18,6 +18,8 @@ from headrace.tools.calling import call
 
 ARGUMENT_NAMES = ("input", "args")
 """`when` and `onceKey` see a call's arguments under these names, as well as by their own names."""
+RESULTS = "results"
+"""`allowIf` sees the latest result of each tool under this name."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -111,7 +113,7 @@ class Tool:
 
         A misspelt one in `when` would be undefined, and let every call skip approval.
         """
-        known = {*self.names_in_scope, *BUILT_IN_NAMES, CUSTOMER, *also}
+        known = {*self.names_in_scope, *BUILT_IN_NAMES, CUSTOMER, RESULTS, *also}
         for compiled in policy.argument_templates:
             for name, *rest in (keys for expression in compiled.expressions for keys in expression.paths):
                 wrong = rest[0] if name in ARGUMENT_NAMES and rest else name
@@ -148,6 +150,8 @@ def tool(
     is_global: bool = False,
     idempotent: bool = False,
     approval: Mapping[str, Any] | bool | None = None,
+    allow_if: str | None = None,
+    confirm: str | bool = False,
     once_key: str | None = None,
     timeout: float | str | None = None,
     retry: Mapping[str, Any] | None = None,

@@ -41,6 +41,7 @@ class Toolbox:
         for function in self._marked_functions():
             self._add(function)
         self.global_tools = [tool for tool in self.tools.values() if tool.is_global]
+        self.asks_for_confirmations = any(tool.policy.confirm for tool in self.tools.values())
 
     def get(self, name: str) -> "Tool":
         if name not in self.tools:

@@ -118,13 +118,14 @@ class Replies:
             "response": response_of(said),
         }
         if is_early or result.status in UNFINISHED:
-            return 202, summary | {"resultUrl": f"{request.base_url}/results/{self._ticket(result.id)}"}
+            status = 200 if result.status == "confirmation" and not is_early else 202
+            return status, summary | {"resultUrl": f"{request.base_url}/results/{self._ticket(result.id)}"}
         if result.status != "failed" or result.error is None or result.reply:
             return 200, summary
         if result.error["code"] == "outcome_pending":
             return 409, {"error": _PENDING, "runId": result.id}
-        if status := _STATUS_OF_PUBLIC_ERRORS.get(result.error["code"]):
-            return status, {"error": result.error["message"], "runId": result.id}
+        if public_status := _STATUS_OF_PUBLIC_ERRORS.get(result.error["code"]):
+            return public_status, {"error": result.error["message"], "runId": result.id}
         return 500, {"error": _FAILED, "runId": result.id}
 
     def _ticket(self, run_id: str) -> str:
@@ -134,6 +135,6 @@ class Replies:
 def _is_all_shown(result: Result) -> bool:
     """Whether all of the run's messages form its reply.
 
-    That is so if it completed or waits, and has no explicit reply.
+    That is so if it completed or waits for the user, and has no explicit reply.
     """
-    return result.reply is None and result.status in ("completed", "waiting")
+    return result.reply is None and result.status in ("completed", "waiting", "confirmation")

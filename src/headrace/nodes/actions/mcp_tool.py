@@ -6,6 +6,7 @@ from headrace.common.messages import ToolSpec
 from headrace.common.values import from_json, to_json, to_text
 from headrace.config.policies import EffectPolicy, ToolPolicy
 from headrace.config.value_schemas import SchemaValidator
+from headrace.engine import permissions
 from headrace.engine.backend import Backend
 from headrace.engine.effects import Effect, EffectCall
 from headrace.engine.step import Emit, Step
@@ -160,6 +161,7 @@ class McpTool(Node[McpToolSettings]):
         if fault := _shape(to_json(spec.parameters)).first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         identity = f"{settings.server}/{spec.name}"
+        await permissions.permit(step, name, spec.name, arguments, [settings])
         if settings.approval:
             arguments = await python_tools.require_approval(
                 step, name, spec.name, arguments, [settings.approval], identity, settings

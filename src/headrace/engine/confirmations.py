@@ -1,0 +1,118 @@
+"""Asks the customer to agree to a call. The run waits, and their next message is the answer.
+
+That message starts a run of its own, which wakes the first. Over a webhook it then answers with what the first says.
+"""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from headrace.common.errors import HeadraceError
+from headrace.common.values import pack, to_text, unpack
+from headrace.engine import once, speech
+from headrace.engine.effects import Once
+from headrace.engine.incoming import has_message
+from headrace.engine.result_waiters import is_settled
+from headrace.engine.step import Emit, Step
+from headrace.store.rows import NEEDS_OPERATOR
+
+if TYPE_CHECKING:
+    from headrace.engine.run import Run
+
+_OPEN_QUESTION = "(confirmation)"
+_SECONDS_TO_ANSWER = 86400
+_POLL_SECONDS = 2
+_AGREEMENTS = ("1", "y", "yes", "yes please", "ok", "okay", "sure", "confirm", "confirmed", "go ahead")
+
+
+async def ask(step: Step, name: str, question: str) -> None:
+    """Return once the customer has agreed, and raise `not_confirmed` if they do not."""
+    run, key = step.run, step.key(name)
+    if not (step.is_in_chat and has_message(run.trigger.body(run.input))):
+        raise HeadraceError(
+            "no_customer", "The call needs the customer's agreement, and this run is no chat."
+        )
+    async with step.lock("confirmation", run.id):  # An answer must be to one question.
+        if key not in run.latest:
+            _open(step, key, question)
+        try:
+            while (asked := run.latest[key].data)["answer"] is None and run.now() < asked["until"]:
+                await step.pause(key, "confirmation", asked["until"], yields_session=True)
+        finally:
+            if run.latest[key].data["answer"] is None and not run.is_detached:
+                _close(run, key, "", agrees=False)
+    if not (asked := run.latest[key].data)["agrees"]:
+        answer = f'They wrote: "{asked["answer"]}"' if asked["answer"] else "They did not answer."
+        raise HeadraceError("not_confirmed", f"It was not done, because the customer did not agree. {answer}")
+
+
+async def take_answer(step: Step) -> Emit | None:
+    """If the message answers an open question, pass it to the run that asked, and end this turn."""
+    run = step.run
+    if not (passed_on := step.recorded("answers")):
+        marker = _marker(run, run.session.id if run.has_named_session else run.history)
+        if not has_message(run.trigger.body(run.input)) or not (row := await once.find(run, marker)):
+            return None
+        try:
+            await step.engine.dispatcher.change(
+                row.run, lambda asker: _answer(step, asker, unpack(row.result or b""))
+            )
+        except HeadraceError as error:
+            if error.code not in ("conflict", "not_found"):
+                raise
+            return None
+        passed_on = step.recorded("answers")
+    ended = step.skip_turn("It answers the question of an earlier run.")
+    if passed_on and not run.chat:
+        await _repeat_what_is_said(step, *passed_on.data)
+    return ended
+
+
+def _open(step: Step, key: str, question: str) -> None:
+    run, notices = step.run, step.run.trigger.notices
+    step.raise_if_stopped()
+    step.say(question, choices=[notices.confirm_yes, notices.confirm_no])
+    # Without a named session, the next message comes under the same history, or under the id that the reply gives.
+    ids = [run.session.id, *([run.history] if run.history and not run.has_named_session else [])]
+    run.record(key, "asked", {"ids": ids, "until": run.now() + _SECONDS_TO_ANSWER, "answer": None})
+    for id in ids:
+        once.take(run, _marker(run, id), pack(key))
+
+
+def _answer(step: Step, asker: "Run", key: str) -> None:
+    run = step.run
+    if asker.has_ended or (asked := asker.latest[key]).data["answer"] is not None:
+        raise HeadraceError("conflict", "The question is no longer open.")
+    body = run.trigger.body(run.input)
+    text = to_text(body if isinstance(body, str) else body["message"])
+    words = " ".join(re.findall(r"\w+", text)).casefold()
+    is_yes = text == run.trigger.notices.confirm_yes or (words in _AGREEMENTS and "?" not in text)
+    # A message that was written before the question cannot agree to it.
+    _close(asker, key, text or "(nothing)", agrees=is_yes and run.arrived >= asked.at)
+    step.record("answers", [asker.id, len(asker.replies)])
+    asker.wake(key)
+
+
+def _close(run: "Run", key: str, answer: str, *, agrees: bool) -> None:
+    asked = run.latest[key].data
+    run.record(key, "asked", asked | {"answer": answer, "agrees": agrees})
+    for id in asked["ids"]:
+        once.free(run, _marker(run, id))
+
+
+async def _repeat_what_is_said(step: Step, asker: int, already_said: int) -> None:
+    run, engine, key = step.run, step.engine, step.key("answers")
+    run_id = run.id
+    while not is_settled(result := await engine.stored_result(asker)):
+        engine.waiters.add(asker, is_settled, lambda _: engine.wake(run_id, key))
+        await step.pause(key, "running", run.now() + _POLL_SECONDS, yields_session=True)
+    if result.error and result.has_ended:
+        raise HeadraceError(result.error["code"], result.error["message"])
+    if result.status in NEEDS_OPERATOR:
+        speech.give_notice(run, "pending")
+    else:
+        run.replies, run.reply = result.replies[already_said:], result.reply
+
+
+def _marker(run: "Run", id: Any) -> Once:
+    """The key under which a conversation's open question is found."""
+    return _OPEN_QUESTION, to_text([run.verified_customer, run.trigger.flow.identity, id])
