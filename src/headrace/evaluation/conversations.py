@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from headrace.common.values import from_python
-from headrace.engine import ids
+from headrace.engine import ids, trace
 from headrace.engine.log import StoredRun
 from headrace.engine.trigger import AnyTrigger
 from headrace.evaluation.files import Case, Place
@@ -33,6 +33,10 @@ async def stored_cases(agent: Agent, trigger: AnyTrigger, place: Place, stored: 
         if not steps:  # Its only message is still being gathered.
             continue
         settings = CaseSettings.model_validate(_without_script(steps, chosen))
+        # A search changes nothing, and must answer the model's new query.
+        effects = (effect for run in runs for effect in trace.effects(run.records))
+        for name in {effect["name"] for effect in effects if effect["kind"] == "knowledge"}:
+            settings.stubs.pop(name.rpartition("/")[2], None)
         settings.stubs |= stored.stubs
         settings.expect = stored.expect
         name = f"Session {row.session}" if row.kept else f"Run {ids.show(row.id)}"

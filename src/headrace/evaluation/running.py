@@ -18,7 +18,7 @@ from headrace.evaluation.files import Case, Evaluation
 from headrace.evaluation.report import CaseReport, EvaluationReport, TrialReport, total, variant_report
 from headrace.evaluation.settings import Concurrency, EvaluationSettings, Repeat
 from headrace.evaluation.trial import run_trial
-from headrace.evaluation.variants import OpenAgent, Variant, load_variants
+from headrace.evaluation.variants import OpenAgent, Variant, load_variants, warmed_up
 from headrace.project.folder import Project
 from headrace.testing.graders import holds
 from headrace.testing.judge import open_judge
@@ -75,15 +75,14 @@ async def evaluate(
         is_simulated = any(case.settings.simulate for case in cases)
         judge = await enter(open_judge(base, settings.judge)) if _is_judged(settings, cases) else None
         customer = await enter(open_customer(base, settings.simulator)) if is_simulated else None
-        for variant in variants:
-            await variant.warm_up()
+        subjects = await enter(warmed_up(variants))
         reports = [[_empty_report(case) for case in cases] for _ in variants]
         # The variants take turns, so that a provider's slow minute falls on all of them.
-        pending = product(enumerate(cases), range(settings.repeat), zip(variants, reports, strict=True))
+        pending = product(enumerate(cases), range(settings.repeat), zip(subjects, reports, strict=True))
 
         async def work() -> None:
-            for (index, case), _, (variant, results) in pending:
-                trial = await run_trial(variant.subject, settings, case, judge, customer)
+            for (index, case), _, (subject, results) in pending:
+                trial = await run_trial(subject, settings, case, judge, customer)
                 _count(trial, results[index], progress)
                 on_progress(progress.copy())
 

@@ -1,13 +1,17 @@
 """What an evaluation compares: each of some models, on each of some versions of the flows."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from headrace.authoring.drafts import Drafts
 from headrace.common.errors import HeadraceError
 from headrace.engine import ids
 from headrace.flow.graph import Graph, Sources
+from headrace.knowledge.copies import copy_documents
+from headrace.knowledge.service import Knowledge
+from headrace.nodes.knowledge.search_knowledge import SearchKnowledge
 from headrace.runtime import Agent
 from headrace.store.rows import OWN_SCOPE
 from headrace.testing.sandbox import Subject, open_sandbox
@@ -23,10 +27,23 @@ class Variant:
     subject: Subject
     graph: Graph
 
-    async def warm_up(self) -> None:
-        """Load its models, so that the first trial's latency does not include that."""
-        async with open_sandbox(self.subject) as (agent, _):
-            await agent.warm_up()
+
+@asynccontextmanager
+async def warmed_up(variants: Sequence[Variant]) -> AsyncIterator[list[Subject]]:
+    """Load the models and index the knowledge once, so that no trial's latency or cost includes that."""
+    nodes = (node for variant in variants for node in variant.graph.nodes.values())
+    collections = {node.settings.collection for node in nodes if isinstance(node, SearchKnowledge)}
+    async with open_sandbox(variants[0].subject) as (library, _):
+        if collections:
+            await copy_documents(library.engine.environment.project_data, library.database)
+        for name in collections:
+            with suppress(HeadraceError):  # The trials that need the collection report it.
+                await library.engine.service(Knowledge).search(name, name, 1, {})
+        subjects = [replace(each.subject, library=library if collections else None) for each in variants]
+        for subject in subjects:
+            async with open_sandbox(subject) as (agent, _):
+                await agent.warm_up()
+        yield subjects
 
 
 async def load_variants(

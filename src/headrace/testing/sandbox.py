@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.config.problems import errors_in
 from headrace.flow.graph import Graph, Sources
+from headrace.knowledge.copies import copy_documents
+from headrace.knowledge.embeddings import Embedders
 from headrace.llm.agent_loop import models
 from headrace.llm.models import Models
 from headrace.project.folder import Project
@@ -32,6 +34,8 @@ class Subject:
     """The real models. Many sandboxes share them, so that a local model loads once. None for a scripted model."""
     model: str | None = None
     """Takes the place of every model that the flows name."""
+    library: Agent | None = None
+    """An open sandbox whose knowledge is indexed. This one starts with a copy, and embeds no document again."""
 
     def load(self) -> tuple[Project, Graph, Toolbox]:
         """Raises HeadraceError if the project has errors."""
@@ -59,6 +63,10 @@ async def open_sandbox(
             engine.starts_mcp_servers = subject.models is not None  # A real model needs the tools' schemas.
             if subject.models:
                 engine.provide(models, _BorrowedModels(subject.models, subject.model))
+            if subject.library:
+                engine.environment = replace(engine.environment, project_data=subject.library.data.path)
+                engine.provide(Embedders, _Borrowed(subject.library.engine.service(Embedders)))
+                await copy_documents(subject.library.data.path, agent.database)
             engine.go_live(graph, toolbox)
             yield agent, clock
 
@@ -73,20 +81,26 @@ async def open_models(project: Project) -> AsyncIterator[Models]:
         await shared.close()
 
 
-class _BorrowedModels:
-    """Shared models, as one sandbox sees them. They stay open when it closes."""
+class _Borrowed:
+    """A service that many sandboxes share. It stays open when one of them closes."""
 
-    def __init__(self, shared: Models, replacement: str | None) -> None:
-        self._shared, self._replacement = shared, replacement
-
-    def expand(self, setting: Any) -> Any:
-        return self._shared.expand(self._replacement or setting)
-
-    async def prepare(self, setting: Any) -> None:
-        await self._shared.prepare(self._replacement or setting)
+    def __init__(self, shared: Any) -> None:
+        self._shared = shared
 
     async def close(self) -> None:
         pass
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._shared, name)
+
+
+class _BorrowedModels(_Borrowed):
+    def __init__(self, shared: Models, replacement: str | None) -> None:
+        super().__init__(shared)
+        self._replacement = replacement
+
+    def expand(self, setting: Any) -> Any:
+        return self._shared.expand(self._replacement or setting)
+
+    async def prepare(self, setting: Any) -> None:
+        await self._shared.prepare(self._replacement or setting)
