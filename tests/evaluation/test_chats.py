@@ -58,6 +58,18 @@ async def test_a_simulated_customer_stops_at_a_hand_over(shop, desk, mock):
 
 
 @pytest.mark.slow
+async def test_a_confirmation_over_a_webhook_is_replayed(shop, project):
+    project.tools("@tool(confirm=True)\ndef refund(order: str): return 'paid'")
+    agent = await project.open()
+    for message in ("refund 1", "Yes"):
+        await agent.invoke("chat", {"message": message}, session_id="s")
+    [trial] = await shop.trials("cases: [{conversations: {same: calls}}]")
+    assert (trial["failures"], trial["turns"][1]["response"]) == ([], "You said paid")
+    assert (await project.api("POST", "/runs/s/scenario")).is_success
+    assert [await scenario.failure() for scenario in scenarios(project.root)] == [None]
+
+
+@pytest.mark.slow
 async def test_a_chat_with_a_burst_and_waits_for_staff_is_replayed_in_order(shop, project, desk):
     engine = project.agent.engine
     for text in ("Good", "morning"):

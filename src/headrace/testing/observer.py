@@ -51,7 +51,8 @@ class Observer:
 
     def end(self) -> None:
         news = (_said_since(earlier, self.results[number]) for number, earlier in self._before.items())
-        self.turn.said = "\n\n".join(filter(None, news))
+        # A run that confirms a call repeats what the waiting run then says.
+        self.turn.said = "\n\n".join(dict.fromkeys(filter(None, news)))
 
     def observe(self, run: Run, result: Result) -> None:
         run, turn = run.with_log(), self.turn

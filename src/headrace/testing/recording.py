@@ -68,17 +68,20 @@ async def _runs(agent: Agent, name: str) -> list[StoredRun]:
 
 
 async def steps_of(agent: Agent, runs: Sequence[StoredRun]) -> list[dict[str, Any]]:
-    """A chat goes on while one of its runs waits for staff. Such runs are recorded together, in order of time."""
+    """A chat goes on while a run waits for a person. Such runs are recorded together, in order of time."""
     engine, groups, waits_until = agent.engine, list[list[tuple[StoredRun, AnyTrigger]]](), 0.0
     for run in runs:
         graph = await engine.versions.graph(run.row.version)
         trigger = engine.trigger(f"{run.row.flow}/{run.row.trigger}", graph)
         if trigger.is_chat and "delivery" in run.values[0] and not _inputs(run)[1:]:
             continue  # It was no turn of its own: a later message took it along.
-        if not (trigger.is_chat and run.entries[0].started < waits_until):
+        if run.entries[0].started >= waits_until:
             groups.append([])
         groups[-1].append((run, trigger))
-        waits_until = max([waits_until, *(at for at, _ in _waits(run))])
+        asked = (each for each in run.records if each.phase == "asked")
+        waits_until = max(
+            [waits_until, *(each.at for each in asked if trigger.is_chat or "answer" in each.data)]
+        )
     return [step for group in groups for step in _steps(group)]
 
 
@@ -142,6 +145,8 @@ def _waits(run: StoredRun) -> Iterator[Event]:
             yield at, {"staff": data["text"]}
         elif phase != "asked" or "messages" in data:  # A hand-over's last record only adds the messages.
             continue
+        elif "answer" in data:  # The customer's answer is a run of its own.
+            yield from [(at, None)] if data["answer"] == "" and at >= data["until"] else []
         elif data["status"] == "expired":
             yield at, None
         elif data["status"] == "returned":
