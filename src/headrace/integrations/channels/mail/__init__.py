@@ -1,0 +1,1 @@
+"""The parts of the `email` channel: IMAP and SMTP, reading and writing a mail, and judging its sender."""
