@@ -42,6 +42,7 @@ def parse() -> argparse.Namespace:
     add("--only", choices=["headrace"], type=str.lower, help="leave out the peers")
     add("--quick", action="store_true", help="small sizes and one round, to see that it works")
     add("--steady-seconds", type=int, metavar="N", help="the length of steady-load (default: 600)")
+    add("--data", type=Path, metavar="FOLDER", help="the public data that some scenarios need")
     add("--json", type=Path, metavar="FILE", help="default: benchmarks/.cache/results/latest.json")
     add("--publish", action="store_true", help="put the figures into docs/performance.md")
     arguments = parser.parse_args()
@@ -69,7 +70,7 @@ def main() -> int:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
-    options = Options(arguments.quick, not arguments.only, arguments.steady_seconds)
+    options = Options(arguments.quick, not arguments.only, arguments.steady_seconds, arguments.data)
     chosen = dict.fromkeys(each for name in arguments.names for each in GROUPS.get(name) or [SCENARIOS[name]])
     results = [run(scenario, options) for scenario in chosen]
     if verdicts := [verdict for result in results for verdict in result.verdicts]:
@@ -77,7 +78,7 @@ def main() -> int:
 
     file = arguments.json or cache_folder("results") / "latest.json"
     record = {"options": asdict(options), "results": [asdict(result) for result in results]}
-    file.write_text(json.dumps(record, indent=1, ensure_ascii=False))
+    file.write_text(json.dumps(record, indent=1, ensure_ascii=False, default=str))
     print(f"\nEvery round is in {file}")
     if arguments.publish:
         publish(results, {each.name for each in GROUPS["compared"]})

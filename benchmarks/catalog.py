@@ -13,6 +13,7 @@ from benchmarks.wide.large_values import flow_context, large_batch, large_body, 
 from benchmarks.wide.many_runs import many_runs
 from benchmarks.wide.models import long_history, many_tools, providers, streaming
 from benchmarks.wide.projects import command_line, large_project
+from benchmarks.wide.prompt_cache import prompt_cache
 from benchmarks.wide.traffic import slow_neighbour, steady_load
 from benchmarks.wide.waiting import waiting_conversations
 
@@ -46,5 +47,6 @@ GROUPS = {
         steady_load,
         cluster,
     ],
+    "data": [prompt_cache],
 }
 SCENARIOS = {scenario.name: scenario for group in GROUPS.values() for scenario in group}

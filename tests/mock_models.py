@@ -1,4 +1,4 @@
-"""A loopback server that stands in for hosted models, in each of their four wire formats."""
+"""A loopback server that stands in for hosted models, in each of their wire formats."""
 
 import asyncio
 import inspect
@@ -9,7 +9,8 @@ from itertools import count
 
 from aiohttp import web
 
-from tests.mock_wires import Anthropic, Chat, Gemini, Responses, as_event
+from tests.mock_refusals import Refusals
+from tests.mock_wires import Anthropic, Bedrock, Chat, Gemini, Responses, as_event
 
 
 @dataclass
@@ -37,6 +38,8 @@ class Answer:
     stop: str = "done"
     """Or "max_tokens", "content_filter", or a provider's own word."""
     has_usage: bool = True
+    cached: int = 0
+    """How many more tokens of the prompt were read from the cache."""
     thinking: str = ""
     signature: str = ""
     hang_up_after: int | None = None
@@ -62,13 +65,19 @@ class Received:
 
 
 class MockModels:
-    """Every reply counts 10 tokens in and 5 out. Streams send text word by word and calls in halves."""
+    """Every reply counts 10 tokens in and 5 out. Streams send text word by word and calls in halves.
+
+    A request that the real provider would refuse is refused. `answer` may also give an aiohttp response.
+    """
 
     def __init__(self):
         self.requests = []
         self.answer = lambda request: "ok"
         self.models = ["model-a", "model-b", "model-c"]
+        self.loaded = []
+        """The models that Ollama would say it has in memory."""
         self._script = deque()
+        self._refusals = Refusals()
         self.numbers = count(1)
 
     def script(self, *answers):
@@ -76,11 +85,14 @@ class MockModels:
 
     async def __aenter__(self):
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/chat/completions", self._completer(Chat))
-        app.router.add_post("/v1/responses", self._completer(Responses))
-        app.router.add_post("/openai/v1/responses", self._completer(Responses))
+        for base in ("/v1", "/openai/v1", "/ai/v1"):
+            app.router.add_post(f"{base}/chat/completions", self._completer(Chat))
+            app.router.add_post(f"{base}/responses", self._completer(Responses))
         app.router.add_post("/v1/messages", self._completer(Anthropic))
-        app.router.add_post("/v1beta/models/{action}", self._completer(Gemini))
+        for base in ("/v1beta", "/v1beta1/publishers/google"):
+            app.router.add_post(base + "/models/{action}", self._completer(Gemini))
+        app.router.add_post("/model/{model}/{action}", self._completer(Bedrock))
+        app.router.add_get("/api/ps", self._list_loaded)
         for path in ("/v1/models", "/openai/v1/models", "/v1beta/models"):
             app.router.add_get(path, self._list)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
@@ -97,14 +109,26 @@ class MockModels:
             body = await http.json()
             request = Received(http.path, http.headers, body, *wire.read(body))
             self.requests.append(request)
+            model = (
+                body.get("model")
+                or http.match_info.get("model")
+                or http.match_info["action"].partition(":")[0]
+            )
+            if reason := self._refusals.reason(wire, model, request):
+                return _failure(Fail(400, reason))
             answer = self._script.popleft() if self._script else self.answer(request)
             if inspect.isawaitable(answer):
                 answer = await answer
             if isinstance(answer, Fail):
                 return _failure(answer)
+            if isinstance(answer, web.Response):
+                return answer
             answer = _in_full(answer)
-            model = body.get("model") or http.match_info["action"].partition(":")[0]
+            if wire is Anthropic:
+                self._refusals.bind(answer.signature, body)
             reply = wire(answer, model, next(self.numbers))
+            if http.path.endswith("converse-stream"):
+                return web.Response(body=b"".join(reply.frames()))
             if body.get("stream") or "streamGenerate" in http.path:
                 events = list(reply.events())[: answer.hang_up_after][: answer.stall_after]
                 return await _stream(http, [_counted(event, answer) for event in events], answer)
@@ -115,6 +139,9 @@ class MockModels:
             return web.json_response(_counted(reply.whole(), answer))
 
         return complete
+
+    async def _list_loaded(self, http):
+        return web.json_response({"models": self.loaded})
 
     async def _list(self, http):
         """Lists `models`, two to a page where the provider has pages. A scripted Fail applies here too."""
@@ -146,7 +173,11 @@ def _in_full(answer):
 
 def _failure(fail):
     error = {"message": fail.message or f"Mock failure {fail.status}"} | (fail.error or {})
-    return web.json_response({"type": "error", "error": error}, status=fail.status, headers=fail.headers)
+    return web.json_response(
+        {"type": "error", "error": error, "message": error["message"]},
+        status=fail.status,
+        headers=fail.headers,
+    )
 
 
 def _counted(body, answer):

@@ -3,6 +3,8 @@
 import base64
 import json
 import re
+import struct
+import zlib
 
 
 def text_of(content):
@@ -28,10 +30,11 @@ def split_system(messages):
 class Wire:
     def __init__(self, answer, model, number):
         self.answer, self.model, self.id = answer, model, number
+        self.read_in = 10 + answer.cached
         self.words = re.findall(r"\s*\S+\s*", answer.text)
         self.calls = [
             (
-                f"call_{number}_{index}",
+                f"c{number:06}{index:02}" if model.startswith("mistral-") else f"call_{number}_{index}",
                 call.name,
                 raw if isinstance(raw := call.arguments, str) else json.dumps(raw),
             )
@@ -56,8 +59,17 @@ class Chat(Wire):
         if last:
             reasons = {"done": "stop", "calls": "tool_calls", "max_tokens": "length"}
             choice["finish_reason"] = reasons.get(self.stop, self.stop)
-            body["usage"] = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
-        return body | {"choices": [{"index": 0, **choice}]}
+            body["usage"] = {
+                "prompt_tokens": self.read_in,
+                "completion_tokens": 5,
+                "total_tokens": self.read_in + 5,
+            }
+            body["usage"]["prompt_tokens_details"] = {"cached_tokens": self.answer.cached}
+            body["x_groq"] = (
+                {"id": body["id"], "usage": body["usage"]} if self.model.endswith("-versatile") else None
+            )
+        # OpenRouter names the provider behind it, and Mistral always sends a reason.
+        return body | {"provider": "Mock", "choices": [{"index": 0, "finish_reason": None, **choice}]}
 
     def whole(self):
         message = {"role": "assistant", "content": self.answer.text or None}
@@ -75,10 +87,22 @@ class Chat(Wire):
         deltas += [{"content": word} for word in self.words]
         for index, (id, name, _) in enumerate(self.calls):
             deltas.append(
-                {"tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name}}]}
+                {
+                    "tool_calls": [
+                        {
+                            "index": index,
+                            "id": id,
+                            "type": "function",
+                            "function": {"name": name, "arguments": ""},
+                        }
+                    ]
+                }
             )
         for index, fragment in self.fragments():
             deltas.append({"tool_calls": [{"index": index, "function": {"arguments": fragment}}]})
+        if self.model.startswith("mistral-"):  # It sends each call whole.
+            deltas = [delta for delta in deltas if "tool_calls" not in delta]
+            deltas.append({"tool_calls": self.whole()["choices"][0]["message"].get("tool_calls")})
         for delta in [*deltas, {}]:
             yield self.envelope("chat.completion.chunk", {"delta": delta}, last=not delta)
         yield "[DONE]"
@@ -133,7 +157,12 @@ class Responses(Wire):
             "status": "incomplete" if reason else "completed",
             "incomplete_details": reason and {"reason": reason},
             "output": output,
-            "usage": {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15},
+            "usage": {
+                "input_tokens": self.read_in,
+                "input_tokens_details": {"cached_tokens": answer.cached},
+                "output_tokens": 5,
+                "total_tokens": self.read_in + 5,
+            },
         }
 
     def events(self):
@@ -184,7 +213,7 @@ class Anthropic(Wire):
             "model": self.model,
             "content": content,
             "stop_reason": reasons.get(self.stop, self.stop),
-            "usage": {"input_tokens": 10, "output_tokens": 5},
+            "usage": {"input_tokens": 10, "cache_read_input_tokens": self.answer.cached, "output_tokens": 5},
         }
 
     def blocks(self, text, arguments):
@@ -264,7 +293,12 @@ class Gemini(Wire):
         if last:
             reasons = {"max_tokens": "MAX_TOKENS", "content_filter": "SAFETY", "error": "OTHER"}
             candidate["finishReason"] = reasons.get(self.stop, "STOP")
-        usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+        usage = {
+            "promptTokenCount": self.read_in,
+            "candidatesTokenCount": 5,
+            "totalTokenCount": self.read_in + 5,
+        }
+        usage["cachedContentTokenCount"] = self.answer.cached
         return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": self.model}
 
     def whole(self):
@@ -274,3 +308,64 @@ class Gemini(Wire):
         for part in self.parts(self.words):
             yield self.envelope([part], last=False)
         yield self.envelope([], last=True)
+
+
+class Bedrock(Wire):
+    @staticmethod
+    def read(body):
+        messages = []
+        for message in body["messages"]:
+            results = [block["toolResult"] for block in message["content"] if "toolResult" in block]
+            messages += [("tool", text_of(result["content"])) for result in results]
+            if text_of(message["content"]) or not results:
+                messages.append((message["role"], text_of(message["content"])))
+        specs = [
+            tool["toolSpec"] for tool in body.get("toolConfig", {}).get("tools", []) if "toolSpec" in tool
+        ]
+        return (
+            text_of(body.get("system")),
+            messages,
+            {spec["name"]: spec["inputSchema"]["json"] for spec in specs},
+        )
+
+    def ending(self):
+        reasons = {"done": "end_turn", "calls": "tool_use", "content_filter": "content_filtered"}
+        usage = {"inputTokens": 10, "outputTokens": 5, "totalTokens": self.read_in + 5}
+        usage["cacheReadInputTokens"] = self.answer.cached
+        return {"stopReason": reasons.get(self.stop, self.stop)}, {
+            "usage": usage,
+            "metrics": {"latencyMs": 1},
+        }
+
+    def whole(self):
+        content = [{"text": self.answer.text}] if self.answer.text else []
+        content += [
+            {"toolUse": {"toolUseId": id, "name": name, "input": json.loads(raw)}}
+            for id, name, raw in self.calls
+        ]
+        stop, metadata = self.ending()
+        return {"output": {"message": {"role": "assistant", "content": content}}} | stop | metadata
+
+    def events(self):
+        yield "messageStart", {"role": "assistant"}
+        for word in self.words:
+            yield "contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": word}}
+        for index, (id, name, raw) in enumerate(self.calls, 1):
+            at = {"contentBlockIndex": index}
+            yield "contentBlockStart", at | {"start": {"toolUse": {"toolUseId": id, "name": name}}}
+            for half in halves(raw):
+                yield "contentBlockDelta", at | {"delta": {"toolUse": {"input": half}}}
+            yield "contentBlockStop", at
+        yield from zip(("messageStop", "metadata"), self.ending(), strict=True)
+
+    def frames(self):
+        """The events in AWS's binary event stream."""
+        for kind, fields in self.events():
+            headers = b"".join(
+                struct.pack(f">B{len(name)}sBH{len(value)}s", len(name), name, 7, len(value), value)
+                for name, value in ((b":message-type", b"event"), (b":event-type", kind.encode()))
+            )
+            payload = json.dumps(fields).encode()
+            frame = struct.pack(">II", len(headers) + len(payload) + 16, len(headers))
+            frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+            yield frame + struct.pack(">I", zlib.crc32(frame))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 import aiohttp
@@ -22,6 +23,7 @@ class Options:
     is_quick: bool
     with_peers: bool
     steady_seconds: int | None
+    data: Path | None
 
 
 @dataclass

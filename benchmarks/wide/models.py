@@ -18,8 +18,8 @@ AT_ONCE = 16
 PROVIDERS = {
     "OpenAI-compatible": ("mock:instant", ""),
     "OpenAI": ("openai:gpt-4.1", "/v1"),
-    "Anthropic": ("anthropic:claude-sonnet-4-5", ""),
-    "Gemini": ("gemini:gemini-2.5-flash", ""),
+    "Anthropic": ("anthropic:claude-sonnet-4-6", ""),
+    "Gemini": ("gemini:gemini-3.8-flash", ""),
 }
 _TOOL = '''
 @tool

@@ -115,7 +115,7 @@ async def test_an_empty_reply_that_ended_normally(models, mock, model, on_token)
     ("fail", "code", "remedy", "transient"),
     [
         (Fail(401, f"Incorrect key {KEY}"), "model_auth", "headrace keys set", False),
-        (Fail(403), "model_auth", "headrace keys set", False),
+        (Fail(403), "model_auth", "may use this model", False),
         (
             Fail(400, "API key not valid. Please pass a valid API key."),
             "model_auth",

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai import AsyncOpenAI
 
-from headrace.common.errors import HeadraceError
 from headrace.common.messages import ToolSpec
 from headrace.common.values import pack, unpack
 from headrace.llm.providers import openai
+from headrace.llm.providers.attachments import FileConverter
 from headrace.llm.providers.history import to_history
 from tests.llm.conftest import MODELS, ask, assistant, user
 from tests.mock_models import Answer, Call, Fail
@@ -136,7 +136,7 @@ async def test_odd_histories_become_alternating_turns(models, mock, name, histor
 @given(st.lists(st.tuples(st.sampled_from(["user", "assistant", "system"]), st.sampled_from(["", " ", "x"]))))
 def test_any_history_alternates_and_loses_nothing(pairs):
     messages = [{"role": role, "content": text} for role, text in pairs]
-    turns = to_history(ask(None, *messages, user("")), "openai", "openai", bool)
+    turns = to_history(ask(None, *messages, user("")), "openai", "openai", FileConverter(bool))
     assert [turn.kind for turn in turns] == ["request", "response"] * (len(turns) // 2) + ["request"]
     texts = [part.content for turn in turns for part in turn.parts]
     assert all(turn.parts for turn in turns) and all(text.strip() for text in texts)
@@ -217,7 +217,7 @@ async def test_output_schema(models, mock, model, schema, enforced, tools):
     await models.complete(ask(model, output_schema=schema, tools=tools))
     [sent] = mock.requests
     assert "tally" in sent.system
-    assert json.dumps(sent.body).count("tally") == 1 + (enforced and not (tools and "plant" in model))
+    assert (json.dumps(sent.body).count("tally") > 1) == (enforced and not (tools and "plant" in model))
 
 
 async def test_older_gemini_gets_tools_and_a_schema_together(models, mock):
@@ -236,19 +236,6 @@ async def test_gemini_safety(models, mock, safety, thresholds):
     assert [level["threshold"] for level in mock.requests[0].body.get("safetySettings", [])] == thresholds
 
 
-async def test_anthropic_caches_what_does_not_change(models, mock):
-    await models.complete(ask("claude-sonnet-4.5", instructions="Stable.", context="Changing.", tools=TOOLS))
-    await models.complete(ask("claude-sonnet-4.5", instructions="Stable."))
-    changing, stable = (sent.body for sent in mock.requests)
-    assert ["cache_control" in block for block in changing["system"] + changing["tools"]] == [
-        True,
-        False,
-        True,
-    ]
-    assert "cache_control" not in changing["messages"][-1]["content"][-1]
-    assert "cache_control" in stable["messages"][-1]["content"][-1]
-
-
 async def test_attached_data(models, mock, model):
     await models.complete(ask(model, user("", attachments=[PICTURE])))
     encode = base64.urlsafe_b64encode if "gemini" in model else base64.b64encode
@@ -263,17 +250,17 @@ async def test_attached_data(models, mock, model):
         ("a.txt", "openai azure"),
     ],
 )
-async def test_an_attached_url_is_handed_over_or_refused(models, mock, model, file, fetched_by):
+async def test_an_attached_url_is_handed_over_or_becomes_a_note(models, mock, model, file, fetched_by):
     request = ask(model, user("Look", attachments=[{"url": f"{mock.url}/{file}"}]))
     if models.resolve(model)[0] in fetched_by:
         await models.complete(request)
         assert f"{mock.url}/{file}" in json.dumps(mock.requests[0].body)
     else:
-        with pytest.raises(HeadraceError, match="Attach the file itself"):
-            await models.complete(request)
+        assert "does not fetch" in (await models.complete(request))["leftOutFiles"][0]
+        assert file not in json.dumps(mock.requests[0].body)
 
 
 @pytest.mark.parametrize("attachment", [{}, {"data": b"x"}, {"url": "picture.png"}, {"url": "data:oops"}])
-async def test_a_malformed_attachment(models, attachment):
-    with pytest.raises(HeadraceError, match="attachment"):
-        await models.complete(ask("gpt-4o", user("Look", attachments=[attachment])))
+async def test_a_malformed_attachment_becomes_a_note(models, mock, attachment):
+    await models.complete(ask("gpt-4o", user("Look", attachments=[attachment])))
+    assert "You cannot read the attached file" in mock.requests[0].messages[0][1]

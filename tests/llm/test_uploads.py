@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.llm import flows
-from tests.llm.conftest import ask, failure, user
+from tests.llm.conftest import ask, user
 
 PNG = b"\x89PNG\r\n\x1a\n picture"
 PNG_URL = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
@@ -59,11 +59,11 @@ async def test_each_item_of_a_batch_gets_its_own_file(project, mock):
 
 
 @pytest.mark.parametrize("flow", ANSWERING)
-async def test_a_file_that_the_model_cannot_read_is_refused_by_name(project, mock, flow):
+async def test_a_file_that_the_model_cannot_read_becomes_a_note(project, mock, flow):
     await project.open(flow())
-    refused = await upload(project, {"file": ZIP})
-    assert (refused.status_code, mock.requests) == (400, [])
-    assert '"logs.zip" (application/zip)' in refused.json()["error"]
+    response = await upload(project, {"file": ZIP})
+    assert 'cannot read the attached file "logs.zip" (application/zip)' in mock.requests[0].messages[0][1]
+    assert '"logs.zip"' in (await flows.trace_of(project, response))["steps"][-1]["leftOutFiles"][0]
     assert (await flows.say(project, "Never mind")).status_code == 200
 
     await project.open(flow("sendAttachments: false"))
@@ -103,7 +103,5 @@ async def test_every_provider_reads_text_files_of_a_known_encoding(models, mock,
     await models.complete(ask(model, user("Sum", attachments=[{"data": b"1,2", "mediaType": "text/csv"}])))
     assert "1,2" in mock.requests[0].messages[0][1]
     latin = {"data": "Größe".encode("cp1252"), "mediaType": "text/csv"}
-    assert (
-        "Save it as UTF-8"
-        in (await failure(models.complete(ask(model, user("", attachments=[latin]))))).message
-    )
+    reply = await models.complete(ask(model, user("", attachments=[latin])))
+    assert "its text is not UTF-8" in reply["leftOutFiles"][0]

@@ -164,7 +164,7 @@ async def test_usage_follows_every_change_to_old_runs(project):
         await agent.database.transact([(change, ())])
         for hours in (1, 100, 2000):
             [expected] = await agent.database.fetch(
-                "SELECT flow, COUNT(*), SUM(tokens), SUM(cost), 0 FROM runs WHERE flow = 'old' AND id > ?",
+                "SELECT flow, COUNT(*), SUM(tokens), SUM(cost), 0, 0, 0 FROM runs WHERE flow = 'old' AND id > ?",
                 (ids.first_at(time.time() - hours * 3600),),
             )
             new, old = (await project.api("GET", "/usage", seconds=hours * 3600)).json()["items"]

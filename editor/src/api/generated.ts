@@ -552,6 +552,8 @@ export interface RunTrace {
   tokens: number;
   cost: number | null;
   unpricedCalls: number;
+  cachedTokens: number;
+  saved: number;
   version: string;
   startedAt: string;
   seconds: number;
@@ -611,6 +613,10 @@ export interface TraceStep {
   end?: string;
   note?: string;
   /**
+   * For each attachment that the model got only a note about, the reason.
+   */
+  leftOutFiles?: string[];
+  /**
    * Why a guard rejected the value.
    */
   rejected?: string;
@@ -654,7 +660,19 @@ export interface Reply {
    * In US dollars, if the model's price is known.
    */
   cost?: number;
+  /**
+   * The dollars that the prompt cache saved. Negative if the call wrote more to it than it read.
+   */
+  saved?: number;
   thinking?: string;
+  /**
+   * With a fallback list, each model up to the one that answered.
+   */
+  tried?: ModelTry[];
+  /**
+   * For each attachment that the model got only a note about, the reason.
+   */
+  leftOutFiles?: string[];
 }
 export interface Message {
   role: "user" | "assistant" | "tool" | "system";
@@ -700,9 +718,35 @@ export interface Usage {
   completion_tokens: number;
   total_tokens: number;
   /**
+   * The part of `prompt_tokens` that the provider read from its cache.
+   */
+  cached_tokens?: number;
+  /**
+   * The part of `prompt_tokens` that the provider wrote to its cache.
+   */
+  cache_write_tokens?: number;
+  /**
    * The provider gave no count, or no final one, so this one comes from the length of the text.
    */
   estimated?: boolean;
+}
+/**
+ * What became of one model of a fallback list.
+ */
+export interface ModelTry {
+  model: string;
+  /**
+   * It failed a short while ago, and was not asked.
+   */
+  resting?: boolean;
+  seconds?: number;
+  /**
+   * The seconds that it had for its reply, or for each part of a streamed one.
+   */
+  deadline?: number;
+  tokens?: number;
+  cost?: number;
+  error?: string;
 }
 export interface Transcript {
   id: string;
@@ -759,6 +803,8 @@ export interface RunSummary {
   tokens: number;
   cost: number | null;
   unpricedCalls: number;
+  cachedTokens: number;
+  saved: number;
   version: string;
   startedAt: string;
   seconds: number;
@@ -1557,6 +1603,8 @@ export interface FlowUsage {
   tokens: number;
   cost: number | null;
   unpricedCalls: number;
+  cachedTokens: number;
+  saved: number;
   flow: string;
   runs: number;
 }
@@ -1567,6 +1615,8 @@ export interface Period {
   tokens: number;
   cost: number | null;
   unpricedCalls: number;
+  cachedTokens: number;
+  saved: number;
   start: string;
   runs: number;
   failed: number;

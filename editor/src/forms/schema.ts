@@ -55,6 +55,7 @@ export const toYaml = (value: unknown) => stringify(value, { lineWidth: 0, alias
 
 export function write(value: unknown, kind: Kind): string {
   if (value == null) return "";
+  if (kind === "model" && Array.isArray(value)) return value.map(toText).join("\n");
   const isYaml = kind === "structure" || kind === "anything";
   if (isYaml && typeof value === "object") return toYaml(value).trimEnd();
   const isMisread = kind === "anything" && typeof value === "string" && !readsAsItself(value);
@@ -74,6 +75,10 @@ export function read(text: string, kind: Kind): unknown {
   if (!(kind === "text" || kind === "anything" ? text : text.trim())) return null;
   if ((kind === "number" || kind === "anything") && NUMBER.test(text.trim())) return toNumber(text.trim());
   if (kind === "anything" && /^(true|false)$/.test(text)) return text === "true";
+  if (kind === "model") {
+    const names = text.split("\n").filter((name) => name.trim());
+    return names.length > 1 ? names : names[0];
+  }
   if (kind !== "anything" && kind !== "structure") return text;
   if (kind === "anything" && !STRUCTURE.test(text) && !QUOTED.test(text)) return text;
   // JSON with templates in it is kept as typed, since the engine fills that as a structure.

@@ -7,7 +7,7 @@ import { type ReactNode, useState } from "react";
 import { useApi } from "../api/queries";
 import { FlowFilter } from "../runs/RunsPage";
 import { Empty, Loaded, Page } from "../ui/components";
-import { compact, dollars, duration, formatCost } from "../ui/format";
+import { cacheUse, compact, dollars, duration, formatCost } from "../ui/format";
 
 const CLOCK = { hour: "numeric", minute: "2-digit" } as const;
 const RANGES = {
@@ -60,7 +60,8 @@ export default function OverviewPage() {
 }
 
 function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeFormatOptions }) {
-  const total = (key: "runs" | "failed" | "tokens") => items.reduce((sum, each) => sum + each[key], 0);
+  const total = (key: "runs" | "failed" | "tokens" | "cachedTokens" | "saved") =>
+    items.reduce((sum, each) => sum + each[key], 0);
   const latest = items.findLast(({ median }) => median !== null);
   const shared = {
     h: 190,
@@ -81,6 +82,10 @@ function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeForma
       barProps={{ radius: [3, 3, 0, 0] }}
     />
   );
+  const usage = [
+    `${compact(total("tokens"))} tokens`,
+    cacheUse(total("cachedTokens"), total("saved"), compact),
+  ];
   const failedShare = (total("failed") / total("runs")).toLocaleString(undefined, {
     style: "percent",
     maximumSignificantDigits: 2,
@@ -107,7 +112,7 @@ function Charts({ items, format }: { items: Period[]; format: Intl.DateTimeForma
           ]}
         />
       </Chart>
-      <Chart title="Cost" figure={formatCost(items)} remark={`${compact(total("tokens"))} tokens`}>
+      <Chart title="Cost" figure={formatCost(items)} remark={usage.filter(Boolean).join(", ")}>
         {bars("cost", "Cost", "var(--violet)", dollars)}
       </Chart>
     </div>

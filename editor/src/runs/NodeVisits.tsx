@@ -8,7 +8,7 @@ import type { FlowEdge, Reply as ModelReply, RunTrace, TraceEffect } from "../ap
 import { isAttachment } from "../canvas/layout";
 import { Citations, FoundPassages } from "../knowledge/passages";
 import { Empty, Loaded, Notice, Tag } from "../ui/components";
-import { duration, formatCost, label, pluralize, realId, testId } from "../ui/format";
+import { cacheUse, dollars, duration, formatCost, label, pluralize, realId, testId } from "../ui/format";
 import { Bubble, Value } from "../ui/Value";
 import { BrowserFiles } from "./BrowserFiles";
 
@@ -101,6 +101,11 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
         );
       })}
       <Citations output={last?.output} />
+      {last?.leftOutFiles?.map((reason, index) => (
+        <Notice key={index} tone="warn">
+          {reason}
+        </Notice>
+      ))}
       {done.map((effect) => (
         <EffectCard key={effect.key} runId={run.id} effect={effect} />
       ))}
@@ -128,6 +133,19 @@ export function Facts({ facts }: { facts: Record<string, string> }) {
   );
 }
 
+function describeTry({
+  resting,
+  seconds = 0,
+  deadline = 0,
+  cost,
+  error,
+}: NonNullable<ModelReply["tried"]>[number]) {
+  if (resting) return "not asked, because it failed a short while ago.";
+  const price = cost === undefined ? "" : `, for ${dollars(cost)}`;
+  const time = `${duration(seconds)} of the ${duration(deadline)} allowed${price}.`;
+  return error ? `failed after ${time} ${error}` : `answered in ${time}`;
+}
+
 function EffectCard({ runId, effect }: { runId: string; effect: TraceEffect }) {
   const [showsPrompt, setShowsPrompt] = useState(false);
   const reply = effect.kind === "model" ? (effect.result as ModelReply | undefined) : undefined;
@@ -137,6 +155,7 @@ function EffectCard({ runId, effect }: { runId: string; effect: TraceEffect }) {
     reply &&
       `${reply.usage.prompt_tokens.toLocaleString()} in, ${reply.usage.completion_tokens.toLocaleString()} out`,
     reply?.usage.estimated && "estimated",
+    reply && cacheUse(reply.usage.cached_tokens ?? 0, reply.saved ?? 0),
     effect.attempts > 1 && pluralize(effect.attempts, "attempt"),
   ];
   return (
@@ -159,6 +178,11 @@ function EffectCard({ runId, effect }: { runId: string; effect: TraceEffect }) {
           </Button>
         )}
       </Group>
+      {reply?.tried?.map((each) => (
+        <Text key={each.model} fz={12} c={each.error || each.resting ? "var(--warn)" : "dimmed"}>
+          {each.model}: {describeTry(each)}
+        </Text>
+      ))}
       {effect.error && (
         <Text fz={12} c="var(--bad)">
           {effect.error.message}

@@ -12,7 +12,7 @@ import { positionsOf } from "../canvas/layout";
 import { openNode, type Selection } from "../flow/view";
 import { PendingDecisions, useApprovalsOf } from "../operations/InboxPage";
 import { FlowName, IconButton, Loaded, Notice, Status } from "../ui/components";
-import { duration, formatCost, formatTime, realId } from "../ui/format";
+import { dollars, duration, formatCost, formatTime, realId } from "../ui/format";
 import { Value } from "../ui/Value";
 import { Facts, NodeVisits } from "./NodeVisits";
 import { Timeline } from "./Timeline";
@@ -171,6 +171,8 @@ function Summary({ run }: { run: RunTrace }) {
           Time: duration(run.seconds),
           Tokens: run.tokens ? run.tokens.toLocaleString() : "–",
           Cost: formatCost([run]),
+          ...(run.cachedTokens > 0 && { Cached: run.cachedTokens.toLocaleString() }),
+          ...(run.saved > 0 && { Saved: dollars(run.saved) }),
         }}
       />
       {run.error && <Notice tone="bad">{`${run.error.node}: ${run.error.message}`}</Notice>}

@@ -41,6 +41,16 @@ export function formatCost(parts: { cost?: number | null; unpricedCalls?: number
   return total ? `At least ${dollars(total)}` : "Unknown";
 }
 
+/** What a prompt cache did, such as "1,200 cached, saved $0.03". Empty if it was not used. */
+export function cacheUse(
+  tokens: number,
+  saved: number,
+  write = (count: number) => count.toLocaleString(),
+): string {
+  const money = saved > 0 ? `saved ${dollars(saved)}` : saved < 0 && `${dollars(-saved)} to fill the cache`;
+  return [tokens > 0 && `${write(tokens)} cached`, money].filter(Boolean).join(", ");
+}
+
 /** Several customers may use the same session id, so show the customer too if it differs from the id. */
 export function withCustomer(id: string, customer: string | null): string {
   return customer && customer !== id ? `${customer} · ${id}` : id;

@@ -24,6 +24,7 @@ def check(
     from headrace.project.catalog import CATALOG
     from headrace.project.folder import Project
     from headrace.project.layout import EVALS_FOLDER, find_project
+    from headrace.project.retired_models import retired_models
 
     if schema:
         print_json(json_schema.flow_schema(CATALOG))
@@ -31,6 +32,7 @@ def check(
     checked = Project(find_project(project))
     toolbox = checked.toolbox()
     graph, problems = checked.check(toolbox)
+    problems += retired_models(checked, graph)
     if (checked.root / EVALS_FOLDER).is_dir():
         from headrace.evaluation.files import check_evaluations
 

@@ -43,6 +43,10 @@ class Usage(TypedDict):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
+    cached_tokens: NotRequired[int]
+    """The part of `prompt_tokens` that the provider read from its cache."""
+    cache_write_tokens: NotRequired[int]
+    """The part of `prompt_tokens` that the provider wrote to its cache."""
     estimated: NotRequired[bool]
     """The provider gave no count, or no final one, so this one comes from the length of the text."""
 
@@ -50,6 +54,20 @@ class Usage(TypedDict):
 OnToken = Callable[[str], None]
 OnSpend = Callable[[int, float | None], None]
 """Takes the tokens that a call used, and their cost if it is known."""
+
+
+class ModelTry(TypedDict):
+    """What became of one model of a fallback list."""
+
+    model: str
+    resting: NotRequired[bool]
+    """It failed a short while ago, and was not asked."""
+    seconds: NotRequired[float]
+    deadline: NotRequired[float]
+    """The seconds that it had for its reply, or for each part of a streamed one."""
+    tokens: NotRequired[int]
+    cost: NotRequired[float]
+    error: NotRequired[str]
 
 
 class Reply(TypedDict):
@@ -63,7 +81,13 @@ class Reply(TypedDict):
     """
     cost: NotRequired[float]
     """In US dollars, if the model's price is known."""
+    saved: NotRequired[float]
+    """The dollars that the prompt cache saved. Negative if the call wrote more to it than it read."""
     thinking: NotRequired[str]
+    tried: NotRequired[list[ModelTry]]
+    """With a fallback list, each model up to the one that answered."""
+    leftOutFiles: NotRequired[list[str]]
+    """For each attachment that the model got only a note about, the reason."""
 
 
 @dataclass(frozen=True)
@@ -73,16 +97,25 @@ class ToolSpec:
     parameters: dict[str, Any]
 
 
+ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
 @dataclass(frozen=True)
 class ModelChoice:
     """A model and how to call it. None means that the author did not say, and a fitting default applies."""
 
     model: str | None = None
-    """`provider:model`, a bare `gpt-`, `o3`, `claude-` or `gemini-` name, or None for the project's model."""
+    """`provider:model`, a bare `gpt-`, `o3`, `claude-` or `gemini-` name, or None for the project's model.
+
+    Several names with commas between them are an order of fallback.
+    """
     temperature: float | None = None
     max_tokens: int | None = None
     response_format: Literal["text", "json_object"] = "text"
     safety: Literal["default", "strict", "permissive"] = "default"
+    reasoning_effort: ReasoningEffort | None = None
+    extra_headers: dict[str, str] | None = None
+    extra_body: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -99,5 +132,3 @@ class Request:
     """Asks that the reply's text be JSON of this shape. The caller validates it."""
     timeout: float | None = None
     """Seconds for the whole call, in place of the default deadlines."""
-    needs_attachments: bool = True
-    """Fail if the latest message has a file that cannot be sent. Otherwise the model is only told of the file."""

@@ -10,6 +10,7 @@ from headrace.config.channels import ChannelName, WrittenChannel
 from headrace.config.cluster import ClusterSettings
 from headrace.config.knowledge import CollectionName, CollectionSettings
 from headrace.config.mcp import McpServerSettings, McpSettings
+from headrace.config.models import ModelNames, RequestExtras
 from headrace.config.server import ServerSettings
 from headrace.config.settings import Duration, JsonSchema, Settings
 
@@ -19,13 +20,17 @@ else:
     KindName = Literal[*KINDS]
 
 
-class ProviderSettings(Settings):
+class ProviderSettings(RequestExtras):
     kind: KindName | None = None
     """The wire format. A provider that is named after a kind needs none."""
     base_url: str | None = None
     """Where the provider answers, if not at its public address."""
     api_key: str | None = None
     """A `${env.NAME}` or `${secret.NAME}`. Without it, the key comes from `headrace keys`."""
+    region: str | None = Field(default=None, pattern=r"^[\w${}.-]+$")
+    """For Bedrock and Vertex. Defaults to `AWS_REGION` or `GOOGLE_CLOUD_LOCATION`."""
+    project: str | None = None
+    """For Vertex without a key, the Google Cloud project. Defaults to `GOOGLE_CLOUD_PROJECT`."""
 
 
 class NetworkSettings(Settings):
@@ -41,8 +46,8 @@ class LimitSettings(Settings):
 
 
 class ProjectSettings(Settings):
-    model: str | None = None
-    """`provider:model`, for nodes that name none."""
+    model: ModelNames | None = None
+    """`provider:model`, or a list to try in order, for nodes that name none."""
     providers: dict[str, ProviderSettings] = Field(default_factory=dict)
     brokers: dict[str, BrokerSettings] = Field(default_factory=dict)
     channels: dict[ChannelName, WrittenChannel] = Field(default_factory=dict)

@@ -123,6 +123,8 @@ class Run(Struct, eq=False):
     tokens: int = 0
     cost: float = 0.0
     unpriced: int = 0
+    cached: int = 0
+    saved: float = 0.0
     recoveries: int = 0
     """How many restarts there have been since the run's steps last made progress."""
     interruptions: int = 0
@@ -365,7 +367,7 @@ class Run(Struct, eq=False):
         # fmt: off
         row = _new_row((
             id, flow, name, session_id, int(session.is_kept), status, self.graph.version, self.now(), self.wake_at,
-            self.tokens, self.cost, self.unpriced, int(has_ended), place, flow_identity,
+            self.tokens, self.cost, self.unpriced, self.cached, self.saved, int(has_ended), place, flow_identity,
             customer, self.verified_customer, self.history, state,
         ))
         journal.put(row)
@@ -457,6 +459,7 @@ class Run(Struct, eq=False):
             row.history,
         )
         run.has_ended, run.unpriced = result.has_ended, row.unpriced
+        run.cached, run.saved = row.cached, row.saved
         run.has_yielded_session = row.place == OUT_OF_QUEUE
         run.records = [(*record,) for record in stored.records]
         run.latest = {record.key: record for record in stored.records}

@@ -393,6 +393,10 @@ class Step(Struct, eq=False):
         self.run.unpriced += cost is None
         budget.charge(self, tokens=tokens, usd=cost)
 
+    def note_cache_use(self, tokens: int, saved: float) -> None:
+        self.run.cached += tokens
+        self.run.saved += saved
+
     def lookup(self, name: str) -> Any:
         if name != "input":
             value = self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)

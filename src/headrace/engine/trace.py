@@ -67,6 +67,8 @@ def summary(row: RunRow) -> RunSummary:
         "startedAt": iso(ids.time_of(row.id)),
         "seconds": round(max(row.updated - ids.time_of(row.id), 0), 6),
         **spending(row.tokens, row.cost, row.unpriced),
+        "cachedTokens": row.cached,
+        "saved": row.saved,
     }
 
 

@@ -32,6 +32,13 @@ class Spending(TypedDict):
     unpricedCalls: int
 
 
+class CacheUse(TypedDict):
+    cachedTokens: int
+    """The part of `tokens` that providers read from their prompt caches."""
+    saved: float
+    """The dollars that those caches saved, after the price of writing to them."""
+
+
 class _RunBase(TypedDict):
     id: str
     flow: str
@@ -41,7 +48,7 @@ class _RunBase(TypedDict):
     status: Status
 
 
-class RunSummary(_RunBase, Spending):
+class RunSummary(_RunBase, Spending, CacheUse):
     version: str
     startedAt: str
     seconds: float
@@ -84,6 +91,8 @@ class TraceStep(TypedDict):
     end: NotRequired[str]
     """Why a `route` chose no node."""
     note: NotRequired[str]
+    leftOutFiles: NotRequired[list[str]]
+    """For each attachment that the model got only a note about, the reason."""
     rejected: NotRequired[str]
     """Why a guard rejected the value."""
 

@@ -54,7 +54,6 @@ class AgentLoop:
     """The JSON Schema that the answer must match."""
     streams: bool = False
     sends_attachments: bool = True
-    needs_attachments: bool = True
     policy: EffectPolicy = field(default_factory=lambda: _NO_POLICY)
     """The node's own `timeout` and `retry`."""
     name: str = "model"
@@ -116,7 +115,6 @@ class AgentLoop:
             must_call_tool,
             schema,
             self.policy.timeout,
-            self.needs_attachments,
         )
         retry = self.policy.retry
         effect = Effect(
@@ -173,6 +171,8 @@ class AgentLoop:
         usage = Usage(prompt_tokens=prompt, completion_tokens=completion, total_tokens=prompt + completion)
         if any(reply["usage"].get("estimated") for reply in self.replies):
             usage["estimated"] = True
+        if cached := sum(reply["usage"].get("cached_tokens", 0) for reply in self.replies):
+            usage["cached_tokens"] = cached
         return usage
 
     @property
@@ -197,6 +197,8 @@ class AgentLoop:
     def _receive(self, reply: Reply) -> Reply:
         self.replies.append(reply)
         self.messages.append(reply["message"])
+        if files := reply.get("leftOutFiles"):
+            self.step.note = (self.step.note or {}) | {"leftOutFiles": files}
         return reply
 
     def _for_trace(self, request: Request) -> dict[str, Any]:
@@ -266,7 +268,9 @@ class AgentLoop:
                 if (shorter := history_window.after_overflow(history.turns, cut, has_question)) is None:
                     raise
                 cut = shorter
+                self.reset()
         history.settle_on(cut, model)
+        step.note_cache_use(reply["usage"].get("cached_tokens", 0), reply.get("saved", 0))
         return cast(Reply, conceal(reply, keeps_copies=True))
 
     def _stream_token(self, text: str) -> None:

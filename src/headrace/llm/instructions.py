@@ -24,9 +24,8 @@ async def conversation_loop(
 
     Text that changes between calls comes last, to keep the provider's prompt cache valid.
     """
-    # Choosing an edge or a tool's arguments does not fail on a file that the model cannot read.
     sends_attachments = getattr(step.node.settings, "send_attachments", True)
-    agent_loop = AgentLoop(step, choice, sends_attachments=sends_attachments, needs_attachments=False)
+    agent_loop = AgentLoop(step, choice, sends_attachments=sends_attachments)
     input_limits.restore_question(step)
     await agent_loop.load_history(step.session, input_limits.history_limit(step))
     input_limits.check_question_length(step)

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import Field
 
 from headrace.common.errors import HeadraceError
-from headrace.common.messages import Attachment, Message, ModelChoice, Reply
+from headrace.common.messages import Attachment, Message, ModelChoice, ReasoningEffort, Reply
 from headrace.common.values import to_text
+from headrace.config.models import ModelNames, RequestExtras, split_models
 from headrace.config.policies import EffectPolicy
 from headrace.config.settings import JsonSchema
 from headrace.config.value_schemas import SchemaValidator
@@ -23,11 +24,12 @@ from headrace.llm.agent_loop import AgentLoop, models
 from headrace.llm.input_limits import MessageLimit, check_prompt_length, restore_question
 from headrace.llm.models import Models
 from headrace.script.templates import Prompt
+from headrace.security.secrets import is_sensitive
 
 
-class ModelSettings(MessageLimit, EffectSettings):
-    model: str | None = Field(default=None, json_schema_extra={"format": "model"})
-    """`provider:model`. Defaults to the project's."""
+class ModelSettings(RequestExtras, MessageLimit, EffectSettings):
+    model: ModelNames | None = Field(default=None, json_schema_extra={"format": "model"})
+    """`provider:model`, or a list to try in order. Defaults to the project's."""
     prompt: Prompt | None = None
     """The user's message."""
     system_prompt: Prompt | None = None
@@ -36,6 +38,8 @@ class ModelSettings(MessageLimit, EffectSettings):
     """0 is the most predictable. The default is 0.7, except for models that refuse one."""
     max_tokens: int | None = Field(default=None, ge=1)
     """Cut the reply here, and say so in `stop_reason`. Without it, a reply that is cut off fails the node."""
+    reasoning_effort: ReasoningEffort | None = None
+    """How much a reasoning model thinks before it answers. Defaults to the model's own choice."""
     output_schema: JsonSchema | None = None
     """A JSON Schema. The reply must match it, and comes parsed as `data`."""
     send_ai_message: bool = True
@@ -73,10 +77,18 @@ class ModelNode(Node[S]):
         return ModelChoice(**vars(own) | attached)
 
     def own_choice(self) -> ModelChoice:
-        model = self.settings.model
-        if model and self.provider and not model.startswith(f"{self.provider}:"):
-            model = f"{self.provider}:{model}"
-        return ModelChoice(model, self.settings.temperature, self.settings.max_tokens)
+        settings, model = self.settings, self.settings.model
+        if model and self.provider:
+            prefix = f"{self.provider}:"
+            model = ", ".join(prefix + name.removeprefix(prefix) for name in split_models(model))
+        return ModelChoice(
+            model,
+            settings.temperature,
+            settings.max_tokens,
+            reasoning_effort=settings.reasoning_effort,
+            extra_headers=settings.extra_headers or None,
+            extra_body=settings.extra_body or None,
+        )
 
     @cached_property
     def shape(self) -> SchemaValidator | None:
@@ -84,6 +96,9 @@ class ModelNode(Node[S]):
 
     def check(self, check: Check) -> None:
         check_model(check, self, self.choice.model)
+        for name, value in self.settings.extra_headers.items():
+            if is_sensitive(name):
+                check.secret(self, f"extraHeaders.{name}", value)
         if self.settings.once_key and not self.takes_once_key:
             self.error(
                 "onceKey does not work on a model node. Put it on the tool that must run once.", "onceKey"
@@ -116,7 +131,7 @@ class ModelNode(Node[S]):
 
     def apply_settings(self, agent_loop: AgentLoop) -> AgentLoop:
         agent_loop.shape, agent_loop.policy = self.shape, self.policy
-        agent_loop.sends_attachments = agent_loop.needs_attachments = self.settings.send_attachments
+        agent_loop.sends_attachments = self.settings.send_attachments
         agent_loop.streams = self.speaks(agent_loop.step) and not self.shape
         return agent_loop
 
@@ -159,7 +174,7 @@ def check_model(check: Check, node: AnyNode, model: str | None) -> None:
     except HeadraceError as error:  # The variable may be set where the project is served.
         node.warn(error.message, "model")
     else:
-        check.attempt(node, "model", lambda: known.resolve(expanded))
+        check.attempt(node, "model", lambda: known.check(expanded))
 
 
 def _attachments_for(step: Step) -> list[Attachment]:

@@ -4,13 +4,18 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
 from headrace.common.errors import HeadraceError
+from headrace.common.extras import require_extra
 from headrace.common.messages import OnSpend, OnToken, Reply, Request
 from headrace.common.provider_kinds import KINDS
+from headrace.config.models import split_models
 from headrace.config.project import ProjectSettings
+from headrace.llm.fallback import Fallback
+from headrace.llm.providers import retirement
 from headrace.llm.providers.call import Call
 from headrace.llm.providers.catalog import Catalog, Endpoint, ProviderInfo
 from headrace.llm.providers.local import LocalModel, downloaded_models
@@ -31,6 +36,7 @@ class Models:
         self._transports: dict[str, Transport] = {}
         self._local: dict[str, LocalModel] = {}
         self._connecting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._fallback = Fallback()
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
 
     def expand(self, setting: str | None) -> str:
@@ -38,11 +44,25 @@ class Models:
         return self._catalog.expand(setting)
 
     def resolve(self, model: str | None) -> tuple[str, str]:
-        """The provider's name, and its own id for the model."""
-        return self._catalog.resolve(model)
+        """The provider's name, and its own id for the model. Of a fallback list, this gives the first."""
+        return self._catalog.resolve(self._names(model)[0])
 
-    def providers(self) -> list[ProviderInfo]:
-        return self._catalog.providers()
+    def check(self, model: str | None) -> None:
+        """Raise if a model, or any in a fallback list, has an unknown provider or needs an extra."""
+        for name in self._names(model):
+            _require_sdk(self._catalog.kind(self._catalog.resolve(name)[0]))
+
+    def retirement_notices(self, model: str | None) -> list[str]:
+        """What the providers have announced about the end of these models. This loads their libraries."""
+        resolved = map(self._catalog.resolve, self._names(model))
+        notices = (
+            retirement.notice(self._catalog.kind(provider), model_id) for provider, model_id in resolved
+        )
+        return [notice for notice in notices if notice]
+
+    def providers(self, *, unused_too: bool = False) -> list[ProviderInfo]:
+        """The best-known providers, and those for which the project has settings or a key."""
+        return self._catalog.providers(unused_too=unused_too)
 
     async def prepare(self, setting: str | None) -> None:
         """Load the client in advance, so that the first call is fast.
@@ -53,11 +73,12 @@ class Models:
             model = self.expand(setting)
         except HeadraceError:
             return
-        provider, model_id = self.resolve(model)
-        kind = self._catalog.kind(provider)
-        await asyncio.to_thread(_client_class, kind)
-        with suppress(HeadraceError) if kind != "local" else nullcontext():
-            await self._client(provider, model_id)
+        for name in self._names(model):
+            provider, model_id = self.resolve(name)
+            kind = self._catalog.kind(provider)
+            await asyncio.to_thread(_client_class, kind)
+            with suppress(HeadraceError) if kind != "local" else nullcontext():
+                await self._client(provider, model_id)
 
     async def complete(
         self,
@@ -66,12 +87,24 @@ class Models:
         on_spend: OnSpend = lambda *_: None,
         on_reset: Callable[[], None] = lambda: None,
     ) -> Reply:
-        """Call a model once.
+        """Call a model once, or each of a fallback list until one answers.
 
-        `on_token` gets the text as it arrives. `on_reset` is called if that text was reasoning.
+        `on_token` gets the text as it arrives. `on_reset` is called if that text must be discarded.
         """
-        provider, model_id = self.resolve(request.choice.model)
-        call = Call(request, on_token, on_reset, on_spend)
+        if headers := request.choice.extra_headers:
+            choice = replace(request.choice, extra_headers=self._catalog.expand_headers(headers))
+            request = replace(request, choice=choice)
+        names, call = self._names(request.choice.model), Call(request, on_token, on_reset, on_spend)
+        if len(names) == 1:
+            return await self._complete(names[0], call)
+        return await self._fallback.complete(names, call, self._complete)
+
+    def _names(self, model: str | None) -> list[str]:
+        names = split_models(model or self.expand(None))
+        return [name for name in dict.fromkeys(names) if name] or [""]
+
+    async def _complete(self, model: str, call: Call) -> Reply:
+        provider, model_id = self._catalog.resolve(model)
         try:
             async with call.deadlines(provider):
                 client = await self._client(provider, model_id)
@@ -137,8 +170,14 @@ class Models:
         return await self._local[model_id].start()
 
 
+def _require_sdk(kind: str) -> None:
+    if extra := KINDS[kind].extra:
+        require_extra(extra[0], f'The provider kind "{kind}"', extra[1])
+
+
 def _client_class(kind: str) -> "type[Client]":
     """Import the client class. The first import takes about a second, so call this in a thread."""
+    _require_sdk(kind)
     module, _, name = KINDS[kind].client.partition(":")
     client_class: type[Client] = getattr(import_module(f"headrace.llm.providers.{module}"), name)
     return client_class

@@ -10,6 +10,7 @@ from typing import Any
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import ModelChoice, ToolSpec
 from headrace.common.values import from_python, pack, to_text
+from headrace.config.models import join_models
 from headrace.config.policies import EffectPolicy, Gate, ToolPolicy
 from headrace.config.value_schemas import SchemaValidator
 from headrace.engine import approvals, ids, permissions, repeats, staff
@@ -197,7 +198,11 @@ def _ask_model(step: Step, name: str) -> AskModel:
     asked: list[str] = []
 
     async def ask(
-        prompt: str, images: Sequence[Any], system: str, model: str | None, schema: dict[str, Any] | None
+        prompt: str,
+        images: Sequence[Any],
+        system: str,
+        model: str | list[str] | None,
+        schema: dict[str, Any] | None,
     ) -> Any:
         message = step.engine.secrets.scrub_for_log(as_message({"content": prompt, "attachments": images}))
         system = step.engine.secrets.scrub_for_log(system)
@@ -205,7 +210,7 @@ def _ask_model(step: Step, name: str) -> AskModel:
         asked.append(digest := hashlib.sha256(pack((message, system, model, schema))).hexdigest()[:12])
         agent_loop = AgentLoop(
             step,
-            ModelChoice(model),
+            ModelChoice(join_models(model)),
             system,
             messages=[message],
             shape=SchemaValidator(schema) if schema else None,
@@ -225,7 +230,7 @@ def _ask_model(step: Step, name: str) -> AskModel:
         *,
         images: Sequence[Any] = (),
         system: str = "",
-        model: str | None = None,
+        model: str | list[str] | None = None,
         output_schema: dict[str, Any] | None = None,
     ) -> Any:
         answer = ask(prompt, images, system, model, output_schema)

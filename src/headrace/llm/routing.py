@@ -3,6 +3,7 @@
 Where possible, the same call also gives the next node's arguments or this node's next reply.
 """
 
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 from headrace.common.messages import ModelChoice, ToolSpec
@@ -78,7 +79,9 @@ def check_routes(check: Check) -> None:
 
 
 def _choice_of(node: AnyNode) -> ModelChoice:
-    return ModelChoice(node.choice.model if isinstance(node, ModelNode) else None)
+    if not isinstance(node, ModelNode):
+        return ModelChoice()
+    return replace(node.choice, temperature=None, response_format="text")
 
 
 def _arguments_for(edge: Edge, step: Step) -> dict[str, Any]:

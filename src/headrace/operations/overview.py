@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from headrace.engine import ids, trace
 from headrace.engine.backend import Backend
 from headrace.engine.clock import iso
-from headrace.engine.trace_types import Spending
+from headrace.engine.trace_types import CacheUse, Spending
 from headrace.flow.graph import TEST_RUN_SUFFIX
 from headrace.store.database import Database
 from headrace.store.rows import UNFINISHED
@@ -21,7 +21,8 @@ _ALL_TIME = 2**32
 _IN_SPAN = "FROM runs WHERE id >= ? AND id < ?"
 # The expression keeps the planner off the index by flow, which would have it visit every run.
 _SUMS = f"""
-    SELECT flow, COUNT(*), COUNT(CASE WHEN status = 'failed' THEN 1 END), SUM(tokens), SUM(cost), SUM(unpriced)
+    SELECT flow, COUNT(*), COUNT(CASE WHEN status = 'failed' THEN 1 END), SUM(tokens), SUM(cost), SUM(unpriced),
+    SUM(cached), SUM(saved)
     {_IN_SPAN} GROUP BY flow || '', flow
 """
 _MAY_CHANGE = f"""
@@ -31,7 +32,7 @@ _MAY_CHANGE = f"""
 """Only unfinished runs, and failed ones by a retry. It reads nothing but the index by status."""
 
 
-class Period(Spending):
+class Period(Spending, CacheUse):
     start: str
     runs: int
     failed: int
@@ -46,10 +47,16 @@ class Total(NamedTuple):
     tokens: int
     cost: float
     unpriced: int
+    cached: int
+    saved: float
 
     @property
     def spending(self) -> Spending:
         return trace.spending(self.tokens, self.cost, self.unpriced)
+
+    @property
+    def cache_use(self) -> CacheUse:
+        return {"cachedTokens": self.cached, "saved": self.saved}
 
 
 class Totals:
@@ -93,6 +100,7 @@ class Totals:
             "runs": total.runs,
             "failed": total.failed,
             **total.spending,
+            **total.cache_use,
             "median": times[len(times) // 2] if times else None,
             "p95": times[int(len(times) * 0.95)] if times else None,
         }
@@ -125,5 +133,7 @@ def _spans(start: float, end: float) -> Iterator[tuple[int, int]]:
 
 
 def _added(parts: Iterable[Iterable[Any]]) -> Total:
-    runs, failed, tokens, cost, unpriced = map(sum, zip((0, 0, 0, 0, 0), *parts, strict=True))
-    return Total(runs, failed, int(tokens), cost, int(unpriced))
+    runs, failed, tokens, cost, unpriced, cached, saved = map(
+        sum, zip([0] * len(Total._fields), *parts, strict=True)
+    )
+    return Total(runs, failed, int(tokens), cost, int(unpriced), int(cached), saved)

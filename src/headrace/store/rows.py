@@ -62,6 +62,10 @@ class RunRow(NamedTuple):
     cost: float
     unpriced: int
     """How many of its model calls have no known price."""
+    cached: int
+    """How many of its tokens were read from a prompt cache."""
+    saved: float
+    """The dollars that prompt caches saved, after the price of writing to them."""
     has_ended: int
     """1 if the run has ended. An unattended run that is `uncertain` has ended, and so blocks no other run."""
     place: int | None

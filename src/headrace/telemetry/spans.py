@@ -135,6 +135,8 @@ def _of_model_call(provider: str, model: str, effect: Mapping[str, Any]) -> dict
     if usage := (reply or effect.get("error") or {}).get("usage"):
         attributes["gen_ai.usage.input_tokens"] = usage["prompt_tokens"]
         attributes["gen_ai.usage.output_tokens"] = usage["completion_tokens"]
+        if cached := usage.get("cached_tokens"):
+            attributes["gen_ai.usage.cache_read.input_tokens"] = cached
         if usage.get("estimated"):
             attributes["headrace.usage.estimated"] = True
     return attributes

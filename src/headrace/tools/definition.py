@@ -30,7 +30,7 @@ class AskModel(Protocol):
         *,
         images: Sequence[Any] = (),
         system: str = "",
-        model: str | None = None,
+        model: str | list[str] | None = None,
         output_schema: dict[str, Any] | None = None,
     ) -> Any:
         """The model's text, or its validated JSON if there is a schema. Await it in an async tool."""

@@ -36,7 +36,7 @@ def states(source: SourceNode, translation: Translation) -> None:
 
 def model(source: SourceNode, translation: Translation) -> None:
     provider = source.type.rpartition("-")[2]
-    name = source.text("model", "deepseek-reasoner" if provider == "deepseek" else "gemini-2.0-flash")
+    name = source.text("model", "deepseek-flash" if provider == "deepseek" else "gemini-3.8-flash")
     turns = int(source.number("maxMemoryLength", 1)) if provider == "gemini" else 0
     actions = _actions(source)
     action = f", action: {json.dumps({'actions': actions}, indent=1, ensure_ascii=False)} " if actions else ""

@@ -4,12 +4,13 @@ from functools import partial
 from typing import Any
 
 from anthropic import AsyncAnthropic, omit
-from pydantic_ai.messages import FileUrl, ImageUrl, InstructionPart
+from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from headrace.common.messages import Request
+from headrace.llm.providers.caching import CachePlan
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.schemas import CachesToolSchemas
@@ -42,22 +43,27 @@ class AnthropicClient(Client):
         self.provider = AnthropicProvider(anthropic_client=sdk)
 
     def new_model(self, model_id: str) -> Model:
-        return _Model(model_id, provider=self.provider, profile={"deprecation": None})
+        return _Model(model_id, provider=self.provider)
 
     def takes_temperature(self, model: Model) -> bool:
         return not (self.reasons(model) or model.profile.get("anthropic_disallows_sampling_settings"))
 
-    def system_prompt(self, stable: str, changing: str) -> list[InstructionPart]:
-        parts = [InstructionPart(stable), InstructionPart(changing, dynamic=True)]
-        return [part for part in parts if part.content.strip()]
+    def cache_settings(self, model: Model, plan: CachePlan) -> dict[str, Any]:
+        # These mark blocks. The library's own choice is a newer field, which some gateways refuse.
+        return {
+            "anthropic_cache_tool_definitions": plan.instructions,
+            "anthropic_cache_instructions": plan.instructions,
+            "anthropic_cache_messages": plan.messages,
+        }
 
     def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
-        settings: dict[str, Any] = {
-            "anthropic_cache_tool_definitions": True,
-            "anthropic_cache_instructions": True,
-            # Writing to the cache costs extra, and messages that follow changing text would never be read from it.
-            "anthropic_cache_messages": not request.context,
-        }
+        settings: dict[str, Any] = {}
+        effort = request.choice.reasoning_effort
+        has_thoughts = any("native" in message for message in request.messages)
+        if has_thoughts and effort != "none" and model.profile.get("anthropic_binds_thinking_blocks"):
+            # Such a model refuses earlier thoughts once anything before them has changed, as in a compacted history.
+            binding = {"prefix_mismatch_behavior": "drop_block"}
+            settings["anthropic_thinking"] = {"type": "adaptive", "block_binding": binding}
         # For a model whose maximum is unknown or lower, the library chooses a limit that it accepts.
         if model.profile.get("anthropic_max_output_tokens"):
             settings["max_tokens"] = request.choice.max_tokens or _MAX_TOKENS
@@ -67,7 +73,7 @@ class AnthropicClient(Client):
         return isinstance(link, ImageUrl) or link.media_type == "application/pdf"
 
     async def model_ids(self) -> list[str]:
-        get_page = partial(self.get, "/v1/models", self._headers, limit="1000")
+        get_page = partial(self.get, "/v1/models", self.endpoint.headers | self._headers, limit="1000")
         pages = [await get_page()]
         while pages[-1].get("has_more"):
             pages.append(await get_page(after_id=pages[-1]["last_id"]))

@@ -1,22 +1,23 @@
 """The base class of provider clients. A subclass adds what is specific to one provider."""
 
 import asyncio
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from datetime import timedelta
+from functools import lru_cache, partial
 from typing import Any, ClassVar, cast
 
 import httpx2
 from pydantic_ai import direct
 from pydantic_ai.embeddings import EmbeddingModel
 from pydantic_ai.embeddings.result import EmbedInputType
-from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError
+from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, UserError
 from pydantic_ai.messages import (
     BinaryContent,
     FileUrl,
-    InstructionPart,
     ModelResponse,
     PartDeltaEvent,
     PartStartEvent,
@@ -25,22 +26,34 @@ from pydantic_ai.messages import (
     ThinkingPart,
 )
 from pydantic_ai.models import Model
+from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ModelSettings
 
 from headrace.common.errors import HeadraceError
-from headrace.common.messages import Reply, Request, Usage
-from headrace.common.values import from_json
-from headrace.llm.providers import usage
+from headrace.common.messages import ModelChoice, Reply, Request, Usage
+from headrace.common.values import from_json, to_json
+from headrace.llm.providers import retirement, usage
+from headrace.llm.providers.attachments import FileConverter
+from headrace.llm.providers.caching import CachePlan, CachePlanner
 from headrace.llm.providers.call import TOTAL_SECONDS, Call
 from headrace.llm.providers.catalog import Endpoint
-from headrace.llm.providers.failures import may_be_billed, translate_errors
-from headrace.llm.providers.history import to_history
+from headrace.llm.providers.failures import (
+    may_be_about_a_file,
+    may_be_billed,
+    refused_setting,
+    translate_errors,
+)
+from headrace.llm.providers.history import has_foreign_call_ids, mark_for_cache, put_context_last, to_history
+from headrace.llm.providers.json_replies import all_required, without_placeholders
 from headrace.llm.providers.reasoning import AnswerFilter, ReasoningTracker
+from headrace.llm.providers.recent import Recent
 from headrace.llm.providers.replies import is_truncated, raw_finish_reason, to_reply
-from headrace.llm.providers.schemas import json_instruction, to_parameters
-from headrace.llm.providers.transport import Transport
+from headrace.llm.providers.schemas import to_instructions, to_parameters
+from headrace.llm.providers.transport import EXTRA_BODY, Transport, merged
 
 LISTING_SECONDS = 30
+_CACHE_LIFETIME = timedelta(minutes=5)
+_REFUSAL_SECONDS = 3600
 
 
 class Client(ABC):
@@ -50,20 +63,23 @@ class Client(ABC):
     always_streams: ClassVar[bool] = False
     media_types: ClassVar[tuple[str, ...]] = ("image/", "application/pdf")
     """The prefixes of the media types that the provider accepts. Text files are always sent as text."""
+    models_path: ClassVar[str | None] = "/models"
+    """Where the provider lists its models, if it does."""
+    profile_overrides: ClassVar[ModelProfile] = {}
 
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
-        self.endpoint = endpoint
+        self.endpoint, self.transport = endpoint, transport
         self.http = httpx2.AsyncClient(transport=transport, timeout=TOTAL_SECONDS, trust_env=False)
-        self.model = lru_cache(maxsize=256)(self.new_model)
-        self._refused_defaults: set[str] = set()
-        self._unpriced: set[str | None] = set()
+        self.authorization = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+        self.model = lru_cache(maxsize=256)(self._load_model)
+        self._refused_settings: set[tuple[str, str]] = set()
+        self._refused_files: Recent[bool] = Recent()
+        self._cache_planner = CachePlanner()
+        self._prices = usage.Prices()
         self._reasoning_tracker = ReasoningTracker()
 
     @abstractmethod
     def new_model(self, model_id: str) -> Model: ...
-
-    @abstractmethod
-    async def model_ids(self) -> list[str]: ...
 
     @abstractmethod
     def downloads_link(self, link: FileUrl) -> bool:
@@ -81,7 +97,10 @@ class Client(ABC):
     def reasons(self, model: Model) -> bool:
         """Whether the model reasons by default. The default temperature would harm such a model."""
         known = model.profile.get("thinking_enabled_by_default", False)
-        return known or model.model_name in self._refused_defaults
+        return known or self.was_refused(model, "temperature")
+
+    def was_refused(self, model: Model, setting: str) -> bool:
+        return (model.model_name, setting) in self._refused_settings
 
     def takes_temperature(self, model: Model) -> bool:
         return True
@@ -89,9 +108,35 @@ class Client(ABC):
     def has_json_mode_with_tools(self, model: Model) -> bool:
         return True
 
-    def system_prompt(self, stable: str, changing: str) -> list[InstructionPart]:
-        text = _join(stable, changing)
-        return [InstructionPart(text)] if text else []
+    def has_optional_fields(self, model: Model) -> bool:
+        """Whether the provider can enforce a schema in which some fields are optional."""
+        return True
+
+    def cache_settings(self, model: Model, plan: CachePlan) -> dict[str, Any]:
+        return {"cache": plan.messages or {"messages": False}} if plan.instructions else {}
+
+    def marks_last_message(self, model: Model) -> bool:
+        """Whether the messages are cached only with a breakpoint in the history, and by no setting."""
+        return False
+
+    def may_move_context(self, model: Model) -> bool:
+        return True
+
+    def adjust_profile(self, model: Model) -> None:
+        model.profile.update(self.profile_overrides)
+
+    def extras(self, request: Request | None) -> dict[str, Any]:
+        """The provider's extra headers and body fields, overridden by the request's."""
+        choice = request.choice if request else ModelChoice()
+        extras = {
+            "extra_headers": self.endpoint.headers | (choice.extra_headers or {}),
+            "extra_body": merged(self.endpoint.body, choice.extra_body or {}),
+        }
+        return {name: value for name, value in extras.items() if value}
+
+    async def model_ids(self) -> list[str]:
+        page = await self.get(self.models_path or "", self.endpoint.headers | self.authorization)
+        return [model["id"] for model in (page if isinstance(page, list) else page["data"]) or ()]
 
     def foreign_headers(self, owner: str) -> list[str]:
         """The names of the headers that `owner`'s SDK reads from the environment, if this is another provider."""
@@ -101,22 +146,26 @@ class Client(ABC):
     async def complete(self, model_id: str, call: Call) -> Reply:
         model, request = self.model(model_id), call.request
         answer_filter = AnswerFilter(self._reasoning_tracker.hold_for(model_id), call.on_token, call.on_reset)
-        sends_default = request.choice.temperature is None and not self.reasons(model)
-        try:
-            response = await translate_errors(self._ask(model, call, answer_filter), self.endpoint)
-        except HeadraceError as error:
-            if not (sends_default and error.code == "model_request" and "temperature" in error.message):
-                raise
-            # This is a reasoning model whose name does not show it, such as an Azure deployment.
-            self._refused_defaults.add(model_id)
-            response = await translate_errors(self._ask(model, call, answer_filter), self.endpoint)
+        response, files = await self._ask_adapting(model, call, answer_filter)
+        lifetime = model.profile.get("default_cache_retention") or _CACHE_LIFETIME
+        self._cache_planner.note_answered(model.model_name, request, lifetime.total_seconds())
         # Charge first, because an unusable reply is billed too.
         used, cost = self._charge(call, response, is_complete=True)
         answer_filter.finish(is_truncated=is_truncated(response))
         if not is_truncated(response):
             self._reasoning_tracker.learn(model_id, answer_filter)
         reply = to_reply(response, answer_filter, used, request, self.endpoint.provider, model_id)
-        return reply if cost is None else {**reply, "cost": cost}
+        if placeholders := self._output_schema(model, request)[1]:
+            with suppress(ValueError):
+                data = without_placeholders(from_json(reply["message"]["content"]), placeholders)
+                reply["message"]["content"] = to_json(data).decode()
+        if files.left_out:
+            reply["leftOutFiles"] = files.left_out
+        if cost is not None:
+            reply["cost"] = cost
+            if saved := self._prices.saving(response, cost):
+                reply["saved"] = saved
+        return reply
 
     async def embed(
         self, model_id: str, texts: list[str], purpose: EmbedInputType
@@ -126,6 +175,10 @@ class Client(ABC):
 
     async def list_models(self) -> list[str]:
         provider, address = self.endpoint.provider, self.endpoint.address
+        if self.models_path is None:
+            raise HeadraceError(
+                "model_config", f'The provider "{provider}" has no list of models. Type the name.'
+            )
         try:
             async with asyncio.timeout(LISTING_SECONDS):
                 return sorted(set(await translate_errors(self.model_ids(), self.endpoint)))
@@ -145,14 +198,68 @@ class Client(ABC):
             raise ModelHTTPError(response.status_code, "", body, headers=response.headers)
         return from_json(response.content)
 
-    async def _ask(self, model: Model, call: Call, answer_filter: AnswerFilter) -> ModelResponse:
+    def _load_model(self, model_id: str) -> Model:
+        try:
+            model = self.new_model(model_id)
+            self.adjust_profile(model)
+        except UserError as error:
+            raise HeadraceError("model_config", f'The model "{model_id}" cannot be used: {error}') from None
+        # The library would warn for each request, on standard error.
+        if deprecation := model.profile.pop("deprecation", None):
+            logging.getLogger("headrace").warning(retirement.describe(model_id, deprecation))
+        return model
+
+    async def _ask_adapting(
+        self, model: Model, call: Call, answer_filter: AnswerFilter
+    ) -> tuple[ModelResponse, FileConverter]:
+        """Ask the model. If it refuses a setting or a file that the request can do without, ask again without it."""
+        withheld: list[int] = []
+        suspects, refusal = None, None
+        while True:
+            files = FileConverter(
+                partial(self._accepts_file, model), self._refused_files, model.model_name, withheld
+            )
+            try:
+                response = await translate_errors(self._ask(model, call, answer_filter, files), self.endpoint)
+            except HeadraceError as error:
+                if (setting := refused_setting(error, call.request)) and not self.was_refused(model, setting):
+                    self._refused_settings.add((model.model_name, setting))
+                    continue
+                if not (may_be_about_a_file(error) and (files.sent or suspects)):
+                    raise
+                suspects, refusal = suspects or files.suspects(), refusal or error
+                if not (withheld := next(suspects, [])):
+                    raise refusal from None
+            else:
+                for key in withheld:
+                    self._refused_files.put(key, True, _REFUSAL_SECONDS)
+                return response, files
+
+    async def _ask(
+        self, model: Model, call: Call, answer_filter: AnswerFilter, files: FileConverter
+    ) -> ModelResponse:
         request = call.request
-        history = to_history(request, self.endpoint.provider, model.system, self._accepts_file)
-        settings = self._settings(model, request)
+        plan = self._cache_planner.plan(
+            model.model_name, request, may_move_context=self.may_move_context(model)
+        )
+        history = to_history(request, self.endpoint.provider, model.system, files)
+        has_cache, context = model.profile.get("supports_cache", False), request.context
+        if plan.messages and self.marks_last_message(model):
+            mark_for_cache(history[-1])
+        if plan.moves_context and context:
+            put_context_last(history, context, marks_cache=has_cache)
+            context = ""
         json_mode = not request.tools or self.has_json_mode_with_tools(model)
-        parameters = to_parameters(request, model, json_mode=json_mode)
-        instructions = _join(request.instructions, json_instruction(request))
-        parameters.instruction_parts = self.system_prompt(instructions, request.context)
+        parameters = to_parameters(
+            request, model, self._output_schema(model, request)[0], json_mode=json_mode
+        )
+        parameters.instruction_parts = to_instructions(request, context, apart=has_cache)
+        # The library's full preparation is slow, and only these two cases need it.
+        if context != request.context or has_foreign_call_ids(request, model.profile):
+            history = model.prepare_messages(history, parameters)
+        settings = self._settings(model, request, plan)
+        unsupported = "extra_body" in model.unsupported_settings
+        token = EXTRA_BODY.set(cast(Any, settings.pop("extra_body", None)) if unsupported else None)
         stream = None
         try:
             if call.on_token is None and not self.always_streams:
@@ -176,40 +283,45 @@ class Client(ABC):
                 unanswered = ModelResponse([], model_name=model.model_name, provider_name=model.system)
                 self._charge(call, unanswered, is_complete=False)
             raise
+        finally:
+            EXTRA_BODY.reset(token)
 
-    def _accepts_file(self, file: BinaryContent | FileUrl) -> bool:
-        return (
-            self.downloads_link(file)
-            if isinstance(file, FileUrl)
-            else file.media_type.startswith(self.media_types)
-        )
+    def _output_schema(self, model: Model, request: Request) -> tuple[dict[str, Any] | None, set[str]]:
+        """The schema to send, and the fields in which null stands for "left out"."""
+        schema = request.output_schema
+        return (schema, set()) if not schema or self.has_optional_fields(model) else all_required(schema)
+
+    def _accepts_file(self, model: Model, file: BinaryContent | FileUrl) -> bool:
+        profile = model.profile
+        if isinstance(file, FileUrl):
+            return self.downloads_link(file) and profile.get("supports_image_input", True)
+        if file.is_image:
+            types = profile.get("supported_image_media_types")
+            if not profile.get("supports_image_input", True) or (types and file.media_type not in types):
+                return False
+        return file.media_type.startswith(self.media_types)
 
     def _charge(
         self, call: Call, response: ModelResponse, *, is_complete: bool
     ) -> tuple[Usage, float | None]:
         used, response = usage.count(call.request, response, is_complete=is_complete)
-        call.spend(used, cost := self._cost(response))
+        call.spend(used, cost := self._prices.cost(response))
         return used, cost
 
-    def _cost(self, response: ModelResponse) -> float | None:
-        if response.model_name not in self._unpriced:
-            with suppress(ValueError):  # The provider's token counts may contradict each other.
-                try:
-                    return float(response.cost().total_price)
-                except LookupError:
-                    # Remember the miss, because a failed lookup is slow.
-                    self._unpriced.add(response.model_name)
-        return None
-
-    def _settings(self, model: Model, request: Request) -> ModelSettings:
-        choice = request.choice
-        settings: dict[str, Any] = {} if self.reasons(model) else {"temperature": self.temperature}
-        if choice.temperature is not None:
-            settings["temperature"] = choice.temperature
+    def _settings(self, model: Model, request: Request, plan: CachePlan) -> ModelSettings:
+        choice, effort = request.choice, request.choice.reasoning_effort
+        settings = self.extras(request) | self.cache_settings(model, plan)
+        if effort:
+            settings["thinking"] = effort != "none" and effort
         if choice.max_tokens is not None:
             settings["max_tokens"] = choice.max_tokens
-        if not self.takes_temperature(model):
-            settings.pop("temperature", None)
+        if self.takes_temperature(model) and not (
+            self.was_refused(model, "temperature") or settings.get("thinking")
+        ):
+            if choice.temperature is not None:
+                settings["temperature"] = choice.temperature
+            elif not self.reasons(model):
+                settings["temperature"] = self.temperature
         return cast(ModelSettings, settings | self.provider_settings(model, request))
 
 
@@ -231,7 +343,3 @@ def _read_event(event: object, call: Call, answer_filter: AnswerFilter) -> None:
         case PartStartEvent(part=ThinkingPart()):
             answer_filter.note_separate_reasoning()
     call.note_progress()
-
-
-def _join(*paragraphs: str) -> str:
-    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph.strip())

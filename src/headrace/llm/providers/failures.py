@@ -9,6 +9,7 @@ import httpx2
 from pydantic_ai import exceptions as library
 
 from headrace.common.errors import HeadraceError
+from headrace.common.messages import Request
 from headrace.llm.providers.catalog import Endpoint
 from headrace.security.secrets import REDACTED
 
@@ -23,6 +24,12 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient[ _](quota|balance)|credit balance", re.IGNORECASE)
+_REGION = re.compile(
+    r"unsupported_country|\b(country|region|territory|location)\b.{0,40}not (supported|available)"
+    r"|not (supported|available) in your (country|region)",
+    re.IGNORECASE,
+)
+_NOT_SUPPORTED = re.compile(r"unsupported|not support|deprecated|only the default")
 _BAD_KEY = re.compile(r"API[ _]key[ _](not valid|invalid|expired)", re.IGNORECASE)
 
 
@@ -41,6 +48,23 @@ def may_be_billed(error: BaseException) -> bool:
     return any(isinstance(link, lost) for link in _chain(error))
 
 
+def refused_setting(error: HeadraceError, request: Request) -> str | None:
+    """The setting that a model refuses although its name does not show that, as with a deployment's name."""
+    said = error.message.lower() if error.code == "model_request" else ""
+    if "temperature" in said and (request.choice.temperature is None or _NOT_SUPPORTED.search(said)):
+        return "temperature"
+    # Over Chat Completions, current GPT models take tools only if they do not reason.
+    return "reasoning" if "reasoning_effort" in said and "tools" in said and request.tools else None
+
+
+def may_be_about_a_file(error: HeadraceError) -> bool:
+    """Providers have no common code for a refused file, so any refused request may be one."""
+    status = error.details.get("providerStatus")
+    if error.code == "model_request":
+        return status != 404 or "image" in error.message
+    return status == 413 or (status == 500 and "image" in error.message)
+
+
 def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
     status = _status(error)
     said = _original_message(error)
@@ -51,13 +75,23 @@ def _explain(error: Exception, endpoint: Endpoint) -> HeadraceError:
 
     def failure(code: str, what: str, remedy: str, transient: bool = False) -> HeadraceError:
         message = f'The provider "{endpoint.provider}" {what} ({cause}). {remedy}'
-        return HeadraceError(code, message, transient=transient, retry_after=wait)
+        explained = HeadraceError(code, message, transient=transient, retry_after=wait)
+        explained.details |= {"providerStatus": status} if status else {}
+        return explained
 
     if isinstance(error, library.ModelQuotaExceededError) or status == 402 or _NO_CREDIT.search(str(error)):
         return failure(
             "model_rate_limit", "says that the quota is used up", "Check the plan and its billing."
         )
-    if isinstance(error, library.ModelAuthenticationError) or status in (401, 403) or _BAD_KEY.search(said):
+    if status in (400, 403) and _REGION.search(f"{said} {error}"):
+        remedy = "Call it from a region that it serves, or choose another provider."
+        return failure("model_config", "does not serve this machine's region", remedy)
+    if status == 403 and not _BAD_KEY.search(said):
+        remedy = (
+            "Check that the account may use this model, and that no proxy or firewall blocks the request."
+        )
+        return failure("model_auth", "denied access", remedy)
+    if isinstance(error, library.ModelAuthenticationError) or status == 401 or _BAD_KEY.search(said):
         what = "refused the API key" if endpoint.key else "wants an API key"
         return failure("model_auth", what, f"Store a valid one with: headrace keys set {endpoint.provider}")
     if isinstance(error, library.ModelRateLimitError) or status == 429:

@@ -1,10 +1,12 @@
 """Turns stored messages into a history that every provider accepts."""
 
+import re
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from pydantic_ai.messages import (
+    CachePoint,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -17,28 +19,23 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
+from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.usage import RequestUsage
 
 from headrace.common.messages import Message, Request
-from headrace.llm.providers.attachments import AcceptsFile, to_content, to_content_or_note
+from headrace.llm.providers.attachments import FileConverter
 
 # Anthropic and Gemini require a user message first and last, even when the flow starts the conversation.
 _OPENING = "(The conversation begins.)"
 _CONTINUE = "(Continue.)"
 
 
-def to_history(request: Request, provider: str, system: str, accepts: AcceptsFile) -> list[ModelMessage]:
+def to_history(request: Request, provider: str, system: str, files: FileConverter) -> list[ModelMessage]:
     """Build alternating turns with no blank messages. `system` is pydantic-ai's name for the provider."""
     turns: list[list[Any]] = [[]]  # The model's turns have the odd indexes.
-    asked = (message for message in reversed(request.messages) if message["role"] == "user")
-    question = next(asked, None) if request.needs_attachments else None
     for message in request.messages:
         from_model = message["role"] == "assistant"
-        parts = (
-            _model_parts(message, provider, system)
-            if from_model
-            else _request_parts(message, accepts, needs_files=message is question)
-        )
+        parts = _model_parts(message, provider, system) if from_model else _request_parts(message, files)
         if parts and from_model == (len(turns) % 2 == 1):
             turns.append(parts)
         else:
@@ -57,6 +54,39 @@ def to_history(request: Request, provider: str, system: str, accepts: AcceptsFil
     ]
 
 
+def has_foreign_call_ids(request: Request, profile: ModelProfile) -> bool:
+    """Whether the history has a tool call whose id this provider would refuse, because another one wrote it."""
+    length = profile.get("tool_call_id_length")
+    if not (length or profile.get("restricts_tool_call_id_characters")):
+        return False
+    fits = re.compile(f"[a-zA-Z0-9]{{{length}}}" if length else "[a-zA-Z0-9_-]{1,64}").fullmatch
+    return not all(fits(message["toolCallId"]) for message in request.messages if message["role"] == "tool")
+
+
+def put_context_last(history: list[ModelMessage], context: str, *, marks_cache: bool) -> None:
+    """Add the context after the latest question.
+
+    The cache is written up to that question, and read up to the question before it, where the last turn wrote it.
+    """
+    asked = [turn for turn in history if isinstance(turn, ModelRequest) and _is_question(turn)][-2:]
+    for turn in asked if marks_cache else ():
+        mark_for_cache(turn)
+    asked[-1].parts = [*asked[-1].parts, SystemPromptPart(context)]
+
+
+def mark_for_cache(turn: ModelMessage) -> None:
+    """End the turn with a cache breakpoint. After a tool's result, the library moves it on to that result."""
+    last = turn.parts[-1]
+    if isinstance(last, UserPromptPart):
+        last.content = [*([last.content] if isinstance(last.content, str) else last.content), CachePoint()]
+    elif isinstance(turn, ModelRequest):
+        turn.parts = [*turn.parts, UserPromptPart([CachePoint()])]
+
+
+def _is_question(turn: ModelRequest) -> bool:
+    return any(isinstance(part, UserPromptPart) for part in turn.parts)
+
+
 def _paragraphs(parts: list[ModelResponsePart]) -> list[ModelResponsePart]:
     """Join consecutive texts with a blank line, because some wire formats would join them with nothing."""
     joined = parts[:1]
@@ -69,7 +99,7 @@ def _paragraphs(parts: list[ModelResponsePart]) -> list[ModelResponsePart]:
     return joined
 
 
-def _request_parts(message: Message, accepts: AcceptsFile, *, needs_files: bool) -> list[ModelRequestPart]:
+def _request_parts(message: Message, files: FileConverter) -> list[ModelRequestPart]:
     text = message["content"]
     if message["role"] == "tool":
         return [
@@ -81,8 +111,7 @@ def _request_parts(message: Message, accepts: AcceptsFile, *, needs_files: bool)
             )
         ]
     if attachments := message.get("attachments"):
-        convert = to_content if needs_files else to_content_or_note
-        content = [*([text] if text.strip() else []), *(convert(each, accepts) for each in attachments)]
+        content = [*([text] if text.strip() else []), *(files.convert(each, message) for each in attachments)]
         # Some servers do not accept a list of parts.
         texts = [each for each in content if isinstance(each, str)]
         return [UserPromptPart("\n\n".join(texts) if len(texts) == len(content) else content)]

@@ -1,53 +1,38 @@
-"""OpenAI and Azure over the Responses API; compatible servers and the local model over Chat Completions."""
+"""What all clients on OpenAI's SDK share, and OpenAI and Azure over the Responses API."""
 
-import re
+from functools import cached_property
 from typing import Any
 
 from openai import omit
-from openai.types.chat import ChatCompletion
 from pydantic_ai.embeddings.openai import OpenAIEmbeddingModel
-from pydantic_ai.messages import FileUrl, ImageUrl
+from pydantic_ai.messages import FileUrl
 from pydantic_ai.models import Model
-from pydantic_ai.models.openai import LenientChatCompletion, OpenAIChatModel, OpenAIResponsesModel
-from pydantic_ai.profiles.openai import OpenAIModelProfile
-from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.profiles import ModelProfile
+from pydantic_ai.profiles.openai import OpenAIJsonSchemaTransformer
+from pydantic_ai.providers import Provider, infer_provider_class
 
 from headrace.common.messages import Request
+from headrace.llm.providers.caching import CachePlan
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.client import Client
 from headrace.llm.providers.openai_sdk import OpenAISdk
 from headrace.llm.providers.schemas import CachesToolSchemas
 from headrace.llm.providers.transport import Transport
 
-# A compatible server does not say whether a model reasons, so that is guessed from the model's name.
-_REASONING_MODEL = re.compile(
-    r"reason|think|qwq|qwen3(?!.*(coder|instruct))|magistral|gpt-(oss|[5-9])|gemini-(2\.5|[3-9])|\b(r1|o\d)\b",
-    re.IGNORECASE,
-)
-
 
 class _ResponsesModel(CachesToolSchemas, OpenAIResponsesModel):
     pass
 
 
-class _ChatModel(OpenAIChatModel):
-    def validate_completion(self, response: ChatCompletion) -> LenientChatCompletion:
-        """Close a `<think>` tag that was cut off, because pydantic-ai would treat the reasoning as the answer."""
-        completion = super().validate_completion(response)
-        for message in (choice.message for choice in completion.choices):
-            if isinstance(text := message.content, str) and text.lstrip().startswith("<think>"):
-                message.content = text if "</think>" in text else f"{text}</think>"
-        return completion
-
-
-class _OpenAIClient(Client):
+class OpenAIClient(Client):
     media_types = (*Client.media_types, "audio/", "application/vnd.", "application/msword", "application/rtf")
 
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         super().__init__(endpoint, transport)
         headers: dict[str, Any] = dict.fromkeys(self.foreign_headers("openai"), omit)
         # Given no key, the library would send OPENAI_API_KEY to whichever server this is.
-        sdk = OpenAISdk(
+        self.sdk = OpenAISdk(
             api_key=endpoint.key or "none",
             base_url=endpoint.address,
             default_headers=headers | {"Authorization": f"Bearer {endpoint.key}"},
@@ -55,64 +40,61 @@ class _OpenAIClient(Client):
             max_retries=0,
         )
         if endpoint.provider != "openai":
-            sdk.organization = sdk.project = None
-        self.provider = OpenAIProvider(openai_client=sdk)
+            self.sdk.organization = self.sdk.project = None
+
+    @cached_property
+    def provider(self) -> Provider[Any]:
+        return self.named_provider()
+
+    def named_provider(self) -> Provider[Any]:
+        provider_class: Any = infer_provider_class(self.endpoint.kind)
+        provider: Provider[Any] = provider_class(openai_client=self.sdk)
+        return provider
 
     def embedding_model(self, model_id: str) -> OpenAIEmbeddingModel:
-        settings: Any = {} if self.endpoint.key else {"extra_headers": {"Authorization": omit}}
+        settings: Any = self.extras(None)
+        settings.pop("extra_body", None)
         return OpenAIEmbeddingModel(model_id, provider=self.provider, settings=settings)
+
+    def extras(self, request: Request | None) -> dict[str, Any]:
+        extras = super().extras(request)
+        if not self.endpoint.key:
+            extras["extra_headers"] = {"Authorization": omit} | extras.get("extra_headers", {})
+        return extras
+
+    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
+        effort = request.choice.reasoning_effort
+        # The library drops the effort for a name that it does not know, such as a deployment's.
+        is_unknown = effort and not model.profile.get("supports_thinking")
+        return {"openai_reasoning_effort": effort} if is_unknown else {}
+
+    def cache_settings(self, model: Model, plan: CachePlan) -> dict[str, Any]:
+        if model.profile.get("openai_supports_prompt_cache_breakpoints"):
+            # These models write the whole request, unless they are told to write only up to its breakpoints.
+            mode = "implicit" if plan.messages else "explicit"
+            return {
+                "openai_prompt_cache_options": {"mode": mode},
+                "openai_cache_instructions": plan.instructions,
+            }
+        return super().cache_settings(model, plan)
 
     def takes_temperature(self, model: Model) -> bool:
         return not model.profile.get("thinking_enabled_by_default")
 
-    async def model_ids(self) -> list[str]:
-        key = self.endpoint.key
-        page = await self.get("/models", {"Authorization": f"Bearer {key}"} if key else {})
-        return [model["id"] for model in page["data"] or ()]
+    def has_optional_fields(self, model: Model) -> bool:
+        transformer = model.profile.get("json_schema_transformer")
+        return not (transformer and issubclass(transformer, OpenAIJsonSchemaTransformer))
 
 
-class ResponsesClient(_OpenAIClient):
+class ResponsesClient(OpenAIClient):
+    # An Azure deployment's name need not show the model, and all that serve this API have these.
+    profile_overrides = ModelProfile(supports_json_schema_output=True, supports_json_object_output=True)
+
     def new_model(self, model_id: str) -> Model:
-        return _ResponsesModel(model_id, provider=self.provider, profile={"deprecation": None})
+        return _ResponsesModel(model_id, provider=self.provider)
 
     def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
-        return {"openai_store": False}
+        return super().provider_settings(model, request) | {"openai_store": False}
 
     def downloads_link(self, link: FileUrl) -> bool:
         return True
-
-
-class ChatClient(_OpenAIClient):
-    def new_model(self, model_id: str) -> Model:
-        """Use only the features that most servers and chat templates support."""
-        profile = OpenAIModelProfile(
-            deprecation=None,
-            json_schema_transformer=None,
-            supports_inline_system_prompts=False,
-            openai_chat_streaming_requires_finish_reason=True,
-            openai_chat_supports_multiple_system_messages=False,
-            openai_chat_supports_max_completion_tokens=bool(re.match(r"gpt-\d|o\d", model_id)),
-        )
-        return _ChatModel(model_id, provider=self.provider, profile=profile)
-
-    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
-        return {} if self.endpoint.key else {"extra_headers": {"Authorization": omit}}
-
-    def has_json_mode_with_tools(self, model: Model) -> bool:
-        # A server that constrains the text to a grammar leaves the model no way to write a tool call.
-        return False
-
-    def reasons(self, model: Model) -> bool:
-        return super().reasons(model) or _REASONING_MODEL.search(model.model_name) is not None
-
-    def downloads_link(self, link: FileUrl) -> bool:
-        return isinstance(link, ImageUrl)
-
-
-class LocalClient(ChatClient):
-    temperature = 0.0  # A very small model becomes incoherent when it samples.
-    always_streams = True  # The model's process notices a cancelled call only when it writes to the stream.
-    media_types = ()
-
-    def downloads_link(self, link: FileUrl) -> bool:
-        return False

@@ -6,13 +6,17 @@ They are plain JSON already. The SDK's own `create` would check each against its
 from functools import cached_property
 from typing import Any
 
+import msgspec
 from openai import AsyncOpenAI, AsyncStream, NotGiven, Omit
 from openai.resources.chat import AsyncChat, AsyncCompletions
 from openai.resources.responses import AsyncResponses
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat import ChatCompletion
 from openai.types.responses import Response, ResponseStreamEvent
 
-from headrace.common.values import to_json
+from headrace.llm.providers.chat_repairs import ChatStream, mark_for_claude, repair_completion
+
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode
+"""pydantic-ai marks some texts with subclasses of `str`."""
 
 
 class _Operation:
@@ -20,12 +24,12 @@ class _Operation:
         self._client, self._url = client, str(client.base_url.join(path))
         self._reply_type, self._stream_type = reply_type, stream_type
 
-    def send(self, *, extra_headers: Any, extra_body: Any, timeout: object, **fields: Any) -> Any:
+    def send(self, *, extra_headers: Any, extra_body: Any, timeout: object = None, **fields: Any) -> Any:
         """`timeout` is ignored, because each call has its own deadlines."""
         body = {name: value for name, value in fields.items() if not isinstance(value, Omit | NotGiven)}
         return self._client.post(
             self._url,
-            content=to_json(body | (extra_body or {})),
+            content=_encode(body | (extra_body or {})),
             options={"headers": extra_headers, "security": {"bearer_auth": True}},
             cast_to=self._reply_type,
             stream=body["stream"],
@@ -36,12 +40,15 @@ class _Operation:
 class _Completions(AsyncCompletions):
     def __init__(self, client: AsyncOpenAI) -> None:
         super().__init__(client)
-        self._operation = _Operation(
-            client, "chat/completions", ChatCompletion, AsyncStream[ChatCompletionChunk]
-        )
+        self._operation = _Operation(client, "chat/completions", ChatCompletion, ChatStream)
 
     async def create(self, **arguments: Any) -> Any:
-        return await self._operation.send(**arguments)
+        if "claude" in arguments["model"]:
+            mark_for_claude(arguments["messages"])
+        reply = await self._operation.send(**arguments)
+        if isinstance(reply, ChatCompletion):
+            repair_completion(reply, arguments["model"])
+        return reply
 
 
 class _Responses(AsyncResponses):

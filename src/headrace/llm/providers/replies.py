@@ -1,6 +1,5 @@
 """Turns a provider's response into a reply that can be stored."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,10 +8,10 @@ from pydantic_ai.messages import FinishReason, ModelResponse, TextPart, Thinking
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Message, Reply, Request, ToolCall, Usage
 from headrace.common.values import from_json, from_python
+from headrace.llm.providers.json_replies import find_json
 from headrace.llm.providers.reasoning import AnswerFilter
 from headrace.llm.providers.schemas import wants_json
 
-_FENCED = re.compile(r"```(?:\w+\s*\n|json)?+(.*)```", re.DOTALL | re.IGNORECASE)
 _FINISH_REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("max_tokens", "model_length"), "length"),
     **dict.fromkeys(("error", "abort", "insufficient_system_resource", "network_error"), "error"),
@@ -46,8 +45,8 @@ def to_reply(
 ) -> Reply:
     """Build the reply. All of the response's text must already have been fed to `answer_filter`."""
     text = answer_filter.answer
-    if wants_json(request) and (fenced := _FENCED.fullmatch(text.strip())):
-        text = fenced[1].strip()
+    if wants_json(request) and not response.tool_calls:
+        text = find_json(text, wants_array=(request.output_schema or {}).get("type") == "array")
     message: Message = {"role": "assistant", "content": text}
     model = response.model_name or model_id
     reply: Reply = {"message": message, "model": model, "usage": usage, "stop_reason": "end_turn"}
@@ -67,30 +66,32 @@ def to_reply(
         case "content_filter" if is_usable and request.choice.safety != "default":
             reply["stop_reason"] = "content_filter"
         case "content_filter":
-            raise _unusable(f"A safety filter blocked the reply of {name}. Reword the prompt or the input.")
+            said = f"A safety filter blocked the reply of {name}. Reword the prompt or the input."
+            raise _stopped(said, "content_filter")
         case other if other == "error" or not (other or response.parts):
             reason = raw_finish_reason(response) or "no reason given"
-            raise _unusable(f"{name} did not finish its reply ({reason}). Try again.", transient=True)
+            said = f"{name} did not finish its reply ({reason}). Try again."
+            raise HeadraceError("model_reply", said, transient=True)
     return reply
 
 
 def _require_own_limit(model: str, request: Request, reason: str, *, is_usable: bool) -> None:
     """Raise unless the author set `maxTokens`, since only then is a truncated answer expected, and it is usable."""
     if reason in _CONTEXT_IS_FULL:
-        raise _unusable(f"The reply of {model} was cut off, because its context is full. Shorten the prompt.")
+        raise _stopped(f"The reply of {model} was cut off, because its context is full. Shorten the prompt.")
     if request.choice.max_tokens is None:
-        raise _unusable(
+        raise _stopped(
             f"The reply of {model} was cut off at the model's own limit. "
             'Ask for a shorter reply, or set "maxTokens" to allow more or to accept a cut.'
         )
     if not is_usable:
-        raise _unusable(
+        raise _stopped(
             f'The token limit cut off the reply of {model} before it was usable. Raise "maxTokens".'
         )
 
 
-def _unusable(message: str, *, transient: bool = False) -> HeadraceError:
-    return HeadraceError("model_reply", message, transient=transient)
+def _stopped(message: str, reason: str = "max_tokens") -> HeadraceError:
+    return HeadraceError("model_reply", message, stopReason=reason)
 
 
 def _tool_call(part: ToolCallPart, *, maybe_truncated: bool) -> ToolCall:
@@ -99,7 +100,7 @@ def _tool_call(part: ToolCallPart, *, maybe_truncated: bool) -> ToolCall:
     # Some providers close the braces of a truncated call, so that it looks complete.
     if not maybe_truncated:
         with suppress(ValueError, HeadraceError):
-            if isinstance(arguments := from_json(written.strip() or "{}"), dict):
+            if isinstance(arguments := from_json("{}" if written.strip() in ("", "null") else written), dict):
                 call["arguments"] = arguments
     return call
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from pydantic_ai.messages import InstructionPart
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
@@ -47,7 +48,24 @@ def json_instruction(request: Request) -> str:
     return f"With no other text and no Markdown fence, answer with {shape}"
 
 
-def to_parameters(request: Request, model: Model, *, json_mode: bool) -> ModelRequestParameters:
+def to_instructions(request: Request, context: str, *, apart: bool) -> list[InstructionPart]:
+    """The system prompt. With `apart`, the context is a part of its own, so that what comes before can be cached."""
+    stable = _join(request.instructions, json_instruction(request))
+    parts = (
+        [InstructionPart(stable), InstructionPart(context, dynamic=True)]
+        if apart
+        else [InstructionPart(_join(stable, context))]
+    )
+    return [part for part in parts if part.content.strip()]
+
+
+def _join(*paragraphs: str) -> str:
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph.strip())
+
+
+def to_parameters(
+    request: Request, model: Model, schema: dict[str, Any] | None, *, json_mode: bool
+) -> ModelRequestParameters:
     parameters = ModelRequestParameters(
         function_tools=[
             # Strict mode would change what the schema means. Arguments are validated here anyway.
@@ -61,10 +79,12 @@ def to_parameters(request: Request, model: Model, *, json_mode: bool) -> ModelRe
         ],
         allow_text_output=not (request.must_call_tool and request.tools),
     )
-    schema = request.output_schema or {"type": "object"}
+    schema = schema or {"type": "object"}
     # JSON mode produces only objects.
     if json_mode and wants_json(request) and schema.get("type") == "object":
         enforced = model.profile.get("supports_json_schema_output") and not _has_free_keys(schema)
+        if not enforced and not model.profile.get("supports_json_object_output"):
+            return parameters
         parameters.output_mode = "native" if enforced else "prompted"
         parameters.output_object = OutputObjectDefinition(schema, name="reply")
         parameters.prompted_output_template = False

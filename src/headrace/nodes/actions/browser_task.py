@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from headrace.common.errors import HeadraceError
+from headrace.config.models import ModelNames
 from headrace.config.policies import Gate, as_gate
 from headrace.config.settings import JsonSchema, Settings
 from headrace.engine.backend import Backend
@@ -56,7 +57,7 @@ class SubmitGate(Gate):
 
 
 class BrowserSettings(ModelSettings):
-    model: str | None = Field(default=None, json_schema_extra={"format": "model"})
+    model: ModelNames | None = Field(default=None, json_schema_extra={"format": "model"})
     """`provider:model`. Defaults to the project's, or else to gpt-4o."""
     prompt: Prompt
     """The task."""

@@ -2,8 +2,11 @@ import hashlib
 from functools import cached_property
 from typing import Any
 
+from pydantic import Field
+
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.common.messages import Message, ModelChoice, ToolCall, ToolSpec
+from headrace.config.models import ModelNames
 from headrace.config.policies import ToolPolicy
 from headrace.engine.effects import EffectCall
 from headrace.engine.step import Emit, Step
@@ -32,7 +35,7 @@ class ToolSettings(ToolPolicy, EffectSettings):
     """Arguments that the flow fixes. The model neither sees nor changes them, and fills in the rest."""
     prompt: Prompt | None = None
     """Tells the model how to fill in the arguments."""
-    model: str | None = None
+    model: ModelNames | None = Field(default=None, json_schema_extra={"format": "model"})
     """`provider:model` for filling in the arguments. Defaults to the project's."""
 
 

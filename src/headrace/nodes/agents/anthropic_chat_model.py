@@ -1,11 +1,12 @@
 from pydantic import Field
 
+from headrace.config.models import ModelNames
 from headrace.nodes.agents.chat_model import Chat, ChatSettings
 
 
 class AnthropicSettings(ChatSettings):
-    model: str = Field(json_schema_extra={"format": "model", "provider": "anthropic"})
-    """Such as `claude-sonnet-4.5`."""
+    model: ModelNames = Field(json_schema_extra={"format": "model", "provider": "anthropic"})
+    """Such as `claude-sonnet-5-5`, or a list to try in order."""
 
 
 class AnthropicChatModel(Chat[AnthropicSettings]):

@@ -4,12 +4,13 @@ from typing import Literal
 from pydantic import Field
 
 from headrace.common.messages import ModelChoice
+from headrace.config.models import ModelNames
 from headrace.nodes.agents.chat_model import Chat, ChatSettings
 
 
 class GeminiSettings(ChatSettings):
-    model: str = Field(json_schema_extra={"format": "model", "provider": "gemini"})
-    """Such as `gemini-2.5-pro`."""
+    model: ModelNames = Field(json_schema_extra={"format": "model", "provider": "gemini"})
+    """Such as `gemini-3.8-flash`, or a list to try in order."""
     safety_settings: Literal["default", "strict", "permissive"] = "default"
     """How readily Gemini blocks harmful content."""
 

@@ -1,11 +1,12 @@
 from pydantic import Field
 
+from headrace.config.models import ModelNames
 from headrace.nodes.agents.chat_model import Chat, ChatSettings
 
 
 class OpenAiSettings(ChatSettings):
-    model: str = Field(json_schema_extra={"format": "model", "provider": "openai"})
-    """Such as `gpt-5.2`."""
+    model: ModelNames = Field(json_schema_extra={"format": "model", "provider": "openai"})
+    """Such as `gpt-5.6-terra`, or a list to try in order."""
 
 
 class OpenAiChatModel(Chat[OpenAiSettings]):

@@ -97,6 +97,8 @@ async def list_models(agent: TheAgent, name: Name) -> Json[Items[str]]:
 def _provider(agent: Agent, name: str) -> tuple[str, str | None]:
     """The provider that a name means in any letter case, and its address. A named secret has none."""
     known = (
-        each for each in agent.engine.service(models).providers() if each.name.casefold() == name.casefold()
+        each
+        for each in agent.engine.service(models).providers(unused_too=True)
+        if each.name.casefold() == name.casefold()
     )
     return next(((each.name, each.address or each.name) for each in known), (name, None))

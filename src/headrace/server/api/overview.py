@@ -5,6 +5,7 @@ from typing_extensions import TypedDict
 
 from headrace.authoring.activity import Activity, LatestRun
 from headrace.engine.trace_types import (
+    CacheUse,
     Spending,
 )
 from headrace.operations.overview import Period
@@ -13,7 +14,7 @@ from headrace.server.api.common import Items, Json, TheAgent, TheTotals, api_rou
 router = api_router("runs")
 
 
-class FlowUsage(Spending):
+class FlowUsage(Spending, CacheUse):
     flow: str
     runs: int
 
@@ -31,7 +32,7 @@ async def get_usage(
     """Runs, tokens and cost for each flow, over the last `seconds`."""
     by_flow = await totals.between(agent.engine.clock.now() - seconds)
     items: list[FlowUsage] = [
-        {"flow": flow, "runs": t.runs, **t.spending} for flow, t in sorted(by_flow.items())
+        {"flow": flow, "runs": t.runs, **t.spending, **t.cache_use} for flow, t in sorted(by_flow.items())
     ]
     return Json({"items": items})
 

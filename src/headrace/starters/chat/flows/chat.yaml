@@ -10,12 +10,11 @@ nodes:
     systemPrompt: You are a helpful assistant.
     prompt: "{{webhookTrigger.body.message}}"
 
-  # Each user_id has a history of its own. The model sees its last ten turns.
+  # Each user_id has a history of its own. Past this many characters, the older half is no longer sent.
   - type: simpleMemory
     name: history
     sessionId: "{{webhookTrigger.body.user_id}}"
-    memoryType: window
-    windowSize: 10
+    maxHistoryLength: 24000
 
   - type: webhookResponse
     name: reply
