@@ -55,9 +55,9 @@ class Inbox:
         if re.fullmatch(r"[0-7][0-9a-f]{15}", message_id):
             await outbox_commands.report(self._engine.intake, self._channel, ids.read(message_id), failure)
 
-    def connected(self) -> None:
-        """For `listen`: say that messages can arrive."""
-        self._engine.service(Health).set(self._channel, "receiving", None)
+    def connected(self, fault: str | None = None) -> None:
+        """For `listen`: say that messages can arrive, or with `fault` why they cannot although it goes on."""
+        self._engine.service(Health).set(self._channel, "receiving", fault)
 
     @property
     def cursor(self) -> Any:
