@@ -8,6 +8,7 @@ from benchmarks.compared.model_calls import model_calls
 from benchmarks.compared.mqtt import mqtt
 from benchmarks.compared.start_up import start_up
 from benchmarks.compared.webhook import webhook
+from benchmarks.knowledge.search import many_passages, search_quality, search_speed
 from benchmarks.wide.cluster import cluster
 from benchmarks.wide.large_values import flow_context, large_batch, large_body, many_topics
 from benchmarks.wide.many_runs import many_runs
@@ -30,6 +31,7 @@ GROUPS = {
         crash_in_action,
         crowded_conversation,
     ],
+    "knowledge": [search_quality, search_speed, many_passages],
     "wide": [
         streaming,
         providers,

@@ -24,6 +24,15 @@ _LANGGRAPH_PACKAGES = (
     "uvloop==0.24.0",
     "httptools==0.9.0",
 )
+_RETRIEVAL_PACKAGES = (
+    "langchain-core==1.9.8",
+    "langchain-community==0.4.2",
+    "langchain-text-splitters==1.2.0",
+    "llama-index-core==0.14.26",
+    "llama-index-embeddings-fastembed==0.7.0",
+    "fastembed==0.10.1",
+    "faiss-cpu==1.16.1",
+)
 _REMEDIES = {
     "wrk": "Install it with: apt-get install wrk",
     "mosquitto": "Install it with: apt-get install mosquitto",
@@ -71,10 +80,19 @@ def node_red() -> Path:
 
 @cache
 def langgraph_python() -> Path:
-    folder = cache_folder(f"langgraph-{LANGGRAPH}")
+    return _python_with(f"langgraph-{LANGGRAPH}", _LANGGRAPH_PACKAGES)
+
+
+@cache
+def retrieval_python() -> Path:
+    return _python_with("retrieval", _RETRIEVAL_PACKAGES)
+
+
+def _python_with(name: str, packages: tuple[str, ...]) -> Path:
+    folder = cache_folder(name)
     if not (folder / "installed").exists():
         _install(sys.executable, "-m", "venv", folder)
-        _install(folder / "bin" / "python", "-m", "pip", "install", *_LANGGRAPH_PACKAGES)
+        _install(folder / "bin" / "python", "-m", "pip", "install", *packages)
         (folder / "installed").touch()
     return folder / "bin" / "python"
 

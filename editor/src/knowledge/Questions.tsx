@@ -7,7 +7,7 @@ import type { ExplainedPassage } from "../api/types";
 import { Notice, Tag } from "../ui/components";
 import { PassageCard } from "./passages";
 
-const percent = (share: number) => `${Math.round(Math.min(share, 1) * 100)}%`;
+const percent = (share: number) => `${Math.round(share * 100)}%`;
 
 export function Questions({ name }: { name: string }) {
   const [query, setQuery] = useState("");

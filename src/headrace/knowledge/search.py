@@ -21,14 +21,13 @@ async def search(
     index: Index, row: IndexRow, query: str, vector: Vectors, limit: int, filter: Labels, owner: Owner
 ) -> Findings:
     terms = query_terms(query)
-    weights = {term: weight for term, (_, weight) in terms.items()}
     for _ in range(_TRIES):
         counts = await index.counts(list(terms))
-        rare = {term: weights[term] * idf(row.passages, counts[term]) for term in _rarest(counts)}
+        rare = {term: idf(row.passages, counts[term]) for term in _rarest(counts)}
         ids = await index.candidates(rare, to_bytes(vector[None])[0], filter, max(_CANDIDATES, 4 * limit))
         shared = await index.shared(list(ids))
         owned = await index.owned(owner, filter) if owner.customer else []
-        best = await asyncio.to_thread(rank, weights, vector, row, counts, shared, owned, limit)
+        best = await asyncio.to_thread(rank, terms, vector, row, counts, shared, owned, limit)
         passages = await index.passages([each.id for each in best])
         # Otherwise a document was replaced meanwhile, and its new text may be the answer.
         if len(shared) == len(ids) and len(passages) == len(best):
@@ -44,7 +43,7 @@ async def search(
             "score": round(each.score, 3),
             "words": round(each.words, 3),
             "meaning": round(each.meaning, 3),
-            "matched": list(dict.fromkeys(word for term, (word, _) in terms.items() if term in each.terms)),
+            "matched": each.matched,
         }
         findings["passages" if each.is_relevant else "rejected"].append(passage)
     return findings

@@ -2,6 +2,7 @@
 
 import unicodedata
 from array import array
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
 from zlib import crc32
@@ -14,7 +15,8 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khme
 _LETTERS = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
 _WORD = regex.compile(rf"[{_UNSPACED}]+|{_LETTERS}(?:[-_/.]{_LETTERS})*", regex.V1)
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
-_PIECE = regex.compile(r"[\p{L}\p{M}]+|\p{N}+")
+_LETTER, _HAN = regex.compile(r"\X"), regex.compile(r"\p{Han}")
+_PART = regex.compile(r"[\p{L}\p{M}]+|\p{N}+")
 _MARKS = regex.compile(r"[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\p{Cf}]")
 """Accents and vowel points, which people often leave out, and invisible characters."""
 _PREFIX_LENGTH = 5
@@ -33,13 +35,9 @@ def terms_of(text: str) -> "array[int]":
     return array("i", chain.from_iterable(map(_terms_of_word, _words(text))))
 
 
-def query_terms(query: str) -> dict[int, tuple[str, float]]:
-    """Each term's word and weight. A word with two terms counts no more than a word with one."""
-    terms: dict[int, tuple[str, float]] = {}
-    for word in _words(query):
-        for piece, hashes in _pieces(word):
-            terms |= dict.fromkeys(hashes, (piece, 1 / len(hashes)))
-    return terms
+def query_terms(query: str) -> dict[int, str]:
+    """Each distinct term, with the word that it stands for."""
+    return {_hash(term): piece for word in _words(query) for piece, term in _pieces(word)}
 
 
 def _words(text: str) -> list[str]:
@@ -50,26 +48,24 @@ def _words(text: str) -> list[str]:
 
 @lru_cache(maxsize=100_000)
 def _terms_of_word(word: str) -> tuple[int, ...]:
-    return tuple(term for _, hashes in _pieces(word) for term in hashes)
+    return tuple(_hash(term) for _, term in _pieces(word))
 
 
-def _pieces(word: str) -> list[tuple[str, set[int]]]:
+def _pieces(word: str) -> Iterator[tuple[str, str]]:
+    """The parts of a word, each with a term."""
     if _IS_UNSPACED.match(word):
         # Pairs of letters stand in for words. A Chinese character also means something by itself.
-        letters = regex.findall(r"\X", word)
-        alone = letters if len(letters) == 1 else regex.findall(r"\p{Han}", word)
-        return [(each, {_hash(each)}) for each in [*alone, *map(str.__add__, letters, letters[1:])]]
-    parts = _PIECE.findall(word)
-    # `KX-2041/b` is found by its parts, and as a whole however it is punctuated.
-    whole = [(word, {_hash("".join(parts))})] if len(parts) > 1 else []
-    return whole + [(part, _forms(part)) for part in parts if part not in _STOP_WORDS]
-
-
-def _forms(word: str) -> set[int]:
-    """The English stem, and the first letters, which serve as a stem in other languages."""
-    if not word[0].isalpha():
-        return {_hash(word)}
-    return {_hash(Stemmer("english", 0).stemWord(word)), _hash(word[:_PREFIX_LENGTH])}
+        letters = _LETTER.findall(word)
+        alone = letters if len(letters) == 1 else _HAN.findall(word)
+        yield from ((each, each) for each in [*alone, *map(str.__add__, letters, letters[1:])])
+        return
+    if len(parts := _PART.findall(word)) > 1:
+        yield word, "".join(parts)  # `KX-2041/b` is also found as a whole, however it is punctuated.
+    for part in parts:
+        if part not in _STOP_WORDS:
+            yield part, Stemmer("english", 0).stemWord(part)
+            # The first letters serve as a stem in other languages.
+            yield part, (part[:_PREFIX_LENGTH] if part[0].isalpha() else part) + "*"
 
 
 def _hash(term: str) -> int:

@@ -15,7 +15,7 @@ class Passage(TypedDict):
 
 class ExplainedPassage(Passage):
     words: float
-    """How well its words match. At 1 it has all of the question's words."""
+    """The share of the question's words that it has. Rare ones count for more."""
     meaning: float
     """How close its meaning is, from 0 for an unrelated text to 1."""
     matched: list[str]

@@ -1,0 +1,1 @@
+"""Search quality and speed. `--data` names the folder with the public collections."""
