@@ -82,6 +82,13 @@ async def test_a_model_replaces_those_of_nodes_and_of_routing(shop, project, moc
     assert small["median"] > 0
 
 
+async def test_a_side_and_the_judge_can_each_be_an_order_of_fallback(shop, mock):
+    answers = {"dead": Fail(503), "spare": "Hello", "wise": verdict(True)}
+    mock.answer = lambda request: answers[request.body["model"]]
+    text = "{judge: ['mock:dead', 'mock:wise'], cases: [{send: Hi, expect: {contains: Hello, judge: Good.}}]}"
+    assert (await shop.evaluate(text, models=["mock:dead,mock:spare"]))["passed"]
+
+
 async def test_versions_are_compared(shop, project):
     flow = "{nodes: [{type: trigger, name: go}, {type: say, name: hi, text: %s}], edges: [{source: go, target: hi}]}"
     first = (await project.open(flow % "first")).deployment.version

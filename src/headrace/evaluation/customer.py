@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from headrace.common.errors import HeadraceError
 from headrace.testing.observer import Turn
 from headrace.testing.sandbox import Subject
-from headrace.testing.scenario import ModelName
 from headrace.testing.structured_model import StructuredModel, open_structured_model
 
 _INSTRUCTIONS = (
@@ -39,6 +38,6 @@ class SimulatedCustomer:
 
 
 @asynccontextmanager
-async def open_customer(subject: Subject, model: ModelName | None) -> AsyncIterator[SimulatedCustomer]:
+async def open_customer(subject: Subject, model: str | None) -> AsyncIterator[SimulatedCustomer]:
     async with open_structured_model(subject, "simulator", model, _INSTRUCTIONS, _FIELDS) as opened:
         yield SimulatedCustomer(opened)

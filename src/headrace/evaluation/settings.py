@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from headrace.config.document import Location
+from headrace.config.models import ModelNames
 from headrace.config.settings import Duration, Settings
 from headrace.testing.scenario import (
     Expectation,
-    ModelName,
     OneOrMore,
     ScenarioStep,
     Setup,
@@ -113,7 +113,7 @@ class EvaluationSettings(Setup):
     """How many trials run at once."""
     timeout: Annotated[Duration, Field(gt=0)] = 600
     """For one trial."""
-    simulator: ModelName | None = None
+    simulator: ModelNames | None = None
     """The model that plays the customer. Defaults to the project's."""
     approvals: Decision | None = None
     expect: Expectation | None = None

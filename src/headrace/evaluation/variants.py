@@ -54,7 +54,7 @@ async def load_variants(
         sources = None if version == "files" else await _stored_sources(await open_agent(), version)
         for model in dict.fromkeys(models) or [None]:
             if model is not None and base.models:
-                base.models.resolve(model)
+                base.models.check(model)
             subject = replace(base, sources=sources, model=model)
             _, graph, _ = await asyncio.to_thread(subject.load)
             name = " on ".join(filter(None, (model, version if versions or not model else None)))

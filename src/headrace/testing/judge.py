@@ -9,7 +9,6 @@ from typing_extensions import TypedDict
 from headrace.common.errors import HeadraceError
 from headrace.testing.observer import Turn
 from headrace.testing.sandbox import Subject
-from headrace.testing.scenario import ModelName
 from headrace.testing.structured_model import StructuredModel, open_structured_model
 
 _INSTRUCTIONS = (
@@ -40,7 +39,7 @@ class Judge:
 
 
 @asynccontextmanager
-async def open_judge(subject: Subject, model: ModelName | None) -> AsyncIterator[Judge]:
+async def open_judge(subject: Subject, model: str | None) -> AsyncIterator[Judge]:
     async with open_structured_model(
         subject, "judge", model, _INSTRUCTIONS, _VERDICT, temperature=0
     ) as opened:

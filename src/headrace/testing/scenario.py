@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from headrace.config.models import ModelNames
 from headrace.config.settings import Duration, JsonSchema, Settings
 from headrace.store.rows import Status
 
 T = TypeVar("T")
 OneOrMore = Annotated[list[T], BeforeValidator(lambda one: one if isinstance(one, list) else [one])]
 Words = Annotated[str, Field(min_length=1)]
-ModelName = str | list[str]
 
 
 def short_for(field: str) -> BeforeValidator:
@@ -186,7 +186,7 @@ class Setup(Settings):
     timers: bool = True
     """Turn this off to keep schedules and state cycles from firing."""
     stubs: Stubs = Field(default_factory=dict)
-    judge: ModelName | None = None
+    judge: ModelNames | None = None
     """The judging model. Defaults to the project's."""
 
 

@@ -12,7 +12,6 @@ from headrace.common.values import map_leaves, to_json
 from headrace.runtime import Agent
 from headrace.testing.observer import Observer
 from headrace.testing.sandbox import Subject, open_sandbox
-from headrace.testing.scenario import ModelName
 from headrace.tools.toolbox import Toolbox
 
 
@@ -34,7 +33,7 @@ class StructuredModel:
 async def open_structured_model(
     subject: Subject,
     role: str,
-    model: ModelName | None,
+    model: str | None,
     instructions: str,
     fields: dict[str, Any],
     temperature: float | None = None,
