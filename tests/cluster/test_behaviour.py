@@ -25,6 +25,7 @@ MORE = [
     "nodes.test_agent",
     "nodes.test_composition",
     "nodes.test_for_each",
+    "nodes.test_long_memory",
     "server.test_api",
     "server.test_signatures",
 ]

@@ -30,6 +30,26 @@ export interface Routes {
     params: {};
     reply: Items_StateCycleStatus_;
   };
+  "GET /customer-memory/{id}": {
+    params: {
+      id: string;
+    };
+    reply: Items_Fact_;
+  };
+  "PUT /customer-memory/{id}": {
+    params: {
+      id: string;
+    };
+    body: Correction;
+    reply: Items_Fact_;
+  };
+  "DELETE /customer-memory/{id}": {
+    params: {
+      id: string;
+      name: string;
+    };
+    reply: Items_Fact_;
+  };
   "GET /customers": {
     params: {
       cursor?: string;
@@ -495,6 +515,30 @@ export interface StateCycleStatus {
    * The run of the cycle that is in progress.
    */
   runId: string | null;
+}
+export interface Items_Fact_ {
+  items: Fact[];
+}
+export interface Fact {
+  name: string;
+  value: string;
+  /**
+   * A model cannot change what staff have written.
+   */
+  author: "model" | "staff";
+  /**
+   * Which of the customer's runs see it: those that verify their id, those that only name it, or test runs.
+   */
+  trust: "verified" | "named" | "test";
+  updatedAt: string;
+}
+export interface Correction {
+  name: string;
+  value: string;
+  /**
+   * By default, as the customer is usually known.
+   */
+  trust?: ("verified" | "named" | "test") | null;
 }
 export interface Page_CustomerSummary_ {
   items: CustomerSummary[];

@@ -61,6 +61,28 @@ def erase(id: IdArgument, as_json: JsonOption = False, project: ProjectOption = 
 
 
 @customers.command()
+def memory(
+    id: IdArgument,
+    name: Annotated[str | None, typer.Argument(help="The fact to change.")] = None,
+    value: Annotated[str | None, typer.Argument(help="Its new value.")] = None,
+    forget: Annotated[bool, typer.Option("--forget", help="Remove the fact.")] = False,
+    as_json: JsonOption = False,
+    project: ProjectOption = HERE,
+) -> None:
+    """List the facts about a customer, or correct or remove one."""
+    path = f"/customer-memory/{id}"
+    if (name is not None) != (forget or value is not None) or (forget and value is not None):
+        raise typer.BadParameter("Give a fact's name, and either its value or --forget.")
+    if forget:
+        facts = call(project, "DELETE", path, name=name)
+    elif name:
+        facts = call(project, "PUT", path, {"name": name, "value": value})
+    else:
+        facts = call(project, "GET", path)
+    print_listing(facts, ("name", "value", "author", "updatedAt"), as_json, "Nothing is known.")
+
+
+@customers.command()
 def usage(
     days: Annotated[float, typer.Option(help="How far to look back.")] = 1,
     limit: LimitOption = 20,

@@ -9,7 +9,7 @@ from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.common.tasks import Tasks
 from headrace.config.problems import errors_in
-from headrace.engine import crash_loops, ending, ids, loop
+from headrace.engine import crash_loops, ending, facts, ids, loop
 from headrace.engine.admission import Admission, footprint, overloaded
 from headrace.engine.clock import Timer, is_misdated
 from headrace.engine.conversation import Conversation
@@ -137,6 +137,9 @@ class Dispatcher:
         if run.session.is_kept:
             run.touch()
             run.spawn(self._load_session_and_advance(run))
+        elif run.graph.uses_customer_memory and run.customer:
+            run.touch()
+            run.spawn(self._load_facts_and_advance(run))
         else:
             loop.advance(run.root)
 
@@ -264,6 +267,11 @@ class Dispatcher:
             if session.waiting and session.updated < self._engine.restored_at:
                 run.due = session.updated  # The wait comes from a backup, and may have been answered since.
             run.root.outputs = run.graph.under_present_names(session.outputs) | run.root.outputs
+        await self._load_facts_and_advance(run)
+
+    async def _load_facts_and_advance(self, run: Run) -> None:
+        if run.graph.uses_customer_memory:
+            await facts.load(run)
         loop.advance(run.root)
 
     def _wake_later(self, run_id: int, when: float) -> None:

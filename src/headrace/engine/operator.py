@@ -11,6 +11,7 @@ from headrace.engine.run import Run, interrupt
 from headrace.flow.graph import reach
 from headrace.flow.node import AnyNode
 from headrace.store.chats import HandoverRow
+from headrace.store.memories import SummaryRow
 from headrace.store.rows import UNFINISHED, ApprovalRow, ConversationKey, ConversationRow, RunRow, TurnRow
 
 P = ParamSpec("P")
@@ -183,8 +184,8 @@ async def clear(engine: Engine, *conversation: Any) -> None:
     async with engine.locks(*key):
         if engine.dispatcher.queues[key]:
             raise HeadraceError("conflict", "The session has an unfinished run. Cancel that first.")
-        engine.journal.delete(ConversationRow, *key)
-        engine.journal.delete(TurnRow, *key)
+        for table in (ConversationRow, TurnRow, SummaryRow):
+            engine.journal.delete(table, *key)
         await engine.journal.commit()
 
 

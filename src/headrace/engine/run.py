@@ -1,7 +1,7 @@
 """One run in memory, and how it is written to the journal and read back."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -21,6 +21,7 @@ from headrace.engine.log import Entry, Phase, Record, Reply, Result, StoredRun, 
 from headrace.engine.run_lock import RunLock
 from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
+from headrace.store.memories import FactRow
 from headrace.store.rows import OUT_OF_QUEUE, UNFINISHED, LogRow, RunRow, Status
 from headrace.store.tables import Row
 from headrace.tools.events import Event, RunEvent
@@ -134,6 +135,8 @@ class Run(Struct, eq=False):
 
     # The fields below are never stored.
     is_launched: bool = False
+    facts: Mapping[str, FactRow] = _NOTHING
+    """Its customer's, as last read, if the project uses them."""
     has_routed: bool = False
     """The run has chosen among edges, so not every input leads to its next steps."""
     has_model_answered: bool = False

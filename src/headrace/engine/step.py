@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
-from headrace.engine import budget, chats, effects, ids, slow_scripts, speech
+from headrace.engine import budget, chats, effects, facts, ids, slow_scripts, speech
 from headrace.engine.chats import Chat, Citation
 from headrace.engine.clock import is_misdated, iso
 from headrace.engine.conversation import Conversation
@@ -412,7 +412,18 @@ class Step(Struct, eq=False):
         """Whom the run is for, as templates and tools see it. It has no `id` if that is nobody in particular."""
         run = self.run
         known = {"id": run.customer} if run.customer else {}
-        return known | {"name": None, "channel": None, "memory": {}} | run.trigger.about_customer(run.input)
+        memory = {name: row.value for name, row in run.facts.items()}
+        return (
+            known | {"name": None, "channel": None, "memory": memory} | run.trigger.about_customer(run.input)
+        )
+
+    async def load_facts(self) -> None:
+        """Read `customer.memory` again, because staff or another run may have changed it."""
+        await facts.load(self.run)
+
+    def set_fact(self, name: str, value: str | None) -> None:
+        """Change `customer.memory` for a model. None removes the fact."""
+        facts.set_by_model(self.run, name, value)
 
     def _built_in(self, name: str) -> Any:
         session = self.session

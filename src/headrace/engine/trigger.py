@@ -161,7 +161,7 @@ class Trigger(Node[S]):
         seen, frontier = {self.id}, deque[AnyNode]([self])
         while frontier:
             node = frontier.popleft()
-            if memories := node.attached.get("memory"):
+            if memories := [each for each in node.attached.get("memory", ()) if each.keeps_history]:
                 return memories[0]
             frontier += [target for target in node.targets if target.id not in seen]
             seen.update(target.id for target in node.targets)

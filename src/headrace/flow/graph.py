@@ -15,6 +15,7 @@ from headrace.flow.node import AnyNode, Edge, Routes, compiled_fields
 from headrace.flow.playbooks import Playbook
 from headrace.flow.schema import END, EdgeSettings, FlowSettings, Handle
 from headrace.script.javascript import Script
+from headrace.script.scope import CUSTOMER
 from headrace.script.templates import Compiled
 
 TEST_RUN_SUFFIX = "~test"
@@ -121,7 +122,10 @@ def _attachment_refusal(handle: Handle, source: AnyNode, target: AnyNode | None)
         return f"a {target.type_name if target else END} takes no {handle}."
     if source is target or source in target.attached.get(handle, ()):
         return "it is attached already."
-    if handle in ("memory", "model") and target.attached.get(handle):
+    if source.keeps_history and not target.takes_history:
+        return f"a {target.type_name} uses its session's messages, and takes no {source.type_name}."
+    rivals = [each for each in target.attached.get(handle, ()) if each.keeps_history == source.keeps_history]
+    if handle in ("memory", "model") and rivals:
         return f"only one {handle} can be attached."
     return None
 
@@ -185,6 +189,17 @@ class Graph:
     def asks_for_confirmations(self) -> bool:
         settings = (node.settings for node in self.nodes.values())
         return any(isinstance(each, Permission) and each.confirm for each in settings)
+
+    @cached_property
+    def uses_customer_memory(self) -> bool:
+        fields = (
+            *(field for _, _, field in self.compiled_fields()),
+            *(book.prompt for book in self.playbooks),
+        )
+        is_read = any(each.may_read((CUSTOMER, "memory")) for field in fields for each in field.expressions)
+        return is_read or any(
+            node.attaches_as == "memory" and not node.keeps_history for node in self.nodes.values()
+        )
 
     def assign_identities(self, identities: Mapping[str, str]) -> None:
         """Set the identities of flows and nodes.

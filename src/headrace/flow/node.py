@@ -90,6 +90,9 @@ class Node(Generic[S]):
     """A model decides what it emits."""
     converses: ClassVar[bool] = False
     """It reads or adds to the session's messages."""
+    keeps_history: ClassVar[bool] = False
+    """A memory node that holds an agent's turns, as opposed to facts."""
+    takes_history: ClassVar[bool] = False
     is_in_palette: ClassVar[bool] = True
     needs_singleton = True
     """On a cluster, one process must run it: it keeps state between runs, or starts runs by itself."""

@@ -20,6 +20,8 @@ class SentHistory:
     step: Step
     conversation: Conversation | None = None
     cut: Cut = field(default_factory=Cut)
+    summary: Message | None = None
+    """Sent in place of the turns before the cut."""
     _reason: str = ""
     """Why the turns before the cut are not sent."""
 
@@ -71,7 +73,7 @@ class SentHistory:
         messages, shortened = history_window.request_messages(self.turns, cut, new)
         if shortened:
             self._note(shortened)
-        return messages
+        return [self.summary, *messages] if self.summary else messages
 
     def settle_on(self, cut: Cut, model: str) -> None:
         """Remember the cut with which a request fitted the model's context."""

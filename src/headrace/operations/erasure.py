@@ -16,6 +16,11 @@ _RUNS_PER_COMMIT = 200
 _OWNS_SESSION = "session = ? AND kept = 1 AND COALESCE(verified_customer, session) = ?"
 _OWNS_HISTORY = "history = ? AND COALESCE(verified_customer, history) = ?"
 _USES_ONLY_HISTORY = f"{_OWNS_HISTORY} AND history <> customer"
+_SUMMARIES_OF_THEIR_TURNS = """
+    DELETE FROM summaries WHERE (customer, flow, kind, id)
+    IN (SELECT customer, flow, kind, id FROM turns WHERE author = ?)
+"""
+"""A shared history's summary is written again from the turns that remain."""
 
 
 async def aliases(database: Database, customer: str) -> list[str]:
@@ -100,6 +105,7 @@ async def erase_customer(database: Database, customer: str, run_ids: Sequence[in
     """
     for alias in await aliases(database, customer):
         await erase_what_outlived_its_run(database, alias)
+        await database.transact([(_SUMMARIES_OF_THEIR_TURNS, (alias,))])
         for row_type, table in TABLES.items():
             for column in () if table.run else table.customer:
                 await database.transact(await _erasing(database, row_type, f"{column} = ?", (alias,)))

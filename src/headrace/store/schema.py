@@ -102,6 +102,7 @@ MIGRATIONS = [
     """,
     declared_in("chats"),
     declared_in("knowledge"),
+    declared_in("memories"),
     """
     ALTER TABLE runs ADD COLUMN cached {integer} NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN saved {real} NOT NULL DEFAULT 0

@@ -6,6 +6,7 @@ from headrace.llm.agent_loop import AgentLoop
 from headrace.llm.agent_node import AgentNode, AgentSettings
 from headrace.llm.bound_tools import bind_tools
 from headrace.llm.partial_turn import saving_partial_turn
+from headrace.nodes.agents.customer_memory import add_customer_memory
 from headrace.nodes.agents.simple_memory import SimpleMemory
 from headrace.nodes.knowledge.shared.grounding import cite, ground
 
@@ -17,6 +18,7 @@ class AiAgent(AgentNode[AgentSettings]):
     category = "Agents"
     handles = ("memory", "model", "tool", "knowledge")
     attaches_as = "tool"
+    takes_history = True
     output_fields = (
         "response",
         "iterations",
@@ -41,15 +43,14 @@ class AiAgent(AgentNode[AgentSettings]):
             step.conversation = step.session
             return await self._answer(step, agent_loop)
         async with step.history(self.memory) as history:
-            await agent_loop.load_history(
-                history, self.memory.settings.max_history_length, self.memory.window
-            )
+            await self.memory.load(agent_loop, history)
             with saving_partial_turn(agent_loop, history):
                 output = await self._answer(step, agent_loop)
             history.append(agent_loop.messages)
         return output
 
     async def _answer(self, step: Step, agent_loop: AgentLoop) -> dict[str, Any]:
+        await add_customer_memory(agent_loop)
         await ground(agent_loop)
         reply, cited = cite(agent_loop, await self.run_loop(agent_loop))
         self.answer(step, reply, **cited)

@@ -14,6 +14,7 @@ from headrace.llm.bound_tools import bind_tools
 from headrace.llm.input_limits import HistoryLimit
 from headrace.llm.instructions import conversation_loop
 from headrace.llm.partial_turn import saving_partial_turn
+from headrace.nodes.agents.customer_memory import add_customer_memory
 from headrace.nodes.knowledge.shared.grounding import cite, ground
 from headrace.script.templates import Prompt
 
@@ -46,7 +47,7 @@ class PromptNode(AgentNode[PromptSettings]):
     type_name = "promptNode"
     category = "Conversation"
     converses = True
-    handles = ("model", "tool", "knowledge")
+    handles = ("memory", "model", "tool", "knowledge")
     output_fields = ("response", "usage", "model", "stop_reason", "data", "citations")
 
     def link(self, graph: Graph) -> None:
@@ -67,6 +68,7 @@ class PromptNode(AgentNode[PromptSettings]):
         task = (self.settings.system_prompt, self.settings.prompt, also)
         agent_loop = await conversation_loop(step, self.choice, *task, with_memory=also is not None)
         agent_loop.tools = await bind_tools(step, self.settings.tools)
+        await add_customer_memory(agent_loop)
         await ground(agent_loop)
         return self.apply_settings(agent_loop)
 
