@@ -26,14 +26,16 @@ from headrace.engine.trace_types import Approval, RunTrace
 from headrace.flow import identities
 from headrace.flow.graph import Graph
 from headrace.flow.node import Routes
+from headrace.integrations.channels import health, outbox_commands
 from headrace.integrations.mqtt import status as mqtt_status
-from headrace.operations import databases, retention
+from headrace.operations import chats, databases, retention
 from headrace.operations.customers import Customers
 from headrace.project.catalog import compile_graph
 from headrace.project.data_folder import DataFolder
 from headrace.project.folder import Project
 from headrace.project.layout import DATA_FOLDER
 from headrace.script.templates import as_identifier
+from headrace.store.chats import HandoverStatus
 from headrace.store.database import Database
 from headrace.store.knowledge import has_documents
 from headrace.store.rows import OWN_SCOPE
@@ -259,6 +261,53 @@ class Agent:
 
     async def retry(self, run_id: str) -> None:
         await operator.retry(self.engine, ids.read(run_id))
+
+    async def handovers(
+        self, status: HandoverStatus | None = "open", *, limit: int = 100, before: str | None = None
+    ) -> list[chats.Handover]:
+        """Newest first. For the next page, pass the last one's id as `before`."""
+        return await chats.handovers(self.database, status, limit, before)
+
+    async def write_to_customer(
+        self, handover_id: str, text: str, *, message_id: str | None = None, by: str | None = None
+    ) -> chats.Handover:
+        """Write as staff. Under the same `message_id`, a message is sent only once."""
+        chats.require_sendable(text)
+        key = self.engine.digest(message_id) if message_id else ids.show(self.engine.ids.next())
+        await operator.write_to_customer(self.engine, ids.read(handover_id, "hand-over"), key, text, by)
+        return await chats.handover(self.database, handover_id)
+
+    async def hand_back(
+        self, handover_id: str, *, by: str | None = None, note: str | None = None
+    ) -> chats.Handover:
+        await operator.hand_back(self.engine, ids.read(handover_id, "hand-over"), by, note)
+        return await chats.handover(self.database, handover_id)
+
+    async def messages(
+        self, chat: str, customer: str | None = None, *, limit: int = 100, before: str | None = None
+    ) -> list[chats.ChannelMessage]:
+        """A chat as its customer saw it, newest first. A group's chat needs `customer`."""
+        return await chats.messages(self.database, chat, customer, limit, before)
+
+    async def outbox(
+        self,
+        states: Collection[chats.UnsentState] = chats.NEEDS_STAFF,
+        *,
+        limit: int = 100,
+        before: str | None = None,
+    ) -> list[chats.ChannelMessage]:
+        """The messages in these states, newest first."""
+        return await chats.outbox(self.database, states, limit, before)
+
+    async def resend(self, message_id: str) -> None:
+        await outbox_commands.resend(self.engine, ids.read(message_id, "message"))
+
+    async def dismiss(self, message_id: str) -> None:
+        await outbox_commands.dismiss(self.engine, ids.read(message_id, "message"))
+
+    async def channels(self) -> list[health.ChannelStatus]:
+        """How each channel is doing."""
+        return await health.channels(self.engine)
 
     async def brokers(self) -> list[mqtt_status.BrokerStatus]:
         """How each connection to an MQTT broker is doing."""

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from headrace.integrations.channels.channel import Incoming
+from headrace.integrations.channels.inbox import Inbox
 from headrace.store import chat_queries
 from headrace.store.chats import HandoverRow
 from tests.processes import until
@@ -36,6 +38,13 @@ class Relay:
             "/channels/chat", json=body, headers={"authorization": f"Bearer {TOKEN}"}
         )
         assert response.status_code == 200, response.text
+
+    async def send_file(self, filename, media_type, data, text="", sender="1"):
+        """The relay carries no files, so this goes straight to the inbox."""
+        file = {"filename": filename, "mediaType": media_type, "data": data}
+        place = {"chat": sender, "sender": sender, "address": {"to": sender}}
+        message = Incoming(id=str(next(self._ids)), text=text, attachments=[file], **place)
+        await Inbox(self.project.agent.engine, "chat").receive(message)
 
     def texts(self, to="1"):
         return [message["text"] for message in self.sent if message["to"] == to]

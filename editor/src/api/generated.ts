@@ -30,6 +30,43 @@ export interface Routes {
     params: {};
     reply: Items_StateCycleStatus_;
   };
+  "GET /channels": {
+    params: {};
+    reply: Items_ChannelStatus_;
+  };
+  "GET /chats/{id}/messages": {
+    params: {
+      id: string;
+      customer?: string | null;
+      cursor?: string | null;
+      limit?: number;
+    };
+    reply: Page_ChannelMessage_;
+  };
+  "GET /messages/{id}/files/{index}": {
+    params: {
+      id: string;
+      index: number;
+    };
+  };
+  "GET /outbox": {
+    params: {
+      state?: ("queued" | "failed" | "unknown" | "dismissed")[];
+      cursor?: string | null;
+      limit?: number;
+    };
+    reply: Page_ChannelMessage_;
+  };
+  "POST /outbox/{id}/resend": {
+    params: {
+      id: string;
+    };
+  };
+  "POST /outbox/{id}/dismiss": {
+    params: {
+      id: string;
+    };
+  };
   "GET /customer-memory/{id}": {
     params: {
       id: string;
@@ -159,6 +196,34 @@ export interface Routes {
     };
     body: PreviewRequest;
     reply: TemplatePreview | Items_Completion_;
+  };
+  "GET /handovers": {
+    params: {
+      status?: "open" | "returned" | "expired" | "withdrawn" | "all";
+      cursor?: string | null;
+      limit?: number;
+    };
+    reply: Page_Handover_;
+  };
+  "GET /handovers/{id}": {
+    params: {
+      id: string;
+    };
+    reply: Handover;
+  };
+  "POST /handovers/{id}/messages": {
+    params: {
+      id: string;
+    };
+    body: StaffMessage;
+    reply: Handover;
+  };
+  "POST /handovers/{id}/hand-back": {
+    params: {
+      id: string;
+    };
+    body: HandBack;
+    reply: Handover;
   };
   "POST /import": {
     params: {};
@@ -515,6 +580,66 @@ export interface StateCycleStatus {
    * The run of the cycle that is in progress.
    */
   runId: string | null;
+}
+export interface Items_ChannelStatus_ {
+  items: ChannelStatus[];
+}
+export interface ChannelStatus {
+  name: string;
+  kind: string;
+  /**
+   * The chat page of a web channel. It is only a path if the server does not know its own address.
+   */
+  link: string | null;
+  healthy: boolean;
+  error: string | null;
+  queued: number;
+  failed: number;
+  /**
+   * How many messages were cut off while they were being sent, so that they may or may not have arrived.
+   */
+  unknown: number;
+}
+export interface Page_ChannelMessage_ {
+  items: ChannelMessage[];
+  /**
+   * The `cursor` of the next page. Null on the last page.
+   */
+  next: string | null;
+}
+export interface ChannelMessage {
+  text: string;
+  choices?: string[];
+  citations?: Citation[];
+  files?: FileSummary[];
+  id: string;
+  sender: "customer" | "agent" | "staff";
+  at: string;
+  channel: string;
+  chat: string;
+  /**
+   * Who wrote it, or whom it is for. In a group, several customers have the same `chat`.
+   */
+  customer: string;
+  runId: string | null;
+  /**
+   * Null if the customer wrote it. An `unknown` one may or may not have arrived.
+   */
+  state: ("sent" | "queued" | "failed" | "unknown" | "dismissed") | null;
+  /**
+   * Why it failed, or why it is unknown.
+   */
+  cause: string | null;
+}
+export interface Citation {
+  source: string;
+  title?: string | null;
+  page?: number | null;
+}
+export interface FileSummary {
+  filename: string | null;
+  mediaType: string;
+  bytes: number;
 }
 export interface Items_Fact_ {
   items: Fact[];
@@ -1445,6 +1570,59 @@ export interface Completion {
    */
   value: string | null;
 }
+export interface Page_Handover_ {
+  items: Handover[];
+  /**
+   * The `cursor` of the next page. Null on the last page.
+   */
+  next: string | null;
+}
+export interface Handover {
+  id: string;
+  runId: string;
+  flow: string;
+  node: string;
+  /**
+   * Null if the conversation came through no channel, as in a test run.
+   */
+  channel: string | null;
+  /**
+   * Also the id of the session.
+   */
+  chat: string;
+  customer: string | null;
+  status: "open" | "returned" | "expired" | "withdrawn";
+  summary: string;
+  /**
+   * Who wrote the chat's latest message.
+   */
+  lastSender: ("customer" | "agent" | "staff") | null;
+  askedAt: string;
+  expiresAt: string | null;
+  by: string | null;
+  note: string | null;
+}
+export interface StaffMessage {
+  /**
+   * Markdown.
+   */
+  text: string;
+  /**
+   * Your own id for this message. Sending it again under the same id sends nothing more.
+   */
+  id?: string | null;
+  /**
+   * Who wrote it, for the record.
+   */
+  by?: string | null;
+}
+export interface HandBack {
+  /**
+   * For the model. It is not sent to the customer.
+   */
+  note?: string | null;
+  by?: string | null;
+}
 export interface Upload {
   /**
    * The file's name.
@@ -1609,7 +1787,7 @@ export interface ExplainedPassage {
   page: number | null;
   score: number;
   /**
-   * How well its words match. At 1 it has all of the question's words.
+   * The share of the question's words that it has. Rare ones count for more.
    */
   words: number;
   /**

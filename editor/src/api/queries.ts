@@ -39,15 +39,15 @@ export function useApi<R extends GetRoute>(
   });
 }
 
-/** A listing, page by page. It is polled while only its first page is open. */
-export function usePages<R extends PagedRoute>(route: R, params: ParamsOf<R>) {
+/** A listing, page by page. It is polled while only its first page is open, or always if `isLive`. */
+export function usePages<R extends PagedRoute>(route: R, params: ParamsOf<R>, { isLive = false } = {}) {
   type Page = { items: Routes[R]["reply"]["items"][number][]; next: string | null };
   const pages = useInfiniteQuery({
     queryKey: [urlOf(route, params), "pages"],
     queryFn: ({ pageParam }) => get(route, { ...params, cursor: pageParam }) as Promise<Page>,
     initialPageParam: "",
     getNextPageParam: (page) => page.next,
-    refetchInterval: ({ state }) => (state.data?.pages.length === 1 ? 2000 : false),
+    refetchInterval: ({ state }) => (isLive || state.data?.pages.length === 1 ? 2000 : false),
   });
   return { ...pages, data: pages.data?.pages.flatMap((page) => page.items) };
 }

@@ -34,7 +34,7 @@ export function highlightsOf(
   run: RunTrace,
   flow: string,
   diagram: FlowDiagram | undefined,
-  awaitingApproval: string[],
+  held: [node: string, note: string][],
 ): Highlights {
   const nodes = new Map<string, NodeHighlight>();
   const edges = new Set<string>();
@@ -64,6 +64,6 @@ export function highlightsOf(
     const state = own?.some(({ status }) => status === "failed") ? "failed" : "done";
     if (own && !nodes.has(source)) nodes.set(source, { state, note: pluralize(own.length, "call") });
   }
-  for (const node of awaitingApproval) nodes.set(node, { state: "held", note: "Needs approval" });
+  for (const [node, note] of held) nodes.set(node, { state: "held", note });
   return { nodes, edges };
 }

@@ -1,4 +1,14 @@
-import { Autocomplete, Input, Select, Stack, Switch, TagsInput, Textarea, TextInput } from "@mantine/core";
+import {
+  Anchor,
+  Autocomplete,
+  Input,
+  Select,
+  Stack,
+  Switch,
+  TagsInput,
+  Textarea,
+  TextInput,
+} from "@mantine/core";
 import { createContext, type ReactNode, use, useEffect, useState } from "react";
 import { isObject, toText } from "../api/json";
 import type { FlowProblem, Schema } from "../api/types";
@@ -24,6 +34,8 @@ interface Props {
   schema: Schema;
   value: unknown;
   isRequired?: boolean;
+  /** An empty text is a value of its own, and does not mean the default. */
+  mayBeEmpty?: boolean;
 }
 
 interface WrapperProps {
@@ -47,10 +59,13 @@ export function shortMessage({ message, field }: FlowProblem): string {
     : cause.replace(/^./, (c) => c.toUpperCase());
 }
 
-export function Field({ at, schema: declared, value, isRequired }: Props) {
+export function Field({ at, schema: declared, value, isRequired, mayBeEmpty }: Props) {
   const { root, problems, scope, save } = use(FormContext);
   const schema = resolve(declared, root);
-  const kind = kindOf(schema, value);
+  const [isComputed, setComputed] = useState(typeof value === "string");
+  const mayBeComputed = schema.format === "template" && !!schema.items;
+  const suggestions = useSuggestions(at);
+  const kind = kindOf(schema, mayBeComputed && isComputed ? (value ?? "") : value);
   const path = at.join(".");
   const problem = problems.find(
     ({ field }) => field === path || (kind !== "group" && field.startsWith(`${path}.`)),
@@ -65,6 +80,9 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
   const tone = problem?.severity === "warning" ? "warn" : undefined;
 
   function control() {
+    if (kind === "template" && suggestions) {
+      return <Line at={at} schema={schema} value={value} wrapper={wrapper} kind={kind} />;
+    }
     switch (kind) {
       case "switch":
         return (
@@ -88,13 +106,22 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
         );
       }
       case "group":
-        return <Group at={at} schema={schema} value={value} wrapper={wrapper} />;
+        return <Group at={at} schema={schema} value={value} wrapper={wrapper} isAlwaysOn={!!declared.$ref} />;
       case "list":
         return <List at={at} value={value} wrapper={wrapper} />;
       case "model":
       case "number":
       case "text":
-        return <Line at={at} schema={schema} value={value} wrapper={wrapper} kind={kind} hint={fallback} />;
+        return (
+          <Line
+            at={at}
+            schema={schema}
+            value={value}
+            wrapper={wrapper}
+            kind={kind}
+            hint={mayBeEmpty && value === "" ? "Empty" : fallback}
+          />
+        );
       default:
         return (
           <Input.Wrapper {...wrapper} labelElement="div">
@@ -115,15 +142,25 @@ export function Field({ at, schema: declared, value, isRequired }: Props) {
   return (
     <div className="field" data-tone={tone}>
       {control()}
+      {mayBeEmpty && !value && (
+        <Anchor component="button" fz={12} onClick={() => save(at, value === "" ? null : "")}>
+          {value === "" ? "Use the default" : "Make it empty"}
+        </Anchor>
+      )}
+      {mayBeComputed && value == null && (
+        <Anchor component="button" fz={12} onClick={() => setComputed(!isComputed)}>
+          {isComputed ? "Type a list instead" : "Use a template instead"}
+        </Anchor>
+      )}
     </div>
   );
 }
 
-/** Suggests the project's tools, nodes, flows or brokers. A node with a `server` uses that server's tools instead. */
+/** Suggests the project's tools, nodes, flows, brokers or channels. A node with a `server` uses that server's tools instead. */
 function useSuggestions(at: string[]) {
   const { root } = use(FormContext);
   const { suggestions } = useFlow();
-  return root.properties?.server ? undefined : suggestions[at.join(".")];
+  return root.properties?.server && at.length === 1 ? undefined : suggestions[at.slice(-2).join(".")];
 }
 
 function Toggle({
@@ -151,28 +188,42 @@ function Toggle({
   );
 }
 
-function Group({ at, schema, value, wrapper }: Props & { wrapper: WrapperProps }) {
+function Group({
+  at,
+  schema,
+  value,
+  wrapper,
+  isAlwaysOn,
+}: Props & { wrapper: WrapperProps; isAlwaysOn: boolean }) {
   const { save } = use(FormContext);
   const isOn = value != null && value !== false;
   // A bare word, as in `authentication: none`, is short for the group's first field.
   const [first = ""] = Object.keys(schema.properties ?? {});
   const values = isObject(value) ? value : typeof value === "string" ? { [first]: value } : {};
-  return (
+  const fields = (
+    <Stack gap="sm" className="field-group">
+      {Object.entries(schema.properties ?? {}).map(([name, field]) => (
+        <Field
+          key={name}
+          at={[...at, name]}
+          schema={field}
+          value={values[name]}
+          isRequired={schema.required?.includes(name)}
+          mayBeEmpty={isAlwaysOn && field.type === "string" && !!field.default}
+        />
+      ))}
+    </Stack>
+  );
+  return isAlwaysOn ? (
+    <details>
+      <summary>{wrapper.label}</summary>
+      <Input.Description>{wrapper.description}</Input.Description>
+      {fields}
+    </details>
+  ) : (
     <>
       <Toggle wrapper={wrapper} isOn={isOn} save={(on) => save(at, on ? {} : null)} />
-      {isOn && (
-        <Stack gap="sm" className="field-group">
-          {Object.entries(schema.properties ?? {}).map(([name, field]) => (
-            <Field
-              key={name}
-              at={[...at, name]}
-              schema={field}
-              value={values[name]}
-              isRequired={schema.required?.includes(name)}
-            />
-          ))}
-        </Stack>
-      )}
+      {isOn && fields}
     </>
   );
 }

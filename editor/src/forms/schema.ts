@@ -31,6 +31,8 @@ export function resolve(schema: Schema, root: Schema): Schema {
 export function kindOf({ type, format, ...schema }: Schema, value: unknown): Kind {
   if (format === "javascript" || format === "model") return format;
   if (format === "duration-text") return "number";
+  // One template may also give the whole list.
+  if (format === "template" && schema.items) return typeof value === "string" ? "template" : "list";
   if (format === "template" || format === "prompt") {
     return type === "string" ? "template" : type ? "structure" : "anything";
   }

@@ -1,45 +1,82 @@
 import "./operations.css";
 import { SegmentedControl, Stack } from "@mantine/core";
 import { History, Inbox } from "lucide-react";
-import { useMemo, useState } from "react";
+import { type ComponentProps, type ReactNode, useMemo, useState } from "react";
 import { useApi, usePages, useRun } from "../api/queries";
-import type { Approval, RunTrace } from "../api/types";
-import { Empty, Loaded, MorePages, Page } from "../ui/components";
-import { ApprovalCard, UncertainCard } from "./decisions";
+import type { RunTrace } from "../api/types";
+import { Empty, Loaded, MorePages, Page, type Query } from "../ui/components";
+import { ApprovalCard, UncertainCard, UnsentCard } from "./decisions";
+import { HandoverCard } from "./handovers";
 
 const POLLING = { refetchInterval: 3000 };
 /** How many uncertain runs to show. Each needs a request for its trace. */
 const MAX_UNCERTAIN_RUNS = 20;
+const WAITS_FOR_STAFF = ["approval", "handover", "uncertain"];
 
-/** The approvals and uncertain runs that wait for an operator. */
+/** Everything that waits for staff. */
 export function useInbox() {
   const approvals = useApi("GET /approvals", {}, POLLING);
   const runs = useApi("GET /runs", { status: "uncertain", limit: MAX_UNCERTAIN_RUNS }, POLLING);
-  const data = approvals.data && runs.data && { approvals: approvals.data.items, runs: runs.data.items };
-  const count = data && data.approvals.length + data.runs.length;
+  const handovers = useApi("GET /handovers", {}, POLLING);
+  const unsent = useApi("GET /outbox", {}, POLLING);
+  const queries = [approvals, runs, handovers, unsent];
+  const data = approvals.data &&
+    runs.data &&
+    handovers.data &&
+    unsent.data && {
+      approvals: approvals.data.items,
+      runs: runs.data.items,
+      handovers: handovers.data.items,
+      unsent: unsent.data.items,
+    };
+  const count = data && Object.values(data).flat().length;
   return {
     data,
-    count: count ? `${count}${approvals.data?.next || runs.data?.next ? "+" : ""}` : undefined,
-    error: approvals.error ?? runs.error,
-    refetch: () => [approvals.refetch(), runs.refetch()],
+    count: count ? `${count}${queries.some((query) => query.data?.next) ? "+" : ""}` : undefined,
+    error: queries.find(({ error }) => error)?.error ?? null,
+    refetch: () => queries.map((query) => query.refetch()),
   };
 }
 
-export function useApprovalsOf(run?: RunTrace): Approval[] {
-  const id = run?.status === "approval" || run?.status === "uncertain" ? run.id : undefined;
-  const { data } = useApi("GET /approvals", id ? { limit: 1000 } : null, { ...POLLING, gcTime: 0 });
-  return useMemo(() => data?.items.filter(({ runId }) => runId === id) ?? [], [data, id]);
+/** The approvals and hand-overs that a run waits for. */
+function useWaitsOf(run?: RunTrace) {
+  const id = run && WAITS_FOR_STAFF.includes(run.status) ? run.id : undefined;
+  const [params, options] = [id ? { limit: 1000 } : null, { ...POLLING, gcTime: 0 }];
+  const approvals = useApi("GET /approvals", params, options).data;
+  const handovers = useApi("GET /handovers", params, options).data;
+  return useMemo(
+    () => ({
+      approvals: approvals?.items.filter(({ runId }) => runId === id) ?? [],
+      handovers: handovers?.items.filter(({ runId }) => runId === id) ?? [],
+    }),
+    [approvals, handovers, id],
+  );
+}
+
+/** The nodes at which a run waits for staff, each with a note for the canvas. */
+export function useHeldNodes(run?: RunTrace) {
+  const { approvals, handovers } = useWaitsOf(run);
+  return useMemo(
+    () => [
+      ...approvals.map(({ node }): [string, string] => [node, "Needs approval"]),
+      ...handovers.map(({ node }): [string, string] => [node, "With staff"]),
+    ],
+    [approvals, handovers],
+  );
 }
 
 /** The decisions that one run waits for, with the buttons to make them. */
 export function PendingDecisions({ run }: { run: RunTrace }) {
-  const approvals = useApprovalsOf(run);
+  const { approvals, handovers } = useWaitsOf(run);
   const uncertain =
     run.status === "uncertain" ? run.effects.filter(({ status }) => status === "uncertain") : [];
   return (
     <>
       {approvals.map((approval) => (
         <ApprovalCard key={approval.id} approval={approval} />
+      ))}
+      {handovers.map((handover) => (
+        <HandoverCard key={handover.id} handover={handover} isBesideRun />
       ))}
       {uncertain.map((effect) => (
         <UncertainCard key={effect.key} run={run} effect={effect} />
@@ -51,11 +88,16 @@ export function PendingDecisions({ run }: { run: RunTrace }) {
 export function InboxPage() {
   const [shown, setShown] = useState("Waiting");
   const tools = (
-    <SegmentedControl aria-label="Show" data={["Waiting", "Decided"]} value={shown} onChange={setShown} />
+    <SegmentedControl
+      aria-label="Show"
+      data={["Waiting", "Decided", "Handed back"]}
+      value={shown}
+      onChange={setShown}
+    />
   );
   return (
     <Page title="Inbox" tools={tools} isNarrow>
-      {shown === "Waiting" ? <Waiting /> : <Decided />}
+      {shown === "Waiting" ? <Waiting /> : shown === "Decided" ? <Decided /> : <HandedBack />}
     </Page>
   );
 }
@@ -63,18 +105,25 @@ export function InboxPage() {
 function Waiting() {
   return (
     <Loaded query={useInbox()}>
-      {({ approvals, runs }) => (
+      {({ approvals, runs, handovers, unsent }) => (
         <Stack gap="sm">
+          {handovers.toReversed().map((handover) => (
+            <HandoverCard key={handover.id} handover={handover} />
+          ))}
           {runs.map(({ id }) => (
             <UncertainRun key={id} id={id} />
           ))}
           {approvals.toReversed().map((approval) => (
             <ApprovalCard key={approval.id} approval={approval} />
           ))}
-          {!approvals.length && !runs.length && (
+          {unsent.toReversed().map((message) => (
+            <UnsentCard key={message.id} message={message} />
+          ))}
+          {![approvals, runs, handovers, unsent].flat().length && (
             <div className="card">
               <Empty icon={Inbox} title="Nothing needs you">
-                Approvals wait here, and so do actions that were interrupted before their outcome was known.
+                Customers who need a person wait here. So do approvals, messages that did not go out, and
+                actions that were interrupted before their outcome was known.
               </Empty>
             </div>
           )}
@@ -92,24 +141,48 @@ function UncertainRun({ id }: { id: string }) {
 
 function Decided() {
   const approvals = usePages("GET /approvals", { status: "all" });
+  const decided = approvals.data?.filter(({ status }) => status !== "pending");
   return (
-    <Loaded query={approvals}>
-      {(items) => {
-        const decided = items.filter(({ status }) => status !== "pending");
-        return (
-          <Stack gap="sm">
-            {decided.map((approval) => (
-              <ApprovalCard key={approval.id} approval={approval} />
-            ))}
-            {!decided.length && !approvals.hasNextPage && (
-              <div className="card">
-                <Empty icon={History} title="No decisions yet" />
-              </div>
-            )}
-            <MorePages pages={approvals} />
-          </Stack>
-        );
-      }}
+    <Past pages={approvals} empty="No decisions yet">
+      {decided?.map((approval) => (
+        <ApprovalCard key={approval.id} approval={approval} />
+      ))}
+    </Past>
+  );
+}
+
+function HandedBack() {
+  const handovers = usePages("GET /handovers", { status: "all" });
+  const ended = handovers.data?.filter(({ status }) => status !== "open");
+  return (
+    <Past pages={handovers} empty="No hand-over has ended yet">
+      {ended?.map((handover) => (
+        <HandoverCard key={handover.id} handover={handover} />
+      ))}
+    </Past>
+  );
+}
+
+interface PastProps {
+  pages: Query<unknown> & ComponentProps<typeof MorePages>["pages"];
+  empty: string;
+  children?: ReactNode[];
+}
+
+function Past({ pages, empty, children }: PastProps) {
+  return (
+    <Loaded query={pages}>
+      {() => (
+        <Stack gap="sm">
+          {children}
+          {!children?.length && !pages.hasNextPage && (
+            <div className="card">
+              <Empty icon={History} title={empty} />
+            </div>
+          )}
+          <MorePages pages={pages} />
+        </Stack>
+      )}
     </Loaded>
   );
 }

@@ -8,6 +8,7 @@ import { useApi } from "../api/queries";
 import { FlowFilter } from "../runs/RunsPage";
 import { Empty, Loaded, Page } from "../ui/components";
 import { cacheUse, compact, dollars, duration, formatCost } from "../ui/format";
+import { Channels } from "./Channels";
 
 const CLOCK = { hour: "numeric", minute: "2-digit" } as const;
 const RANGES = {
@@ -42,6 +43,7 @@ export default function OverviewPage() {
   );
   return (
     <Page title="Overview" tools={tools}>
+      <Channels />
       <Loaded query={overview}>
         {({ items }) =>
           items.some(({ runs }) => runs) ? (

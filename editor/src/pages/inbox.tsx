@@ -1,4 +1,5 @@
 import { Inbox } from "lucide-react";
+import { HandoverPage } from "../operations/handovers";
 import { InboxPage, useInbox } from "../operations/InboxPage";
 import type { PageDefinition } from "../shell/pages";
 import { Tag } from "../ui/components";
@@ -12,6 +13,6 @@ export const page: PageDefinition = {
   name: "Inbox",
   icon: Inbox,
   order: 30,
-  routes: { "/inbox": InboxPage },
+  routes: { "/inbox": InboxPage, "/inbox/:id": HandoverPage },
   Badge: WaitingCount,
 };

@@ -10,7 +10,7 @@ import { Canvas } from "../canvas/Canvas";
 import { highlightsOf, NO_HIGHLIGHTS, useHighlights } from "../canvas/highlights";
 import { positionsOf } from "../canvas/layout";
 import { openNode, type Selection } from "../flow/view";
-import { PendingDecisions, useApprovalsOf } from "../operations/InboxPage";
+import { PendingDecisions, useHeldNodes } from "../operations/InboxPage";
 import { FlowName, IconButton, Loaded, Notice, Status } from "../ui/components";
 import { dollars, duration, formatCost, formatTime, realId } from "../ui/format";
 import { Value } from "../ui/Value";
@@ -136,20 +136,13 @@ function Path(props: {
   const { run, flow, node, onSelect } = props;
   const diagram = useDiagram(run, flow);
   const catalog = useCatalog().query;
-  const approvals = useApprovalsOf(run);
+  const held = useHeldNodes(run);
   const positions = useMemo(() => (diagram.data ? positionsOf(diagram.data) : {}), [diagram.data]);
   const selection = useMemo(() => ({ nodes: node ? [node] : [], edges: [] }), [node]);
   useEffect(() => {
-    useHighlights.setState(
-      highlightsOf(
-        run,
-        flow,
-        diagram.data,
-        approvals.map((approval) => approval.node),
-      ),
-    );
+    useHighlights.setState(highlightsOf(run, flow, diagram.data, held));
     return () => useHighlights.setState(NO_HIGHLIGHTS);
-  }, [run, flow, diagram.data, approvals]);
+  }, [run, flow, diagram.data, held]);
   return (
     <Loaded query={catalog}>
       {() => (

@@ -41,7 +41,7 @@ export function ChatPanel() {
   if (!trigger) {
     return (
       <Empty icon={MessageSquare} title="Nothing to chat with yet">
-        Add a Webhook Trigger or a Trigger, and lead it to an agent or a prompt.
+        Add a Chat Trigger, a Webhook Trigger or a Trigger, and lead it to an agent or a prompt.
       </Empty>
     );
   }

@@ -13,7 +13,7 @@ import {
 } from "../canvas/highlights";
 import { useDraft, useFlow } from "../flow/draft";
 import { useView } from "../flow/view";
-import { useApprovalsOf } from "../operations/InboxPage";
+import { useHeldNodes } from "../operations/InboxPage";
 import { isTest, pluralize, testId } from "../ui/format";
 import { streaming } from "./startRun";
 
@@ -24,18 +24,17 @@ export function useLiveHighlights() {
   const draft = useDraft();
   const runId = useView((view) => view.runId);
   const { data: run } = useRun(runId);
-  const approvals = useApprovalsOf(run);
+  const held = useHeldNodes(run);
   useLatestRun(draft.id);
   useTraffic();
   useBrokers();
 
   useEffect(() => {
     if (!run || streaming.has(draft.id)) return;
-    const awaitingApproval = approvals.map(({ node }) => node);
     useHighlights.setState(
-      highlightsOf(run, isTest(run.flow) ? testId(draft.id) : draft.id, draft.flow, awaitingApproval),
+      highlightsOf(run, isTest(run.flow) ? testId(draft.id) : draft.id, draft.flow, held),
     );
-  }, [run, approvals, draft]);
+  }, [run, held, draft]);
   useEffect(() => () => useHighlights.setState(NO_HIGHLIGHTS), []);
 }
 

@@ -36,7 +36,7 @@ export function Value({ title, value }: { title: string; value: unknown }) {
   );
 }
 
-const PICTURES = /^image\/(png|jpeg|gif|webp)$/;
+export const PICTURES = /^image\/(png|jpeg|gif|webp)$/;
 
 /** The role may also be a heading of the caller's own, such as "tools". */
 type ShownMessage = Omit<Message, "role"> & { role: string };

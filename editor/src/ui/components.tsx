@@ -19,6 +19,7 @@ export const RUN_STATUSES: Record<string, [string, Tone]> = {
   completed: ["Completed", "good"],
   waiting: ["Waiting for user", "info"],
   approval: ["Needs approval", "warn"],
+  handover: ["With staff", "warn"],
   uncertain: ["Uncertain", "warn"],
   failed: ["Failed", "bad"],
   cancelled: ["Cancelled", "plain"],
@@ -33,6 +34,9 @@ const STATUSES: typeof RUN_STATUSES = {
   rejected: ["Rejected", "bad"],
   expired: ["Expired", "plain"],
   withdrawn: ["Withdrawn", "plain"],
+  returned: ["Handed back", "good"],
+  unknown: ["Unknown", "warn"],
+  dismissed: ["Dismissed", "plain"],
   pending: ["Pending", "warn"],
 };
 
@@ -114,7 +118,7 @@ export function Failed({ error, retry }: { error: Error; retry: () => void }) {
   );
 }
 
-interface Query<T> {
+export interface Query<T> {
   data: T | undefined;
   error: Error | null;
   refetch: () => unknown;

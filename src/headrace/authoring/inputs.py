@@ -11,7 +11,7 @@ def fields_read(trigger: AnyTrigger) -> tuple[list[Keys], list[Keys]]:
     """The fields of its body: the ordinary ones, and those that sessions and histories take their ids from."""
     downstream = reach([trigger], lambda node: [*node.targets, *_attachments(node)])
     direct = {trigger, *trigger.targets, *(each for n in trigger.targets for each in _attachments(n))}
-    fields: dict[Keys, bool] = {}
+    fields: dict[Keys, bool] = {("message",): False} if trigger.is_chat else {}
     for node in sorted({trigger, *downstream}, key=lambda node: node.location):
         for location, compiled in compiled_fields(node.settings):
             is_id = isinstance(compiled, Identifier) and location == ("sessionId",)

@@ -14,7 +14,7 @@ from headrace.common.terminal import printable
 
 _MODULES_IN_ORDER_OF_HELP = (
     *("init", "serve", "simulate", "check", "chat", "test", "eval", "importing", "backup", "cluster"),
-    *("runs", "customers", "sessions", "approvals", "knowledge", "keys"),
+    *("runs", "customers", "sessions", "approvals", "handovers", "channels", "knowledge", "keys"),
 )
 
 

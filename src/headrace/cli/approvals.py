@@ -1,29 +1,26 @@
-import getpass
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from headrace.cli.common import (
     HERE,
+    ByOption,
     CursorOption,
     IdArgument,
     JsonOption,
     ProjectOption,
     call,
+    login_name,
     print_json,
     print_listing,
-    run,
 )
-from headrace.cli.progress import progress
-from headrace.cli.runs import print_outcome
+from headrace.cli.runs import act_and_print_outcome
 
 commands = typer.Typer()
 approvals = typer.Typer(invoke_without_command=True, help="List and decide approvals.")
 commands.add_typer(approvals, name="approvals")
 Note = Annotated[str | None, typer.Option(help="For the record.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides.  [default: your login name]")]
 
 
 @approvals.callback()
@@ -50,30 +47,18 @@ def show(id: IdArgument, project: ProjectOption = HERE) -> None:
 
 
 @approvals.command()
-def approve(id: IdArgument, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
+def approve(id: IdArgument, note: Note = None, by: ByOption = None, project: ProjectOption = HERE) -> None:
     """Approve one, and print its run's outcome."""
     _decide(project, id, True, note, by)
 
 
 @approvals.command()
-def reject(id: IdArgument, note: Note = None, by: By = None, project: ProjectOption = HERE) -> None:
+def reject(id: IdArgument, note: Note = None, by: ByOption = None, project: ProjectOption = HERE) -> None:
     """Reject one, and print its run's outcome."""
     _decide(project, id, False, note, by)
 
 
 def _decide(project: Path, id: str, approved: bool, note: str | None, by: str | None) -> None:
-    from headrace.cli.connection import connect
-
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        by = by or getpass.getuser()
-
-    async def decide_and_wait() -> Any:
-        async with connect(project, runs_flows=True) as api:
-            decided = await api.call(
-                "POST", f"/approvals/{id}", {"approved": approved, "note": note, "by": by}
-            )
-            return await api.call("GET", f"/runs/{decided['runId']}", wait=True)
-
-    with progress("Working"):
-        outcome = run(decide_and_wait())
-    print_outcome(outcome)
+    act_and_print_outcome(
+        project, f"/approvals/{id}", {"approved": approved, "note": note, "by": by or login_name()}
+    )

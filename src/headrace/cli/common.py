@@ -1,5 +1,6 @@
 """What commands share: their options, their event loop, and how they print."""
 
+import getpass
 import json
 import sys
 from collections.abc import Coroutine, Mapping, Sequence
@@ -42,6 +43,9 @@ CustomerOption = Annotated[str | None, typer.Option(metavar="ID", help="Only thi
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LimitOption = Annotated[int, typer.Option(metavar="N", help="List at most so many.")]
 CursorOption = Annotated[str | None, typer.Option(help="Continue where an earlier listing ended.")]
+ByOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who does it.  [default: your login name]")
+]
 HERE: Any = None
 """The default of a ProjectOption, which its callback replaces."""
 
@@ -71,6 +75,13 @@ def call(
 
     with progress("Working"):
         return run(once())
+
+
+def login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return None
 
 
 def parse_json(text: str, option: str) -> Any:

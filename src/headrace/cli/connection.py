@@ -86,6 +86,8 @@ async def connect(project: Path, *, runs_flows: bool) -> AsyncIterator[Connectio
 def _read(response: httpx2.Response) -> Any:
     if response.status_code == 500:
         raise HeadraceError("internal", "The server failed. Its log says why.")
+    if response.status_code == 204:
+        return None
     body = from_json(response.content, any_size=True)
     if response.is_error:
         raise HeadraceError("usage" if response.status_code == 422 else body["code"], body["error"])

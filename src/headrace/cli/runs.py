@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,8 +15,10 @@ from headrace.cli.common import (
     parse_json,
     print_json,
     print_listing,
+    run,
 )
 from headrace.cli.completion import FlowOption, statuses, triggers
+from headrace.cli.progress import progress
 
 commands = typer.Typer()
 runs = typer.Typer(invoke_without_command=True, help="List runs, look into one, or act on it.")
@@ -127,6 +130,20 @@ def usage(
     """Show each flow's runs, tokens and cost."""
     listing = call(project, "GET", "/usage", seconds=days * 86400)
     print_listing(listing, ("flow", "runs", "tokens", "cost"), as_json, "No runs.")
+
+
+def act_and_print_outcome(project: Path, path: str, body: dict[str, Any]) -> None:
+    """Post a decision that lets a run go on, and wait for that run."""
+    from headrace.cli.connection import connect
+
+    async def act_and_wait() -> Any:
+        async with connect(project, runs_flows=True) as api:
+            decided = await api.call("POST", path, body)
+            return await api.call("GET", f"/runs/{decided['runId']}", wait=True)
+
+    with progress("Working"):
+        outcome = run(act_and_wait())
+    print_outcome(outcome)
 
 
 def print_outcome(run: dict[str, Any]) -> None:

@@ -1,5 +1,7 @@
 """The `choices` setting of the nodes that speak."""
 
+from pydantic import Field
+
 from headrace.common.errors import HeadraceError
 from headrace.common.values import to_text
 from headrace.config.settings import Settings
@@ -10,7 +12,7 @@ _MOST_CHOICES = 100
 
 
 class ChoiceSettings(Settings):
-    choices: Template | None = None
+    choices: Template | None = Field(default=None, json_schema_extra={"items": {}})
     """A list of answers to pick from: buttons where the channel has them, else a numbered list."""
 
     def render_choices(self, scope: Scope) -> list[str]:

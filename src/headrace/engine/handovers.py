@@ -50,6 +50,8 @@ def is_with_staff(step: Step) -> bool:
 def write(run: "Run", key: str, message_id: str, text: str, by: str | None) -> None:
     """Record a message from staff, which the run says when it wakes. Each `message_id` is said once."""
     if (name := f"{key}.message.{message_id}") in run.latest:
+        if run.latest[name].data["text"] != text:
+            raise HeadraceError("conflict", "Another message has this id. Use a new id for each message.")
         return
     handover = _require_open(run, key)
     run.record(name, "noted", {"text": text, "by": by})

@@ -178,7 +178,7 @@ class Customers:
         if table.run and table.expires_with_run:
             where = f"{table.run} IN (SELECT id FROM runs WHERE customer = ?)"
             rows += await select(self._database, row_type, where, (customer,))
-        return [_readable(table, row) for row in rows]
+        return [_readable(table, row) for row in dict.fromkeys(rows)]
 
     def _flows_leading_to(self, identity: str) -> set[str]:
         nodes = [node for node in self._engine.graph.nodes.values() if node.flow.identity == identity]
@@ -190,6 +190,6 @@ def _readable(table: Table, row: Row) -> dict[str, Any]:
     fields |= {name: unpack(fields[name]) for name in table.packed if fields[name] is not None}
     return fields | {
         name: ids.show(fields[name])
-        for name in ("id", table.run)
+        for name in ("id", table.run or "run")
         if name and isinstance(fields.get(name), int)
     }

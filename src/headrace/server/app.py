@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.config.server import as_base_url
+from headrace.integrations.channels.health import channel_faults
 from headrace.integrations.mqtt.status import broker_faults
 from headrace.server.http.uploads import Upload, UploadBudget
 from headrace.server.origins import Origins, answer_preflight
@@ -144,16 +145,20 @@ class App:
         return wait_and_dispatch(arrival) if arrival and not arrival.done() else dispatch()
 
     async def _health(self, request: Request) -> None:
-        """`/healthz/serving` ignores brokers. It is for load balancers, since a broker outage affects all servers."""
+        """`/healthz/serving` is for load balancers. It ignores brokers and channels, which all servers share."""
         self._engine.journal.require_working()
         if not self._engine.is_serving:
             request.respond_json(503, {"status": "not serving"})
-        elif request.path != "/healthz/serving" and (faults := await broker_faults(self._engine)):
+        elif request.path != "/healthz/serving" and (faults := await self._faults()):
             request.respond_json(
                 503, {"status": "degraded", **({"faults": faults} if request.is_local else {})}
             )
         else:
             request.respond_json(200, {"status": "ok"})
+
+    async def _faults(self) -> list[str]:
+        brokers, channels = await asyncio.gather(broker_faults(self._engine), channel_faults(self._engine))
+        return brokers + channels
 
     async def _show_metrics(self, request: Request) -> None:
         request.respond(200, {"content-type": metrics.CONTENT_TYPE}, await self._metrics.exposition())

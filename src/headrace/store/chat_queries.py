@@ -4,7 +4,8 @@ from collections import Counter
 from typing import Any
 
 from headrace.common.values import unpack
-from headrace.store.chats import ChatMessageRow, OutboxRow, OutboxState
+from headrace.store import listings
+from headrace.store.chats import ChatMessageRow, HandoverRow, HandoverStatus, OutboxRow, OutboxState, Sender
 from headrace.store.database import Database, Statement
 
 _WITHOUT_FILES = f"{', '.join(f'm.{name}' for name in ChatMessageRow._fields[:-1])}, NULL"
@@ -27,11 +28,16 @@ async def ids_since(database: Database, channel: str, first: int) -> list[tuple[
     return await database.fetch(sql, (first, channel), slow=True)
 
 
+async def has_several_customers(database: Database, chat: str) -> bool:
+    sql = "SELECT DISTINCT customer || '' FROM chat_messages WHERE chat = ? LIMIT 2"
+    return len(await database.fetch(sql, (chat,), slow=True)) > 1
+
+
 async def outbox(
     database: Database, state: OutboxState, limit: int, *, before: int | None = None
 ) -> list[MessageWithState]:
     """A page of the messages in this state, newest first."""
-    return await _page(database, {"o.state = ?": state}, before, limit)
+    return await _page(database, {"m.id IN (SELECT id FROM outbox WHERE state = ?)": state}, before, limit)
 
 
 async def latest_from(
@@ -63,6 +69,26 @@ async def count_outbox(database: Database) -> Counter[tuple[str, OutboxState]]:
     """By channel and state."""
     rows = await database.fetch("SELECT channel, state, COUNT(*) FROM outbox GROUP BY 1, 2", slow=True)
     return Counter({(channel, state): count for channel, state, count in rows})
+
+
+async def handovers(
+    database: Database,
+    limit: int,
+    *,
+    id: int | None = None,
+    status: HandoverStatus | None = None,
+    before: int | None = None,
+) -> list[tuple[HandoverRow, str | None, Sender | None]]:
+    """A page of hand-overs, newest first, each with the channel and the sender of its chat's latest message."""
+    select = f"""
+        SELECT {", ".join(f"h.{name}" for name in HandoverRow._fields)}, m.channel, m.sender
+        FROM handovers h LEFT JOIN chat_messages m ON m.id = (
+            SELECT id FROM chat_messages WHERE chat = h.chat AND customer || '' = h.customer ORDER BY id DESC LIMIT 1
+        )
+    """
+    conditions = {"h.id = ?": id, "h.status = ?": status, "h.id < ?": before}
+    rows = await listings.page(database, select, conditions, limit, "h.id DESC")
+    return [(HandoverRow(*row), channel, sender) for *row, channel, sender in rows]
 
 
 def removal_of(chat: str, customer: str) -> list[Statement]:

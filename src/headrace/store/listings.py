@@ -25,9 +25,7 @@ async def runs(
         "session = ? AND kept = 1": session,
         "customer = ?": customer,
     }
-    rows = await _page(
-        database, f"SELECT {', '.join(RunRow._fields[:-1])}, NULL FROM runs", conditions, limit
-    )
+    rows = await page(database, f"SELECT {', '.join(RunRow._fields[:-1])}, NULL FROM runs", conditions, limit)
     return [RunRow(*row) for row in rows]
 
 
@@ -53,7 +51,7 @@ async def conversations(
         "id = ?": id,
         "customer = ?": customer,
     }
-    rows = await _page(
+    rows = await page(
         database,
         "SELECT * FROM conversations",
         conditions,
@@ -67,11 +65,11 @@ async def approvals(
     database: Database, limit: int, *, before: int | None, status: str | None
 ) -> list[ApprovalRow]:
     select = f"SELECT {', '.join(ApprovalRow._fields)} FROM approvals"
-    rows = await _page(database, select, {"id < ?": before, "status = ?": status}, limit)
+    rows = await page(database, select, {"id < ?": before, "status = ?": status}, limit)
     return [ApprovalRow(*row) for row in rows]
 
 
-async def _page(
+async def page(
     database: Database, select: str, conditions: dict[str, Any], limit: int, order: str = "id DESC"
 ) -> list[tuple[Any, ...]]:
     given = {condition: value for condition, value in conditions.items() if value is not None}

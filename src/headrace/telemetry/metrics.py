@@ -1,5 +1,6 @@
 """Prometheus metrics. Runs are counted in plain numbers as they end, and formatted only on a scrape."""
 
+import asyncio
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.engine.backend import Backend
 from headrace.engine.log import Result
 from headrace.engine.run import Run
+from headrace.integrations.channels.health import ChannelStatus, channels
 from headrace.integrations.mqtt.status import brokers_in_use
 from headrace.store.rows import Status as RunStatus
 
@@ -45,13 +47,16 @@ class Metrics:
         self._totals: defaultdict[tuple[str, str], _Totals] = defaultdict(_Totals)
         self._unfinished: Counter[tuple[str, RunStatus]] = Counter()
         self._brokers: Sequence[Mapping[str, Any]] = []
+        self._channels: Sequence[ChannelStatus] = []
         engine.observers.append(self._observe)
 
     async def exposition(self) -> bytes:
         from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
         self._unfinished = await self._engine.store.count_unfinished()
-        self._brokers = await brokers_in_use(self._engine)
+        self._brokers, self._channels = await asyncio.gather(
+            brokers_in_use(self._engine), channels(self._engine)
+        )
         registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
@@ -80,6 +85,23 @@ class Metrics:
         )
         if self._brokers:
             yield from self._broker_metrics()
+        if self._channels:
+            yield from self._channel_metrics()
+
+    def _channel_metrics(self) -> Iterator["Metric"]:
+        from prometheus_client.core import GaugeMetricFamily
+
+        healthy = GaugeMetricFamily(
+            "headrace_channel_healthy", "1 while it can receive and send.", labels=["channel"]
+        )
+        outbox = GaugeMetricFamily(
+            "headrace_outbox_messages", "Messages that are not known to be sent.", labels=["channel", "state"]
+        )
+        for channel in self._channels:
+            healthy.add_metric([channel["name"]], channel["healthy"])
+            for state in ("queued", "failed", "unknown"):
+                outbox.add_metric([channel["name"], state], channel[state])
+        yield from (healthy, outbox)
 
     def _broker_metrics(self) -> Iterator["Metric"]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

@@ -18,7 +18,7 @@ HELP = (
 )
 _STATUS_HINTS = {
     "approval": "waits for an operator: see headrace approvals",
-    "handover": "is with staff: see the editor's inbox",
+    "handover": "is with staff: see headrace handovers",
     "uncertain": "is uncertain: see headrace runs resolve",
 }
 
@@ -49,9 +49,12 @@ class TerminalChat:
         while run["status"] in UNFINISHED:
             await asyncio.sleep(0.5)
             run = await self.api.call("GET", f"/runs/{run['id']}")
-        self.console.print()
-        if late := (run["response"] or "").removeprefix(said).strip():
-            self._show({"type": "message", "text": late})
+            if late := (run["response"] or "").removeprefix(said).strip():
+                said = run["response"]
+                self.console.print()
+                self._show({"type": "message", "text": late})
+                if run["status"] in UNFINISHED:
+                    self.console.print(PROMPT, end="")
         self._show({"type": "done", "run": run})
         self.console.print(PROMPT, end="")
 

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 from headrace.engine import operator
 from headrace.engine.backend import Backend
 from headrace.engine.core import Engine
+from headrace.engine.inquiries import UNANSWERED, Inquiries
 from headrace.store import chat_queries
 
 log = logging.getLogger("headrace")
@@ -17,6 +18,8 @@ Direction = Literal["receiving", "sending"]
 class ChannelStatus(TypedDict):
     name: str
     kind: str
+    link: str | None
+    """The chat page of a web channel. It is only a path if the server does not know its own address."""
     healthy: bool
     error: str | None
     queued: int
@@ -51,11 +54,13 @@ class Health:
 async def channels(engine: Backend) -> list[ChannelStatus]:
     if not engine.settings.channels:
         return []
-    faults, counts = await faults_by_channel(engine), await chat_queries.count_outbox(engine.store.database)
+    faults, counts = await _faults(engine), await chat_queries.count_outbox(engine.store.database)
+    url = (engine.url or "").rstrip("/")
     return [
         {
             "name": name,
             "kind": written.kind,
+            "link": f"{url}/channels/{name}" if written.kind == "web" else None,
             "healthy": name not in faults,
             "error": faults.get(name),
             "queued": counts[name, "queued"] + counts[name, "sending"],
@@ -66,7 +71,20 @@ async def channels(engine: Backend) -> list[ChannelStatus]:
     ]
 
 
+async def channel_faults(engine: Backend) -> list[str]:
+    """For a health check: a sentence for each channel that cannot receive or send. It never raises."""
+    faults = await _faults(engine) if engine.settings.channels else {}
+    return [f'Channel "{name}": {fault}' for name, fault in faults.items()]
+
+
+async def _faults(engine: Backend) -> dict[str, str]:
+    faults = await engine.service(Inquiries).ask(faults_by_channel)
+    return dict.fromkeys(engine.settings.channels, UNANSWERED) if faults is None else faults
+
+
 @operator.command
 async def faults_by_channel(engine: Engine) -> dict[str, str]:
+    if not engine.is_serving:
+        return dict.fromkeys(engine.settings.channels, "No server is running.")
     health = engine.service(Health)
     return {name: fault for name in engine.settings.channels if (fault := health.fault(name))}

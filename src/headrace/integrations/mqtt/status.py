@@ -1,19 +1,16 @@
 """How the brokers and the state cycles are doing. In a cluster, the process that holds them answers."""
 
-import asyncio
 from typing import TYPE_CHECKING, Protocol, cast, runtime_checkable
 
 from typing_extensions import TypedDict
 
-from headrace.common.errors import HeadraceError
 from headrace.engine import operator
 from headrace.engine.backend import Backend
 from headrace.engine.core import Engine
+from headrace.engine.inquiries import UNANSWERED, Inquiries
 
 if TYPE_CHECKING:
     from headrace.integrations.mqtt.state_cycle import StateCycle
-
-_ANSWER_SECONDS = 3
 
 
 class BrokerHealth(TypedDict):
@@ -74,30 +71,9 @@ async def brokers_in_use(engine: Backend) -> list[BrokerHealth]:
     used = {node.broker_name for node in engine.graph.nodes.values()}
     if not (names := [name for name in engine.settings.brokers if name in used]):
         return []
-    try:
-        return [each for each in await engine.service(_Inquiry).ask() if each["name"] in names]
-    except (TimeoutError, HeadraceError):
-        error = f"No worker has reported on it within {_ANSWER_SECONDS} s."
-        return [{"name": name, "connected": False, "healthy": False, "error": error} for name in names]
-
-
-class _Inquiry:
-    """Callers share one question, so that frequent checks do not pile up while no worker answers."""
-
-    def __init__(self, engine: Backend) -> None:
-        self._engine = engine
-        self._task: asyncio.Task[list[BrokerStatus]] | None = None
-
-    async def ask(self) -> list[BrokerStatus]:
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(brokers(self._engine))
-            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.wait_for(asyncio.shield(self._task), _ANSWER_SECONDS)
-
-    async def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+    if (reports := await engine.service(Inquiries).ask(brokers)) is None:
+        return [{"name": name, "connected": False, "healthy": False, "error": UNANSWERED} for name in names]
+    return [each for each in reports if each["name"] in names]
 
 
 @operator.command

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Generic, TypeVar
+from urllib.parse import quote
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -21,6 +22,7 @@ from headrace.web.events import MEDIA_TYPE, EventStream, send_events
 
 T = TypeVar("T")
 Row = TypeVar("Row")
+Item = TypeVar("Item", bound=Mapping[str, Any])
 PREFIX = "/api"
 
 
@@ -124,3 +126,18 @@ def page(
             "next": cursor(rows[limit - 1]) if rows[limit:] else None,
         }
     )
+
+
+def page_by_id(items: Sequence[Item], limit: int) -> Json[Page[Item]]:
+    return page(items, limit, lambda item: item, lambda item: item["id"])
+
+
+def download(name: str, media_type: str, content: bytes) -> Response:
+    """A file is untrusted, and must never run as a page of this origin."""
+    headers = {
+        "content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "content-security-policy": "sandbox",
+        "x-content-type-options": "nosniff",
+        "cache-control": "private, max-age=3600",
+    }
+    return Response(content, media_type=media_type, headers=headers)

@@ -33,6 +33,7 @@ from headrace.server.api.common import (
 from headrace.server.api.events import RunEvent, stream_run
 from headrace.server.api.runs import NewRun
 
+_CHANNEL_SETTINGS = ("channels", "channel", "notify.channel")
 router = api_router("flows")
 
 
@@ -236,5 +237,6 @@ async def _detail(service: DraftService, flow: FlowFile) -> FlowDetail:
             "targetNodeId": jumps,
             "broker": sorted(service.agent.project.settings.brokers),
             "flow": sorted(graph.flows),
+            **{name: sorted(service.agent.project.settings.channels) for name in _CHANNEL_SETTINGS},
         },
     }
