@@ -167,6 +167,14 @@ async def test_a_channels_fault_degrades_the_health_check(project, relay):
     await until(lambda: health_is(200))
 
 
+async def test_a_web_channels_link_begins_with_the_public_address(project, monkeypatch):
+    monkeypatch.setenv("ADDRESS", "http://localhost/agents/")
+    project.settings("channels: {chat: {kind: web}}\nserver: {publicUrl: '${env.ADDRESS}'}")
+    await project.open(DESK)
+    [chat] = await items(project, "/channels")
+    assert (chat["link"], chat["healthy"]) == ("http://localhost/agents/channels/chat", True)
+
+
 async def test_export_and_erasure_cover_messages_the_outbox_and_hand_overs(project, relay):
     agent = await project.open(DESK)
     await leave_unsent(project, relay)
