@@ -47,7 +47,7 @@ def test_every_json_reply_has_a_model():
         if "204" not in operation["responses"] and "content" not in operation["responses"]["200"]
     }
     # The MCP specification defines its own messages. Any other route must be annotated: -> Json[Model]
-    assert without == {"/api/mcp", "/api/files/{id}"}
+    assert without == {"/api/mcp", "/api/files/{id}", "/api/messages/{id}/files/{index}"}
 
 
 @pytest.mark.parametrize("body", [{}, {"id": 1}, {"id": "main", "undeclared": 1}])
