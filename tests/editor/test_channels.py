@@ -12,7 +12,8 @@ from tests.editor.test_operating import MARKUP, PIXEL
 from tests.mock_models import Call
 
 PHONE = {"width": 375, "height": 700}
-FITS = "[...document.querySelectorAll('html, .page, .handover')].every((each) => each.scrollWidth <= each.clientWidth)"
+NOTHING_OVERFLOWS = """() => [...document.querySelectorAll("html, .page, .handover")]
+    .every((each) => each.scrollWidth <= each.clientWidth)"""
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ async def audit_at_both_widths(editor, screen):
     desktop = editor.page.viewport_size
     await editor.audit(screen)
     await editor.page.set_viewport_size(PHONE)
-    assert await editor.page.evaluate(FITS), screen
+    await editor.page.wait_for_function(NOTHING_OVERFLOWS)
     await editor.page.set_viewport_size(desktop)
 
 
