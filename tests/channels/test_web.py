@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import time
+from contextlib import AsyncExitStack
 
 import jwt
 import pytest
@@ -56,7 +57,7 @@ async def web(project):
         await project.open(flow)
         visitors.server_url = f"http://127.0.0.1:{project.port}"
 
-    async with WebVisitors() as visitors:
+    async with WebVisitors() as visitors, AsyncExitStack() as visitors.closing:
         visitors.open = open
         yield visitors
 
@@ -67,7 +68,7 @@ async def post(project, headers, **fields):
 
 async def first_lines(web, headers):
     """A stream that has sent its history, and its `retry` line."""
-    response = await web.request("GET", "/events", headers)
+    response = await web.closing.enter_async_context(web.request("GET", "/events", headers))
     retry = await response.content.readuntil(b"\n\n")
     await response.content.readuntil(b"\n\n")
     return response, retry.strip()
