@@ -99,7 +99,7 @@ def test_markdown_is_split_at_headings_and_not_at_comments_in_code():
         'code,name,price\n007,Crème brûlée,"1,5"\n008,Tea,2\n'.encode(),
         "Price list;;\r\n\r\ncode;name;price\r\n007;Crème brûlée;1,5\r\n;;\r\n008;Tea;2".encode("utf-8-sig"),
         "code\tname\tprice\n007\tCrème brûlée\t1,5\n008\tTea\t2\n".encode("utf-16"),
-        "sep=|\ncode|name|price\n007|Crème brûlée|1,5\n008|Tea|2\n".encode(),
+        "sep=|\ncode|name|price|\n007|Crème brûlée|1,5|\n008|Tea|2|\n".encode(),
     ],
 )
 def test_a_csv_file_gives_the_same_rows_however_it_was_saved(content):

@@ -151,7 +151,8 @@ async def test_a_site_is_crawled_within_its_path_and_rules(library, site, embedd
         "/robots.txt": "User-agent: *\nDisallow: /help/private",
         "/help": ("/help/",),
         "/help/": f"<nav>{''.join(f'<a href={link}>x</a>' for link in links)}</nav><p>Welcome",
-        "/help/returns": "<h1>Returns</h1><p>Returns cost £3.",
+        "/help/returns": "<h1>Returns</h1><p>Returns cost £3.<a href=labels></a>",
+        "/help/labels": "<p>Labels are printed at home.",
         "/help/old": "<p>Cheques are accepted.",
         "/help/away": (f"{embeddings.site.url}/internal",),
     }
@@ -166,9 +167,9 @@ async def test_a_site_is_crawled_within_its_path_and_rules(library, site, embedd
     [refused] = (await library.sync())["unreadable"]
     assert refused["source"].endswith("/away") and "network.allow" in refused["error"]
 
-    pages["/help/old"] = 503
+    pages["/help/returns"] = 503
     assert "503" in (await library.sync())["problems"][0]
-    assert await library.sources("cheques") == [f"{site.url}/help/old"]
+    assert [len(await library.search(each)) for each in ("returns", "labels")] == [1, 1]
     del pages["/help/old"]
     assert [(report := await library.sync())["removed"], report["embedded"]] == [1, 0]
     assert await library.sources("cheques") == []

@@ -1724,6 +1724,10 @@ export interface CollectionSummary {
 export interface Progress {
   done: number;
   total: number;
+  /**
+   * Passages so far, which also shows progress within a long document.
+   */
+  embedded: number;
 }
 export interface Page_DocumentSummary_ {
   items: DocumentSummary[];
@@ -1810,7 +1814,7 @@ export interface SyncReport {
   embedded: number;
   unreadable: Unreadable[];
   /**
-   * Why a folder or site could not be read in full. Its documents stay as they were.
+   * Why a folder or site could not be read in full. What was not read stays as it was.
    */
   problems: string[];
 }

@@ -27,7 +27,8 @@ export function Documents({ collection }: { collection: CollectionSummary }) {
         {!!progress?.total && (
           <div>
             <Text size="sm" mb={4}>
-              Indexing: {progress.done.toLocaleString()} of {progress.total.toLocaleString()}
+              Indexing: {progress.done.toLocaleString()} of {pluralize(progress.total, "document")},{" "}
+              {pluralize(progress.embedded, "passage")} so far
             </Text>
             <Progress aria-label="Indexing" animated value={(100 * progress.done) / progress.total} />
           </div>

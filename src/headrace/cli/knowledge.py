@@ -129,10 +129,9 @@ async def _sync(connection: "Connection", name: str, rebuild: bool) -> Any:
         task = bar.add_task(printable(name), total=None)
         while console.is_terminal and not (await asyncio.wait([syncing], timeout=_POLL_SECONDS))[0]:
             for each in (await connection.call("GET", "/knowledge"))["items"]:
-                if each["name"] == name and each["progress"]:
-                    bar.update(
-                        task, completed=each["progress"]["done"], total=each["progress"]["total"] or None
-                    )
+                if each["name"] == name and (now := each["progress"]):
+                    doing = f"{printable(name)}: {now['embedded']:,} passages"
+                    bar.update(task, description=doing, completed=now["done"], total=now["total"] or None)
         return await syncing
 
 

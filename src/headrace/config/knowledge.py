@@ -1,5 +1,6 @@
 """The `knowledge` section of headrace.yaml."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from headrace.config.settings import Duration, Settings
 
 FOLDER = "knowledge"
 """Each folder in it is a collection."""
+_SITE = re.compile(r"https?://([^/?#]*)", re.IGNORECASE)
 
 
 def _check_name(name: str) -> str:
@@ -18,11 +20,19 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_source(source: str) -> str:
+    if (site := _SITE.match(source)) and "@" in site[1]:
+        raise ValueError("a site's address is shown in citations, so it cannot hold a user name or password")
+    return source
+
+
 CollectionName = Annotated[str, AfterValidator(_check_name)]
 
 
 class CollectionSettings(Settings):
-    sources: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    sources: list[Annotated[str, Field(min_length=1), AfterValidator(_check_source)]] = Field(
+        default_factory=list
+    )
     """Folders, and addresses of sites or sitemaps, to read besides `knowledge/NAME`."""
     embeddings: str | None = None
     """`provider:model`. The default is a small local model."""
@@ -30,6 +40,14 @@ class CollectionSettings(Settings):
     """How often a server reads the sites again."""
     max_pages: int = Field(default=2000, ge=1)
     """The most pages that are fetched from one site."""
+
+    @property
+    def sites(self) -> list[str]:
+        return list(dict.fromkeys(filter(_SITE.match, self.sources)))
+
+    @property
+    def folders(self) -> list[str]:
+        return list(dict.fromkeys(Path(each).as_posix() for each in self.sources if not _SITE.match(each)))
 
 
 def declared_collections(root: Path, configured: Iterable[str]) -> list[str]:

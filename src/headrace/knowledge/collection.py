@@ -4,11 +4,12 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import count
 
 from headrace.common.errors import HeadraceError
-from headrace.knowledge.content import ADDED, Content, Entry, Key, Labels, Owner
+from headrace.knowledge.content import ADDED, Entry, Key, Labels, Owner
 from headrace.knowledge.embeddings import Embedder
 from headrace.knowledge.index import catalog
 from headrace.knowledge.index.base import Index
@@ -22,7 +23,7 @@ from headrace.knowledge.types import Findings, Progress, SyncReport
 
 log = logging.getLogger("headrace")
 _POLL_SECONDS = 1
-_RETRY_SECONDS = 60
+_FIRST_DELAY, _LONGEST_DELAY = 15, 900
 
 
 class Collection:
@@ -74,38 +75,50 @@ class Collection:
             await self._remove_leftovers(indexer)
         return indexer.report
 
-    async def refresh(self, key: Key, version: str | None = None, content: Content | None = None) -> None:
-        """Make the index show what is stored for one added document. Pass its content if that is at hand."""
+    async def refresh(self, key: Key, entry: Entry | None = None) -> None:
+        """Make the index show what is stored for one added document. Pass its entry if that is at hand."""
         async with self._indexing() as indexer:
-            await self._refresh(indexer, key, Entry(key, version, content) if version else None)
+            indexer.progress["total"] += 1
+            try:
+                await self._refresh(indexer, key, entry)
+            except HeadraceError as error:
+                self.problems[ADDED] = error.message  # A server then tries again.
+                raise
 
     async def watch_folders(self, synced: asyncio.Event) -> None:
         """Sync now, and whenever a file changes. Listing works on network drives and in containers too."""
         seen: object = None
-        sources: list[Source] = [self.added, *self.folders]
-        retry_at = 0.0
+        retry_at, delays = 0.0, _delays(_LONGEST_DELAY)
         while True:
             started = time.monotonic()
             listings = await asyncio.to_thread(self._listings)
             pause = max(_POLL_SECONDS, 50 * (time.monotonic() - started))
-            if listings != seen or 0 < retry_at < started:
-                seen, retry_at = listings, time.monotonic() + _RETRY_SECONDS
+            sources: list[Source] = [self.added] if seen is None or ADDED in self.problems else []
+            sources += self.folders
+            has_failed = any(source.origin in self.problems for source in sources)
+            if listings != seen or (has_failed and started > retry_at):
+                seen = listings
                 if await self.sync_and_log(sources):
-                    sources, retry_at = [*self.folders], 0
+                    delays = _delays(_LONGEST_DELAY)
+                retry_at = time.monotonic() + next(delays)
                 synced.set()
             await asyncio.sleep(pause)
 
     async def watch_sites(self, synced: asyncio.Event, seconds: float) -> None:
-        """Sync the sites now and then, and the added documents, in case indexing one of them has failed."""
+        """Sync the sites now and then. Also the added documents, in case a worker has failed to index one."""
         while True:
-            is_done = await self.sync_and_log([*self.sites, self.added])
-            synced.set()
-            await asyncio.sleep(seconds if is_done else min(seconds, 10 * _RETRY_SECONDS))
+            for delay in _delays(seconds):
+                is_done = await self.sync_and_log([*self.sites, self.added])
+                synced.set()
+                if is_done:
+                    break
+                await asyncio.sleep(delay)
+            await asyncio.sleep(seconds)
 
     @asynccontextmanager
     async def _indexing(self) -> AsyncIterator[Indexer]:
         """Work that overlaps shares one progress."""
-        self.progress = self.progress or {"done": 0, "total": 0}
+        self.progress = self.progress or {"done": 0, "total": 0, "embedded": 0}
         self._syncs += 1
         try:
             yield Indexer(self.name, self.index, self.embedder, self.progress)
@@ -119,8 +132,9 @@ class Collection:
         async with self._turns[source.origin]:
             try:
                 problem = await indexer.sync(source, reader, retries_unreadable=retries_unreadable)
-            except HeadraceError as error:
-                self.problems[source.origin] = error.message
+            except Exception as error:
+                # The sources after this one are not synced either, and are tried again with it.
+                self.problems[source.origin] = str(error)
                 raise
             finally:
                 # A document may have been replaced, or its customer erased, while it was being embedded.
@@ -176,3 +190,8 @@ class Collection:
             with suppress(HeadraceError):  # A sync reports it.
                 listings.append(folder.listing())
         return listings
+
+
+def _delays(longest: float) -> Iterator[float]:
+    """The waits after failures in a row."""
+    return (min(_FIRST_DELAY * 4 ** min(tries, 10), longest) for tries in count())

@@ -11,13 +11,13 @@ import numpy as np
 from msgspec import msgpack
 
 from headrace.common.errors import HeadraceError
-from headrace.knowledge.content import ADDED, Content, Entry, Key, Piece
+from headrace.knowledge.content import ADDED, Content, Entry, Key
 from headrace.knowledge.embeddings import Embedder, Purpose
 from headrace.knowledge.index.base import Embedded, Index, Indexed
 from headrace.knowledge.index.catalog import IndexRow
 from headrace.knowledge.index.vectors import Vectors, to_bytes
 from headrace.knowledge.reader_process import ReaderProcess
-from headrace.knowledge.sources import Source
+from headrace.knowledge.sources import Gaps, Source
 from headrace.knowledge.types import Progress, SyncReport
 
 log = logging.getLogger("headrace.knowledge")
@@ -49,7 +49,7 @@ class Indexer:
     """One sync. It counts what it does in `report`."""
 
     def __init__(self, collection: str, index: Index, embedder: Embedder, progress: Progress) -> None:
-        self._collection, self._index, self._embedder, self._progress = collection, index, embedder, progress
+        self._collection, self._index, self._embedder, self.progress = collection, index, embedder, progress
         self.report = empty_report()
         self.written: list[Entry] = []
         """The entries of added documents that were written, without their content."""
@@ -62,7 +62,7 @@ class Indexer:
         }
         gone, size, problem = set(indexed), 0, None
         batch: list[Entry] = []
-        async with aclosing(source.entries(versions, reader, self._progress)) as entries:
+        async with aclosing(source.entries(versions, reader, self.progress)) as entries:
             while True:
                 try:
                     entry = await anext(entries)
@@ -70,7 +70,7 @@ class Indexer:
                     break
                 except HeadraceError as error:
                     self.report["problems"].append(problem := f"{source.origin}: {error.message}")
-                    gone.clear()
+                    gone = gone if isinstance(error, Gaps) else set()
                     break
                 gone.discard(entry.key)
                 batch.append(entry)
@@ -85,9 +85,9 @@ class Indexer:
     async def write(self, entries: Sequence[Entry], indexed: dict[Key, Indexed]) -> None:
         changed: list[Embedded] = []
         versions: dict[Key, str] = {}
-        for key, version, content in entries:
+        digests = await asyncio.to_thread(lambda: [_digest_of(entry.content) for entry in entries])
+        for (key, version, content), digest in zip(entries, digests, strict=True):
             known = indexed.get(key)
-            digest = _digest((content.title, content.pieces, content.labels, content.error)) if content else 0
             if error := content.error if content else known and known.error:
                 self.report["unreadable"].append({"source": key.source, "error": error})
             if content and (known is None or known.digest != digest):
@@ -97,7 +97,7 @@ class Indexer:
                     log.warning('Knowledge "%s": %s was not read. %s', self._collection, key.source, error)
             else:
                 versions |= {key: version} if known and known.version != version else {}
-                self.report["unchanged"] += not error
+                self.report["unchanged"] += bool(known) and not error
         if changed:
             await self._index.write(await self._embed(changed))
             self.written += [
@@ -105,8 +105,7 @@ class Indexer:
             ]
         if versions:
             await self._index.set_versions(versions)
-        self._progress["done"] += len(entries)
-        await asyncio.sleep(0)
+        self.progress["done"] += len(entries)
 
     async def remove(self, keys: Sequence[Key]) -> None:
         for start in range(0, len(keys), _BATCH):
@@ -115,11 +114,7 @@ class Indexer:
 
     async def _embed(self, documents: list[Embedded]) -> list[Embedded]:
         row = await self._index.row() or await self._create_index()
-        texts: dict[int, str] = {}
-        for document in documents:
-            for piece in document.content.pieces:
-                document.digests.append(_digest(text := _text_to_embed(document.content, piece)))
-                texts[document.digests[-1]] = text
+        texts = await asyncio.to_thread(_texts_to_embed, documents)
         vectors = await self._index.vectors(list(texts))
         new = [digest for digest in texts if digest not in vectors]
         for start in range(0, len(new), _BATCH):
@@ -128,6 +123,7 @@ class Indexer:
             require_same_size(embedded, row)
             vectors |= zip(digests, to_bytes(embedded), strict=True)
             self.report["embedded"] += len(digests)
+            self.progress["embedded"] += len(digests)
         return [each._replace(vectors=[vectors[digest] for digest in each.digests]) for each in documents]
 
     async def _create_index(self) -> IndexRow:
@@ -158,8 +154,19 @@ def require_same_size(vectors: Vectors, index: IndexRow) -> None:
         )
 
 
-def _text_to_embed(content: Content, piece: Piece) -> str:
-    return f"{content.title}\n{piece.text}".lstrip()
+def _texts_to_embed(documents: list[Embedded]) -> dict[int, str]:
+    """Each text by its digest, which is also added to its document."""
+    texts = {}
+    for document in documents:
+        for piece in document.content.pieces:
+            text = f"{document.content.title}\n{piece.text}".lstrip()
+            document.digests.append(_digest(text))
+            texts[document.digests[-1]] = text
+    return texts
+
+
+def _digest_of(content: Content | None) -> int:
+    return _digest((content.title, content.pieces, content.labels, content.error)) if content else 0
 
 
 def _digest(value: object) -> int:

@@ -16,7 +16,8 @@ from headrace.common.tasks import Tasks
 from headrace.common.values import pack
 from headrace.config.knowledge import FOLDER, CollectionSettings, declared_collections
 from headrace.engine.backend import Backend
-from headrace.knowledge.content import ADDED, EVERYONE, Key, Owner, as_labels
+from headrace.integrations.http.service import http
+from headrace.knowledge.content import ADDED, EVERYONE, Entry, Key, Owner, as_labels
 from headrace.knowledge.copies import copy_documents, copy_index
 from headrace.knowledge.embeddings import Embedders
 from headrace.knowledge.index import FILE, catalog
@@ -48,6 +49,8 @@ class Knowledge:
         self._database = cast(SqlStore, engine.store).database
         self._is_cluster = not isinstance(self._database, Sqlite)
         self._embedders = engine.service(Embedders)
+        if any(each.sites for each in engine.settings.knowledge.values()):
+            engine.service(http)  # Services close in reverse order, and a crawl must end before its client.
         self._file: Sqlite | None = None
         self._collections: dict[str, Collection] = {}
         self._first_syncs: dict[str, asyncio.Task[Any]] = {}
@@ -138,7 +141,8 @@ class Knowledge:
         if read.error:
             raise HeadraceError("unreadable", f"{source} cannot be read. {read.error}")
         await collection.added.put(row)
-        indexing = self._tasks.spawn(collection.refresh(Key(ADDED, source, *owner), version, read))
+        key = Key(ADDED, source, *owner)
+        indexing = self._tasks.spawn(collection.refresh(key, Entry(key, version, read)))
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.shield(indexing), patience)
         return len(read.pieces)
@@ -199,21 +203,15 @@ class Knowledge:
         from headrace.knowledge.collection import Collection
 
         engine, settings, own = self._engine, self.settings(name), f"{FOLDER}/{name}"
-        named = {source.rstrip("/") or "/": source for source in settings.sources}
-        addresses = [
-            source for source in named.values() if source.lower().startswith(("http://", "https://"))
+        folders = [Folder(own, engine.root / own, may_be_missing=True, is_shared=self._is_cluster)]
+        folders += [
+            Folder(path, engine.root / Path(path).expanduser()) for path in settings.folders if path != own
         ]
-        folders = [Folder(own, engine.root / own, may_be_missing=True, is_shared=self._is_cluster)] + [
-            Folder(path, engine.root / Path(path).expanduser())
-            for path, source in named.items()
-            if source not in addresses and path != own
-        ]
-        sites = [self._site(address, settings) for address in addresses]
+        sites = [self._site(address, settings) for address in settings.sites]
         index, embedder = await self._index(name), self._embedders.get(settings.embeddings)
         return Collection(name, index, embedder, Added(self._database, name), folders, sites, self._reader)
 
     def _site(self, address: str, settings: CollectionSettings) -> "Source":
-        from headrace.integrations.http.service import http
         from headrace.knowledge.sources.site import Site
 
         return Site(address, self._engine.service(http), settings.max_pages)

@@ -42,7 +42,7 @@ class SyncReport(TypedDict):
     """How many passages the model was asked to embed."""
     unreadable: list[Unreadable]
     problems: list[str]
-    """Why a folder or site could not be read in full. Its documents stay as they were."""
+    """Why a folder or site could not be read in full. What was not read stays as it was."""
 
 
 class Progress(TypedDict):
@@ -50,6 +50,8 @@ class Progress(TypedDict):
 
     done: int
     total: int
+    embedded: int
+    """Passages so far, which also shows progress within a long document."""
 
 
 class CollectionSummary(TypedDict):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date, time, timedelta
 from io import BytesIO, StringIO
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
@@ -64,16 +64,18 @@ def _document(sheets: dict[str, Iterable[Sequence[Any]]]) -> Document:
         start = next(n for n, row in enumerate(rows) if _filled(row) > widest / 2)
         notes = rows[: start if rows[start + 1 :] else None]
         sections += [Section(" ".join(map(str, row)).strip(), headings) for row in notes]
-        names = _column_names(rows[start], max(map(len, rows)))
-        for row in rows[start + 1 :]:
-            records.append(dict(zip(names, row + [""] * (len(names) - len(row)), strict=True)))
-            sections.append(Section(row_as_text(names, [*map(str, records[-1].values())]), headings))
+        columns = [column for column in zip_longest(*rows[start:], fillvalue="") if _filled(column)]
+        header, *body = zip(*columns, strict=True)
+        names = _column_names(header)
+        for row in body:
+            records.append(dict(zip(names, row, strict=True)))
+            sections.append(Section(row_as_text(names, [*map(str, row)]), headings))
     return Document(sections, rows=records)
 
 
-def _column_names(header: list[Any], width: int) -> list[str]:
+def _column_names(header: Sequence[Any]) -> list[str]:
     names: dict[str, None] = {}
-    for number, cell in enumerate(header + [""] * (width - len(header)), 1):
+    for number, cell in enumerate(header, 1):
         name = " ".join(str(cell).split()) or f"column {number}"
         while name in names:
             name = f"{name} {number}"
@@ -81,7 +83,7 @@ def _column_names(header: list[Any], width: int) -> list[str]:
     return list(names)
 
 
-def _filled(row: list[Any]) -> int:
+def _filled(row: Sequence[Any]) -> int:
     return len(row) - row.count("")
 
 

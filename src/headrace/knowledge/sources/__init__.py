@@ -3,9 +3,14 @@
 from collections.abc import AsyncGenerator, Mapping
 from typing import Protocol
 
+from headrace.common.errors import HeadraceError
 from headrace.knowledge.content import Entry, Key
 from headrace.knowledge.reader_process import ReaderProcess
 from headrace.knowledge.types import Progress
+
+
+class Gaps(HeadraceError):
+    """A source has named every document that should be in the index, but could not read all that it has."""
 
 
 class Source(Protocol):

@@ -19,6 +19,7 @@ from headrace.knowledge.content import Content, Entry, Key
 from headrace.knowledge.reader_process import ReaderProcess
 from headrace.knowledge.readers import format_of
 from headrace.knowledge.readers.document import unreadable
+from headrace.knowledge.sources import Gaps
 from headrace.knowledge.types import Progress
 
 _AGENT = "Headrace"
@@ -51,10 +52,13 @@ class Site:
                 response = first if url == first.url else await self._get(url)
             except HeadraceError as error:
                 if error.transient:
+                    # Some pages may be linked only from this one.
+                    frontier.add([] if failures else [key.source for key in versions], url)
                     failures.append(f"{url}: {error.message}")
-                else:
-                    progress["total"] += 1
-                    yield Entry(Key(self.origin, str(url)), "", Content(error=error.message))
+                progress["total"] += 1
+                yield Entry(
+                    Key(self.origin, str(url)), "", None if error.transient else Content(error=error.message)
+                )
                 continue
             if response.status != 200 or (response.url != url and not frontier.visit(response.url)):
                 continue
@@ -67,9 +71,9 @@ class Site:
                     progress["total"] += 1
                     yield Entry(Key(self.origin, str(response.url)), "", content)
         if failures:
-            raise unreadable(f"{len(failures)} of its pages could not be fetched. {failures[0]}")
+            raise Gaps("unreadable", f"{len(failures)} of its pages could not be fetched. {failures[0]}")
         if frontier.is_full:
-            raise unreadable(f'It has more than {self._max_pages:,} pages. Raise "maxPages".')
+            raise Gaps("unreadable", f'It has more than {self._max_pages:,} pages. Raise "maxPages".')
 
     async def _robots(self, url: URL) -> RobotFileParser:
         response, rules = await self._get(url.with_path("/robots.txt")), RobotFileParser()
