@@ -221,5 +221,6 @@ async def test_the_terminal_chats_with_a_chat_trigger(project, relay):
     project.flow(DESK)
     done = await project.command("chat", stdin="hi\nperson\n")
     assert "agent> You said hi" in done.out, done.err
+    assert f"agent> {Notices().handover}" in done.out
     assert "see headrace handovers" in done.out
     assert relay.sent == []

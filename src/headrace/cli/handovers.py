@@ -50,7 +50,10 @@ def show(id: IdArgument, as_json: JsonOption = False, project: ProjectOption = H
     else:
         print_listing({"items": [handover]}, _COLUMNS, False, "")
         print()
-        print_chat(chat | {"next": None})
+        if handover["channel"]:
+            print_chat(chat | {"next": None})
+        else:
+            print("It came through no channel. To read it, use: headrace sessions show")
 
 
 @handovers.command()
