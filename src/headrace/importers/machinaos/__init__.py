@@ -8,6 +8,7 @@ from headrace.common.values import to_text
 from headrace.importers.bundle import Bundle
 from headrace.importers.draft import Draft
 from headrace.importers.machinaos.conditions import condition
+from headrace.importers.machinaos.messaging import RECEIVERS
 from headrace.importers.machinaos.nodes import translate_node
 from headrace.importers.machinaos.workflow import Original, Raw, Workflow, fields_in
 from headrace.importers.translation import Translation
@@ -55,8 +56,8 @@ def translate(bundle: Bundle, title: str, data: Raw) -> None:
         tests.update({at: condition(node, link.condition) for at, link in conditional.get(node, ())})
         translate_node(workflow, node)
 
-    # Start nodes are translated first, because templates read their data from a node after the trigger.
-    for node in sorted(workflow.originals, key=lambda node: node.type != "start"):
+    # These triggers are translated first, because templates read their data from a node after the trigger.
+    for node in sorted(workflow.originals, key=lambda node: node.type not in ("start", *RECEIVERS)):
         node.translation.build(partial(build, node), node.type, node.unread(), 1)
     _add_merges(draft, workflow)
     fan_out = Counter(link.source for link in links if link.handle in _DATA)

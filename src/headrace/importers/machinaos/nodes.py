@@ -7,6 +7,7 @@ from typing import Any
 from headrace.common.values import from_json, map_leaves, to_text
 from headrace.importers import credentials
 from headrace.importers.facilities import require_known_facilities
+from headrace.importers.machinaos import messaging
 from headrace.importers.machinaos.workflow import TEMPLATE, Original, Workflow
 from headrace.importers.models import model_for
 from headrace.importers.scripts import js
@@ -50,13 +51,12 @@ def webhook_trigger(workflow: Workflow, node: Original, translation: Translation
             for key, own in (("header", "headerName"), ("username", "username"))
             if node.get(own)
         }
-    answers = any(each.type == "webhookResponse" for each in workflow.originals)
     translation.add(
         "webhookTrigger",
         path=node.get("path"),
         method={"ALL": "ANY", "POST": None}.get(method, method),
         authentication=authentication,
-        responseMode=None if answers else "immediate",
+        responseMode=None if workflow.has("webhookResponse") else "immediate",
     )
     translation.note_difference(
         "Its method and authentication are enforced, its body is parsed, and a response node's answer is sent."
@@ -185,6 +185,8 @@ def _prompting(
         "temperature": node.number("temperature"),
         # MachinaOs's default. A model that is only attached must not override its agent's limit with it.
         "maxTokens": node.number("maxTokens", default=1000 if needs_prompt else None),
+        # Only a send node wrote to a chat, so whoever has written must not get a model's answer unasked.
+        "sendAiMessage": False if needs_prompt and workflow.has(*messaging.RECEIVERS) else None,
     }
 
 
@@ -197,7 +199,7 @@ def simple_memory(workflow: Workflow, node: Original, translation: Translation) 
         memoryType=kind,
         windowSize=node.number("windowSize") if kind == "window" else None,
     )
-    if "{{" not in session and any(each.type == "webhookTrigger" for each in workflow.originals):
+    if "{{" not in session and workflow.has("webhookTrigger"):
         translation.todo(
             "All of a webhook's callers share its history, as before. Put a caller's id in its sessionId."
         )
@@ -242,6 +244,9 @@ TRANSLATORS: dict[str, Callable[[Workflow, Original, Translation], None]] = {
     "chatAgent": agent,
     "simpleMemory": simple_memory,
     "javascriptExecutor": javascript,
+    **dict.fromkeys(messaging.RECEIVERS, messaging.receive),
+    "telegramSend": messaging.send,
+    "whatsappSend": messaging.send,
 }
 
 

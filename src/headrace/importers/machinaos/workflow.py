@@ -65,7 +65,7 @@ class Original:
 
 class Workflow:
     def __init__(self, originals: list[Original]) -> None:
-        self.originals = originals
+        self.originals, self._types = originals, {each.type for each in originals}
         # A label wins over a type, and the first node of a type over later ones.
         self._by_key = {
             "".join(key.lower().split()): each
@@ -73,6 +73,9 @@ class Workflow:
             for each in reversed(originals)
             if (key := getattr(each, attribute))
         }
+
+    def has(self, *types: str) -> bool:
+        return not self._types.isdisjoint(types)
 
     def find(self, reference: str) -> Original | None:
         return self._by_key.get(reference.partition(".")[0].lower())
