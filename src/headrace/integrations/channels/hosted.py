@@ -2,8 +2,8 @@
 
 import asyncio
 import mimetypes
-from collections.abc import Awaitable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -11,14 +11,16 @@ from pydantic import AfterValidator, StringConstraints
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
+from headrace.common.tasks import Tasks
 from headrace.common.values import from_json
 from headrace.config.server import as_base_url
 from headrace.engine.backend import Backend
-from headrace.integrations.channels.channel import ChannelSettings, Outgoing
+from headrace.integrations.channels.channel import Channel, ChannelSettings, Outgoing
 from headrace.integrations.channels.rich_text import RichText, parse
 from headrace.integrations.http.client import Response
 from headrace.security.secrets import REFERENCE
 
+CALL_SECONDS = 15
 T = TypeVar("T")
 Filled = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 BaseUrl = Annotated[str, AfterValidator(lambda url: url if REFERENCE.search(url) else as_base_url(url))]
@@ -28,15 +30,40 @@ Id = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 class HostedSettings(ChannelSettings):
     token: Filled
     """Write it as `${secret.NAME}`."""
+    base_url: BaseUrl
 
 
-def expand_url(engine: Backend, setting: str) -> str:
-    if "${" not in setting:
-        return setting
-    try:
-        return as_base_url(engine.secrets.expand(setting))
-    except ValueError as error:
-        raise HeadraceError("bad_settings", f"{setting} in headrace.yaml: {error}.") from None
+S = TypeVar("S", bound=HostedSettings, covariant=True)
+
+
+class HostedChannel(Channel[S]):
+    def __init__(self, name: str, settings: S, engine: Backend) -> None:
+        super().__init__(name, settings, engine)
+        self._side_calls = Tasks()
+
+    def url(self, setting: str) -> str:
+        if "${" not in setting:
+            return setting
+        try:
+            return as_base_url(self.engine.secrets.expand(setting))
+        except ValueError as error:
+            raise HeadraceError("bad_settings", f"{setting} in headrace.yaml: {error}.") from None
+
+    def bearer(self, token: str | None = None) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.secret(token or self.settings.token)}"}
+
+    def call_aside(self, call: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
+        """Make a call that no message depends on, so it may fail."""
+
+        async def attempt() -> None:
+            with suppress(HeadraceError, TimeoutError):
+                await asyncio.wait_for(call(), CALL_SECONDS)
+
+        return self._side_calls.spawn(attempt())
+
+    async def close(self) -> None:
+        self._side_calls.cancel()
+        await asyncio.gather(*self._side_calls, return_exceptions=True)
 
 
 def read(given: Any, shape: type[T], what: str) -> T:

@@ -6,6 +6,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from html import escape
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlencode
@@ -22,7 +23,7 @@ from headrace.engine.backend import Backend
 from headrace.engine.chats import Address, Chat
 from headrace.engine.locks import Locks
 from headrace.integrations.channels import hosted, platform_http
-from headrace.integrations.channels.channel import Button, Channel, Incoming, Outgoing, Rate
+from headrace.integrations.channels.channel import Button, Incoming, Outgoing, Rate
 from headrace.integrations.channels.inbox import Inbox
 from headrace.integrations.channels.markers import with_markers
 from headrace.integrations.channels.rich_text import RichText
@@ -41,7 +42,7 @@ _BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "a
 _BUSY = ("ratelimited", "rate_limited", "service_unavailable", "request_timeout", "team_added_to_org")
 _MAY_HAVE_WORKED = ("internal_error", "fatal_error")
 _NAME_SECONDS, _MOST_NAMES = 0.5, 10_000
-_CONNECT_SECONDS, _PING_SECONDS = 15, 20
+_PING_SECONDS = 20
 _TAG = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 _LEADING_MENTION = re.compile(r"\s*<@(\w+)[|>]")
 
@@ -110,7 +111,7 @@ class _Part(NamedTuple):
     file: Attachment | None = None
 
 
-class Slack(Channel[SlackSettings]):
+class Slack(hosted.HostedChannel[SlackSettings]):
     typing_seconds = 60
 
     def __init__(self, name: str, settings: SlackSettings, engine: Backend) -> None:
@@ -153,7 +154,7 @@ class Slack(Channel[SlackSettings]):
 
     async def _hold_socket(self, inbox: Inbox, session: aiohttp.ClientSession, app_token: str) -> None:
         """Returns when Slack asks for a new connection, which it does every few hours."""
-        async with asyncio.timeout(_CONNECT_SECONDS):
+        async with asyncio.timeout(hosted.CALL_SECONDS):
             opened = await self._call("apps.connections.open", {}, token=app_token)
             socket = await session.ws_connect(opened.get("url", ""), heartbeat=_PING_SECONDS)
         reason = "the connection was lost"
@@ -238,13 +239,13 @@ class Slack(Channel[SlackSettings]):
             if len(self._names) >= _MOST_NAMES:
                 self._names.popitem(last=False)
             self._names[user] = None
-            with suppress(HeadraceError, TimeoutError):
-                match await asyncio.wait_for(
-                    self._call("users.info", {"user": user}, as_form=True), _NAME_SECONDS
-                ):
-                    case {"user": {"real_name": str(name)} | {"profile": {"real_name": str(name)}}}:
-                        self._names[user] = name or None
+            await asyncio.wait([self.call_aside(partial(self._learn_name, user))], timeout=_NAME_SECONDS)
         return self._names.get(user)
+
+    async def _learn_name(self, user: str) -> None:
+        match await self._call("users.info", {"user": user}, as_form=True):
+            case {"user": {"real_name": str(name)} | {"profile": {"real_name": str(name)}}}:
+                self._names[user] = name or None
 
     async def download(self, file: dict[str, Any]) -> Attachment:
         if not file["url"]:  # From another organisation, an event has only the file's id.
@@ -253,9 +254,7 @@ class Slack(Channel[SlackSettings]):
         base, origin = parse_url(self._base_url()), origin_of(parse_url(file["url"] or ""))
         if origin not in (origin_of(base), f"https://files.{base.host}", "https://files.slack.com"):
             raise HeadraceError("address_refused", f"The file is at {origin}, and only Slack gets the token.")
-        response = await platform_http.request(
-            self.engine, "GET", file["url"], self._bearer(self.settings.token)
-        )
+        response = await platform_http.request(self.engine, "GET", file["url"], self.bearer())
         is_sign_in_page = "html" in response.headers.get("content-type", "") and not re.search(
             "html|^text/", file["mediaType"]
         )
@@ -328,7 +327,7 @@ class Slack(Channel[SlackSettings]):
         self, method: str, fields: dict[str, Any], *, as_form: bool = False, token: str | None = None
     ) -> dict[str, Any]:
         """Some methods do not read JSON, and need `as_form`."""
-        url, headers = f"{self._base_url()}/api/{method}", self._bearer(token or self.settings.token)
+        url, headers = f"{self._base_url()}/api/{method}", self.bearer(token)
         if as_form:
             headers["content-type"] = "application/x-www-form-urlencoded"
         content: dict[str, Any] = {"body": urlencode(fields).encode()} if as_form else {"json": fields}
@@ -346,10 +345,7 @@ class Slack(Channel[SlackSettings]):
         raise error
 
     def _base_url(self) -> str:
-        return hosted.expand_url(self.engine, self.settings.base_url).removesuffix("/api")
-
-    def _bearer(self, token: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.secret(token)}"}
+        return self.url(self.settings.base_url).removesuffix("/api")
 
 
 def _envelope_in(frame: aiohttp.WSMessage) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
@@ -15,11 +16,10 @@ from pydantic import PositiveInt
 from headrace.common import limits, multipart
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
-from headrace.common.tasks import Tasks
 from headrace.engine.backend import Backend
 from headrace.engine.chats import Address, Chat
 from headrace.integrations.channels import hosted, platform_http
-from headrace.integrations.channels.channel import Channel, Incoming, Outgoing, Rate
+from headrace.integrations.channels.channel import Incoming, Outgoing, Rate
 from headrace.integrations.channels.inbox import Inbox
 from headrace.integrations.channels.rich_text import RichText
 from headrace.integrations.channels.splitting import split, utf16_length
@@ -35,7 +35,7 @@ _MOST_BUTTONS, _LONGEST_LABEL = 20, 40
 """Telegram takes more, but a phone cuts a longer label short."""
 _PHOTO_TYPES, _LARGEST_PHOTO = ("image/jpeg", "image/png"), 10_000_000
 _UPDATES = ["message", "callback_query"]
-_POLL_SECONDS, _CALL_SECONDS, _WATCH_SECONDS = 25, 15, 60
+_POLL_SECONDS, _WATCH_SECONDS = 25, 60
 _SHORTEST_EMPTY_POLL = 0.2
 _MENTION = re.compile(r"https?://[a-z0-9.-]+\.[a-z]{2,}/[\w./@%-]*|(?<![^\W_])(@\w+)")
 _UNREADABLE = {
@@ -49,6 +49,8 @@ _UNREADABLE = {
     "game": "A game",
     "story": "A story",
     "checklist": "A checklist",
+    "live_photo": "A live photo",
+    "rich_message": "A formatted message",
     "paid_media": "Paid media",
 }
 
@@ -111,13 +113,12 @@ class _Part(NamedTuple):
     file: Attachment | None = None
 
 
-class Telegram(Channel[TelegramSettings]):
+class Telegram(hosted.HostedChannel[TelegramSettings]):
     typing_seconds = 4
 
     def __init__(self, name: str, settings: TelegramSettings, engine: Backend) -> None:
         super().__init__(name, settings, engine)
         self.rate = Rate(settings.messages_per_second, 1)
-        self._side_calls = Tasks()
 
     def routes(self, inbox: Inbox) -> Iterator[Route]:
         async def receive(request: Request) -> None:
@@ -140,7 +141,7 @@ class Telegram(Channel[TelegramSettings]):
         public_url = self.engine.settings.server.public_url
         try:
             if public_url and not self.settings.polling:
-                await self._keep_webhook(inbox, hosted.expand_url(self.engine, public_url) + self.path)
+                await self._keep_webhook(inbox, self.url(public_url) + self.path)
             else:
                 await self._poll(inbox)
         except TimeoutError:
@@ -165,7 +166,7 @@ class Telegram(Channel[TelegramSettings]):
             ask["timeout"] = _POLL_SECONDS
 
     async def _get_updates(self, ask: dict[str, Any]) -> list[Any]:
-        async with asyncio.timeout(_POLL_SECONDS + _CALL_SECONDS):
+        async with asyncio.timeout(_POLL_SECONDS + hosted.CALL_SECONDS):
             try:
                 return hosted.read(await self._call("getUpdates", ask), list, "a list of Telegram updates")
             except HeadraceError as error:
@@ -179,7 +180,7 @@ class Telegram(Channel[TelegramSettings]):
         """Register it, and again when the token is replaced. Only Telegram knows whether deliveries get through."""
         registered = None
         while True:
-            async with asyncio.timeout(_CALL_SECONDS):
+            async with asyncio.timeout(hosted.CALL_SECONDS):
                 if (secret := self._webhook_secret()) != registered:
                     await self._set_webhook(url, secret)
                     registered = secret
@@ -204,19 +205,14 @@ class Telegram(Channel[TelegramSettings]):
         if press := update.callback_query:
             if press.message and press.data is not None:
                 await inbox.receive(_incoming(update, press.message, press.user, pressed=press.data))
-            self._side_calls.spawn(self._stop_spinner(press))
-        elif (
-            (message := update.message) and message.user and not (message.user.is_bot or message.sender_chat)
-        ):
+            # The button shows a spinner until this call.
+            self.call_aside(partial(self._call, "answerCallbackQuery", {"callback_query_id": press.id}))
+        elif (message := update.message) and message.user:
+            if message.user.is_bot or message.sender_chat:
+                return
             text, downloads = _content(message, given["message"])
             if text or downloads:  # Otherwise it only says that someone has joined, or the like.
                 await inbox.receive(_incoming(update, message, message.user, text=text, downloads=downloads))
-
-    async def _stop_spinner(self, press: _Press) -> None:
-        with suppress(HeadraceError, TimeoutError):
-            await asyncio.wait_for(
-                self._call("answerCallbackQuery", {"callback_query_id": press.id}), _CALL_SECONDS
-            )
 
     async def download(self, file: dict[str, Any]) -> Attachment:
         found = hosted.read(await self._call("getFile", {"file_id": file["id"]}), dict, "a Telegram file")
@@ -280,10 +276,6 @@ class Telegram(Channel[TelegramSettings]):
                     raise
         await self._call("sendDocument", part.fields | {"document": file}, has_file=True)
 
-    async def close(self) -> None:
-        self._side_calls.cancel()
-        await asyncio.gather(*self._side_calls, return_exceptions=True)
-
     async def _call(self, method: str, fields: dict[str, Any], *, has_file: bool = False) -> Any:
         if has_file:
             body, content_type = multipart.write(fields.items())
@@ -306,7 +298,7 @@ class Telegram(Channel[TelegramSettings]):
     async def _request(
         self, method: str, prefix: str, path: str, headers: dict[str, str] | None = None, **content: Any
     ) -> Response:
-        base, token = hosted.expand_url(self.engine, self.settings.base_url), self.secret(self.settings.token)
+        base, token = self.url(self.settings.base_url), self.secret(self.settings.token)
         try:
             return await platform_http.request(
                 self.engine, method, f"{base}{prefix}/bot{token}/{path}", headers, **content

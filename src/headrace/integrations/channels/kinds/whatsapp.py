@@ -15,7 +15,7 @@ from headrace.config.settings import Settings
 from headrace.engine.backend import Backend
 from headrace.engine.chats import Address, Chat
 from headrace.integrations.channels import hosted, platform_http
-from headrace.integrations.channels.channel import Button, Channel, Incoming, Outgoing, Rate
+from headrace.integrations.channels.channel import Button, Incoming, Outgoing, Rate
 from headrace.integrations.channels.inbox import Inbox
 from headrace.integrations.channels.markers import with_markers
 from headrace.integrations.channels.rich_text import RichText
@@ -123,7 +123,7 @@ class _Part(NamedTuple):
     file: Attachment | None = None
 
 
-class WhatsApp(Channel[WhatsAppSettings]):
+class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
     typing_seconds = 20
 
     def __init__(self, name: str, settings: WhatsAppSettings, engine: Backend) -> None:
@@ -186,7 +186,7 @@ class WhatsApp(Channel[WhatsAppSettings]):
 
     async def download(self, file: dict[str, Any]) -> Attachment:
         found = await self._call("GET", quote(file["id"], safe=""))
-        response = await platform_http.request(self.engine, "GET", str(found.get("url")), self._bearer())
+        response = await platform_http.request(self.engine, "GET", str(found.get("url")), self.bearer())
         if response.status != 200:
             raise platform_http.refusal(response, f"WhatsApp answered {response.status} for a file.")
         media_type = str(found.get("mime_type") or file["mediaType"]).partition(";")[0]
@@ -289,10 +289,10 @@ class WhatsApp(Channel[WhatsAppSettings]):
     async def _call(
         self, method: str, path: str, headers: dict[str, str] | None = None, **content: Any
     ) -> dict[str, Any]:
-        base = hosted.expand_url(self.engine, self.settings.base_url)
+        base = self.url(self.settings.base_url)
         url = f"{base}/{path}" if re.search(r"/v\d+\.\d+$", base) else f"{base}/{_API_VERSION}/{path}"
         response = await platform_http.request(
-            self.engine, method, url, self._bearer() | (headers or {}), **content
+            self.engine, method, url, self.bearer() | (headers or {}), **content
         )
         answer = hosted.fields_of(response)
         if response.status >= 400 or "error" in answer:
@@ -300,9 +300,6 @@ class WhatsApp(Channel[WhatsAppSettings]):
         if not answer:
             raise hosted.unreadable_answer("WhatsApp", response)
         return answer
-
-    def _bearer(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.secret(self.settings.token)}"}
 
 
 def _content(kind: str, given: Any) -> dict[str, Any]:
