@@ -103,7 +103,7 @@ class StandIn:
             else:
                 if status == 200:
                     return
-                assert status in (429, 503), answer
+                assert status in (404, 429) or status >= 500, answer  # Any other would be refused for ever.
             await asyncio.sleep(0.1)
 
     async def _answer(self, request):

@@ -49,7 +49,6 @@ _UNREADABLE = {
     "game": "A game",
     "story": "A story",
     "checklist": "A checklist",
-    "live_photo": "A live photo",
     "rich_message": "A formatted message",
     "paid_media": "Paid media",
 }
