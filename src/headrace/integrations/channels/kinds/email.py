@@ -33,9 +33,13 @@ def _person(text: str) -> Person:
 
 def _checked(protocol: Protocol | None, setting: str) -> str:
     """A setting with a reference is checked when it is used."""
+    if REFERENCE.search(setting):
+        return setting
     try:
-        if not REFERENCE.search(setting):
-            Server.parse(setting, protocol) if protocol else _person(setting)
+        if protocol:
+            Server.parse(setting, protocol)
+        else:
+            _person(setting)
     except HeadraceError as error:
         raise ValueError(error.message.rstrip(".")) from None
     return setting
@@ -73,11 +77,11 @@ class Email(Channel[EmailSettings]):
         if self.settings.imap:
             server = self._server(self.settings.imap, "imap")
             authserv_id = self.settings.authserv_id or _AUTHSERV_IDS.get(server.host)
-            self._watcher = self._watcher or Watcher(self._self.address)
+            self._watcher = self._watcher or Watcher(self._identity.address)
             await self._watcher.watch(server, inbox, partial(self._take, inbox, authserv_id))
 
     async def check(self) -> None:
-        await smtp.check(self._server(self.settings.smtp, "smtp"), self._self.address)
+        await smtp.check(self._server(self.settings.smtp, "smtp"), self._identity.address)
 
     def chat_with(self, to: str) -> Chat:
         to = to.removeprefix(f"{self.name}:")
@@ -87,7 +91,7 @@ class Email(Channel[EmailSettings]):
         return Chat.begun_with(self.name, _person(to).address)
 
     def split(self, message: Outgoing) -> list[smtp.Envelope]:
-        author = self._self
+        author = self._identity
         message_id = self._threads.message_id(message.id, message.address, domain_of(author.address))
         return [
             smtp.Envelope(author.address, message.address["to"], writing.compose(message, author, message_id))
@@ -98,7 +102,7 @@ class Email(Channel[EmailSettings]):
         await smtp.send(self._server(self.settings.smtp, "smtp"), part)
 
     @property
-    def _self(self) -> Person:
+    def _identity(self) -> Person:
         return _person(self.engine.secrets.expand(self.settings.address))
 
     @property
@@ -107,21 +111,21 @@ class Email(Channel[EmailSettings]):
 
     def _server(self, url: str, protocol: Protocol) -> Server:
         settings, expand = self.settings, self.engine.secrets.expand
-        username, password = settings.username or self._self.address, settings.password
+        username, password = settings.username or self._identity.address, settings.password
         if protocol == "smtp":
             username, password = settings.smtp_username or username, settings.smtp_password or password
         server = Server.parse(expand(url), protocol)
         return replace(server, username=expand(username), password=self.secret(password))
 
     async def _take(self, inbox: Inbox, authserv_id: str | None, mail: Mail) -> bool:
-        if bounce := robots.bounce_in(mail):
-            await self._report(inbox, *bounce)
-        if bounce or robots.is_automatic(mail):
+        if robots.is_automatic(mail):
+            if bounce := robots.bounce_in(mail):
+                await self._report(inbox, *bounce)
             return True
         if not mail.authors:
             return self._leave(mail, "It has no From address that can be answered.")
         author, is_verified = mail.authors[0], senders.is_verified(mail, authserv_id)
-        if author.address == self._self.address:
+        if author.address == self._identity.address:
             return self._leave(mail, "It comes from the channel's own address.")
         if not self._loops.allows(author.address, is_verified):
             return self._leave(mail, 'Its sender has passed the "loopLimit", and may be a bot.')

@@ -75,5 +75,9 @@ class _Reader(HTMLParser):
     def _end_line(self, *, even_if_empty: bool = False) -> None:
         raw, self._words = "".join(self._words), []
         text = raw.rstrip() if self._keeps_lines else " ".join(raw.split())
-        if text or even_if_empty or "\xa0" in raw:
+        if text == "--" and raw[-1] in " \xa0":
+            self.lines.append(
+                "> " * bool(self._quote_depth) + "-- "
+            )  # With its space, it begins a signature.
+        elif text or even_if_empty or "\xa0" in raw:
             self.lines.append(("> " * min(self._quote_depth, _DEEPEST_QUOTE) + text).rstrip())

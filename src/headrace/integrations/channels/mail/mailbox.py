@@ -17,7 +17,7 @@ from headrace.integrations.channels.mail.servers import Server
 
 T = TypeVar("T")
 _TIMEOUT = SocketTimeout(connect=15, read=60)
-_LONGEST_IDLE, _LONGEST_POLL = 60, 10
+_LONGEST_IDLE, _LONGEST_POLL = 30, 10
 _DAY = 86400
 
 
@@ -42,6 +42,7 @@ class Mailbox:
         return await self._call(self._open)
 
     async def uids(self, after: int, since: float) -> list[int]:
+        await self._call(self._client.noop)  # A search sees only the mails that the server has announced.
         # SINCE takes a date in the server's time zone. And "N:*" matches the last mail even if it is before N.
         day = datetime.fromtimestamp(since - _DAY, UTC).date()
         found = await self._call(self._client.search, ["UID", f"{after + 1}:*", "SINCE", day, "UNDELETED"])
@@ -65,7 +66,6 @@ class Mailbox:
             await self._call(self._idle, min(seconds, _LONGEST_IDLE))
         else:
             await asyncio.sleep(min(seconds, _LONGEST_POLL))
-            await self._call(self._client.noop)
 
     def close(self) -> None:
         if self._client:

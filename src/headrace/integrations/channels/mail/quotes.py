@@ -1,11 +1,12 @@
 """Finds what is new in a reply. Where that is not clear, the text stays: too much is better than too little."""
 
 import re
-from itertools import groupby
+from itertools import groupby, takewhile
 
 FORWARDED = "---------- Forwarded message ----------"
 _SHORT_ANSWER = 12
 _LONGEST_SIGNATURE = 10
+_LONGEST_ATTRIBUTION = 3
 _LONGEST_LINE = 300
 """Only this much of a line is searched for the phrases of mail programs."""
 
@@ -33,7 +34,7 @@ _FROM_LINE = _pattern(
 )
 _HEADER_LINE = re.compile(r"\*?\w[\w -]{0,20}\s?[:：]")
 _WROTE = _pattern(
-    r"wrote|writes|schrieb|écrit|escribió|scritto|escreveu|schreef|skrev|napisa|писал|写道|작성"
+    r"wrote|writes|schrieb|écrit|escribió|scritto|escreveu|schreef|skrev|napisa|kirjoitti|írta|писал|写道|작성"
 )
 _TIME = re.compile(r"\d[:.h]\d\d")
 _YEAR = re.compile(r"\b20\d\d|\d[./]\d\d?[./]\d\d")
@@ -43,13 +44,12 @@ _POINTS_BELOW = _pattern(
 _RULE = re.compile(r"[-_=\s]*$")
 _SENT_FROM = _pattern(
     r"(sent (from|with|via)|get|von meinem|gesendet (von|mit)|envoyé (de|depuis)|enviado d\w+|inviato da"
-    r"|verstuurd vanaf)( \S+){0,2} (iphone|ipad|android|galaxy|samsung|outlook|yahoo|proton)\b.{0,60}$"
+    r"|verstuurd vanaf)( \S+){0,2} (iphone|ipad|android|galaxy|samsung|outlook|yahoo|proton|blackberry)\b.{0,60}$"
 )
 
 
-def is_reply(subject: str) -> bool:
-    """Whether the subject of a mail that refers to earlier ones says nothing new."""
-    return not _FORWARD_SUBJECT.match(subject)
+def is_forward(subject: str) -> bool:
+    return bool(_FORWARD_SUBJECT.match(subject))
 
 
 def has_reply_prefix(subject: str) -> bool:
@@ -58,10 +58,12 @@ def has_reply_prefix(subject: str) -> bool:
 
 def new_text(text: str, subject: str, has_references: bool, own_address: str) -> str:
     lines = text.split("\n")
-    if not is_reply(subject) or not (has_references or has_reply_prefix(subject) or own_address in text):
+    if is_forward(subject) or not (has_references or has_reply_prefix(subject) or own_address in text):
         return text.strip()
     own, rest = lines, []
     for index, line in enumerate(lines):
+        if not line:
+            continue
         if _begins_forward(line, is_after_quote=index > 0 and _is_quoted(lines[index - 1])):
             own, rest = lines[:index], lines[index:]
             break
@@ -97,8 +99,20 @@ def _begins_original(lines: list[str], own_address: str) -> bool:
         headers = [line for line in lines if _HEADER_LINE.match(line.strip())]
         # A mail between others has been pasted in, and is new to us.
         return len(headers) >= 3 and ("@" not in first or own_address in " ".join(headers).lower())
-    following = next(filter(str.strip, lines[1:]), ">")
-    return own_address in first.lower() and _is_attribution(first) and not _is_quoted(following)
+    if _is_quoted(first) or not _is_dated(first):
+        return False
+    paragraph = [*takewhile(str.strip, lines[:_LONGEST_ATTRIBUTION])]
+    for count in range(len(paragraph), 0, -1):
+        attribution = " ".join(paragraph[:count]).lower()
+        if _is_attribution(attribution) and not any(map(_is_dated, paragraph[1:count])):
+            has_marks = any(map(_is_quoted, lines[1 : count + 3]))
+            return own_address in attribution and not has_marks
+    return False
+
+
+def _is_dated(line: str) -> bool:
+    line = line[:_LONGEST_LINE]
+    return bool(_YEAR.search(line) and _TIME.search(line))
 
 
 def _is_attribution(line: str) -> bool:
@@ -106,16 +120,16 @@ def _is_attribution(line: str) -> bool:
     line = line[:_LONGEST_LINE].strip()
     has_address, has_verb = "@" in line, bool(_WROTE.search(line))
     signs = has_address + has_verb + bool(_TIME.search(line)) + bool(_YEAR.search(line))
-    return line.endswith((":", "：", ">")) and (has_address or has_verb) and signs >= 2
+    return line.endswith((":", "：", ">", "---", "wrote")) and (has_address or has_verb) and signs >= 2
 
 
 def _without_attribution(lines: list[str]) -> list[str] | None:
-    """The lines before a quote, less the one or two that introduce it. None if none do."""
+    """The lines before a quote, less those that introduce it. None if none do."""
     lines = _trimmed(lines)
-    if len(lines) > 1 and _YEAR.search(lines[-2]) and not _YEAR.search(lines[-1]):
-        is_wrapped = _TIME.search(lines[-2]) and lines[-1].strip()
-        if is_wrapped and _is_attribution(" ".join(lines[-2:])):
-            return lines[:-2]
+    for count in range(1, min(len(lines), _LONGEST_ATTRIBUTION) + 1):
+        last = lines[-count:]
+        if _is_dated(last[0]) and all(map(str.strip, last)) and _is_attribution(" ".join(last)):
+            return lines[:-count]
     if lines and (_is_attribution(lines[-1]) or re.fullmatch(r"(\S+ ){1,3}wrote:", lines[-1].strip())):
         return lines[:-1]
     return None
@@ -150,7 +164,7 @@ def _without_quotes(lines: list[str]) -> list[str]:
 def _without_signature(lines: list[str]) -> list[str]:
     lines = _trimmed(lines)
     for index in range(max(1, len(lines) - _LONGEST_SIGNATURE), len(lines)):
-        if lines[index].rstrip() == "--":
+        if lines[index] == "-- ":
             return lines[:index]
     return lines[:-1] if lines and _SENT_FROM.match(lines[-1].strip()) else lines
 

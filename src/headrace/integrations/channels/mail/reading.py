@@ -1,5 +1,6 @@
 """Turns the bytes of a mail into what its sender wrote. A broken mail gives as much as can be read."""
 
+import codecs
 import hashlib
 import re
 from collections.abc import Iterator
@@ -102,7 +103,7 @@ def read(stored: Stored, own_address: str) -> Mail:
         text, notes = "", ["[The mail could not be read.]"]
     if len(text) > _LONGEST_TEXT:
         text, notes = text[:_LONGEST_TEXT], ["[The rest of the text is too long to be read.]", *notes]
-    is_reply = mail.references and quotes.is_reply(mail.subject)
+    is_reply = mail.references and not quotes.is_forward(mail.subject)
     if mail.subject not in text and not (is_reply and (text or mail.files)):
         notes.append(f"[Subject: {mail.subject}]")
     mail.text = "\n\n".join(filter(None, [text, *notes]))
@@ -177,7 +178,10 @@ def _bytes_of(part: Message) -> bytes:
 def _text_of(part: Message) -> str:
     data, charset = _bytes_of(part)[:_LONGEST_SOURCE], part.get_content_charset("us-ascii")
     try:
-        text = data.decode(_SUPERSETS.get(charset, charset), "replace")
+        codec = codecs.lookup(_SUPERSETS.get(charset, charset)).name
+        text = data.decode(
+            "utf-8" if codec == "punycode" else codec, "replace"
+        )  # That one takes quadratic time.
     except (LookupError, ValueError):
         text = data.decode(errors="replace")
     text = re.sub(r"\r\n?", "\n", text).replace("\0", "").removeprefix("\ufeff")

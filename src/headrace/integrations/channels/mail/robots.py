@@ -4,7 +4,6 @@ import re
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
-from email import message_from_bytes
 
 from headrace.integrations.channels.mail.reading import Mail, message_ids
 
@@ -14,10 +13,14 @@ _AUTOMATIC = {
     "return-path": r"<>",
     "content-type": r"multipart/report",
     "x-auto-response-suppress": r".*\b(all|autoreply)\b",
-    **dict.fromkeys(("list-id", "list-unsubscribe", "x-autoreply", "x-autorespond"), ""),
+    "from": r"(.*[< ])?(mailer-daemon|post_?master)(@|>|$| \()",
+    "subject": r"(auto(matic)?[ -]?reply|out of office( autoreply)?|automatische antwort|réponse automatique) ?:",
+    **dict.fromkeys(
+        ("list-id", "list-unsubscribe", "x-autoreply", "x-autorespond", "x-failed-recipients"), ""
+    ),
 }
-_DAEMON = re.compile(r"(mailer-daemon|postmaster)@")
 _NO_REPLY = re.compile(r"(no|do[-_.]?not)[-_.]?reply\b")
+_FAILURE = re.compile(r"fail|undeliver|returned mail|not be delivered", re.IGNORECASE)
 _REPORT_BYTES = 200_000
 _BREAK_SECONDS = 6 * 3600
 """People take breaks as long as this, and two bots do not."""
@@ -25,36 +28,36 @@ _SILENCE_SECONDS = 3600
 
 
 def is_automatic(mail: Mail) -> bool:
-    return any(_DAEMON.match(each.address) or _NO_REPLY.match(each.address) for each in mail.authors) or any(
-        name in _AUTOMATIC and re.match(_AUTOMATIC[name], value.lower()) for name, value in mail.headers
+    return any(_NO_REPLY.match(each.address) for each in mail.authors) or any(
+        _has_sign(mail, name) for name in _AUTOMATIC
     )
 
 
 def bounce_in(mail: Mail) -> tuple[str, list[str]] | None:
-    """If it reports that a mail could not be delivered: why, and the ids among which that mail's is."""
-    data = mail.stored.data[:_REPORT_BYTES]
-    if "delivery-status" in mail.header("content-type").lower():
-        reason = _reason_in_report(data)
-    else:  # Exim and qmail may write prose. A warning of a delay comes from the same address.
-        is_daemon = any(_DAEMON.match(each.address) for each in mail.authors)
-        has_failed = mail.header("x-failed-recipients") or (is_daemon and "fail" in mail.subject.lower())
-        reason = mail.subject if has_failed else None
-    if reason is None:
+    """If an automatic mail reports a failed delivery: why, and the ids among which the failed mail's is."""
+    report = mail.stored.data[:_REPORT_BYTES].decode(errors="replace")
+    if actions := _fields(
+        report, "action"
+    ):  # A delivery status notification (RFC 3464) may also tell of a delay.
+        has_failed = any(action.lower().startswith("failed") for action in actions)
+    else:
+        is_from_server = _has_sign(mail, "from") and _FAILURE.search(mail.subject)
+        has_failed = bool(is_from_server or mail.header("x-failed-recipients"))
+    if not has_failed:
         return None
-    returned = re.findall(r"(?im)^message-id:\s*(<\S+>)", data.decode(errors="replace"))
-    return f"The mail came back: {reason[:300]}", message_ids(" ".join(returned[:5])) + mail.references[-1:]
+    reason = [*_fields(report, "diagnostic-code"), mail.subject][0]
+    returned = message_ids(" ".join(_fields(report, "message-id")[:5]))
+    return f"The mail came back: {reason[:300]}", returned + mail.references[-1:]
 
 
-def _reason_in_report(data: bytes) -> str | None:
-    """A delivery status notification (RFC 3464) has a block of fields for each recipient."""
-    try:
-        blocks = [*message_from_bytes(data).walk()]
-    except RecursionError:
-        return None
-    for block in blocks:
-        if str(block.get("action")).strip().lower().startswith("failed"):
-            return " ".join(str(block.get("diagnostic-code") or block.get("status", "no reason")).split())
-    return None
+def _has_sign(mail: Mail, header: str) -> bool:
+    return any(re.match(_AUTOMATIC[header], value[:500].lower()) for value in mail.all(header))
+
+
+def _fields(report: str, name: str) -> list[str]:
+    """Servers nest their reports in many ways, so a field counts wherever it stands."""
+    values = re.findall(rf"(?im)^{name}:(.*(?:\n[ \t].*)*)", report)
+    return [" ".join(value.split()) for value in values]
 
 
 @dataclass

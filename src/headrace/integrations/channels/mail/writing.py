@@ -8,10 +8,9 @@ from email.message import EmailMessage
 from email.utils import formatdate
 
 from markdown_it import MarkdownIt
-from markdown_it.token import Token
-from markdown_it.tree import SyntaxTreeNode
 
 from headrace.engine import ids
+from headrace.integrations.channels import rich_text
 from headrace.integrations.channels.channel import Outgoing
 from headrace.integrations.channels.mail.addresses import Person
 from headrace.integrations.channels.mail.quotes import has_reply_prefix
@@ -26,12 +25,11 @@ class _Markdown(MarkdownIt):
         return url.lower().startswith(("http://", "https://", "mailto:", "tel:"))
 
 
-_MARKDOWN = _Markdown("js-default", {"breaks": True})
+_MARKDOWN = _Markdown("js-default", {"breaks": True}).disable("reference")
 
 
 def compose(message: Outgoing, author: Person, message_id: str) -> bytes:
-    address, tokens = message.address, _parse(message.text)
-    text, is_reply = _plain(SyntaxTreeNode(tokens)), "references" in address
+    address, text = message.address, _plain(message.text)
     mail = EmailMessage(_POLICY.clone(utf8=not (author.address + address["to"]).isascii()))
     local, _, domain = author.address.rpartition("@")
     mail["From"] = Address(author.name, local, domain)
@@ -49,11 +47,10 @@ def compose(message: Outgoing, author: Person, message_id: str) -> bytes:
     if references := address.get("references"):
         mail.set_raw("In-Reply-To", references[-1])
         mail.set_raw("References", "\n ".join(references))
-    mail["Auto-Submitted"] = "auto-replied" if is_reply else "auto-generated"
+    mail["Auto-Submitted"] = "auto-replied" if "references" in address else "auto-generated"
     mail["X-Auto-Response-Suppress"] = "OOF, AutoReply"
     mail.set_content(text)
-    html = _MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})
-    mail.add_alternative(f'<div dir="auto">\n{html}</div>', subtype="html")
+    mail.add_alternative(f'<div dir="auto">\n{_html(message.text)}</div>', subtype="html")
     mail.set_boundary(f"=_text_{message.id}")
     for file in message.files:
         is_usable = _MEDIA_TYPE.fullmatch(file["mediaType"])
@@ -74,38 +71,16 @@ def _subject_from(text: str) -> str:
     return line if len(line) <= _SUBJECT_LENGTH else f"{textwrap.wrap(line[:200], _SUBJECT_LENGTH - 3)[0]}..."
 
 
-def _parse(text: str) -> list[Token]:
-    """An image becomes its description. Even as a link its address would be fetched, by a mail scanner."""
-    tokens = _MARKDOWN.parse(text)
+def _plain(markdown: str) -> str:
+    spans = rich_text.parse(markdown).spans()
+    return "".join(f"{span.text} ({span.url})" if span.url else span.text for span in spans)
+
+
+def _html(markdown: str) -> str:
+    """An image becomes text, because a mail program would fetch it."""
+    tokens = _MARKDOWN.parse(markdown)
     for token in tokens:
         for child in token.children or ():
             if child.type == "image":
-                child.type, child.children = "text", None
-    return tokens
-
-
-def _plain(node: SyntaxTreeNode) -> str:
-    parts = [_plain(child) for child in node.children]
-    match node.type:
-        case "text" | "code_inline":
-            return node.content
-        case "fence" | "code_block":
-            return node.content.rstrip("\n")
-        case "softbreak" | "hardbreak":
-            return "\n"
-        case "hr":
-            return "---"
-        case "link":
-            label, url = "".join(parts), str(node.attrs["href"])
-            return label if label in (url, url.partition(":")[2]) else f"{label} ({url})"
-        case "bullet_list" | "ordered_list":
-            numbers = enumerate(parts, int(node.attrs.get("start", 1)))
-            items = (f"{number}. {part}" if node.tag == "ol" else f"- {part}" for number, part in numbers)
-            return "\n".join(item.replace("\n", "\n  ") for item in items)
-        case "blockquote":
-            return textwrap.indent("\n\n".join(parts), "> ")
-        case "tr":
-            return " | ".join(parts)
-        case "list_item" | "table" | "thead" | "tbody":
-            return "\n".join(parts)
-    return ("\n\n" if node.is_root else "").join(parts)
+                child.type, child.content = "text", f"{child.content} ({child.attrs['src']})"
+    return str(_MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {}))
