@@ -44,9 +44,10 @@ class Authentication(Settings):
 
     def identify(self, request: Request, secrets: Secrets) -> Principal | None:
         """Authenticate the caller. Returns None if the request is signed and its body has not been read yet."""
-        if not request.is_read and self._signature(request.headers):
+        scheme = SCHEMES.get(self.type)
+        if not request.is_read and (scheme.may_pass if scheme else self._signature)(request.headers):
             return None
-        if scheme := SCHEMES.get(self.type):
+        if scheme:
             scheme.verify(request, self._secret(secrets))
             return Principal("caller", {"type": self.type})
         return Principal("caller", self._verify(secrets, request.headers, request.body))
@@ -86,7 +87,7 @@ class Authentication(Settings):
 
     def _signature(self, headers: Mapping[str, str]) -> str:
         if self.type != "hmac":
-            return SCHEMES[self.type].signature(headers) if self.type in SCHEMES else ""
+            return ""
         return first_header(headers, (self.header.lower(),) if self.header else _SIGNATURE_HEADERS)
 
     def _is_signed(self, secret: str, headers: Mapping[str, str], body: bytes) -> bool:

@@ -29,4 +29,4 @@ def delivery_id(headers: Mapping[str, str], body: Any) -> Any:
         return body
     if "event_id" in body and body.get("type") == "event_callback":  # Slack
         return body["event_id"]
-    return body.get("id") if body.get("object") == "event" else None  # Stripe
+    return body.get("id") if body.get("object") in ("event", "v2.core.event") else None  # Stripe

@@ -3,17 +3,24 @@
 import base64
 import hashlib
 import hmac
+import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 from headrace.common import limits
+from headrace.common.bodies import read_content_type
 from headrace.common.errors import HeadraceError
 from headrace.web.request import Request
 
 REPLAY_WINDOW_SECONDS = 300
+_SHORTEST_SECRET = 24
+_MOST_SIGNATURES = 8
+"""Each try with a public key reads the whole body again."""
+_SSL_CHECK = re.compile(rb"ssl_check=1(&token=[\w-]*)?|token=[\w-]*&ssl_check=1")
 
 
 class SignatureScheme(ABC):
@@ -23,9 +30,13 @@ class SignatureScheme(ABC):
     def signature(self, headers: Mapping[str, str]) -> str:
         return first_header(headers, self.header_names)
 
+    def may_pass(self, headers: Mapping[str, str]) -> bool:
+        """Whether the body is worth reading. If not, the request is refused at once."""
+        return bool(self.signature(headers))
+
     @abstractmethod
     def verify(self, request: Request, secret: str) -> None:
-        """Raise unless the sender has signed this request, and recently."""
+        """Raise unless the sender has signed this request, and recently. `secret` may hold several."""
 
     @abstractmethod
     def delivery_id(self, headers: Mapping[str, str], body: Any) -> Any:
@@ -42,9 +53,9 @@ class Stripe(SignatureScheme):
     def verify(self, request: Request, secret: str) -> None:
         parts = [part.strip().partition("=") for part in self.signature(request.headers).split(",")]
         timestamp = next((value for name, _, value in parts if name == "t"), "")
-        expected = hmac.digest(secret.encode(), f"{timestamp}.".encode() + request.body, "sha256").hex()
+        expected = _digests(secret, f"{timestamp}.".encode() + request.body)
         # While a secret is being replaced, there is a signature for each.
-        _require_match([value for name, _, value in parts if name == "v1"], [expected])
+        _require_match([value for name, _, value in parts if name == "v1"], map(bytes.hex, expected))
         _require_recent(timestamp)
 
     def delivery_id(self, headers: Mapping[str, str], body: Any) -> Any:
@@ -54,10 +65,16 @@ class Stripe(SignatureScheme):
 class Slack(SignatureScheme):
     header_names = ("x-slack-signature",)
 
+    def may_pass(self, headers: Mapping[str, str]) -> bool:
+        is_short = 0 < len(headers.get("content-length", "")) <= 2  # Under 100 bytes, as an ssl_check is.
+        return super().may_pass(headers) or (_is_form(headers) and is_short)
+
     def verify(self, request: Request, secret: str) -> None:
+        if is_ssl_check(request):
+            return
         timestamp = request.headers.get("x-slack-request-timestamp", "")
-        expected = hmac.digest(secret.encode(), f"v0:{timestamp}:".encode() + request.body, "sha256").hex()
-        _require_match([self.signature(request.headers)], [f"v0={expected}"])
+        expected = _digests(secret, f"v0:{timestamp}:".encode() + request.body)
+        _require_match([self.signature(request.headers)], (f"v0={each.hex()}" for each in expected))
         _require_recent(timestamp)
 
     def delivery_id(self, headers: Mapping[str, str], body: Any) -> Any:
@@ -65,7 +82,47 @@ class Slack(SignatureScheme):
         return _field(body, "event_id") or self.signature(headers)
 
     def handshake_reply(self, body: Any) -> Any:
+        if _field(body, "ssl_check") == "1":
+            return {"ok": True}
         return {"challenge": body.get("challenge")} if _field(body, "type") == "url_verification" else None
+
+
+class _StandardKey(NamedTuple):
+    key: bytes
+    is_public: bool
+    endpoint: str
+
+    @classmethod
+    def parse(cls, secret: str) -> "_StandardKey":
+        is_public = secret.startswith("whpk_")
+        text, _, endpoint = secret.removeprefix("whpk_" if is_public else "whsec_").partition(".")
+        try:
+            key = base64.b64decode(text + "==")
+        except ValueError:
+            key = b""
+        if not key or (is_public and len(key) != 32) or secret.startswith("whsk_"):
+            raise _refused(
+                "This webhook's own secret is unusable. It must be whsec_ or whpk_, followed by base64."
+            )
+        return cls(key, is_public, endpoint)
+
+    def has_signed(self, content: bytes, signatures: list[str]) -> bool:
+        """The key decides the scheme, so that a public key is never used as a shared secret."""
+        if not self.is_public:
+            expected = f"v1,{_base64(hmac.digest(self.key, content, 'sha256'))}"
+            return any(is_same(each, expected) for each in signatures)
+        from cryptography.exceptions import InvalidSignature
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+        version = "v1a,"
+        if self.endpoint:  # One key may serve all of a sender's customers, so v2a also signs whom it is for.
+            version, content = "v2a,", hashlib.sha256(f"{self.endpoint}.".encode() + content).digest()
+        of_version = [each.removeprefix(version) for each in signatures if each.startswith(version)]
+        for signature in of_version[:_MOST_SIGNATURES]:
+            with suppress(InvalidSignature, ValueError):
+                Ed25519PublicKey.from_public_bytes(self.key).verify(base64.b64decode(signature), content)
+                return True
+        return False
 
 
 class StandardWebhooks(SignatureScheme):
@@ -75,14 +132,12 @@ class StandardWebhooks(SignatureScheme):
 
     def verify(self, request: Request, secret: str) -> None:
         id, timestamp = (self._header(request.headers, name) for name in ("id", "timestamp"))
-        try:
-            key = base64.b64decode(secret.removeprefix("whsec_") + "==")
-        except ValueError:
-            key = b""
-        if not key or secret.startswith("whpk_"):  # Anybody could sign with an empty or a public key.
-            raise _refused("This webhook's own secret is unusable. It must be whsec_ followed by base64.")
-        expected = hmac.digest(key, f"{id}.{timestamp}.".encode() + request.body, "sha256")
-        _require_match(self.signature(request.headers).split(), [f"v1,{_base64(expected)}"] if id else [])
+        content, given = f"{id}.{timestamp}.".encode() + request.body, self.signature(request.headers).split()
+        keys = [_StandardKey.parse(each) for each in _secrets_in(secret)]
+        if not (id and any(key.has_signed(content, given) for key in keys)):
+            lacks_endpoint = any(key.is_public and not key.endpoint for key in keys)
+            needs_endpoint = lacks_endpoint and any(each.startswith("v2a,") for each in given)
+            raise _wrong_signature(" For v2a, the secret is whpk_KEY.ENDPOINT_ID." if needs_endpoint else "")
         _require_recent(timestamp)
 
     def delivery_id(self, headers: Mapping[str, str], body: Any) -> Any:
@@ -101,7 +156,7 @@ class Twilio(SignatureScheme):
         settings = request.headers.get("x-twilio-webhooks-signature-settings", "")
         algorithm = "sha256" if "HMAC_SHA256" in settings.upper() else "sha1"
         fields, urls = self._signed_fields(request), _spellings_of_url(request)
-        expected = (hmac.digest(secret.encode(), (url + fields).encode(), algorithm) for url in urls)
+        expected = (each for url in urls for each in _digests(secret, (url + fields).encode(), algorithm))
         remedy = " Twilio signs the URL, so behind a proxy set server.publicUrl."
         _require_match([self.signature(request.headers)], map(_base64, expected), remedy)
 
@@ -114,13 +169,11 @@ class Twilio(SignatureScheme):
         )
 
     def _signed_fields(self, request: Request) -> str:
-        if stated := parse_qs(request.query.decode(errors="replace")).get(
-            "bodySHA256"
-        ):  # The body is no form.
+        query = parse_qs(request.query.decode(errors="replace"))
+        if stated := query.get("bodySHA256"):  # The body is no form.
             _require_match(stated[:1], [hashlib.sha256(request.body).hexdigest()])
             return ""
-        # The type is not signed, and under another the same body would be read as something else.
-        if request.body and "x-www-form-urlencoded" not in request.headers.get("content-type", "").lower():
+        if request.body and not _is_form(request.headers):
             raise _refused("Twilio signs a body only if it is a form, or if the URL has its bodySHA256.")
         if len(request.body) > limits.MIB:  # It must be parsed before its sender is known.
             raise HeadraceError("too_large", "A form from Twilio may have at most 1 MiB.")
@@ -134,6 +187,27 @@ SCHEMES: dict[str, SignatureScheme] = {
     "twilio": Twilio(),
     "standard": StandardWebhooks(),
 }
+
+
+def is_ssl_check(request: Request) -> bool:
+    """Slack tests a command's certificate with no signature. Only that very form passes, so it carries nothing."""
+    return _is_form(request.headers) and bool(_SSL_CHECK.fullmatch(request.body))
+
+
+def _is_form(headers: Mapping[str, str]) -> bool:
+    """The type is not signed, and under another type or charset the same body would be read as something else."""
+    format, charset, _ = read_content_type(headers.get("content-type", ""))
+    return format == "form" and charset in (None, "utf-8")
+
+
+def _secrets_in(secret: str) -> list[str]:
+    """While one is replaced, the new and the old stand side by side. Short words are one secret with spaces."""
+    several = secret.split()
+    return several if several and min(map(len, several)) >= _SHORTEST_SECRET else [secret]
+
+
+def _digests(secret: str, content: bytes, algorithm: str = "sha256") -> Iterator[bytes]:
+    return (hmac.digest(each.encode(), content, algorithm) for each in _secrets_in(secret))
 
 
 def _spellings_of_url(request: Request) -> list[str]:
@@ -158,7 +232,11 @@ def is_same(given: str, expected: str) -> bool:
 
 def _require_match(given: list[str], expected: Iterable[str], remedy: str = "") -> None:
     if not any(is_same(each, one) for one in expected for each in given):
-        raise _refused(f"The request's signature is missing or wrong.{remedy}")
+        raise _wrong_signature(remedy)
+
+
+def _wrong_signature(remedy: str) -> HeadraceError:
+    return _refused(f"The request's signature is missing or wrong.{remedy}")
 
 
 def _require_recent(timestamp: str) -> None:

@@ -33,6 +33,7 @@ from headrace.store import chat_queries
 from headrace.web.authentication import Authentication
 from headrace.web.request import Request
 from headrace.web.routes import Route
+from headrace.web.signatures import is_ssl_check
 
 log = logging.getLogger("headrace")
 _LONGEST_TEXT, _LONGEST_SECTION = 4000, 3000
@@ -126,6 +127,8 @@ class Slack(hosted.HostedChannel[SlackSettings]):
                 raise HeadraceError(
                     "forbidden", "This channel has no signingSecret, so it takes no requests."
                 )
+            if is_ssl_check(request):
+                return request.respond(200, {})
             body = request.body
             if body.startswith(b"payload="):  # A button's press comes as a form.
                 body = parse_qs(body.decode(errors="replace")).get("payload", [""])[0].encode()
