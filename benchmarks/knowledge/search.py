@@ -73,7 +73,6 @@ async def many_passages(bench: Bench) -> None:
             "The first search, CPU (ms)": searched["first"] * 1e3,
             "Peak memory when searching (MiB)": searched["memory"],
             "Peak memory when indexing (MiB)": filled["memory"],
-            "Indexing a passage without the model, CPU (µs)": filled["indexing"] / count * 1e6,
             "On disk (MB)": size / 1e6,
         }
         bench.figures.record(f"{count:,} passages", values)

@@ -64,9 +64,9 @@ class Library:
         self.folder = project.root / "knowledge/help"
         self.configure()
 
-    def configure(self, **settings):
+    def configure(self, more="", **settings):
         self.project.settings(
-            f"knowledge: {json.dumps({'help': {'embeddings': 'vectors:small'} | settings})}"
+            f"knowledge: {json.dumps({'help': {'embeddings': 'vectors:small'} | settings})}\n{more}"
         )
         provider = f'vectors: {{kind: openai-compatible, baseUrl: "{self.embeddings.site.url}"}}, '
         file = self.project.root / "headrace.yaml"

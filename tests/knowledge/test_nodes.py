@@ -1,10 +1,14 @@
 import asyncio
 import json
+import subprocess
+import sys
 
 import pytest
 
 from headrace.testing import scenarios
+from tests.channels.relay import TOKEN, relay  # noqa: F401
 from tests.mock_models import Call
+from tests.processes import until
 
 pytestmark = pytest.mark.slow
 RETURNS = {"source": "returns.md", "title": "Returns", "page": None}
@@ -80,6 +84,40 @@ async def test_a_passage_from_an_earlier_turn_can_be_cited(library, mock):
     assert (await agent.invoke("chat", {"message": "How long?"}, session_id="s")).output["citations"] == [
         RETURNS
     ]
+
+
+@pytest.mark.parametrize("host", ["aiAgent", "promptNode"])
+async def test_citations_reach_a_chat(library, relay, site, mock, host):  # noqa: F811
+    library.configure(f'channels: {{chat: {{kind: relay, url: "{site.url}", token: {TOKEN}}}}}')
+    chat = "chatTrigger, name: chat, channels: [chat], gather: 0"
+    await library.open(answering(host, "knowledge").replace("trigger, name: chat", chat))
+    mock.script("Yes [returns.md].")
+    assert await relay.ask("Are returns free?") == "Yes [returns.md].\n\nSources: Returns"
+
+
+async def test_after_a_crash_the_answer_cites_what_was_found_before(library, embeddings, mock):
+    agent = await library.open(answering("aiAgent", "knowledge"))
+    mock.script(asyncio.Future(), "Yes [returns.md].")
+    accepted = await anext(stream := agent.stream("chat", {"message": "Are returns free?"}))
+    await until(lambda: mock.requests)
+    await stream.aclose()
+    await agent.engine.journal.commit()
+    (library.folder / "returns.md").unlink()
+    agent = await library.project.crash()
+    assert (await agent.result(accepted["runId"])).output["citations"] == [RETURNS]
+    assert embeddings.texts.count("Are returns free?") == 1
+
+
+async def test_without_the_extra_a_search_says_how_to_get_it(library, monkeypatch):
+    monkeypatch.setattr("headrace.common.extras.find_spec", lambda _: None)
+    agent = await library.project.open(NOTES)
+    assert 'needs the "knowledge" extra' in (await agent.invoke("ask", "returns")).error["message"]
+
+
+def test_the_libraries_load_only_when_a_collection_is_used():
+    modules = "headrace.server.api.knowledge, headrace.nodes.agents.ai_agent, headrace.nodes.knowledge.add_knowledge"
+    check = f"import sys, {modules}; assert not {{'numpy', 'onnxruntime', 'Stemmer'}} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 async def stored_text(project):

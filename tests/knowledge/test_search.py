@@ -112,6 +112,7 @@ async def test_the_default_model_finds_by_meaning_with_no_set_up(project):
     )
     project.write("knowledge/help/about.txt", filler + "\n\nDogs and cats are welcome in all of our stores.")
     await project.open()
+    await project.api("POST", "/knowledge/help/sync")
 
     async def search(query):
         return (await project.api("POST", "/knowledge/help/search", {"query": query})).json()["passages"]

@@ -6,13 +6,12 @@ from statistics import median
 
 import numpy as np
 import uvloop
-from measuring import DIMENSIONS, PROJECT, cpu, report
+from measuring import DIMENSIONS, PROJECT, report
 
 from headrace import Agent
-from headrace.knowledge.content import EVERYONE, Entry, Key
-from headrace.knowledge.readers.document import Document, Section
+from headrace.knowledge.content import EVERYONE, Content, Entry, Key, Piece
 from headrace.knowledge.service import Knowledge
-from headrace.knowledge.splitting import split
+from headrace.knowledge.terms import terms_of
 
 VOCABULARY, PASSAGE_WORDS, QUESTION_WORDS, PASSAGES_PER_DOCUMENT, SEARCHES = 200_000, 80, 8, 1000, 300
 random = np.random.default_rng(0)
@@ -21,9 +20,12 @@ LETTERS[np.arange(10) >= random.integers(4, 11, (VOCABULARY, 1))] = 0
 WORDS = LETTERS.view("S10").ravel()
 
 
-def texts(count: int, length: int) -> list[str]:
+def ranks(count: int, length: int) -> np.ndarray:
     """The words follow Zipf's law, as those of a language do."""
-    ranks = (VOCABULARY ** random.random((count, length))).astype(int)
+    return (VOCABULARY ** random.random((count, length))).astype(int)
+
+
+def texts(ranks: np.ndarray) -> list[str]:
     return [b" ".join(words).decode() for words in WORDS[ranks].tolist()]
 
 
@@ -36,9 +38,14 @@ class MadeUp:
     origin = "knowledge/documents"
 
     async def entries(self, versions, reader, progress):
+        # Each word is analysed once, which halves the time that filling takes. A stop word has no terms.
+        terms = np.array([terms_of(word.decode()) or [0, 0] for word in WORDS], np.int32)
         for number in range(int(sys.argv[3]) // PASSAGES_PER_DOCUMENT):
-            document = Document([Section(text) for text in texts(PASSAGES_PER_DOCUMENT, PASSAGE_WORDS)])
-            yield Entry(Key(self.origin, f"{number}.txt"), "", split(document, f"{number}.txt"))
+            words = ranks(PASSAGES_PER_DOCUMENT, PASSAGE_WORDS)
+            pieces = [
+                Piece(text, None, row.tobytes()) for text, row in zip(texts(words), terms[words], strict=True)
+            ]
+            yield Entry(Key(self.origin, f"{number}.txt"), "", Content(pieces=pieces))
 
 
 async def main() -> None:
@@ -52,15 +59,14 @@ async def main() -> None:
 
         if sys.argv[2] == "fill":
             collection.embedder = RandomEmbedder()
-            with cpu("indexing"):
-                await collection.sync([MadeUp()])
+            await collection.sync([MadeUp()])
             report()
             return
         await collection.embedder.embed(["Load the model."])
         first = await seconds_to_search("Load the codes.")
-        whole = sorted([await seconds_to_search(each) for each in texts(SEARCHES, QUESTION_WORDS)])
+        whole = sorted([await seconds_to_search(each) for each in texts(ranks(SEARCHES, QUESTION_WORDS))])
         collection.embedder = RandomEmbedder()
-        bare = [await seconds_to_search(each) for each in texts(SEARCHES, QUESTION_WORDS)]
+        bare = [await seconds_to_search(each) for each in texts(ranks(SEARCHES, QUESTION_WORDS))]
         report(first=first, median=median(whole), p99=whole[SEARCHES * 99 // 100], bare=median(bare))
 
 

@@ -8,6 +8,8 @@ FILE_BYTES = 8 * MIB
 DOCUMENT_BYTES = 128 * MIB
 DOCUMENT_SECONDS = 300
 READER_BYTES = 4096 * MIB
+INDEXING_NICENESS = 5
+"""Live traffic goes first. With more, a busy machine would hardly index, and a run may be waiting for that."""
 SOURCE_BYTES = 1000
 QUERY_LENGTH = 2000
 NESTING = 100

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.knowledge.embeddings import Purpose
 from headrace.llm.models import Models
@@ -90,4 +90,4 @@ def _normalised(vectors: Sequence[Sequence[float] | NDArray[np.float32]]) -> NDA
 def _lower_priority() -> None:
     """Leave the processor to live traffic. Only Linux has a priority for each thread."""
     if sys.platform == "linux":
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+        os.nice(limits.INDEXING_NICENESS)

@@ -89,7 +89,7 @@ def _serve() -> None:
     if sys.platform == "linux":
         import resource
 
-        os.nice(19)
+        os.nice(limits.INDEXING_NICENESS)
         resource.setrlimit(resource.RLIMIT_DATA, (limits.READER_BYTES, limits.READER_BYTES))
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr  # A library may print.
