@@ -17,6 +17,7 @@ from benchmarks.wide.projects import command_line, large_project
 from benchmarks.wide.prompt_cache import prompt_cache
 from benchmarks.wide.traffic import slow_neighbour, steady_load
 from benchmarks.wide.waiting import waiting_conversations
+from benchmarks.wide.widgets import open_widgets
 
 GROUPS = {
     "compared": [
@@ -45,6 +46,7 @@ GROUPS = {
         command_line,
         many_runs,
         waiting_conversations,
+        open_widgets,
         slow_neighbour,
         steady_load,
         cluster,

@@ -6,7 +6,7 @@ export default defineConfig({
     outDir: "../src/headrace/server/static",
     emptyOutDir: false,
     // It runs in customers' browsers, which are older than those of staff.
-    target: ["chrome105", "firefox110", "safari16.4"],
+    target: ["chrome111", "firefox113", "safari16.4"],
     license: { fileName: "widget-licenses.md" },
     lib: { entry: "src/widget/main.tsx", formats: ["iife"], name: "widget", fileName: () => "widget.js" },
   },

@@ -9,9 +9,11 @@ from contextlib import AsyncExitStack
 import jwt
 import pytest
 
+from headrace import starters
 from headrace.config.channels import Notices
 from headrace.integrations.channels.web_chat import routes, streams
 from headrace.server.http import capacity, serving
+from headrace.web import asgi
 from tests.channels.web import WebVisitors
 from tests.processes import until
 
@@ -275,6 +277,16 @@ async def test_streams_leave_room_for_webhooks_and_do_not_hold_up_a_stop(web, pr
             assert await web.write(1, "Still there?")
 
 
+async def test_in_another_server_a_stream_ends_by_itself(project, monkeypatch):
+    monkeypatch.setattr(asgi, "_STREAM_SECONDS", 0.05)
+    project.is_mounted = True
+    project.settings(f"channels: {json.dumps({'site': {'kind': 'web', **SIGNED_IN}})}")
+    await project.open(ECHO % "Noted.")
+    await post(project, bearer(sub="ann"), text="Hello")
+    events = await project.http.get("/channels/site/events", headers=bearer(sub="ann"))
+    assert events.text.startswith("retry: 0") and '"Hello"' in events.text
+
+
 async def test_a_lost_announcement_is_caught_up_once(web, project, monkeypatch):
     monkeypatch.setattr(streams, "TICK_SECONDS", 0.02)
     await web.open()
@@ -302,3 +314,31 @@ async def test_a_lost_announcement_is_caught_up_once(web, project, monkeypatch):
 def test_bad_settings_are_named(project, settings, problem):
     project.settings(f"channels: {{site: {{kind: web, {settings}}}}}")
     assert problem in project.problems()[0]
+
+
+@pytest.mark.slow
+async def test_the_chat_starter_serves_a_chat_page_beside_its_webhook(project, mock):
+    (project.root / "headrace.yaml").unlink()
+    starters.create(project.root, "chat")
+    project.settings("channels:" + (project.root / "headrace.yaml").read_text().partition("channels:")[2])
+    assert project.problems() == []
+    mock.answer = lambda request: " | ".join(text for role, text, *_ in request.messages if role == "user")
+    server = await project.serve()
+    printed = [line.split() for line in server.log.read_text().splitlines() if "/channels/" in line]
+    assert printed == [["Chat", f"{server.url}/channels/site"]]
+
+    async def call(**body):
+        return await server.http.post("/webhook/chat", json=body)
+
+    async with WebVisitors() as web:
+        web.server_url = server.url
+        await asyncio.gather(web.write(1, "a"), web.write(2, "other"), call(user_id="u", message="x"))
+        await web.heard(1)
+        await web.write(1, "b")
+        assert await web.heard(2) == ["a", "a | b"]
+    assert (await call(user_id="u", message="y")).json() == {"response": "x | y"}
+    assert (await call(message="Who am I?")).is_error
+    customers = [each["id"] for each in (await server.api("GET", "/customers")).json()["items"]]
+    visitor = next(id for id in customers if id.startswith("site:"))
+    assert (await call(user_id=visitor, message="z")).json().get("response", "z") == "z"
+    assert "agent> c | d" in (await project.command("chat", stdin="c\nd\n")).out

@@ -124,23 +124,28 @@ async def test_the_script_is_small_and_is_fetched_once(project):
     assert again.status_code == 304
 
 
-async def test_an_answer_streams_and_is_there_once_after_a_reload_and_in_a_second_tab(shop, mock):
+async def test_an_answer_is_shown_while_it_is_written(shop, mock):
     await shop.open(AGENT)
-    first, second = await shop.embedded(), await shop.embedded()
-    thinking = asyncio.Event()
+    widget, thinking = await shop.embedded(), asyncio.Event()
 
     async def answer(_):
         await thinking.wait()
-        return Answer("One two three four five.", pause=0.15)
+        return Answer("One two three four five.", stall_after=4)
 
     mock.answer = answer
-    await expect(first.field).to_be_focused()
-    await first.write("Count")
-    await expect(first.page.get_by_role("img", name="Typing")).to_be_visible()
+    await expect(widget.field).to_be_focused()
+    await widget.write("Count")
+    await expect(widget.page.get_by_role("img", name="Typing")).to_be_visible()
     thinking.set()
-    await first.page.wait_for_function(
-        "() => /One two$/.test(document.querySelector('headrace-chat').shadowRoot.querySelector('.transcript').innerText.trim())"
-    )
+    await expect(widget.page.locator(".bubble").last).to_contain_text("One two")
+    await expect(widget.log.locator(".bubble")).to_have_text(["Count"])
+
+
+async def test_the_conversation_is_there_once_after_a_reload_and_in_a_second_tab(shop, mock):
+    await shop.open(AGENT)
+    first, second = await shop.embedded(), await shop.embedded()
+    mock.script("One two three four five.")
+    await first.write("Count")
     await first.shows("Count", "One two three four five.")
     await second.shows("Count", "One two three four five.")
     await first.page.reload()
@@ -381,3 +386,27 @@ async def test_on_a_phone_it_fills_the_screen_and_can_read_from_the_right(shop):
     await widget.audit()
     await widget.button("إغلاق").click()
     await expect(widget.button("Open chat")).to_be_focused()
+
+
+async def test_sources_are_numbered_and_only_an_address_is_a_link(shop):
+    await shop.open()
+    citations = [
+        {"source": "manual.pdf", "page": 3},
+        {"source": "https://shop.example/a", "title": "Returns"},
+    ]
+    text = "Yes [manual.pdf p. 3], for free [https://shop.example/a]."
+    message = {
+        "id": "01",
+        "sender": "agent",
+        "at": "2027-01-01T00:00:00Z",
+        "text": text,
+        "citations": citations,
+    }
+    history = json.dumps({"type": "history", "messages": [message], "hasEarlier": False})
+    await shop.browser.route("**/events", lambda route: route.fulfill(body=f"data: {history}\n\n"))
+    widget = await shop.own_page()
+    await widget.write("a")
+    await expect(widget.log).to_contain_text("Yes [1], for free [2].")
+    sources = widget.page.get_by_role("list", name="Sources")
+    await expect(sources.get_by_role("listitem")).to_have_text(["manual.pdf, p. 3", "Returns"])
+    await expect(sources.get_by_role("link")).to_have_attribute("href", "https://shop.example/a")

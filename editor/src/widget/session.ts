@@ -7,7 +7,7 @@ type Token = string | null | undefined;
 /** A token, or a function that gets a fresh one. It returns nothing once the customer has signed out. */
 export type TokenSource = Token | (() => Token | Promise<Token>);
 
-const RETRY_SECONDS = 5;
+const RETRY_SECONDS = 15;
 const needsToken = ["jwt", "bearer"].includes(settings.authentication);
 const needsSecret = settings.authentication !== "jwt";
 
@@ -37,7 +37,7 @@ export class Session {
     if (typeof source !== "function") return this.adoptToken(source);
     this.refresh().catch((error) => {
       console.warn("Headrace chat: the token could not be fetched.", error);
-      setTimeout(() => source === this.source && this.signIn(source), RETRY_SECONDS * 1000);
+      this.signInLater();
     });
   }
 
@@ -45,6 +45,13 @@ export class Session {
     this.source = this.token = this.secret = null;
     this.storedSecret.set(null);
     this.startOver();
+  }
+
+  /** The site's function may give a better token next time. */
+  private signInLater() {
+    const source = this.source;
+    if (typeof source !== "function") return;
+    setTimeout(() => source === this.source && this.signIn(source), RETRY_SECONDS * 1000);
   }
 
   private startOver() {
@@ -100,6 +107,7 @@ export class Session {
         else {
           report(refusal);
           this.adoptToken(null);
+          this.signInLater();
         }
       }
     };

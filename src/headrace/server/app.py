@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.config.server import as_base_url
+from headrace.flow.graph import Graph
 from headrace.integrations.channels.health import channel_faults
 from headrace.integrations.mqtt.status import broker_faults
 from headrace.server.http.uploads import Upload, UploadBudget
@@ -19,7 +20,7 @@ from headrace.telemetry import metrics
 from headrace.web import asgi
 from headrace.web.replies import Replies
 from headrace.web.request import SMALL_BYTES, Handler, Request, Work
-from headrace.web.routes import Route
+from headrace.web.routes import IdentityPending, Route
 
 if TYPE_CHECKING:
     from headrace.runtime import Agent
@@ -92,12 +93,21 @@ class App:
             else:
                 upload = self._upload(request, route)
                 work = self._read_and_dispatch(request, route, upload)
+        except IdentityPending as pending:
+            work = self._handle_once_identified(request, pending, self._engine.graph)
         except HeadraceError as error:
             request.refuse(error)
         finally:
             if upload and not work:
                 upload.release()
         return work and _await_handler(request, work, upload)
+
+    async def _handle_once_identified(self, request: Request, pending: IdentityPending, graph: Graph) -> None:
+        await asyncio.wait([pending.ready])  # Other requests wait for it too, so this must not cancel it.
+        if graph is self._engine.graph:  # A deploy may have changed the route's authentication.
+            request.principal = pending.identify()
+        if work := self.handle(request):
+            await work
 
     def _origins_of_route(self, request: Request) -> Collection[str]:
         is_preflight = request.method == "OPTIONS"
@@ -111,7 +121,9 @@ class App:
         """Find the route, authenticate and apply rate limits, before the body is read."""
         route = self._router.find(request, request.method)
         if route.authentication:
-            request.principal = route.authentication.identify(request, self._engine.secrets)
+            request.principal = request.principal or route.authentication.identify(
+                request, self._engine.secrets
+            )
         elif not request.is_local and route.is_rate_limited:
             self._rate_limits.count(request)
         return route

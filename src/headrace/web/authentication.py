@@ -17,6 +17,11 @@ from headrace.web.signatures import SCHEMES, first_header, is_same
 log = logging.getLogger("headrace")
 _SIGNATURE_HEADERS = ("x-hub-signature-256", "x-signature-256", "x-signature")
 _CLOCK_SKEW = 30
+_SECRET_ALGORITHMS = ["HS256", "HS384", "HS512"]
+PUBLIC_KEY_ALGORITHMS = [
+    "EdDSA",
+    *(f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+]
 
 
 class Authentication(Settings):
@@ -29,6 +34,8 @@ class Authentication(Settings):
     """For `header`, by default X-API-Key. For `hmac`, by default X-Hub-Signature-256 or X-Signature."""
     algorithm: Literal["sha1", "sha256", "sha512"] = "sha256"
     """For `hmac`, which signs the raw body in hex or base64."""
+    jwks_url: str | None = None
+    """For `jwt`, in place of a secret: where the issuer publishes its public keys."""
     audience: str | None = None
     """For `jwt`."""
     issuer: str | None = None
@@ -36,7 +43,12 @@ class Authentication(Settings):
 
     @model_validator(mode="after")
     def _require_secret(self) -> Self:
-        if self.type != "none" and not self.secret:
+        if self.jwks_url:
+            if self.type != "jwt" or self.secret:
+                raise ValueError("jwksUrl is for the type jwt, which takes that or a secret, but not both")
+            if not self.jwks_url.startswith(("https://", "http://", "${")):
+                raise ValueError("jwksUrl must be an address such as https://login.example/jwks.json")
+        elif self.type != "none" and not self.secret:
             raise ValueError(
                 f'{self.type} needs a secret, such as {{type: {self.type}, secret: "${{secret.NAME}}"}}'
             )
@@ -58,7 +70,11 @@ class Authentication(Settings):
         scheme, _, credentials = headers.get("authorization", "").partition(" ")
         scheme, credentials = scheme.lower(), credentials.strip()
         if self.type == "jwt" and scheme == "bearer":
-            return self._claims(credentials, secret)
+            # The key decides the algorithms, so that a public key is never used as a shared secret.
+            is_public = secret.lstrip().startswith("-----BEGIN")
+            return self.claims_of(
+                credentials, secret, PUBLIC_KEY_ALGORITHMS if is_public else _SECRET_ALGORITHMS
+            )
         if self.type == "bearer" and scheme == "bearer" and is_same(credentials, secret):
             return {"type": "bearer"}
         if self.type == "basic" and scheme == "basic":
@@ -69,7 +85,7 @@ class Authentication(Settings):
             return {"type": "header"}
         if self.type == "hmac" and self._is_signed(secret, headers, body):
             return {"type": "hmac"}
-        raise self._refused()
+        raise self.refusal()
 
     def _secret(self, secrets: Secrets) -> str:
         """The expanded secret. If it is unset or empty, every caller is refused."""
@@ -78,9 +94,9 @@ class Authentication(Settings):
                 return secrets.hide(secret)
         except HeadraceError as error:
             log.error("A webhook refuses every caller. %s", error.message)
-        raise self._refused()
+        raise self.refusal()
 
-    def _refused(self, message: str = "The request's credentials are missing or wrong.") -> HeadraceError:
+    def refusal(self, message: str = "The request's credentials are missing or wrong.") -> HeadraceError:
         scheme = {"basic": 'Basic realm="webhook"', "bearer": "Bearer", "jwt": "Bearer"}.get(self.type)
         challenge: dict[str, Any] = {"www_authenticate": scheme} if scheme else {}
         return HeadraceError("unauthorized", message, **challenge)
@@ -95,29 +111,24 @@ class Authentication(Settings):
         digest = hmac.digest(secret.encode(), body, self.algorithm)
         return is_same(given.lower(), digest.hex()) or is_same(given, base64.b64encode(digest).decode())
 
-    def _claims(self, token: str, key: str) -> dict[str, Any]:
+    def claims_of(self, token: str, key: Any, algorithms: list[str]) -> dict[str, Any]:
+        """Verify a JWT."""
         import jwt
 
-        # The key decides the algorithms, so that a public key is never used as a shared secret.
-        is_public_key = key.lstrip().startswith("-----BEGIN")
-        families = ("RS", "PS", "ES") if is_public_key else ("HS",)
-        algorithms = [f"{family}{bits}" for family in families for bits in (256, 384, 512)] + [
-            "EdDSA"
-        ] * is_public_key
         try:
             return jwt.decode(
                 token, key, algorithms, audience=self.audience, issuer=self.issuer, leeway=_CLOCK_SKEW
             )
         # Claims are checked after the signature, so only the holder of a genuine token is told why.
         except jwt.ExpiredSignatureError:
-            raise self._refused("The token has expired.") from None
+            raise self.refusal("The token has expired.") from None
         except jwt.InvalidAudienceError:
-            raise self._refused(
+            raise self.refusal(
                 "The token's aud claim must match the webhook's authentication.audience."
             ) from None
         except jwt.InvalidIssuerError:
-            raise self._refused(
+            raise self.refusal(
                 "The token's iss claim must match the webhook's authentication.issuer."
             ) from None
         except (jwt.PyJWTError, TypeError, ValueError):
-            raise self._refused() from None
+            raise self.refusal() from None

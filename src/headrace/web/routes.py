@@ -1,11 +1,13 @@
 """The routes that a trigger declares to the server."""
 
-from collections.abc import Collection, Iterable
+import asyncio
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, TypeVar
 
 from headrace.common import limits
+from headrace.common.errors import HeadraceError
 from headrace.engine.backend import Backend
 from headrace.engine.trigger import Trigger, TriggerSettings
 from headrace.security.secrets import Secrets
@@ -13,6 +15,14 @@ from headrace.web.request import Handler, Principal, Request
 from headrace.web.visibility import Visibility
 
 S = TypeVar("S", bound=TriggerSettings, covariant=True)
+
+
+class IdentityPending(HeadraceError):
+    """An authenticator raises this if it must wait. The server then waits for `ready`, and calls `identify`."""
+
+    def __init__(self, ready: asyncio.Future[None], identify: Callable[[], Principal]) -> None:
+        super().__init__("unavailable", "The caller's credentials cannot be checked yet.", transient=True)
+        self.ready, self.identify = ready, identify
 
 
 class Authenticator(Protocol):

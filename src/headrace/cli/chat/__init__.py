@@ -68,7 +68,8 @@ async def _chat(project: Path, trigger: str | None, session: str | None, fields:
 async def _chat_trigger(api: "Connection", name: str | None) -> dict[str, Any]:
     live = (await api.call("GET", "/deploy"))["triggers"]
     named = [each for each in live if name in (each["id"], each["id"].partition("/")[2])]
-    found = named if name else [each for each in live if each["isChat"]]
+    chats = [each for each in live if each["isChat"]]
+    found = named if name else [each for each in chats if each["type"] == "chatTrigger"] or chats
     if len(found) != 1:
         raise HeadraceError(
             "usage", f"Name a trigger: {', '.join(each['id'] for each in live) or 'there is none'}."

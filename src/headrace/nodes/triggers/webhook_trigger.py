@@ -15,6 +15,7 @@ from headrace.engine.result_waiters import Predicate, is_answered, is_stored
 from headrace.engine.trigger import TriggerSettings
 from headrace.flow.checks import Check
 from headrace.flow.graph import Flow
+from headrace.integrations.http.jwks import authenticator
 from headrace.script.templates import Identifier
 from headrace.security.secrets import is_sensitive
 from headrace.web.authentication import Authentication
@@ -65,7 +66,9 @@ class WebhookTrigger(HttpTrigger[WebhookSettings]):
 
     def http_routes(self, engine: Backend) -> Iterator[Route]:
         handler = partial(self._call, engine, Replies(engine))
-        yield Route(f"/webhook/{self.path}", self.methods, handler, self.authentication)
+        yield Route(
+            f"/webhook/{self.path}", self.methods, handler, authenticator(engine, self.authentication)
+        )
 
     def _call(self, engine: Backend, replies: Replies, request: Request) -> Work:
         headers, input = request.headers, self._input(request)

@@ -18,6 +18,7 @@ from headrace.integrations.channels.web_chat.posts import Post, read_post
 from headrace.integrations.channels.web_chat.settings import WebSettings
 from headrace.integrations.channels.web_chat.streams import Streams
 from headrace.integrations.channels.web_chat.visitors import Anonymous, SignedIn, Visitor
+from headrace.integrations.http.jwks import authenticator
 from headrace.store import chat_queries
 from headrace.store.chats import ChatMessageRow
 from headrace.web.request import JSON, SMALL_BYTES, Request
@@ -41,7 +42,10 @@ class ChatRoutes:
         self._visitors, self._streams, self._inbox = visitors, streams, inbox
 
     def under(self, path: str) -> Iterator[Route]:
-        authentication, origins = self._settings.authentication, self._settings.origins
+        authentication, origins = (
+            authenticator(self._engine, self._settings.authentication),
+            self._settings.origins,
+        )
         route = partial(Route, authentication=authentication, origins=origins, label=None)
         # Reading starts no run, so it does not count towards a visitor's ceilings.
         reading = partial(route, methods=("GET",), body_limit=SMALL_BYTES, is_rate_limited=False)

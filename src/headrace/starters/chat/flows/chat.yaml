@@ -1,19 +1,23 @@
 name: Chat
-description: An agent behind a webhook that remembers each user.
+description: An agent that remembers each user, behind a webhook and a chat page.
 nodes:
   - type: webhookTrigger
     name: webhookTrigger
     path: chat
 
+  # It listens to the channels in headrace.yaml, and sends the agent's answer back there.
+  - type: chatTrigger
+    name: chat
+
   - type: aiAgent
     name: agent
     systemPrompt: You are a helpful assistant.
-    prompt: "{{webhookTrigger.body.message}}"
+    prompt: "{{input.message}}"
 
-  # Each user_id has a history of its own. Past this many characters, the older half is no longer sent.
+  # Each user_id or visitor has a history. Past this many characters, the older half is no longer sent.
   - type: simpleMemory
     name: history
-    sessionId: "{{webhookTrigger.body.user_id}}"
+    sessionId: "{{input.user_id ?? customer.id}}"
     maxHistoryLength: 24000
 
   - type: webhookResponse
@@ -23,5 +27,6 @@ nodes:
 
 edges:
   - {source: webhookTrigger, target: agent}
+  - {source: chat, target: agent}
   - {source: history, target: agent, type: memory}
   - {source: agent, target: reply}
