@@ -2,6 +2,7 @@
 
 from benchmarks.compared.agent_turn import agent_turn
 from benchmarks.compared.chain import chain
+from benchmarks.compared.chat_turn import chat_turn
 from benchmarks.compared.faults import crash, crash_in_action, crowded_conversation
 from benchmarks.compared.long_conversation import long_conversation
 from benchmarks.compared.model_calls import model_calls
@@ -23,6 +24,7 @@ GROUPS = {
     "compared": [
         webhook,
         agent_turn,
+        chat_turn,
         chain,
         mqtt,
         start_up,
