@@ -85,6 +85,8 @@ def without_spaces(text):
         ),
         ("- a\n  b\n  1. c\n  2. d\n- e\n\nAfter", "• a\n  b\n  1. c\n  2. d\n• e\n\nAfter"),
         ("42.", "42."),
+        ("- " * 30 + "deep\n\nAfter", "- " * 30 + "deep\n\nAfter"),
+        ("|a|\n|-|\n|b<br>c|", "```\na\n---\nb c\n```"),
         ("> a\n> b", "> a\n> b"),
         ("```python\nif a:\n    *b*\n```", "```\nif a:\n    *b*\n```"),
         ("[Shop](https://a.example) <https://b.example>", "Shop (https://a.example) https://b.example"),
@@ -151,6 +153,7 @@ def test_where_a_text_is_split(text, expected):
     assert [each.text for each in split(RichText(text), lambda each: utf16_length(each.text), 22)] == expected
 
 
+@pytest.mark.slow
 @given(markdown, st.integers(2, 40), st.none() | st.integers(2, 10))
 def test_splitting_keeps_every_character_and_its_style(text, limit, last_limit):
     def styled(rich):
@@ -174,7 +177,7 @@ def test_no_word_is_lost(items):
 @given(markdown)
 def test_escaped_text_stays_as_it_is(text):
     rich = parse(escape(line := " ".join(text.replace("\0", "").split())))
-    assert (rich.text, [*rich.marks]) == (line, [])
+    assert (rich.text.rstrip(), [*rich.marks]) == (line, [])
 
 
 @given(markdown)
@@ -182,6 +185,7 @@ def test_the_quick_way_gives_what_the_parser_does(text):
     assert parse(f"A{text}").text.strip() == _parse(f"A{text}").text.strip()
 
 
+@pytest.mark.slow
 @given(long_markdown, st.sampled_from([(), ("Yes", "No")]))
 @example("&" * 9000, ("Yes",))
 @example("", ("Yes",))

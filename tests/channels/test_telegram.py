@@ -70,8 +70,8 @@ async def test_what_is_no_message_or_is_malformed_starts_nothing_and_stalls_noth
         telegram.message(1, "from a channel", group=-7, sender_chat={"id": -8}),
         telegram.message(1, "", group=-7, new_chat_members=[BOT]),
         telegram.update(message="nonsense"),
-        telegram.message(1, "no chat", chat=None),
-        telegram.message(1, "Hello"),
+        telegram.message(1, "no chat", chat="none"),
+        telegram.message(1, "Hello", caption=None, photo=None, voice=None),
     ]
     await asyncio.gather(*map(telegram.deliver, updates))
     await settle(project)

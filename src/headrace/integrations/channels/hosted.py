@@ -69,9 +69,19 @@ class HostedChannel(Channel[S]):
 def read(given: Any, shape: type[T], what: str) -> T:
     """Check JSON, or a value from it, against the fields that are used. Any others are ignored."""
     try:
-        return msgspec.convert(from_json(given) if isinstance(given, bytes) else given, shape, strict=False)
+        value = from_json(given) if isinstance(given, bytes) else given
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(value, shape, strict=False)
+        return msgspec.convert(_without_nulls(value), shape, strict=False)
     except ValueError as error:
         raise HeadraceError("bad_request", f"This is not {what}: {error}.") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """A proxy may write an optional field as null, where the platform leaves it out."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return [*map(_without_nulls, value)] if isinstance(value, list) else value
 
 
 def fields_of(response: Response) -> dict[str, Any]:

@@ -13,12 +13,14 @@ from markdown_it.token import Token
 
 Style = Literal["bold", "italic", "strikethrough", "code", "pre"]
 
+_DEEPEST = 20
 # Raw HTML stays text. So does a link's definition, which would vanish if nothing referred to it.
-_PARSER = MarkdownIt("js-default").disable("reference")
+_PARSER = MarkdownIt("js-default", {"maxNesting": _DEEPEST}).disable("reference")
 _PLAIN = re.compile(r"[^\W\d_][^\\`*_~\[<&\n\r\0]*")
 _STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strikethrough"}
 _PUBLIC_URL = re.compile(r"https?://([a-z0-9-]{1,63}\.){1,6}[a-z]{2,24}([/?#][\w!#-;=?@~]{0,400})?", re.ASCII)
 """Only such an address may hide behind a label. Telegram refuses others, and `tg://user` would ping someone."""
+_BREAK_IN_CELL = re.compile("<br ?/?>")
 _PHONE_COLUMNS = 36
 
 
@@ -70,7 +72,10 @@ def parse(markdown: str) -> RichText:
 
 @lru_cache(maxsize=8)  # The outbox formats a message again for each of its parts.
 def _parse(markdown: str) -> RichText:
-    spans = _Blocks(markdown).spans
+    tokens = _PARSER.parse(markdown)
+    if any(token.level >= _DEEPEST - 1 for token in tokens):  # The parser drops what is deeper.
+        return RichText(markdown)
+    spans = _Blocks(markdown, iter(tokens)).spans
     marks, position = [], 0
     for span in spans:
         if span.text and (span.styles or span.url):
@@ -83,13 +88,12 @@ def _parse(markdown: str) -> RichText:
 class _Blocks:
     """Lays out paragraphs, lists, quotes and tables as lines."""
 
-    def __init__(self, markdown: str) -> None:
+    def __init__(self, markdown: str, tokens: Iterator[Token]) -> None:
         self.spans: list[Span] = []
         self._source = re.split(r"\r\n?|\n", markdown)
         self._margins: list[str] = []
         """What each open list item or quote puts before the next line."""
         self._gap = ""
-        tokens = iter(_PARSER.parse(markdown))
         for token in tokens:
             self._add(token, tokens)
 
@@ -129,7 +133,9 @@ class _Blocks:
                 row: list[list[Span]] = []
                 line = self._source[token.map[0]] if token.map else ""
             elif token.type == "inline":
-                row.append(_inline(token))
+                row.append(
+                    [span._replace(text=_BREAK_IN_CELL.sub(" ", span.text)) for span in _inline(token)]
+                )
             elif token.type == "tr_close":
                 # The parser drops the cells that have no heading.
                 surplus = escapedSplit(line.lstrip("> \t").removeprefix("|"))[len(row) :]

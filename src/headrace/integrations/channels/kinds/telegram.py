@@ -340,7 +340,7 @@ def _incoming(update: _Update, message: _Message, user: _User, **content: Any) -
 def _content(message: _Message, fields: dict[str, Any]) -> tuple[str, list[dict[str, Any]]]:
     if message.text:
         return message.text, []
-    if what := next((what for name, what in _UNREADABLE.items() if name in fields), None):
+    if what := next((what for name, what in _UNREADABLE.items() if fields.get(name) is not None), None):
         return hosted.lines(message.caption, hosted.note(what)), []
     if message.photo:  # The last size is the largest.
         return message.caption, [{"id": message.photo[-1].file_id, "mediaType": ""}]
