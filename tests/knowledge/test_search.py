@@ -96,6 +96,8 @@ async def test_an_upload_is_found_replaced_and_removed(library):
     assert [page["items"][0]["source"] for page in (first, second)] == ["returns.md", "faq.md"]
     [summary] = (await library.project.api("GET", "/knowledge")).json()["items"]
     assert (summary["documents"], summary["passages"], summary["problems"]) == (2, 2, [])
+    await library.project.api("POST", "/knowledge/new/documents", {"source": "a.pdf", "data": ""})
+    assert len((await library.project.api("GET", "/knowledge")).json()["items"]) == 1
     await library.call("DELETE", "documents", source="returns.md")
     assert await library.search("returns") == []
     assert (

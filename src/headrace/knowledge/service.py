@@ -59,7 +59,7 @@ class Knowledge:
 
     async def names(self) -> list[str]:
         stored = await self._database.fetch("SELECT DISTINCT collection FROM documents", slow=True)
-        return sorted({*self._declared(), *self._collections, *(name for (name,) in stored)})
+        return sorted({*self._declared(), *(name for (name,) in stored)})
 
     def settings(self, name: str) -> CollectionSettings:
         return self._engine.settings.knowledge.get(name) or CollectionSettings()
