@@ -1,5 +1,6 @@
 """What real providers and servers do beside their specifications."""
 
+import asyncio
 import json
 
 import pytest
@@ -172,3 +173,43 @@ async def test_routing_keeps_to_the_nodes_token_limit(project, mock):
     await project.open(flow.replace("nodes:", "nodes:\n          - {type: say, name: other, text: Noted.}"))
     await flows.say(project, "Hi")
     assert [request.body["max_tokens"] for request in mock.requests] == [77, 77]
+
+
+async def test_calls_that_are_refused_the_temperature_together_all_go_on(models, mock):
+    refusal = Fail(400, "Unsupported parameter: 'temperature'")
+    mock.answer = lambda request: refusal if "temperature" in request.body else "ok"
+    replies = await asyncio.gather(*(models.complete(ask("azure:prod")) for _ in range(5)))
+    assert [reply["message"]["content"] for reply in replies] == ["ok"] * 5
+
+
+async def test_a_gateway_that_refuses_cache_breakpoints(models, mock):
+    mock.answer = lambda request: (
+        Fail(400, "Unknown field cache_control") if "ephemeral" in str(request.body) else "ok"
+    )
+    for _ in range(3):
+        await models.complete(ask("plant:claude-sonnet-5-5", instructions="Be brief."))
+    assert len(mock.requests) == 4
+
+
+async def test_a_nodes_extras_reach_the_provider_and_its_secret_reaches_no_trace(project, mock, monkeypatch):
+    monkeypatch.setenv("GATE_TOKEN", "gate-0123456789")
+    extras = 'reasoningEffort: high, extraBody: {top_k: 3}, extraHeaders: {X-Gate-Token: "${env.GATE_TOKEN}"}'
+    await project.open(flows.agent(extras))
+    mock.script("You sent gate-0123456789")
+    trace = await flows.trace_of(project, await flows.say(project, "Hi"))
+    [sent] = mock.requests
+    assert (sent.headers["X-Gate-Token"], sent.body["top_k"], sent.body["reasoning_effort"]) == (
+        "gate-0123456789",
+        3,
+        "high",
+    )
+    assert project.problems() == [] and "gate-0123456789" not in str(trace)
+
+
+@pytest.mark.parametrize(
+    ("extras", "said"),
+    [("extraBody: {messages: []}", "cannot be replaced"), ('extraHeaders: {"A B": c}', "valid header")],
+)
+async def test_extras_that_cannot_work(project, extras, said):
+    project.flow(flows.agent(extras))
+    assert said in project.problems()[0]

@@ -33,11 +33,11 @@ async def test_thirty_steps_with_some_repeats_finish(project, mock, flow):
     ("answers", "settings", "calls", "said"),
     [
         ([Call("page", {"number": 1, "size": 2}), Call("page", {"size": 2, "number": 1})], "", 5, "(page)"),
-        ([Call("page", {"number": 1}), Call("page", {"number": 2})], "", 6, "repeating"),
+        ([Call("page", {"number": 1}), Call("page", {"number": 2})], "", 9, "repeating"),
         ([Call("missing")], "", 5, "repeating"),
         ([Call("pay")], "", 11, "(pay)"),
         ([Call("page", {"number": 1})], "maxRepeats: 7", 9, "maxRepeats"),
-        (["Not JSON."], "outputSchema: {type: object}", 4, "not usable"),
+        (["Not JSON."], "outputSchema: {type: object}", 5, "not usable"),
     ],
 )
 async def test_a_model_that_goes_round_in_circles_is_stopped(project, mock, answers, settings, calls, said):
@@ -46,6 +46,11 @@ async def test_a_model_that_goes_round_in_circles_is_stopped(project, mock, answ
     run = await turn(project, flows.agent(f"tools: [page, pay], {settings}"))
     assert (len(mock.requests), run.response) == (calls, None)
     assert said in run.error["message"]
+
+
+async def test_three_tries_with_the_same_thought_between_them_are_allowed(project, mock):
+    mock.script(*[Call("page", {"number": 1}), Call("page", {"number": 2})] * 3, "Read.")
+    assert (await turn(project, flows.agent("tools: [page]"))).response == "Read."
 
 
 async def test_progress_has_a_limit_too(project, mock):

@@ -16,7 +16,7 @@ interface Props {
 }
 
 const LEADING = ["systemPrompt", "prompt", "path"];
-const TRAILING = ["maxMessageLength", "maxHistoryLength"];
+const TRAILING = ["maxMessageLength", "maxHistoryLength", "extraHeaders", "extraBody"];
 
 /** A form for any settings model, made from its JSON Schema alone. */
 export function SettingsForm({ node, schema, sections = {}, values, problems }: Props) {

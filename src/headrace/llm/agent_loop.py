@@ -84,12 +84,13 @@ class AgentLoop:
     ) -> Reply:
         """Loop until the model answers. `first_reply` is a reply that routing has already received."""
         reply = self._receive(first_reply) if first_reply else await self.ask()
-        repetition = Repetition(max_repeats or max_iterations)
+        repetition = None
         while True:
             calls = reply["message"].get("toolCalls", [])
             fault = None if calls else self._read_data(reply)
             if not calls and not fault:
                 return reply
+            repetition = repetition or Repetition(max_repeats or max_iterations)
             if len(self.replies) >= max_iterations or repetition.is_stuck(calls):
                 raise self._gave_up(fault, is_repeating=len(self.replies) < max_iterations)
             if calls:

@@ -15,7 +15,7 @@ class AgentSettings(ModelSettings):
     max_iterations: int = Field(default=50, ge=1, le=1000)
     """The most model calls in one turn. If the model still calls tools then, the node fails."""
     max_repeats: int = Field(default=3, ge=1, le=1000)
-    """How many times in a row the model may repeat calls that give the same results. Then the node fails."""
+    """How many times the model may repeat a call while no result is new. Then the node fails."""
     tools: list[str] = Field(default_factory=list)
     """Python tools by name. Attach a tool node instead to pin arguments or add an approval."""
 

@@ -1,6 +1,7 @@
 """Tells an agent that makes progress from one that goes round in circles."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
 import msgspec
 
@@ -13,30 +14,43 @@ They are still limited, because an action that is repeated often returns a new i
 """
 
 
-class Repetition:
-    """Counts the latest rounds in a row that brought nothing new. A round is a reply and the answers to it."""
+class _Repeats:
+    """How often each call has been made again since the last reply that brought anything new."""
 
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._seen: set[Hashable] = set()
+        self._counts: Counter[bytes] = Counter()
+
+    def observe(self, calls: set[bytes], news: set[Hashable]) -> None:
+        if news <= self._seen:
+            self._counts.update(calls)
+        else:
+            self._seen |= news
+            self._counts.clear()
+
+    def are_used_up(self, calls: set[bytes]) -> bool:
+        return all(self._counts[call] >= self._limit for call in calls)
+
+
+class Repetition:
     def __init__(self, max_repeats: int) -> None:
-        self._max_repeats = max_repeats
-        self._calls: set[bytes] = set()
-        self._outcomes: set[tuple[bytes, str]] = set()
-        self._rounds_of_old_calls = self._rounds_of_old_outcomes = 0
+        self._with_old_results = _Repeats(max_repeats)
+        self._with_any_results = _Repeats(max_repeats * _PATIENCE_WITH_NEW_RESULTS)
 
     def observe(self, calls: Sequence[ToolCall], results: Sequence[Message]) -> None:
-        keys = [_key(call) for call in calls]
-        outcomes = {(key, result["content"]) for key, result in zip(keys, results, strict=True)}
-        self._rounds_of_old_calls = self._rounds_of_old_calls + 1 if self._calls.issuperset(keys) else 0
-        self._rounds_of_old_outcomes = self._rounds_of_old_outcomes + 1 if outcomes <= self._outcomes else 0
-        self._calls.update(keys)
-        self._outcomes |= outcomes
+        keys = _keys(calls)
+        texts = [result["content"] for result in results] or [""]
+        self._with_old_results.observe(set(keys), set(zip(keys, texts, strict=True)))
+        self._with_any_results.observe(set(keys), set(keys))
 
     def is_stuck(self, calls: Sequence[ToolCall]) -> bool:
         """Whether these calls would be one repeat too many."""
-        return (
-            self._rounds_of_old_outcomes >= self._max_repeats
-            or self._rounds_of_old_calls >= self._max_repeats * _PATIENCE_WITH_NEW_RESULTS
-        ) and self._calls.issuperset(map(_key, calls))
+        keys = set(_keys(calls))
+        return self._with_old_results.are_used_up(keys) or self._with_any_results.are_used_up(keys)
 
 
-def _key(call: ToolCall) -> bytes:
-    return msgspec.json.encode([call["name"], call["arguments"]], order="sorted", enc_hook=repr)
+def _keys(calls: Sequence[ToolCall]) -> list[bytes]:
+    """A reply without calls is one whose JSON was not usable, and all of those count as the same."""
+    named = ([call["name"], call["arguments"]] for call in calls)
+    return [msgspec.json.encode(each, order="sorted", enc_hook=repr) for each in named] or [b""]

@@ -92,7 +92,7 @@ class _Spans:
         attributes: dict[str, Any] = {}
         if effect["kind"] == "model":
             try:
-                provider, model = self._engine.service(models).resolve(effect["name"])
+                provider, model = self._engine.service(models).resolve(_answering_model(effect))
             except HeadraceError:  # The call itself has failed for this reason, or the name is a secret.
                 provider, model = "unknown", effect["name"]
             name, attributes = f"chat {model}", _of_model_call(provider, model, effect)
@@ -119,6 +119,11 @@ class _Spans:
             span.set_status(otel.StatusCode.ERROR)
         span.end(int(times[1] * 1e9))
         return otel.set_span_in_context(span)
+
+
+def _answering_model(effect: Mapping[str, Any]) -> str:
+    tried = (effect.get("result") or {}).get("tried")
+    return str(tried[-1]["model"] if tried else effect["name"])
 
 
 def _of_model_call(provider: str, model: str, effect: Mapping[str, Any]) -> dict[str, Any]:

@@ -41,14 +41,13 @@ class CachePlanner:
     def __init__(self) -> None:
         self._seen: Recent[_Chain] = Recent()
 
-    def plan(self, model_id: str, request: Request, *, may_move_context: bool) -> CachePlan:
+    def plan(self, model_id: str, request: Request) -> CachePlan:
         head = _head(model_id, request)
         if self._seen.get(head) is None:
             return CachePlan()
         before, now = self._chain(head, request)
         if (
-            may_move_context
-            and now.context_changes >= _CHANGES_BEFORE_MOVING
+            now.context_changes >= _CHANGES_BEFORE_MOVING
             and sum(map(message_length, request.messages)) >= _SHORTEST_CACHED
         ):
             return CachePlan(True, request.messages[-1]["role"] == "tool", moves_context=True)

@@ -119,8 +119,11 @@ class Client(ABC):
         """Whether the messages are cached only with a breakpoint in the history, and by no setting."""
         return False
 
-    def may_move_context(self, model: Model) -> bool:
+    def has_prompt_cache(self, model: Model) -> bool:
         return True
+
+    def _plans_cache(self, model: Model) -> bool:
+        return self.has_prompt_cache(model) and not self.was_refused(model, "cache")
 
     def adjust_profile(self, model: Model) -> None:
         model.profile.update(self.profile_overrides)
@@ -147,8 +150,9 @@ class Client(ABC):
         model, request = self.model(model_id), call.request
         answer_filter = AnswerFilter(self._reasoning_tracker.hold_for(model_id), call.on_token, call.on_reset)
         response, files = await self._ask_adapting(model, call, answer_filter)
-        lifetime = model.profile.get("default_cache_retention") or _CACHE_LIFETIME
-        self._cache_planner.note_answered(model.model_name, request, lifetime.total_seconds())
+        if self._plans_cache(model):
+            lifetime = model.profile.get("default_cache_retention") or _CACHE_LIFETIME
+            self._cache_planner.note_answered(model.model_name, request, lifetime.total_seconds())
         # Charge first, because an unusable reply is billed too.
         used, cost = self._charge(call, response, is_complete=True)
         answer_filter.finish(is_truncated=is_truncated(response))
@@ -213,6 +217,7 @@ class Client(ABC):
         self, model: Model, call: Call, answer_filter: AnswerFilter
     ) -> tuple[ModelResponse, FileConverter]:
         """Ask the model. If it refuses a setting or a file that the request can do without, ask again without it."""
+        dropped: list[str] = []
         withheld: list[int] = []
         suspects, refusal = None, None
         while True:
@@ -222,7 +227,9 @@ class Client(ABC):
             try:
                 response = await translate_errors(self._ask(model, call, answer_filter, files), self.endpoint)
             except HeadraceError as error:
-                if (setting := refused_setting(error, call.request)) and not self.was_refused(model, setting):
+                # Other calls may have learnt the same meanwhile, so each call keeps its own list.
+                if (setting := refused_setting(error, call.request)) and setting not in dropped:
+                    dropped.append(setting)
                     self._refused_settings.add((model.model_name, setting))
                     continue
                 if not (may_be_about_a_file(error) and (files.sent or suspects)):
@@ -239,8 +246,8 @@ class Client(ABC):
         self, model: Model, call: Call, answer_filter: AnswerFilter, files: FileConverter
     ) -> ModelResponse:
         request = call.request
-        plan = self._cache_planner.plan(
-            model.model_name, request, may_move_context=self.may_move_context(model)
+        plan = (
+            self._cache_planner.plan(model.model_name, request) if self._plans_cache(model) else CachePlan()
         )
         history = to_history(request, self.endpoint.provider, model.system, files)
         has_cache, context = model.profile.get("supports_cache", False), request.context

@@ -9,8 +9,7 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.profiles import ModelProfile, merge_profile
 from pydantic_ai.profiles.openai import OpenAIJsonSchemaTransformer, OpenAIModelProfile
-from pydantic_ai.providers import Provider
-from pydantic_ai.providers.deepseek import DeepSeekProvider
+from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
@@ -63,7 +62,7 @@ class CompatibleClient(OpenAIClient):
 
     def profile_of(self, model_id: str) -> ModelProfile | None:
         if _HOSTED_DEEPSEEK.match(model_id):
-            return DeepSeekProvider.model_profile(model_id)
+            return infer_provider_class("deepseek").model_profile(model_id)
         vendor = _VENDORS.get(model_id.partition("-")[0])
         family = OpenAICompatibleProvider.model_profile(f"{vendor}/{model_id}" if vendor else model_id) or {}
         if _GPT.match(model_id):
@@ -94,9 +93,10 @@ class CompatibleClient(OpenAIClient):
     def marks_last_message(self, model: Model) -> bool:
         return model.model_name in self._gateways_to_claude
 
-    def may_move_context(self, model: Model) -> bool:
-        # Many chat templates allow no system text after the first message.
-        return model.profile.get("supports_cache", False)
+    def has_prompt_cache(self, model: Model) -> bool:
+        # Other servers get no moved context, because many chat templates allow system text only at the start.
+        profile = model.profile
+        return bool(profile.get("supports_cache") or profile.get("openai_supports_prompt_cache_breakpoints"))
 
     def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
         settings = super().provider_settings(model, request)

@@ -53,6 +53,8 @@ def refused_setting(error: HeadraceError, request: Request) -> str | None:
     said = error.message.lower() if error.code == "model_request" else ""
     if "temperature" in said and (request.choice.temperature is None or _NOT_SUPPORTED.search(said)):
         return "temperature"
+    if "cache_control" in said:  # A gateway that does not pass it on to Claude.
+        return "cache"
     # Over Chat Completions, current GPT models take tools only if they do not reason.
     return "reasoning" if "reasoning_effort" in said and "tools" in said and request.tools else None
 

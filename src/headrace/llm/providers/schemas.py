@@ -24,6 +24,8 @@ class CachesToolSchemas(Model):
 
     def customize_request_parameters(self, parameters: ModelRequestParameters) -> ModelRequestParameters:
         fit = super().customize_request_parameters
+        if not parameters.function_tools:  # Then only an output schema can need rewriting.
+            return fit(parameters) if parameters.output_object else parameters
         key = to_json([(t.name, t.description, t.parameters_json_schema) for t in parameters.function_tools])
         if key not in self._tool_cache:
             if len(self._tool_cache) == _TOOL_SETS_KEPT:
