@@ -33,6 +33,7 @@ class Relay(Channel[RelaySettings]):
                     chat=str(given.get("room", sender)),
                     sender=sender,
                     address={"to": given.get("room", sender)},
+                    is_group="room" in given,
                     text=str(given.get("text", "")),
                     pressed=given.get("button"),
                 )

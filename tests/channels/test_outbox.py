@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace import HeadraceError
-from headrace.integrations.channels import health, outbox_commands, pacing
+from headrace.integrations.channels import health, outbox, outbox_commands, pacing
 from headrace.integrations.channels.channel import Rate
+from headrace.store.chats import OutboxRow
 from tests.mock_models import Call
 from tests.processes import until
+from tests.promises.shop import back_up, restore
 
 ECHO = """
     nodes:
@@ -140,13 +142,13 @@ async def test_send_message_reaches_a_named_chat_or_the_runs_customer(project, r
           - {type: sendMessage, name: page, channel: team, to: ops, text: "{{input}}"}
         edges: [{source: shipped, target: tell}, {source: alarm, target: page}]
     """)
-    await relay.ask("Hello", room="thread")
+    await relay.ask("Hello")
     for _ in range(2):
         assert (await agent.invoke("shipped", "A-1", customer="chat:1")).status == "completed"
     await agent.invoke("shipped", "A-2", customer="chat:2")
     await agent.invoke("alarm", "Too hot")
     await relay.settle()
-    assert relay.texts("thread") == ["Hello", "A-1 has shipped."]
+    assert relay.texts() == ["Hello", "A-1 has shipped."]
     assert (relay.texts("2"), relay.texts("ops")) == (["A-2 has shipped."], ["Too hot"])
     named_only = await agent.invoke("shipped", "A-3", session_id="chat:1")
     assert named_only.error["code"] == "no_channel"
@@ -189,3 +191,56 @@ def test_no_period_holds_more_sends_than_the_rate(most, arrivals):
             sends[key].append(now + pacer.reserve(key, Rate(most, 1)))
     for times in sends.values():
         assert all(later - earlier >= 1 for earlier, later in zip(times, times[most:], strict=False))
+
+
+NEWS = """
+    nodes: [{type: trigger, name: news}, {type: sendMessage, name: tell, text: It has shipped.}]
+    edges: [{source: news, target: tell}]
+"""
+
+
+async def test_what_is_meant_for_a_customer_does_not_go_to_their_group(project, relay):
+    project.flow(NEWS, "news")
+    agent = await project.open(ECHO)
+    await relay.ask("Hello", room="group")
+    await agent.invoke("news", customer="chat:1")
+    await relay.settle()
+    assert (relay.texts("group"), relay.texts()) == (["Hello"], ["It has shipped."])
+
+
+async def test_a_failed_commit_does_not_lose_what_send_message_sends(project, relay):
+    if hasattr(project, "cluster"):
+        pytest.skip("A cluster's commits wait for the database.")
+    agent = await project.open(NEWS.replace("text:", "channel: chat, to: '1', text:"))
+    store, commit = agent.engine.store, agent.engine.store.commit
+
+    async def fail_with_the_message(rows, *deletions):
+        if any(isinstance(row, OutboxRow) for row in rows):
+            del store.commit
+            raise HeadraceError("unavailable", "The disk is full.")
+        await commit(rows, *deletions)
+
+    store.commit = fail_with_the_message
+    await agent.invoke("news")
+    await until(lambda: agent.engine.is_serving)
+    await relay.settle()
+    assert relay.texts() == ["It has shipped."]
+
+
+async def test_a_message_that_comes_after_a_restore_is_answered(project, relay):
+    await project.open(ECHO.replace("name: echo,", "name: echo, humanInTheLoop: true, canStayOnNode: true,"))
+    await relay.ask("before")
+    await relay.settle()
+    await restore(project, await back_up(project))
+    await project.open()
+    await relay.write("after")
+    await relay.settle()
+    assert relay.texts() == ["before", "after"]
+
+
+async def test_a_message_fails_when_an_outage_lasts_too_long(project, relay, monkeypatch):
+    monkeypatch.setattr(outbox, "_GIVE_UP_SECONDS", 0.3)
+    relay.refuse = lambda message: web.Response(status=503)
+    await project.open(ECHO)
+    await relay.write("stale")
+    await until(lambda: relay.outbox("failed"), 5)

@@ -90,8 +90,12 @@ def post(
     *,
     sender: Sender = "agent",
     id: int | None = None,
+    since: float | None = None,
 ) -> int:
-    """Store a message with the run's next commit, and have it sent after that. Returns its id."""
+    """Store a message with the run's next commit, and have it sent after that. Returns its id.
+
+    `since` is the earliest time at which it could have been sent, and defaults to the run's start.
+    """
     engine, journal = run.engine, run.journal
     content = engine.secrets.scrub_for_log(content)
     row = _as_row(id or engine.ids.next(), run.id, chat, sender, content, files)
@@ -102,7 +106,7 @@ def post(
         event = {"type": "message", "message": shown(row)}
         journal.after_commit(partial(engine.topics.send, topic_of(chat.id), event))
     else:
-        since = run.now() if sender == "staff" else run.due or run.arrived
+        since = since or (run.now() if sender == "staff" else run.arrived)
         journal.put(OutboxRow(row.id, chat.channel, chat.id, chat.customer, row.about, since))
         journal.after_commit(partial(engine.topics.send, OUTBOX_TOPIC, chat.channel, chat.id))
     return row.id

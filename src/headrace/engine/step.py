@@ -347,7 +347,7 @@ class Step(Struct, eq=False):
 
     def post(self, chat: Chat, id: int, text: str, files: Sequence[Attachment] = ()) -> None:
         """Send a message to any chat, once this step's changes are on disk."""
-        chats.post(self.run, chat, {"text": text}, files, id=id)
+        chats.post(self.run, chat, {"text": text}, files, id=id, since=self.run.now())
 
     def withdraw_answer(self) -> None:
         """Take back the provisional answer, if there is one."""

@@ -5,12 +5,21 @@ from typing import Any
 
 from headrace.common.values import unpack
 from headrace.store import listings
-from headrace.store.chats import ChatMessageRow, HandoverRow, HandoverStatus, OutboxRow, OutboxState, Sender
+from headrace.store.chats import (
+    IS_GROUP,
+    ChatMessageRow,
+    HandoverRow,
+    HandoverStatus,
+    OutboxRow,
+    OutboxState,
+    Sender,
+)
 from headrace.store.database import Database, Statement
 
 _WITHOUT_FILES = f"{', '.join(f'm.{name}' for name in ChatMessageRow._fields[:-1])}, NULL"
 _OUTBOX = ", ".join(f"o.{name}" for name in OutboxRow._fields)
 _IS_UNSENT = "state IN ('queued', 'sending')"
+_PAGE = 200
 MessageWithState = tuple[ChatMessageRow, OutboxRow | None]
 """A message without its files, and its row in the outbox if it has not been sent."""
 
@@ -40,12 +49,30 @@ async def outbox(
     return await _page(database, {"m.id IN (SELECT id FROM outbox WHERE state = ?)": state}, before, limit)
 
 
-async def latest_from(
-    database: Database, *, chat: str | None = None, customer: str | None = None, channel: str | None = None
-) -> ChatMessageRow | None:
-    """The latest message that a customer wrote, without its files."""
-    conditions = {"m.chat = ?": chat, "m.customer = ?": customer, "m.channel = ?": channel}
-    found = await _page(database, conditions | {"m.sender = ?": "customer"}, None, 1)
+async def latest_from(database: Database, *, chat: str) -> ChatMessageRow | None:
+    """The latest message that a customer wrote in a chat, without its files."""
+    found = await _page(database, {"m.chat = ?": chat, "m.sender = ?": "customer"}, None, 1)
+    return found[0][0] if found else None
+
+
+async def latest_in_private(database: Database, customer: str, channel: str | None) -> ChatMessageRow | None:
+    """The latest message that a customer wrote outside any group, without its files."""
+    conditions, before = (
+        {"m.customer = ?": customer, "m.channel = ?": channel, "m.sender = ?": "customer"},
+        None,
+    )
+    while page := await _page(database, conditions, before, _PAGE if before else 1):
+        for row, _ in page:
+            if not (row.address and unpack(row.address).get(IS_GROUP)):
+                return row
+        before = page[-1][0].id
+    return None
+
+
+async def latest_to(database: Database, chat: str, customer: str, *, before: int) -> ChatMessageRow | None:
+    """The latest message that was written to a customer in a chat, without its files."""
+    conditions = {"m.chat = ?": chat, "m.customer || '' = ?": customer, "m.sender <> ?": "customer"}
+    found = await _page(database, conditions, before, 1)
     return found[0][0] if found else None
 
 

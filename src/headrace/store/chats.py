@@ -27,6 +27,8 @@ MIGRATION = """
 Sender = Literal["customer", "agent", "staff"]
 OutboxState = Literal["queued", "sending", "failed", "unknown", "dismissed"]
 HandoverStatus = Literal["open", "returned", "expired", "withdrawn"]
+IS_GROUP = "isGroup"
+"""Set in the address of a chat that others can read too."""
 
 
 @table("chat_messages", customer=("customer", "about"), packed=("address", "content", "files"))

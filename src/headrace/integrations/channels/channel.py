@@ -30,6 +30,8 @@ class Incoming:
     sender: str
     address: Address | None
     """Where the answer goes. It has `to`, and is stored. None if the customer's browser reads what is stored."""
+    is_group: bool = False
+    """Others can read the chat, so it gets only answers to what the customer writes there."""
     text: str = ""
     name: str | None = None
     attachments: Sequence[Attachment] = ()

@@ -13,7 +13,7 @@ from headrace.integrations.channels import outbox_commands
 from headrace.integrations.channels.channel import Incoming
 from headrace.integrations.channels.health import Health
 from headrace.script.templates import as_identifier
-from headrace.store.chats import ChatMessageRow
+from headrace.store.chats import IS_GROUP, ChatMessageRow
 
 _CURSORS = "channels.cursors"
 _BUTTON = re.compile(r"([0-7][0-9a-f]{15}):(\d{1,3})")
@@ -81,6 +81,7 @@ class Inbox:
 
     def _as_input(self, message: Incoming) -> dict[str, Any]:
         customer = message.customer or chats.customer_id(self._channel, message.sender)
+        address = message.address
         return {
             "message": message.text,
             "attachments": [*message.attachments],
@@ -89,7 +90,7 @@ class Inbox:
             **({"auth": message.claims} if message.claims else {}),
             "delivery": {
                 "chat": as_identifier(chats.chat_id(self._channel, message.chat), "The chat"),
-                "address": message.address,
+                "address": address | {IS_GROUP: True} if address and message.is_group else address,
                 "downloads": [*message.downloads],
                 "pressed": None,
             },

@@ -35,6 +35,7 @@ _SHORT_PAUSE = 1.5
 """Stopping waits for a pause up to this long."""
 _GIVE_UP_SECONDS = 3 * 86400
 _INTERRUPTED = "Headrace stopped while it was being sent."
+_OUTAGE = "The channel did not work for three days."
 _FROM_BACKUP = "It comes from a backup, and may have been sent after that was made."
 
 
@@ -122,16 +123,28 @@ class ChannelOutbox:
             await self._save(journal, row._replace(state="queued", part=row.part + 1, error=_INTERRUPTED))
         elif row.since < self._engine.restored_at:
             await self._save(journal, row._replace(state="unknown", part=0, error=_FROM_BACKUP))
+        elif not line.is_open.is_set():
+            await self._wait_for_line(journal, line, row)
+            return backoff
         elif error := await self._send_when_allowed(journal, line, row):
             await self._pause(error.retry_after or next(backoff))
             return backoff
         return pauses()
 
+    async def _wait_for_line(self, journal: Journal, line: _Line, row: OutboxRow) -> None:
+        if (seconds := self._seconds_left(row)) > 0:
+            with suppress(TimeoutError):
+                await self._idle(lambda: asyncio.wait_for(line.is_open.wait(), seconds))
+        else:
+            await self._save(journal, row._replace(state="failed", error=_OUTAGE))
+
+    def _seconds_left(self, row: OutboxRow) -> float:
+        """How much longer the message is tried."""
+        return max(row.since, ids.time_of(row.id)) + _GIVE_UP_SECONDS - self._engine.clock.now()
+
     async def _send_when_allowed(self, journal: Journal, line: _Line, row: OutboxRow) -> HeadraceError | None:
         """Returns the error of a send that should be tried again."""
         channel = line.channel
-        if not line.is_open.is_set():
-            await self._idle(line.is_open.wait)
         address = await chat_queries.address_of(self._database, row.id)
         if address:
             await self._pause(self._pacer.reserve((channel.name, address["to"]), channel.chat_rate(address)))
@@ -178,8 +191,7 @@ class ChannelOutbox:
     async def _refused(
         self, journal: Journal, line: _Line, row: OutboxRow, failure: HeadraceError
     ) -> HeadraceError | None:
-        waited = self._engine.clock.now() - max(row.since, ids.time_of(row.id))
-        if not failure.transient or waited > _GIVE_UP_SECONDS:
+        if not failure.transient or self._seconds_left(row) <= 0:
             await self._save(journal, row._replace(state="failed", error=failure.message))
             return None
         if failure.retry_after is None:
@@ -221,8 +233,10 @@ class ChannelOutbox:
         task = asyncio.current_task()
         assert task
         self._working.discard(task)
-        await wait()
-        self._working.add(task)
+        try:
+            await wait()
+        finally:
+            self._working.add(task)
 
 
 async def _failure_of(call: Callable[[], Awaitable[None]], seconds: float) -> HeadraceError | None:

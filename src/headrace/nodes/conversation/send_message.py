@@ -54,14 +54,14 @@ class SendMessage(Node[SendSettings]):
 
         async def address(_: str) -> dict[str, Any]:
             chat = await _chat_of(step, channel, to)
-            step.record("chat", [*chat])
             return {"id": ids.show(id), "channel": chat.channel, "to": to or chat.customer}
 
         # The call only finds the chat, so it can be repeated. As an effect it takes onceKey, guards and stubs.
         policy = settings.model_copy(update={"idempotent": True})
         result = await step.effect("send", Effect("message", self.id, arguments, address, policy))
-        if found := step.recorded("chat"):
-            chat = Chat(*found.data)
+        # A stub's result, or an earlier run's for the same onceKey, has another id.
+        if isinstance(result, dict) and result.get("id") == ids.show(id):
+            chat = await _chat_of(step, channel, to)
             if chat == step.origin.chat or (not chat.channel and step.origin.trigger.is_chat):
                 step.session.append([{"role": "assistant", "content": text}])
                 step.say(text, files=files)
@@ -101,14 +101,12 @@ async def _customers_chat(step: Step, channel: str | None) -> Chat:
         raise HeadraceError(
             "no_channel", f'The run has no customer. Give its trigger a "customer", or {_REMEDY}'
         )
-    if latest := await chat_queries.latest_from(
-        step.engine.store.database, customer=customer, channel=channel
-    ):
+    if latest := await chat_queries.latest_in_private(step.engine.store.database, customer, channel):
         return Chat.of(latest)
     if (named := _channel_in(step, customer)) and channel in (None, named):
         return step.engine.service(Channels)[named].chat_with(customer)
     place = f'"{channel}"' if channel else "any channel"
-    raise HeadraceError("no_channel", f"{customer} has not written on {place}, so {_REMEDY}")
+    raise HeadraceError("no_channel", f"{customer} has no private chat on {place}, so {_REMEDY}")
 
 
 def _channel_in(step: Step, customer: str) -> str | None:

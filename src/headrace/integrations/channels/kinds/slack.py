@@ -231,9 +231,17 @@ class Slack(hosted.HostedChannel[SlackSettings]):
         return await chat_queries.latest_from(database, chat=chats.chat_id(self.name, chat)) is not None
 
     async def _store(self, inbox: Inbox, user: str, chat: str, address: Address, **content: Any) -> None:
-        name = await self._name_of(user)
+        name, is_group = await self._name_of(user), not address["to"].startswith("D")
         await inbox.receive(
-            Incoming(chat=chat, sender=user, address=address, name=name, is_public=False, **content)
+            Incoming(
+                chat=chat,
+                sender=user,
+                address=address,
+                name=name,
+                is_group=is_group,
+                is_public=False,
+                **content,
+            )
         )
 
     async def _name_of(self, user: str) -> str | None:

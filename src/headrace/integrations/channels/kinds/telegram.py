@@ -332,6 +332,7 @@ def _incoming(update: _Update, message: _Message, user: _User, **content: Any) -
         chat=chat,
         sender=str(user.id),
         address=address,
+        is_group=message.chat.id < 0,
         name=f"{user.first_name} {user.last_name}".strip() or None,
         **content,
     )
