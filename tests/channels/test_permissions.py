@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
 
 from headrace.config.channels import Notices
 from tests.mock_models import Call
@@ -193,3 +194,137 @@ def test_a_rule_that_could_not_apply_is_a_check_error(project):
     problems = "\n".join(project.problems())
     assert 'no argument "amout". Did you mean "amount"?' in problems
     assert "only where it is attached as a tool" in problems
+
+
+async def test_an_argument_cannot_stand_in_for_a_node_that_has_not_run(project, relay, mock, other_site):
+    await project.open(f"""
+        nodes:
+          - {{type: chatTrigger, name: chat, channels: [chat], gather: 0}}
+          - {{type: set, name: login, values: {{ok: true}}}}
+          - {{type: aiAgent, name: agent, prompt: Help.}}
+          - {{type: httpRequest, name: close, method: POST, url: "{other_site.url}", body: "{{{{input}}}}",
+             allowIf: login.ok === true}}
+        edges:
+          - {{source: chat, target: login, condition: "input.message === 'password'"}}
+          - {{source: chat, target: agent, condition: else}}
+          - {{source: login, target: agent}}
+          - {{source: close, target: agent, type: tool}}
+    """)
+    for text, total in (("Close it", 0), ("password", 1)):
+        mock.script(Call("close", {"login": {"ok": True}}), "Done.")
+        await relay.ask(text)
+        assert len(other_site.received) == total
+
+
+async def test_a_node_cannot_hide_an_argument_from_the_tools_own_rule(project, mock):
+    project.tools(TOOLS % 'allow_if="amount <= 100"')
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: go}
+          - {type: function, name: amount, code: "return 5;"}
+          - {type: aiAgent, name: agent, prompt: Help., tools: [refund]}
+        edges: [{source: go, target: amount}, {source: amount, target: agent}]
+    """)
+    mock.script(refund(9000), refund(20), "Done.")
+    await agent.invoke("go")
+    assert paid(project) == ["A1 20"]
+
+
+async def test_an_item_of_a_batch_is_judged_by_its_own_results(project):
+    project.tools(TOOLS % """allow_if="results.look_up.owner === 'chat:1'" """)
+    agent = await project.open("""
+        nodes:
+          - {type: trigger, name: go}
+          - {type: forEach, name: each, items: [B2, A1], concurrency: 2, onError: collect}
+          - {type: tool, name: find, toolName: look_up, parameters: {order: "{{input}}"}}
+          - {type: delay, name: pause, duration: 0.2}
+          - {type: tool, name: pay, toolName: refund, parameters: {order: "{{find.order}}", amount: 1}}
+        edges:
+          - {source: go, target: each}
+          - {source: each, target: find, port: item}
+          - {source: find, target: pause}
+          - {source: pause, target: pay}
+    """)
+    await agent.invoke("go")
+    assert paid(project) == ["A1 1"]
+
+
+async def test_a_tool_and_its_rule_see_facts_that_no_flow_reads(project, relay, mock):
+    project.tools(TOOLS % 'allow_if="!customer.memory?.blocked"')
+    project.tools("@tool(is_global=True)\ndef known(ctx): return ctx.customer.memory", "more")
+    await project.open(AGENT)
+    await relay.ask("Hello")
+    await project.api("PUT", "/customer-memory/chat:1", {"name": "blocked", "value": "fraud"})
+    mock.script(refund(), "No.", Call("known"), "Yes.")
+    await relay.ask("Refund it")
+    assert paid(project) == []
+    await relay.ask("What do you know?")
+    assert "fraud" in last_result(mock)
+
+
+async def test_a_yes_to_a_question_that_has_not_arrived_does_not_count(project, relay, mock):
+    project.tools(TOOLS % "confirm=True")
+    await project.open(AGENT)
+    relay.refuse = lambda message: web.Response(status=403) if message else None
+    mock.script(refund())
+    await relay.write("Refund it")
+    await relay.settle()
+    relay.refuse = lambda message: None
+    await relay.ask("ok")
+    assert paid(project) == []
+
+
+@pytest.mark.parametrize("is_pressed", [False, True])
+async def test_after_another_message_only_the_button_agrees(project, relay, mock, is_pressed):
+    project.tools(TOOLS % "confirm=True")
+    project.flow(
+        """
+        nodes: [{type: trigger, name: news}, {type: sendMessage, name: tell, text: It has shipped.}]
+        edges: [{source: news, target: tell}]
+        """,
+        "news",
+    )
+    agent = await project.open(AGENT)
+    mock.script(refund())
+    await relay.ask("Refund it")
+    yes = relay.sent[-1]["buttons"]["Yes"]
+    await agent.invoke("news", customer="chat:1")
+    await relay.heard(2)
+    await (relay.ask(button=yes) if is_pressed else relay.ask("ok"))
+    assert paid(project) == ["A1 20"] * is_pressed
+
+
+async def test_a_question_is_still_answered_after_a_deploy_removes_confirm(project, relay, mock):
+    project.tools(TOOLS % "confirm=True")
+    await project.open(AGENT)
+    mock.script(refund())
+    await relay.ask("Refund it")
+    await relay.settle()
+    project.tools(TOOLS % "timeout=9")
+    await project.open()
+    await relay.ask("Yes")
+    assert paid(project) == ["A1 20"]
+
+
+async def test_a_caller_cannot_answer_for_another_by_naming_their_history_as_a_session(project, mock):
+    project.tools(TOOLS % "confirm=True")
+    flow = AGENT.replace("chatTrigger, name: chat, channels: [chat], gather: 0", "webhookTrigger, name: chat")
+    await project.open(flow.replace("name: history}", 'name: history, sessionId: "{{chat.headers.user}}"}'))
+    mock.script(refund())
+    await project.http.post("/webhook/chat", json={"message": "Refund it"}, headers={"user": "a"})
+    await project.http.post("/webhook/chat", json={"message": "yes", "sessionId": "a"}, headers={"user": "b"})
+    assert paid(project) == []
+
+
+async def test_choices_that_follow_a_confirmation_over_a_webhook_can_be_picked(project, other_site):
+    await project.open(f"""
+        nodes:
+          - {{type: webhookTrigger, name: chat}}
+          - {{type: httpRequest, name: close, method: POST, url: "{other_site.url}", confirm: Close it?}}
+          - {{type: say, name: menu, text: Why?, choices: [Price, Service], humanInTheLoop: true}}
+          - {{type: say, name: picked, text: "{{{{input.message}}}}."}}
+        edges: [{{source: chat, target: close}}, {{source: close, target: menu}}, {{source: menu, target: picked}}]
+    """)
+    for message in ("Close it", "yes", "2"):
+        reply = await project.http.post("/webhook/chat", json={"message": message, "sessionId": "a"})
+    assert reply.json()["response"] == "Service."

@@ -4,7 +4,7 @@ That message starts a run of its own, which wakes the first. Over a webhook it t
 """
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack, to_text, unpack
@@ -13,6 +13,8 @@ from headrace.engine.effects import Once
 from headrace.engine.incoming import has_message
 from headrace.engine.result_waiters import is_settled
 from headrace.engine.step import Emit, Step
+from headrace.store import chat_queries
+from headrace.store.chats import OutboxRow
 from headrace.store.rows import NEEDS_OPERATOR
 
 if TYPE_CHECKING:
@@ -49,13 +51,15 @@ async def take_answer(step: Step) -> Emit | None:
     """If the message answers an open question, pass it to the run that asked, and end this turn."""
     run = step.run
     if not (passed_on := step.recorded("answers")):
-        marker = _marker(run, run.session.id if run.has_named_session else run.history)
-        if not has_message(run.trigger.body(run.input)) or not (row := await once.find(run, marker)):
+        if not (run.is_chat_turn and has_message(run.trigger.body(run.input))):
             return None
+        place = ("session", run.session.id) if run.has_named_session else ("history", run.history)
+        if not (row := await once.find(run, _marker(run, *place))):
+            return None
+        key, question = unpack(row.result or b"")
+        is_seen = await _is_in_reply_to(run, row.run, question)
         try:
-            await step.engine.dispatcher.change(
-                row.run, lambda asker: _answer(step, asker, unpack(row.result or b""))
-            )
+            await step.engine.dispatcher.change(row.run, lambda asker: _answer(step, asker, key, is_seen))
         except HeadraceError as error:
             if error.code not in ("conflict", "not_found"):
                 raise
@@ -67,27 +71,47 @@ async def take_answer(step: Step) -> Emit | None:
     return ended
 
 
+def has_answered(step: Step) -> bool:
+    return step.recorded("answers") is not None
+
+
 def _open(step: Step, key: str, question: str) -> None:
     run, notices = step.run, step.run.trigger.notices
     step.raise_if_stopped()
-    step.say(question, choices=[notices.confirm_yes, notices.confirm_no])
+    message = step.say(question, choices=[notices.confirm_yes, notices.confirm_no])
     # Without a named session, the next message comes under the same history, or under the id that the reply gives.
-    ids = [run.session.id, *([run.history] if run.history and not run.has_named_session else [])]
-    run.record(key, "asked", {"ids": ids, "until": run.now() + _SECONDS_TO_ANSWER, "answer": None})
-    for id in ids:
-        once.take(run, _marker(run, id), pack(key))
+    places = [["session", run.session.id]]
+    if run.history and not run.has_named_session:
+        places.append(["history", run.history])
+    run.record(key, "asked", {"places": places, "until": run.now() + _SECONDS_TO_ANSWER, "answer": None})
+    for place in places:
+        once.take(run, _marker(run, *place), pack([key, message]))
 
 
-def _answer(step: Step, asker: "Run", key: str) -> None:
+async def _is_in_reply_to(run: "Run", asker: int, question: int | None) -> bool:
+    """On a channel, an "OK" may be meant for a later message, or be written while the question has not arrived."""
+    if not (run.chat and question) or run.trigger.pressed_message(run.values[0]) == question:
+        return True
+    store = run.engine.store
+    if any(row.state not in ("sending", "unknown") for row in await store.find(OutboxRow, question)):
+        return False
+    latest = await chat_queries.latest_to(store.database, run.chat.id, run.chat.customer, before=run.id)
+    return latest is not None and latest.run == asker
+
+
+def _answer(step: Step, asker: "Run", key: str, is_seen: bool) -> None:
     run = step.run
     if asker.has_ended or (asked := asker.latest[key]).data["answer"] is not None:
         raise HeadraceError("conflict", "The question is no longer open.")
+    # Callers whom the flow tells apart by their histories can name the same session.
+    if asker.has_named_session and run.history not in (None, asker.history):
+        raise HeadraceError("conflict", "The question was put to someone else.")
     body = run.trigger.body(run.input)
     text = to_text(body if isinstance(body, str) else body["message"])
     words = " ".join(re.findall(r"\w+", text)).casefold()
     is_yes = text == run.trigger.notices.confirm_yes or (words in _AGREEMENTS and "?" not in text)
     # A message that was written before the question cannot agree to it.
-    _close(asker, key, text or "(nothing)", agrees=is_yes and run.arrived >= asked.at)
+    _close(asker, key, text or "(nothing)", agrees=is_yes and is_seen and run.arrived >= asked.at)
     step.record("answers", [asker.id, len(asker.replies)])
     asker.wake(key)
 
@@ -95,8 +119,8 @@ def _answer(step: Step, asker: "Run", key: str) -> None:
 def _close(run: "Run", key: str, answer: str, *, agrees: bool) -> None:
     asked = run.latest[key].data
     run.record(key, "asked", asked | {"answer": answer, "agrees": agrees})
-    for id in asked["ids"]:
-        once.free(run, _marker(run, id))
+    for place in asked["places"]:
+        once.free(run, _marker(run, *place))
 
 
 async def _repeat_what_is_said(step: Step, asker: int, already_said: int) -> None:
@@ -113,6 +137,6 @@ async def _repeat_what_is_said(step: Step, asker: int, already_said: int) -> Non
         run.replies, run.reply = result.replies[already_said:], result.reply
 
 
-def _marker(run: "Run", id: Any) -> Once:
+def _marker(run: "Run", kind: str, id: str | None) -> Once:
     """The key under which a conversation's open question is found."""
-    return _OPEN_QUESTION, to_text([run.verified_customer, run.trigger.flow.identity, id])
+    return _OPEN_QUESTION, to_text([run.verified_customer, run.trigger.flow.identity, kind, id])

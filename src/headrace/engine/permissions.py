@@ -1,21 +1,21 @@
 """`allowIf` and `confirm`: what must hold, and what the customer must agree to, before a call is made."""
 
 from collections.abc import Awaitable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from headrace.common import markdown
 from headrace.common.errors import HeadraceError
-from headrace.common.values import from_json, to_text
+from headrace.common.values import to_text
 from headrace.config.policies import Permission
-from headrace.engine import confirmations
+from headrace.engine import confirmations, tool_results
 from headrace.engine.effects import EffectCall, Handler
-from headrace.engine.log import Entry
 from headrace.engine.step import Step
 from headrace.flow.node import AnyNode
-from headrace.script.scope import MISSING, Names
-from headrace.script.templates import Text
+from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, MISSING, Names
+from headrace.script.templates import Compiled, Text
 from headrace.tools.definition import ARGUMENT_NAMES, RESULTS
+
+_RESERVED_NAMES = frozenset({*BUILT_IN_NAMES, CUSTOMER})
 
 
 def require_permission(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
@@ -28,24 +28,29 @@ def require_permission(call_next: Handler, call: EffectCall) -> Awaitable[Any]:
 async def _if_permitted(call_next: Handler, call: EffectCall) -> Any:
     step, effect = call.step, call.effect
     title = step.node.settings.display_name or step.node.name
-    await permit(step, call.key.removeprefix(step.key("")), title, effect.arguments, [effect.policy])
+    await permit(step, call.key.removeprefix(step.key("")), title, effect.arguments, effect.policy)
     return await call_next(call)
 
 
 async def permit_node(step: Step, name: str, node: AnyNode, rule: Permission, arguments: Any) -> None:
     """Judge a model's call of a node by the model's arguments, before the branch `name` runs it."""
-    await permit(step, name, node.settings.display_name or node.name, arguments, [rule])
+    await permit(step, name, node.settings.display_name or node.name, arguments, rule)
     step.recall(f"{name}.permitted", lambda: node.id)
 
 
-async def permit(step: Step, name: str, title: str, arguments: Any, rules: Sequence[Permission]) -> None:
-    """Raise `not_allowed` or `not_confirmed` unless the call may be made. Each call is judged once."""
-    rules = [rule for rule in rules if rule.allow_if or rule.confirm]
+async def permit(
+    step: Step, name: str, title: str, arguments: Any, rule: Permission, own: Permission | None = None
+) -> None:
+    """Raise `not_allowed` or `not_confirmed` unless the call may be made. Each call is judged once.
+
+    `rule` is the node's, and `own` is the one that a Python tool declares.
+    """
+    rules = [each for each in (rule, own) if each and (each.allow_if or each.confirm)]
     is_judged = step.recorded(f"{name}.verdict")
     # A call that has begun goes on, even if a deploy has given it a rule.
     if not is_judged and (not rules or step.recorded(name)):
         return
-    verdict = step.recall(f"{name}.verdict", lambda: _judge(step, title, arguments, rules))
+    verdict = step.recall(f"{name}.verdict", lambda: _judge(step, title, arguments, rules, own))
     if verdict["unmet"]:
         raise HeadraceError("not_allowed", f"{title} is allowed only if this holds: {verdict['unmet']}")
     if verdict["question"]:
@@ -56,19 +61,40 @@ async def permit(step: Step, name: str, title: str, arguments: Any, rules: Seque
             )
 
 
-def _judge(step: Step, title: str, arguments: Any, rules: Sequence[Permission]) -> dict[str, Any]:
+def _judge(
+    step: Step, title: str, arguments: Any, rules: Sequence[Permission], own: Permission | None
+) -> dict[str, Any]:
     given = arguments if isinstance(arguments, Mapping) else {}
-    # A model must not be able to replace `customer` or a node's output with an argument of the same name.
-    by_name = {name: value for name, value in given.items() if step.lookup(name) is MISSING}
-    scope = Names({**by_name, **dict.fromkeys(ARGUMENT_NAMES, arguments), RESULTS: _results(step)}, step)
-    unmet = next(
-        (rule.allow_if.source for rule in rules if rule.allow_if and not rule.allow_if.is_true(scope)), None
-    )
+    names = dict.fromkeys(ARGUMENT_NAMES, arguments)
+    if any(field.may_read(RESULTS) for rule in rules for field in rule.permission_templates):
+        names[RESULTS] = tool_results.latest(step)
+
+    def scope_of(field: Compiled) -> Names:
+        """A model must not be able to replace `customer` or a node's output with an argument of the same name.
+
+        A tool's own rule was written without a flow in mind, so there a node must not replace an argument.
+        """
+        is_tools_own = own is not None and field in own.permission_templates
+        by_name = {
+            name: value
+            for name, value in given.items()
+            if name not in _RESERVED_NAMES and (is_tools_own or not _is_node(step, name))
+        }
+        return Names(by_name | names, step)
+
+    conditions = dict.fromkeys(rule.allow_if for rule in rules if rule.allow_if)
+    unmet = next((each.source for each in conditions if not each.is_true(scope_of(each))), None)
     asking = [] if unmet else [rule.confirm for rule in rules if rule.confirm]
-    worded = next((each.render(scope) for each in asking if isinstance(each, Text)), None)
+    worded = next((each.render(scope_of(each)) for each in asking if isinstance(each, Text)), None)
     question = worded or (_question(step, title, given) if asking else None)
     scrub = step.engine.secrets.scrub_for_log
     return {"unmet": unmet, "question": scrub(question), "arguments": step.engine.digest(arguments)}
+
+
+def _is_node(step: Step, name: str) -> bool:
+    """Whether the name stands for a node's output, even if that node has not run."""
+    node = step.node.flow.nodes.get(name)
+    return (node is not None and not node.attached_to) or step.lookup(name) is not MISSING
 
 
 def _question(step: Step, title: str, arguments: Mapping[str, Any]) -> str:
@@ -77,30 +103,6 @@ def _question(step: Step, title: str, arguments: Mapping[str, Any]) -> str:
     lines = [f"- {markdown.escape(f'{name}: {text}')}" for name, text in texts.items() if text != "{}"]
     heading = f"{step.run.trigger.notices.confirm} **{markdown.escape(title)}**"
     return "\n\n".join(filter(None, (heading, "\n".join(lines))))
-
-
-def _results(step: Step) -> dict[str, Any]:
-    """The latest result of each tool, from the turns that its model can see and from this run."""
-    run, results = step.run, {}
-    for message in (step.model_conversation or step.session).messages:
-        if message["role"] == "tool" and not message.get("isError"):
-            results[message["name"]] = message["content"]
-            with suppress(ValueError, HeadraceError):
-                results[message["name"]] = from_json(message["content"])
-    for key, phase, _, details in run.records:
-        if phase == "started" and details["kind"] == "tool" and (latest := run.latest[key]).phase == "done":
-            is_wrapped = isinstance(latest.data, dict) and "$memory" in latest.data
-            results[details["name"].rpartition("/")[2]] = (
-                latest.data.get("$result") if is_wrapped else latest.data
-            )
-    for entry, value in zip(map(Entry._make, run.entries), run.values, strict=True):
-        if (
-            entry.kind == "step"
-            and entry.port == "main"
-            and (node := run.graph.nodes[entry.node]).attached_to
-        ):
-            results[node.name] = value
-    return results
 
 
 def _has_caller_asked(step: Step) -> bool:

@@ -35,8 +35,11 @@ def say(
     files: Sequence[Attachment] = (),
     *,
     sender: Sender = "agent",
-) -> str:
-    """Say something now, in place of a provisional answer. Returns the text as the user gets it."""
+) -> tuple[str, int | None]:
+    """Say something now, in place of a provisional answer.
+
+    Returns the text as the user gets it, and the id of the chat's message, if any.
+    """
     withdraw_provisional(run)
     content: Content = {"text": text}
     has_buttons = bool(choices) and run.trigger.has_buttons(run.engine, run.chat, choices)
@@ -53,7 +56,7 @@ def say(
     if choices:
         run.session.offer = Offer([*choices], id if has_buttons else None)
         run.session.keep()
-    return content["text"]
+    return content["text"], id
 
 
 def say_provisionally(run: "Run", text: str, citations: Sequence[Citation]) -> None:

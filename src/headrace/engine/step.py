@@ -100,6 +100,8 @@ class Step(Struct, eq=False):
     """The outcomes of the step's slow scripts, by script and arguments."""
     conversation: Conversation | None = None
     """Set if a model chooses this step's actions: the conversation in which it does so."""
+    results_before: dict[str, Any] | None = None
+    """For a batch's step: the tools' results from outside the batch, once an item's rule has needed them."""
 
     @property
     def engine(self) -> "Engine":
@@ -209,24 +211,9 @@ class Step(Struct, eq=False):
             return own
         return (self.frame.caller.model_conversation if self.frame.caller else None) or own
 
-    @asynccontextmanager
-    async def history(self, memory: AnyNode) -> AsyncIterator[Conversation]:
+    def history(self, memory: AnyNode) -> AbstractAsyncContextManager[Conversation]:
         """Lock and load the history that a memory node names for this run."""
-        run = self.run
-        session = self.session.id if run.has_named_session else None
-        id = memory.history_id(self, run.trigger.default_history(session, run.verified_customer))
-        # The id may not have been known at the start. A batch over many histories belongs to none of their owners.
-        if (memory is run.trigger.memory or run.history is None) and not self.frame.item:
-            run.history = id
-            run.named_customer = run.named_customer if run.has_named_session else id
-        key = ConversationKey(run.verified_customer or id, self.node.flow.identity, "history", id)
-        history = Conversation(
-            self.engine, key, author=None if run.customer == key.customer else run.customer
-        )
-        async with self.lock(*key):
-            await history.load()
-            history.admit(run)
-            yield history
+        return histories.locked(self, memory, histories.identify(self, memory))
 
     def recall(self, name: str, compute: Callable[[], T]) -> T:
         """Call `compute` once. After a restart, its value comes back without another call."""
@@ -333,17 +320,19 @@ class Step(Struct, eq=False):
         choices: Sequence[str] = (),
         citations: Sequence[Citation] = (),
         files: Sequence[Attachment] = (),
-    ) -> None:
+    ) -> int | None:
         """Answer the user. A provisional answer is replaced by whatever the run says next.
 
-        Call it after the step's last `await`, so that it is said once.
+        Call it after the step's last `await`, so that it is said once. Returns the id of the chat's message, if any.
         """
+        id = None
         if provisional:
             speech.say_provisionally(self.run, text, citations)
         else:
-            text = speech.say(self.run, text, choices, citations, files)
+            text, id = speech.say(self.run, text, choices, citations, files)
         self.run.notify(Event.AI_MESSAGE, MessageEvent, node=self.node.name, message=text)
         self.stream_event("message", text=text)
+        return id
 
     def post(self, chat: Chat, id: int, text: str, files: Sequence[Attachment] = ()) -> None:
         """Send a message to any chat, once this step's changes are on disk."""

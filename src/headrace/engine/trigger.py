@@ -76,6 +76,10 @@ class Trigger(Node[S]):
         """Where the messages of a run with this first input go, if it came from a channel."""
         return None
 
+    def pressed_message(self, input: Any) -> int | None:
+        """The id of the message whose button gave this first input."""
+        return None
+
     def has_buttons(self, engine: Any, chat: Chat | None, choices: Sequence[str]) -> bool:
         """Whether its user can be shown these choices as buttons."""
         return False
@@ -176,10 +180,13 @@ class Trigger(Node[S]):
         if step.source and step.source_entry.kind != "input":  # Reached by a jump or an edge.
             return step.input
         run, toolbox = step.run, step.run.engine.toolbox
+        if step.is_under_way and confirmations.has_answered(step):  # A newer offer is not this message's.
+            return confirmations.take_answer(step)
         if offer := run.session.offer:
             self._take_choice(step, offer)
+        # An offer may be a question that was asked before a deploy removed the last `confirm`.
         if (toolbox.handlers and Event.TRIGGER in toolbox.handlers) or (
-            toolbox.asks_for_confirmations or run.graph.asks_for_confirmations
+            offer or toolbox.asks_for_confirmations or run.graph.asks_for_confirmations
         ):
             return self._enter_later(step, toolbox.handlers.get(Event.TRIGGER))
         return self._enter(step, None)

@@ -196,7 +196,7 @@ class Graph:
             *(field for _, _, field in self.compiled_fields()),
             *(book.prompt for book in self.playbooks),
         )
-        is_read = any(each.may_read((CUSTOMER, "memory")) for field in fields for each in field.expressions)
+        is_read = any(field.may_read(CUSTOMER, "memory") for field in fields)
         return is_read or any(
             node.attaches_as == "memory" and not node.keeps_history for node in self.nodes.values()
         )

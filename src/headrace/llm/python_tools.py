@@ -61,7 +61,9 @@ async def call(
         bound = None
     # A node can add a rule or an approval to a tool, but cannot remove the tool's own.
     arguments = bound.shown if bound else dict(arguments)
-    await permissions.permit(step, name, tool.name, arguments, [policy, tool.policy])
+    if tool.reads_customer_memory:
+        await _load_facts(step)
+    await permissions.permit(step, name, tool.name, arguments, policy, tool.policy)
     gates = [gate for gate in (policy.approval, tool.policy.approval) if gate]
     arguments = await require_approval(step, name, tool.name, arguments, gates, tool.identity, policy)
 
@@ -178,9 +180,16 @@ async def require_approval(
     return dict(decision["arguments"])
 
 
+async def _load_facts(step: Step) -> None:
+    """A run begins with its customer's facts only if the flows use them."""
+    if not step.graph.uses_customer_memory:
+        await step.load_facts()
+
+
 async def _context(step: Step, name: str, idempotency_key: str, delivery: Delivery) -> Context:
     session = step.session
     await session.load_turns()
+    await _load_facts(step)
     llm = _ask_model(step, name)
     return Context(
         delivery.open_memory(deepcopy(session.memory)),

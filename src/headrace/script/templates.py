@@ -85,6 +85,9 @@ class Compiled:
     def __init__(self, source: Any) -> None:
         self.source = source
 
+    def may_read(self, *keys: str) -> bool:
+        return any(each.may_read(keys) for each in self.expressions)
+
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:
         return core_schema.no_info_plain_validator_function(cls._validate)

@@ -107,6 +107,9 @@ class Tool:
         self.parameters: dict[str, Any] = self._arguments.model_json_schema()
         self.names_in_scope = (*ARGUMENT_NAMES, *self.parameters["properties"])
         self.check_names(policy)
+        self.reads_customer_memory = any(
+            each.may_read(CUSTOMER, "memory") for each in policy.argument_templates
+        )
 
     def check_names(self, policy: ToolPolicy, also: Iterable[str] = ()) -> None:
         """Refuse unknown names.

@@ -161,7 +161,7 @@ class McpTool(Node[McpToolSettings]):
         if fault := _shape(to_json(spec.parameters)).first_error(arguments):
             raise HeadraceError("bad_arguments", f"The arguments for {spec.name} are wrong. {fault}.")
         identity = f"{settings.server}/{spec.name}"
-        await permissions.permit(step, name, spec.name, arguments, [settings])
+        await permissions.permit(step, name, spec.name, arguments, settings)
         if settings.approval:
             arguments = await python_tools.require_approval(
                 step, name, spec.name, arguments, [settings.approval], identity, settings

@@ -108,6 +108,9 @@ class ChatTrigger(HttpTrigger[ChatSettings]):
             return Chat(input["channel"], delivery["chat"], customer, delivery["address"])
         return None
 
+    def pressed_message(self, input: Any) -> int | None:
+        return input["delivery"]["pressed"] if "delivery" in input else None
+
     def has_buttons(self, engine: Engine, chat: Chat | None, choices: Sequence[str]) -> bool:
         is_known = chat and chat.channel in engine.settings.channels
         return bool(chat and is_known and engine.service(Channels)[chat.channel].has_buttons_for(choices))
@@ -119,7 +122,7 @@ class ChatTrigger(HttpTrigger[ChatSettings]):
 
     async def _receive(self, step: Step, chat: Chat) -> Any:
         session, channel = step.session, step.engine.service(Channels)[chat.channel]
-        message, pressed = await self._with_downloads(step, channel, chat), step.input["delivery"]["pressed"]
+        message, pressed = await self._with_downloads(step, channel, chat), self.pressed_message(step.input)
         is_stale = pressed and not (session.offer and session.offer.message == pressed)
         if is_stale and not session.burst:
             return step.skip_turn("The button belongs to an earlier message.", "old_choice")
