@@ -267,3 +267,216 @@ async def test_the_agent_answers_again_when_a_hand_over_ends_otherwise(project, 
 
 async def _has_status(relay, status):
     return (await relay.handover()).status == status
+
+
+@pytest.mark.parametrize("is_in_other_flow", [False, True])
+async def test_an_approval_node_finds_the_history_that_the_agent_used(project, mock, is_in_other_flow):
+    review = (
+        "{type: runFlow, name: review, flow: check}" if is_in_other_flow else "{type: approval, name: review}"
+    )
+    project.flow(
+        "{nodes: [{type: trigger, name: go}, {type: approval, name: review}], edges: [{source: go, target: review}]}",
+        "check",
+    )
+    await project.open(f"""
+        nodes:
+          - {{type: webhookTrigger, name: chat}}
+          - {{type: aiAgent, name: agent, prompt: "{{{{input.message}}}}"}}
+          - {{type: simpleMemory, name: history, sessionId: "{{{{input.user}}}}"}}
+          - {review}
+        edges:
+          - {{source: chat, target: agent}}
+          - {{source: history, target: agent, type: memory}}
+          - {{source: agent, target: review}}
+    """)
+    for _ in range(2):
+        reply = await project.http.post("/webhook/chat", json={"message": "Hello", "user": "a"})
+        assert reply.json()["status"] == "approval"
+    assert "waits for staff to approve" in words(mock.requests[-1])
+
+
+async def test_a_question_that_is_asked_beside_an_approval_stays_open(project, relay):
+    await project.open(f"""
+        nodes:
+          - {{type: {CHAT}, notices: {{pending: "", done: ""}}}}
+          - {{type: say, name: ask, text: Your name?, humanInTheLoop: true}}
+          - {{type: say, name: greet, text: "Hello {{{{input.message}}}}."}}
+          - {{type: approval, name: check}}
+        edges: [{{source: chat, target: ask}}, {{source: chat, target: check}}, {{source: ask, target: greet}}]
+    """)
+    await relay.ask("Hi")
+    await relay.decide(True)
+    await relay.settle()
+    assert await relay.ask("Ada") == "Hello Ada."
+
+
+async def test_a_turn_that_only_asks_again_does_not_keep_the_old_question_open(project, relay, other_site):
+    await project.open(f"""
+        nodes:
+          - {{type: {CHAT}}}
+          - {{type: say, name: ask, text: Which order?, humanInTheLoop: true}}
+          - {{type: set, name: note, memory: {{order: "{{{{input.message}}}}"}}}}
+          - {{type: approval, name: check}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{other_site.url}"}}
+        edges:
+          - {{source: chat, target: ask}}
+          - {{source: ask, target: note}}
+          - {{source: note, target: check}}
+          - {{source: check, target: pay}}
+    """)
+    for text in ("Hi", "A-1", "Any news?"):
+        await relay.ask(text)
+    await relay.decide(True)
+    assert (await relay.heard(4))[-2:] == [NOTICES.still_pending, NOTICES.done]
+    assert await relay.ask("Thanks") == "Which order?"
+
+
+async def test_an_approved_run_that_fails_leaves_a_later_question_open(project, relay, other_site):
+    await project.open(f"""
+        nodes:
+          - {{type: {CHAT}}}
+          - {{type: approval, name: check}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{other_site.url}"}}
+          - {{type: say, name: broken, text: "{{{{pay.missing}}}}"}}
+          - {{type: say, name: ask, text: Your name?, humanInTheLoop: true}}
+          - {{type: say, name: greet, text: "Hello {{{{input.message}}}}."}}
+        edges:
+          - {{source: chat, target: check, condition: "input.message === 'pay'"}}
+          - {{source: chat, target: ask, condition: else}}
+          - {{source: check, target: pay}}
+          - {{source: pay, target: broken}}
+          - {{source: ask, target: greet}}
+    """)
+    await relay.ask("pay")
+    await relay.ask("Hi")
+    await relay.decide(True)
+    assert (await relay.heard(3))[-1] == NOTICES.failed
+    assert await relay.ask("Ada") == "Hello Ada."
+
+
+async def test_the_first_of_two_approvals_is_not_asked_again_by_each_message(project, relay, other_site):
+    await project.open(f"""
+        nodes:
+          - {{type: {CHAT}}}
+          - {{type: approval, name: first}}
+          - {{type: approval, name: second}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{other_site.url}"}}
+        edges: [{{source: chat, target: first}}, {{source: first, target: second}}, {{source: second, target: pay}}]
+    """)
+    await relay.ask("Pay")
+    assert await relay.ask("Any news?") == NOTICES.still_pending
+
+
+async def test_a_later_turn_cannot_change_the_facts_that_an_approved_run_reads(project, relay, mock):
+    await project.open(f"""
+        nodes:
+          - {{type: {CHAT}}}
+          - {{type: aiAgent, name: agent, prompt: "{{{{input.message}}}}"}}
+          - {{type: customerMemory, name: facts}}
+          - {{type: approval, name: check, summary: "To {{{{customer.memory.account}}}}?"}}
+          - {{type: say, name: paid, text: "{{{{customer.memory.account}}}} {{{{customer.memory.bank}}}}"}}
+        edges:
+          - {{source: chat, target: check, condition: "input.message === 'pay'"}}
+          - {{source: chat, target: agent, condition: else}}
+          - {{source: facts, target: agent, type: memory}}
+          - {{source: check, target: paid}}
+    """)
+    for account in ("checked", "unchecked"):
+        mock.script(Call("remember", {"name": "account", "value": account}), "Noted.")
+        await relay.ask("My account")
+        if account == "checked":
+            await relay.ask("pay")
+    await project.api("PUT", "/customer-memory/chat:1", {"name": "bank", "value": "corrected"})
+    await relay.decide(True)
+    assert (await relay.heard(4))[-1] == "checked corrected"
+
+
+async def test_a_cancelled_run_that_may_have_acted_is_not_called_declined(project, relay, other_site):
+    other_site.answer = lambda request: web.Response(status=502)
+    agent = await project.open(f"""
+        nodes: [{{type: {CHAT}}}, {{type: httpRequest, name: pay, method: POST, url: "{other_site.url}"}}]
+        edges: [{{source: chat, target: pay}}]
+    """)
+    await relay.ask("pay")
+    await agent.cancel((await project.api("GET", "/runs")).json()["items"][0]["id"])
+    assert await relay.heard(2) == [NOTICES.pending, NOTICES.failed]
+
+
+async def test_an_approved_action_that_fails_is_not_called_done(project, relay, other_site):
+    other_site.answer = lambda request: web.Response(status=400)
+    await project.open(f"""
+        nodes:
+          - {{type: {CHAT}}}
+          - {{type: approval, name: check}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{other_site.url}"}}
+          - {{type: sendMessage, name: alarm, channel: team, to: ops, text: A payment failed.}}
+        edges:
+          - {{source: chat, target: check}}
+          - {{source: check, target: pay}}
+          - {{source: pay, target: alarm, port: error}}
+    """)
+    await relay.ask("pay")
+    await relay.decide(True)
+    assert await relay.heard(2) == [NOTICES.pending, NOTICES.failed]
+
+
+async def test_an_agent_knows_what_was_said_in_a_hand_over_that_was_cancelled(project, relay, mock):
+    project.tools(REFUND)
+    agent = await project.open(AGENT)
+    mock.script(Call("person", {}))
+    await relay.ask("A person, please")
+    row = await relay.handover()
+    await operator.write_to_customer(agent.engine, row.id, "m1", "I have refunded it.", None)
+    await relay.heard(2)
+    await agent.cancel(ids.show(row.run))
+    await until(lambda: _has_status(relay, "withdrawn"))
+    await relay.ask("Hello?")
+    assert "I have refunded it." in words(mock.requests[-1])
+    assert "back with you" in words(mock.requests[-1])
+
+
+async def test_a_hand_over_that_is_opened_again_does_not_repeat_what_staff_wrote(project, relay, other_site):
+    may_fail = asyncio.Event()
+
+    async def fail_once(request):
+        await may_fail.wait()
+        return web.Response(status=400 if len(other_site.received) == 1 else 200)
+
+    other_site.answer = fail_once
+    agent = await project.open(f"""
+        nodes:
+          - {{type: {CHAT}, notices: {{handover: "", failed: ""}}}}
+          - {{type: handover, name: person}}
+          - {{type: httpRequest, name: ticket, url: "{other_site.url}"}}
+        edges: [{{source: chat, target: person}}, {{source: chat, target: ticket}}]
+    """)
+    await relay.write("Help")
+    row = await relay.handover()
+    await operator.write_to_customer(agent.engine, row.id, "m1", "Here I am.", None)
+    await relay.heard(1)
+    may_fail.set()
+    await relay.settle()
+    await agent.retry(ids.show(row.run))
+    await until(lambda: _has_status(relay, "open"))
+    await relay.settle()
+    assert relay.texts() == ["Here I am."]
+
+
+async def test_no_notice_interrupts_staff_or_denies_that_they_answered(project, relay, mock):
+    project.tools(REFUND)
+    agent = await project.open(AGENT)
+    mock.script([Call("person", {}), Call("refund", {"order": "A-1", "amount": 250})])
+    await relay.ask("Refund, and a person")
+    await operator.write_to_customer(agent.engine, (await relay.handover()).id, "m1", "Here I am.", None)
+    await relay.settle()
+    assert relay.texts() == [NOTICES.handover, "Here I am."]
+
+    agent = await project.open(f"""
+        nodes: [{{type: {CHAT}}}, {{type: handover, name: person, expires: 0.8}}]
+        edges: [{{source: chat, target: person}}]
+    """)
+    await relay.ask("Help", "2")
+    await operator.write_to_customer(agent.engine, (await relay.handover()).id, "m1", "Solved.", None)
+    await until(lambda: _has_status(relay, "expired"))
+    await relay.settle()
+    assert relay.texts("2") == [NOTICES.handover, "Solved."]

@@ -162,3 +162,15 @@ async def test_the_command_line_corrects_a_fact(project):
     assert (
         "Nothing is known" in (await project.command("customers", "memory", "tg:1", "city", "--forget")).out
     )
+
+
+async def test_facts_that_one_reply_keeps_are_all_seen_by_the_next_node(project, mock):
+    flow = (REMEMBERING % "").replace(
+        "    edges:",
+        '      - {type: say, name: known, text: "{{customer.memory}}"}\n'
+        "    edges:\n      - {source: agent, target: known}",
+    )
+    agent = await project.open(flow)
+    facts = [("size", "42"), ("colour", "red"), ("Size", "43")]
+    mock.script([Call("remember", {"name": name, "value": value}) for name, value in facts], "Noted.")
+    assert (await agent.invoke("ask", "Hello", customer="a")).response == '{"colour":"red","size":"43"}'

@@ -43,7 +43,9 @@ class Bookmark(Struct):
     later_turns: list[list[int]] = []
     """The start and end of each range of turns that other runs have added since."""
     has_moved_on: bool = False
-    """Later turns have changed the memory or the wait, so the wait is no longer this run's to end."""
+    """The conversation waits at a newer question than the one that this run answered, so the run leaves it open."""
+    facts: dict[str, str] = {}
+    """The run's `customer.memory`."""
 
 
 class StoredState(NamedTuple):
@@ -131,7 +133,9 @@ class Conversation(Struct, eq=False):
     def _return_to(self, bookmark: Bookmark) -> None:
         if self.length > bookmark.length:
             bookmark.later_turns.append([bookmark.length, self.length])
-        bookmark.has_moved_on |= (self.memory, self.waiting) != (bookmark.memory, bookmark.waiting)
+        # A turn that ended as a repeated request may have changed the memory, but has not asked anything anew.
+        is_asked_anew = self.outputs != bookmark.outputs and self.memory != bookmark.memory
+        bookmark.has_moved_on |= is_asked_anew or self.waiting != bookmark.waiting
         self.memory, self._latest_memory = bookmark.memory, self.memory
 
     def stored_bookmark(self) -> tuple[Any, ...] | None:

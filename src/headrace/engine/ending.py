@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack
-from headrace.engine import speech
+from headrace.engine import facts, speech
 from headrace.engine.conversation import Bookmark
 from headrace.engine.log import response_of, unstorable
 from headrace.flow.node import AnyNode
@@ -39,11 +39,15 @@ def end_turn(run: "Run") -> None:
     session, waits_for_person = run.session, run.status != "running"
     if waits_for_person and not session.bookmark:
         outputs = session.outputs if session.waiting_trigger == run.trigger.identity else {}
-        session.bookmark = Bookmark(session.memory, outputs, session.waiting, session.length)
+        session.bookmark = Bookmark(
+            session.memory, outputs, session.waiting, session.length, facts=facts.seen_by(run)
+        )
     if run.waits_on:
         _require_storable_outputs(run, run.waits_on)
+        if session.bookmark:
+            session.bookmark.has_moved_on = True
     # Later messages go to the node that was waiting, unless they would lead to the same action again.
-    if not run.error and (run.waits_on or not waits_for_person or (run.has_acted and not run.has_ended_turn)):
+    if not run.error and (run.waits_on or not waits_for_person or run.has_acted):
         _set_wait(run)
     run.waits_on, run.has_ended_turn = None, True
     if run.status in NEEDS_OPERATOR and run.trigger.is_chat:
@@ -92,7 +96,7 @@ def _has_answered_the_wait(run: "Run") -> bool:
 
 def _end_with_notice(run: "Run", notice: speech.Notice) -> None:
     """End a turn that has only stopped short of an action."""
-    run.error, run.keeps_wait = None, not run.has_acted
+    run.error, run.owed_notice, run.keeps_wait = None, None, not run.has_acted
     speech.withdraw_provisional(run)
     if text := speech.give_notice(run, notice):
         run.session.append([{"role": "assistant", "content": text}])
@@ -116,7 +120,8 @@ def _end_unsuccessfully(run: "Run") -> None:
     """
     session = run.session
     run.turns_at_end = session.length
-    if run.has_acted and session.waiting and session.waiting_trigger == run.trigger.identity:
+    is_own_wait = session.waiting_trigger == run.trigger.identity and _has_answered_the_wait(run)
+    if run.has_acted and session.waiting and is_own_wait:
         session.waiting = None
         session.save()
     if run.error:

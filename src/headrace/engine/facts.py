@@ -18,23 +18,30 @@ async def load(run: "Run") -> None:
         run.facts = {row.name: row for row in await run.engine.store.find(FactRow, customer, _trust(run))}
 
 
+def seen_by(run: "Run") -> dict[str, str]:
+    """A run that has waited keeps the facts that it had then. Only staff's corrections reach it."""
+    if (bookmark := run.session.bookmark) is None:
+        return {name: row.value for name, row in run.facts.items()}
+    return bookmark.facts | {name: row.value for name, row in run.facts.items() if row.author == "staff"}
+
+
 def set_by_model(run: "Run", name: str, value: str | None) -> None:
     """Store a fact, or with None remove it. What staff have written is not the model's to change."""
     assert run.customer
     name = next((known for known in run.facts if is_same_name(known, name)), name.strip())
     if name in run.facts and run.facts[name].author == "staff":
         raise HeadraceError("not_allowed", f'Staff have set "{name}", so only they can change it.')
-    others, key = (
-        {known: row for known, row in run.facts.items() if known != name},
-        (run.customer, _trust(run), name),
-    )
+    key = (run.customer, _trust(run), name)
+    others = {known: row for known, row in run.facts.items() if known != name}
+    bookmarked = run.session.bookmark.facts if run.session.bookmark else {}
     if value is None:
         run.facts = others
+        bookmarked.pop(name, None)
         run.journal.delete(FactRow, *key)
         return
     require_within_limits(name, value, len(others))
     row = FactRow(*key, run.engine.secrets.scrub_for_log(value), "model", run.now())
-    run.facts = others | {name: row}
+    run.facts, bookmarked[name] = others | {name: row}, row.value
     run.journal.put(row)
 
 

@@ -19,28 +19,29 @@ _BEGINS = "A member of staff takes over. The assistant's messages are theirs unt
 _ENDS = {
     "returned": "Staff have handed the conversation back to you.",
     "expired": "Staff did not answer in time, so the conversation is back with you.",
+    "withdrawn": "The hand-over was cancelled, so the conversation is back with you.",
 }
 
 
 async def hand_over(step: Step, summary: str, expires: float | None, recipient: list[str] | None) -> Handover:
     """Wait until staff hand the chat back, or have been silent for `expires` seconds."""
-    run, session, key = step.run, step.session, step.key(_NAME)
+    run, key = step.run, step.key(_NAME)
     if key not in run.latest or run.latest[key].data["status"] == "withdrawn":
         _open(step, summary, expires, recipient)
     try:
         while True:
             _say_what_staff_wrote(step)
             if (handover := run.latest[key].data)["status"] != "open":
-                return await _close(step, handover)
+                break
             if handover["expiresAt"] and run.now() >= handover["expiresAt"]:
                 _save(run, key, handover | {"status": "expired"})
             else:
                 await step.pause(key, "handover", handover["expiresAt"], yields_session=True)
     except HeadraceError:
         _save(run, key, run.latest[key].data | {"status": "withdrawn"})
-        session.handover = None
-        session.save()
+        await _close(step)
         raise
+    return await _close(step)
 
 
 def is_with_staff(step: Step) -> bool:
@@ -84,22 +85,28 @@ def _open(step: Step, summary: str, expires: float | None, recipient: list[str] 
     session.handover, summary = run.id, step.engine.secrets.scrub(summary)
     handover = {"id": step.engine.ids.next(), "node": step.node.name, "summary": summary, "status": "open"}
     times = {"expires": expires, "expiresAt": expires and run.now() + expires}
-    _save(run, step.key(_NAME), handover | times | {"firstTurn": session.length, "said": 0})
+    said = len(_written_by_staff(step))  # A retried run opens its hand-over again.
+    _save(run, step.key(_NAME), handover | times | {"firstTurn": session.length, "said": said})
     staff.notify(step, recipient, "A customer is waiting for a person", summary)
+
+
+def _written_by_staff(step: Step) -> list[str]:
+    return [record.data["text"] for record in step.records_under(f"{_NAME}.message.")]
 
 
 def _say_what_staff_wrote(step: Step) -> None:
     run, key = step.run, step.key(_NAME)
-    written, handover = [*step.records_under(f"{_NAME}.message.")], run.latest[key].data
+    written, handover = _written_by_staff(step), run.latest[key].data
     if unsaid := written[handover["said"] :]:
-        for record in unsaid:
-            speech.say(run, record.data["text"], sender="staff")
-            step.session.append([{"role": "assistant", "content": record.data["text"]}])
+        for text in unsaid:
+            speech.say(run, text, sender="staff")
+            step.session.append([{"role": "assistant", "content": text}])
         run.record(key, "asked", handover | {"said": len(written)})
 
 
-async def _close(step: Step, handover: Handover) -> Handover:
+async def _close(step: Step) -> Handover:
     run, session, key = step.run, step.session, step.key(_NAME)
+    handover: Handover = run.latest[key].data
     if "messages" in handover:
         return handover
     if session.bookmark:  # The run must know what was said meanwhile.
@@ -111,14 +118,18 @@ async def _close(step: Step, handover: Handover) -> Handover:
         for message in turn
         if number >= handover["firstTurn"] and message["role"] in ("user", "assistant") and message["content"]
     ]
-    note = handover.get("note")
-    ending = _ENDS[handover["status"]] + (f" Their note for you: {note}" if note else "")
+    status, note = handover["status"], handover.get("note")
+    ending = _ENDS[status] + (f" Their note for you: {note}" if note else "")
+    is_answered = bool(messages) and messages[-1]["role"] == "assistant"
     async with staff.conversations(step) as conversations:
-        for history in conversations:
-            if history is not session and not history.has_partial_turn:
-                history.append([{"role": "system", "content": _BEGINS}, *messages])
-        staff.tell_models(conversations, ending)
-        session.handover, run.owed_notice = None, "unanswered" if handover["status"] == "expired" else None
+        for conversation in conversations:
+            # A model that asked for the hand-over gets all this as its call's result, if there is one.
+            if status == "withdrawn" or not conversation.has_partial_turn:
+                if conversation is not session:
+                    conversation.append([{"role": "system", "content": _BEGINS}, *messages])
+                conversation.append([{"role": "system", "content": ending}])
+        session.handover = None
+        run.owed_notice = "unanswered" if status == "expired" and not is_answered else None
         session.save()
         closed: Handover = run.record(key, "asked", handover | {"messages": messages}).data
     return closed

@@ -6,7 +6,7 @@ from types import CoroutineType
 from typing import Any
 
 from headrace.common.errors import HeadraceError
-from headrace.engine import ending, repeats, routing, slow_scripts
+from headrace.engine import ending, repeats, routing, slow_scripts, speech
 from headrace.engine.effects import RecordedError, stopped
 from headrace.engine.frame import Frame
 from headrace.engine.log import EntryKind, overlaid
@@ -161,6 +161,7 @@ def _handle(step: Step, raised: Exception) -> None:
     ):
         step.port = None
         repeats.note_failed_step(step)
+        speech.note_failed_step(step.run)
         _finish(step, Emit(("error", output)))
     else:
         _fail(step, raised)

@@ -82,11 +82,17 @@ def give_notice(run: "Run", notice: Notice) -> str:
 
 
 def announce_wait(run: "Run") -> None:
-    """Tell a chat's customer that the run waits for staff, unless that is the last thing they were told."""
-    if run.owed_notice != "done" and run.status != "handover":
+    """Tell a chat's customer that the run waits for staff, unless they know it or are talking to staff."""
+    if run.owed_notice != "done" and run.session.handover != run.id:
         text, run.owed_notice = give_notice(run, "pending"), "done"
         if text and not run.session.has_partial_turn:
             run.session.append([{"role": "assistant", "content": text}])
+
+
+def note_failed_step(run: "Run") -> None:
+    """An `error` edge lets the run end well, but the customer must not be told that their request is done."""
+    if run.owed_notice == "done":
+        run.owed_notice = "failed"
 
 
 def conclude(run: "Run") -> None:
@@ -96,7 +102,7 @@ def conclude(run: "Run") -> None:
     if run.is_cancelled or run.error:
         withdraw_provisional(run)
     if run.is_cancelled:
-        run.owed_notice = run.owed_notice and "declined"
+        run.owed_notice = run.owed_notice and ("failed" if run.has_acted else "declined")
     elif run.error:
         run.owed_notice = "failed" if failures <= _FAILURE_NOTICES_IN_A_ROW else None
     elif run.reply_is_provisional:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from headrace.common import markdown
 from headrace.common.messages import Message
 from headrace.config.channels import Notify
-from headrace.engine import chats, repeats
+from headrace.engine import chats, histories, repeats
 from headrace.engine.chats import Chat
 from headrace.engine.conversation import Conversation
 from headrace.engine.step import Step
@@ -31,7 +31,8 @@ async def conversations(step: Step) -> AsyncIterator[list[Conversation]]:
     loaded, memory = repeats.loaded_conversations(step), step.run.trigger.memory
     has_history = any(each.key.kind == "history" for each in loaded)
     if memory and step.run.history and step.is_in_chat and not has_history:
-        async with step.history(memory) as history:
+        # The id is the run's, because its template may read the agent's `input`, which this step does not have.
+        async with histories.locked(step, memory, step.run.history) as history:
             yield [*loaded, history]
     else:
         yield loaded

@@ -3,14 +3,14 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec import Struct
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
-from headrace.engine import budget, chats, effects, facts, ids, slow_scripts, speech
+from headrace.engine import budget, chats, effects, facts, histories, ids, slow_scripts, speech
 from headrace.engine.chats import Chat, Citation
 from headrace.engine.clock import is_misdated, iso
 from headrace.engine.conversation import Conversation
@@ -20,7 +20,7 @@ from headrace.flow.graph import Graph
 from headrace.flow.node import AnyNode
 from headrace.script.javascript import Outcome, Script
 from headrace.script.scope import BUILT_IN_NAMES, CUSTOMER, MISSING, WithBody
-from headrace.store.rows import ConversationKey, Status
+from headrace.store.rows import Status
 from headrace.tools.events import Event, MessageEvent
 
 if TYPE_CHECKING:
@@ -401,7 +401,7 @@ class Step(Struct, eq=False):
         """Whom the run is for, as templates and tools see it. It has no `id` if that is nobody in particular."""
         run = self.run
         known = {"id": run.customer} if run.customer else {}
-        memory = {name: row.value for name, row in run.facts.items()}
+        memory = facts.seen_by(run)
         return (
             known | {"name": None, "channel": None, "memory": memory} | run.trigger.about_customer(run.input)
         )

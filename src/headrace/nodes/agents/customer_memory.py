@@ -43,8 +43,10 @@ class CustomerMemory(Node[CustomerMemorySettings]):
             if fault := SchemaValidator(schema).first_error(arguments):
                 raise HeadraceError("bad_arguments", f"The arguments for {name} are wrong. {fault}.")
             value = to_text(arguments["value"]).strip() or None
-            await step.load_facts()
-            step.recall(call_name, lambda: step.set_fact(arguments["name"], value))
+            # The lock is held until the commit, so that the next call reads this one's fact.
+            async with step.lock("facts", step.customer["id"]):
+                await step.load_facts()
+                step.recall(call_name, lambda: step.set_fact(arguments["name"], value))
             return "Kept." if value else "Forgotten."
 
         return BoundTool(ToolSpec(name, _DESCRIPTION, schema), call)

@@ -72,7 +72,8 @@ class Approval(Node[ApprovalSettings]):
 
     @cached_property
     def _protects_an_action(self) -> bool:
-        return bool(_first_actions(self))
+        starts = passed_to(self)
+        return any(node.acts for node in (*starts, *reach(starts, lambda node: node.targets)))
 
 
 def _targets_without_approval(node: AnyNode) -> list[AnyNode]:
