@@ -159,6 +159,10 @@ class Agent:
 
     async def warm_up(self) -> None:
         """Load what the first runs would otherwise wait for, such as a local model."""
+        if self.engine.graph.has_examples:
+            from headrace.intents.routing import warm_up
+
+            await warm_up(self.engine)
         for node in self.engine.graph.nodes.values():
             try:
                 await node.warm_up(self.engine)
@@ -378,6 +382,10 @@ def _outbox(engine: Engine) -> Outbox:
 
 
 async def _route(step: Step, routes: Routes) -> Go:
+    if routes.has_examples:
+        from headrace.intents.routing import route_by_examples
+
+        return await route_by_examples(step, routes)
     from headrace.llm.routing import ask_for_route
 
     return await ask_for_route(step, routes)

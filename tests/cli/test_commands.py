@@ -9,7 +9,7 @@ import pytest
 
 from headrace import starters
 from headrace.security.keys import load_or_create_token
-from tests.mock_models import Call, Fail
+from tests.mock_models import Fail
 
 GREETING = """
     nodes:
@@ -109,10 +109,10 @@ async def test_init_uses_a_key_that_it_finds_and_overwrites_nothing(project, mon
 async def test_chat_shows_nodes_tools_and_replies(project, mock):
     shutil.rmtree(project.root)
     starters.create(project.root, "support")
-    project.settings()
-    mock.script("Which order?", Call("go_to_look-up", {"orderId": "A-1001"}), "It was \x1b[31mdelivered.")
-    out = (await project.command("chat", stdin="Hello\nA-1001\n/memory\n")).out
-    for shown in ("agent> Which order?", "· look-up", "lookupOrder(orderId='A-1001')", '"orderTotal": 40'):
+    project.settings("channels: {site: {kind: web}}")
+    mock.script("It is \x1b[31mfree.")
+    out = (await project.command("chat", stdin="How much is delivery?\nA-1001\n/memory\n")).out
+    for shown in ("agent> It is", "· look-up", "lookupOrder(orderId='A-1001')", '"orderTotal": 40'):
         assert shown in out
     assert "\x1b" not in out
 

@@ -32,13 +32,12 @@ def support(project):
 @pytest.mark.slow
 async def test_a_real_conversation_becomes_a_test_that_names_the_first_difference(support, mock):
     agent = await support.open()
-    mock.script("Which order?", Call("go_to_look-up", {"orderId": "X"}), "Again?")
-    mock.script(Call("go_to_look-up", {"orderId": "a-1002"}), "Shipped.", Call("go_to_to-refund"))
-    for message in ("Hi", "X", "A-1002", "Refund it"):
+    mock.script(Call("go_to_refund"))
+    for message in ("Hello", "A-9999", "a-1002", "Refund it"):
         run = await agent.invoke("customer-request", {"message": message}, session_id="s")
-    assert run.status == "approval"
+    await agent.invoke("customer-request", {"message": "Yes"}, session_id="s")
     await agent.decide((await support.api("GET", "/approvals")).json()["items"][0]["id"], True)
-    assert "is refunded: 250" in (await agent.result(run.id)).response
+    assert "is refunded: $250" in (await agent.result(run.id)).response
     assert (await support.command("runs", "to-test", "s")).code == 0
     mock.requests.clear()
     tools = support.root / "tools/orders.py"
@@ -46,21 +45,18 @@ async def test_a_real_conversation_becomes_a_test_that_names_the_first_differenc
     assert (await failures(support), mock.requests) == ([None], [])
 
     flow = support.root / "flows/support.yaml"
-    flow.write_text(flow.read_text().replace("=== 'premium'", "=== 'gold'"))
+    flow.write_text(flow.read_text().replace("target: found", "target: goodbye"))
     played = await support.command("test", "--junit", "out/report.xml")
     assert played.code == 1
-    assert 'step 4 of the path (after "by-tier"): expected "greet-premium", got "help"' in played.out
+    assert 'step 4 of the path (after "look-up"): expected "found", got "goodbye"' in played.out
     assert ElementTree.parse(support.root / "out/report.xml").find(".//failure") is not None
 
 
-async def test_the_support_starter_pays_an_order_back_once(support, mock):
+async def test_the_support_starter_pays_an_order_back_once(support):
     agent = await support.open()
     answers = []
     for session in ("one", "two", "one"):
-        mock.script(
-            "Which order?", Call("go_to_look-up", {"orderId": "A-1001"}), "Here.", Call("go_to_to-refund")
-        )
-        for message in ("Hi", "A-1001", "Refund it"):
+        for message in ("A-1001", "Refund this order", "Yes"):
             run = await agent.invoke("customer-request", {"message": message}, session_id=session)
         answers.append(run.response)
     assert "reference" in answers[0] and answers[1:] == [

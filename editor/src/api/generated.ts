@@ -777,6 +777,10 @@ export interface TraceStep {
    */
   to?: string;
   /**
+   * For a `route` among edges that have examples. `note` says why.
+   */
+  chosenBy?: "examples" | "model";
+  /**
    * Why a `route` chose no node.
    */
   end?: string;
@@ -1294,6 +1298,7 @@ export interface FlowEdge {
   port: string;
   condition: unknown;
   prompt: unknown;
+  examples: unknown;
 }
 export interface FlowTrigger {
   name: string;

@@ -1,10 +1,11 @@
-import { Group, SegmentedControl, Stack, Text } from "@mantine/core";
+import { Group, SegmentedControl, Stack, Text, Textarea } from "@mantine/core";
 import { Trash2 } from "lucide-react";
 import { useRef, useState } from "react";
 import type { FlowEdge, Values } from "../api/types";
 import { isAttachment } from "../canvas/layout";
 import { shortMessage } from "../forms/Field";
 import { ScriptField } from "../forms/ScriptField";
+import { useDebouncedSave } from "../forms/useDebouncedSave";
 import { IconButton } from "../ui/components";
 import { currentEdgeIndex, remove } from "./commands";
 import { useDraft, useFlow } from "./draft";
@@ -25,12 +26,38 @@ function modeOf({ type, condition }: FlowEdge): EdgeMode {
   return type === "logicalCondition" ? "condition" : type === "promptCondition" ? "prompt" : "always";
 }
 
+function Examples({
+  value,
+  save,
+}: {
+  value: unknown;
+  save: (examples: string[] | null, origin: string) => Promise<unknown>;
+}) {
+  const { text, type, flush } = useDebouncedSave([value ?? []].flat().join("\n"), (typed, origin) => {
+    const lines = typed.split("\n").flatMap((line) => line.trim() || []);
+    return save(lines.length ? lines : null, origin);
+  });
+  return (
+    <Textarea
+      label="Examples"
+      description="One message on each line. A clear match needs no model call, unless the edge can lead to an action."
+      placeholder={"Where is my order?\nHas my parcel been sent?"}
+      autosize
+      minRows={2}
+      maxRows={10}
+      value={text}
+      onChange={(event) => type(event.target.value)}
+      onBlur={flush}
+    />
+  );
+}
+
 export function EdgeEditor({ index }: { index: number }) {
   const draft = useDraft();
   const { edges, problems } = useFlow();
   const edge = edges[index];
   const [clicked, setClicked] = useState<EdgeMode>();
-  /** The condition and prompt from before a switch of mode, so that switching back restores them. */
+  /** The condition, prompt and examples from before a switch of mode, so that switching back restores them. */
   const earlier = useRef<Values>({});
   if (!edge) return null;
   const mode = modeOf(edge);
@@ -42,13 +69,18 @@ export function EdgeEditor({ index }: { index: number }) {
     setClicked(chosen);
     await draft.flush();
     if (mode === "condition" || mode === "prompt") earlier.current[mode] = draft.flow?.edges[index]?.[mode];
+    if (mode === "prompt") earlier.current.examples = draft.flow?.edges[index]?.examples;
     const values = {
       always: {},
       condition: { type: "logicalCondition", condition: earlier.current.condition ?? null },
-      prompt: { type: "promptCondition", prompt: earlier.current.prompt ?? null },
+      prompt: {
+        type: "promptCondition",
+        prompt: earlier.current.prompt ?? null,
+        examples: earlier.current.examples ?? null,
+      },
       otherwise: { type: "logicalCondition", condition: "else" },
     };
-    await set({ type: null, condition: null, prompt: null, ...values[chosen] });
+    await set({ type: null, condition: null, prompt: null, examples: null, ...values[chosen] });
     setClicked(undefined);
   }
 
@@ -88,6 +120,9 @@ export function EdgeEditor({ index }: { index: number }) {
             save={(value, origin) => set({ [mode]: value }, origin)}
           />
         </div>
+      )}
+      {mode === "prompt" && (
+        <Examples value={edge.examples} save={(examples, origin) => set({ examples }, origin)} />
       )}
       {problem && !isUnwritten && (
         <div className="field-fault" role="alert">

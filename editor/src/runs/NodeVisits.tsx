@@ -91,7 +91,7 @@ export function NodeVisits({ run, flow, edges, node, visit }: Props) {
       />
       {last?.error && <Notice tone="bad">{last.error.message}</Notice>}
       {own.map(({ to, end, note, rejected }, index) => {
-        const remark = to ? `Continued to ${to}.` : (end ?? rejected ?? note);
+        const remark = to ? `Continued to ${to}. ${note ?? ""}`.trim() : (end ?? rejected ?? note);
         return (
           remark && (
             <Notice key={index} tone="plain">

@@ -36,6 +36,7 @@ class FlowEdge(TypedDict):
     port: str
     condition: Any
     prompt: Any
+    examples: Any
 
 
 class FlowTrigger(TypedDict):
@@ -113,6 +114,7 @@ def _edge(written: dict[str, Any]) -> FlowEdge:
         "port": name_of(written, "port") or "main",
         "condition": written.get("condition"),
         "prompt": written.get("prompt"),
+        "examples": written.get("examples"),
     }
 
 

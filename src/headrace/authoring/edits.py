@@ -179,7 +179,13 @@ def edit(text: str, stem: str, edits: list[Edit]) -> str:
 
 def edge_type(edge: dict[str, Any]) -> str:
     """The type that the flow's loader would infer. It also works for an edge that is not valid yet."""
-    implied = "logicalCondition" if "condition" in edge else "promptCondition" if "prompt" in edge else ""
+    implied = (
+        "logicalCondition"
+        if "condition" in edge
+        else "promptCondition"
+        if edge.keys() & {"prompt", "examples"}
+        else ""
+    )
     written = name_of(edge, "type") or implied or "stepForward"
     kinds = ("stepForward", "logicalCondition", "promptCondition", *HANDLES)
     return next((kind for kind in kinds if kind.lower() == written.lower()), written)

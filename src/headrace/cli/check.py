@@ -37,6 +37,10 @@ def check(
         from headrace.evaluation.files import check_evaluations
 
         problems += check_evaluations(checked.root, graph, toolbox.tools)
+    if graph.has_examples:
+        from headrace.intents.checks import check_meaning
+
+        problems += check_meaning(graph)
     failed = bool(problems if strict else errors_in(problems))
     if as_json:
         print_json({"ok": not failed, "problems": [asdict(problem) for problem in problems]})

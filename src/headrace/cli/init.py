@@ -30,8 +30,8 @@ def init(
     print(f"Created the {starter} starter in {folder.resolve()}, with the model {model}.")
     if model == starters.LOCAL_MODEL:
         print(
-            "No provider's key is in the environment, so it uses a small local model, which is fit for chat but not\n"
-            "for decisions. For a better one, run `headrace keys set openai` (or anthropic, or gemini) and change\n"
+            "No provider's key is in the environment, so it uses a small local model, which is fit for chat and for\n"
+            "simple choices. For a better one, run `headrace keys set openai` (or anthropic, or gemini) and change\n"
             f"`model` in {folder / 'headrace.yaml'}, for example to {starters.HOSTED_MODELS['OPENAI_API_KEY']}."
         )
     command = "simulate" if starter == "factory" else "serve"

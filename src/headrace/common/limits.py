@@ -12,6 +12,8 @@ INDEXING_NICENESS = 5
 """Live traffic goes first. With more, a busy machine would hardly index, and a run may be waiting for that."""
 SOURCE_BYTES = 1000
 QUERY_LENGTH = 2000
+EXAMPLES = 5000
+EXAMPLE_LENGTH = 1000
 NESTING = 100
 KEY_LENGTH = 256
 STEPS = 1000

@@ -88,6 +88,8 @@ class TraceStep(TypedDict):
     error: NotRequired[RunError]
     to: NotRequired[str]
     """The node that a `route` chose."""
+    chosenBy: NotRequired[Literal["examples", "model"]]
+    """For a `route` among edges that have examples. `note` says why."""
     end: NotRequired[str]
     """Why a `route` chose no node."""
     note: NotRequired[str]

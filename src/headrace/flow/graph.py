@@ -169,6 +169,10 @@ class Graph:
         parts: list[Flow | Playbook] = [*self.files, *self.playbooks]
         return sorted(problem for part in parts for problem in part.problems)
 
+    @property
+    def has_examples(self) -> bool:
+        return any(routes.has_examples for node in self.nodes.values() for routes in node.routes.values())
+
     @cached_property
     def by_name(self) -> dict[str, list[AnyNode]]:
         named: dict[str, list[AnyNode]] = {}

@@ -40,6 +40,7 @@ class Routes:
     otherwise: Edge | None = None
     chooses: bool = False
     """Whether one way is picked, as opposed to all edges firing."""
+    has_examples: bool = False
 
     def add(self, edge: Edge) -> None:
         self.edges.append(edge)
@@ -51,6 +52,7 @@ class Routes:
             self.otherwise = edge
         elif prompt:
             self.prompted.append((prompt, edge))
+            self.has_examples |= bool(edge.settings.examples)
         elif edge.target:
             self.forward.append(edge.target)
 

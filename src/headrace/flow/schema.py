@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, StringConstraints, model_validator
 
+from headrace.common import limits
 from headrace.config.policies import EffectPolicy, Permission
 from headrace.config.settings import Duration, JsonSchema, Settings
 from headrace.script.conditions import Condition
@@ -11,6 +12,9 @@ from headrace.script.templates import Prompt
 
 END = "__end__"
 Handle = Literal["memory", "model", "tool", "knowledge"]
+Example = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=limits.EXAMPLE_LENGTH)
+]
 HANDLES: tuple[Handle, ...] = get_args(Handle)
 
 
@@ -54,6 +58,8 @@ class EdgeSettings(Settings):
     """JavaScript, or `else` for when no other condition holds."""
     prompt: Prompt | None = None
     """When a model should choose this edge."""
+    examples: list[Example] | None = None
+    """Messages that should take this edge. One that clearly matches them needs no model call."""
 
     @property
     def handle(self) -> Handle | None:
@@ -63,7 +69,11 @@ class EdgeSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _infer_type(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "type" not in given and given.keys() & {"condition", "prompt"}:
+        if (
+            isinstance(given, dict)
+            and "type" not in given
+            and given.keys() & {"condition", "prompt", "examples"}
+        ):
             return given | {"type": "logicalCondition" if "condition" in given else "promptCondition"}
         return given
 
@@ -77,6 +87,8 @@ class EdgeSettings(Settings):
                 raise ValueError(
                     f'a {self.type} edge {"needs a" if field == needed else "takes no"} "{field}"'
                 )
+        if self.examples and needed != "prompt":
+            raise ValueError('only a promptCondition edge with a "prompt" takes "examples"')
         return self
 
 

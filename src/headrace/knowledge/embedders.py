@@ -41,7 +41,7 @@ class LocalEmbedder:
         async with self._loading:
             model = self._model = self._model or await asyncio.to_thread(self._load)
         run, threads = asyncio.get_running_loop().run_in_executor, self._threads[purpose]
-        return _normalised(
+        return unit_vectors(
             await asyncio.gather(*(run(threads, model.embed, text, purpose) for text in texts))
         )
 
@@ -75,13 +75,13 @@ class HostedEmbedder:
                 f'The provider "{self._provider}" did not send one vector of the same size for each text.'
             )
             raise HeadraceError("model_reply", message)
-        return _normalised(vectors)
+        return unit_vectors(vectors)
 
     async def close(self) -> None:
         """The connections belong to `Models`."""
 
 
-def _normalised(vectors: Sequence[Sequence[float] | NDArray[np.float32]]) -> NDArray[np.float32]:
+def unit_vectors(vectors: Sequence[Sequence[float] | NDArray[np.float32]]) -> NDArray[np.float32]:
     matrix = np.array(vectors, np.float32)
     matrix /= np.linalg.norm(matrix, axis=1, keepdims=True).clip(1e-12)
     return matrix

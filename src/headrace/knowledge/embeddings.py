@@ -26,6 +26,10 @@ class Embedder(Protocol):
     async def close(self) -> None: ...
 
 
+def require_embedding_extra() -> None:
+    require_extra("knowledge", "An embedding model", "numpy", "onnxruntime", "tokenizers")
+
+
 class Embedders:
     """A project's embedding models. Use it as `engine.service(Embedders).get(model)`."""
 
@@ -52,7 +56,7 @@ class Embedders:
         await asyncio.gather(*(embedder.close() for embedder in self._embedders.values()))
 
     def _create(self, provider: str, model_id: str) -> Embedder:
-        require_extra("knowledge", "An embedding model", "numpy", "onnxruntime", "tokenizers")
+        require_embedding_extra()
         from headrace.knowledge.embedders import HostedEmbedder, LocalEmbedder
 
         if self._models.is_local(provider):

@@ -58,14 +58,20 @@ class OnnxModel:
         return np.array(tokens[0] if self._pools_first_token else tokens.mean(axis=0), np.float32)
 
 
-def _find(model_id: str, root: Path) -> Path:
-    """The model's folder, after downloading it if needed. A model that is already downloaded needs no network."""
-    if (folder := root / Path(model_id).expanduser()).is_dir():
-        return folder
+def downloaded(model_id: str) -> Path | None:
     with suppress(LocalEntryNotFoundError, ValueError, FileNotFoundError):
         folder = Path(snapshot_download(model_id, allow_patterns=_SETTINGS, local_files_only=True))
         _weights(folder)
         return folder
+    return None
+
+
+def _find(model_id: str, root: Path) -> Path:
+    """The model's folder, after downloading it if needed. A model that is already downloaded needs no network."""
+    if (folder := root / Path(model_id).expanduser()).is_dir():
+        return folder
+    if cached := downloaded(model_id):
+        return cached
     logging.getLogger("headrace").info("Downloading the embedding model %s.", model_id)
     try:
         files = {each.rfilename for each in HfApi().model_info(model_id).siblings or ()}

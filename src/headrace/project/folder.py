@@ -68,6 +68,10 @@ class Project:
             from headrace.llm.routing import check_routes
 
             check_routes(check)
+        if graph.has_examples:
+            from headrace.intents.checks import check_wording
+
+            check_wording(graph)
         return graph
 
     def check(self, toolbox: Toolbox | None = None) -> tuple[Graph, list[Problem]]:

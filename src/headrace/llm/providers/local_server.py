@@ -9,8 +9,10 @@ import os
 import secrets
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import chain
 from pathlib import Path
@@ -19,10 +21,14 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
-from mistralrs import ChatCompletionRequest, Runner, ToolChoice, Which
+from mistralrs import ChatCompletionRequest, CompletionRequest, Runner, ToolChoice, Which
 
 from headrace.common.errors import HeadraceError
+from headrace.llm.providers import local_decisions
+from headrace.llm.providers.local_decisions import Json
 
+_LONGEST_DECISION = 1000
+"""In tokens."""
 _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.jinja", "*.model", "*.txt"],
     "ignore_patterns": ["*/*"],
@@ -57,63 +63,78 @@ def load(folder: str) -> Runner:
         raise HeadraceError("model_config", f"{folder} could not be loaded ({error}). {remedy}") from None
 
 
-def generate(runner: Any, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def generate(runner: Any, body: Json) -> Iterator[Json]:
     """Yield the Chat Completions chunks that answer a request."""
-    tools, messages = body.get("tools", []), body["messages"]
-    schema = None
+    messages = [message | {"content": message.get("content") or ""} for message in body["messages"]]
+    usage = Counter[str]()
+    options = local_decisions.options_in(body)
+    if options:
+        call = local_decisions.decide(partial(_complete, runner, usage), messages, options)
+        is_forced = body.get("tool_choice", "auto") != "auto"
+        if call and (is_forced or call[0] != local_decisions.NO_ROUTE):
+            yield _chunk(body, {}, [(call[0], json.dumps(call[1]))], "tool_calls", usage)
+            return
+        if is_forced:
+            yield _chunk(body, {"content": "The conversation does not give them."}, [], "stop", usage)
+            return
+    tools = [json.dumps(tool) for tool in body.get("tools", ()) if tool["function"] not in options]
+    grammar = None
     if output := body.get("response_format"):
-        schema = output.get("json_schema", {}).get("schema", {"type": "object"})
-    # mistral.rs cannot force a tool call, but it can constrain the text to the JSON schema of one.
-    forced = body.get("tool_choice", "auto") != "auto"
-    if forced:
-        functions = [tool["function"] for tool in tools]
-        messages.append({"role": "user", "content": f"Call one of these tools: {json.dumps(functions)}"})
-        schema, tools = {"anyOf": [_call_schema(function) for function in functions]}, []
+        grammar = local_decisions.json_grammar(
+            output.get("json_schema", {}).get("schema", {"type": "object"})
+        )
     request = ChatCompletionRequest(
-        [message | {"content": message.get("content") or ""} for message in messages],
+        messages,
         "default",
         stream=True,
         temperature=body.get("temperature"),
         max_tokens=body.get("max_tokens"),
-        tool_schemas=[json.dumps(tool) for tool in tools] or None,
+        tool_schemas=tools or None,
         tool_choice=ToolChoice.Auto if tools else None,
-        grammar=json.dumps(schema) if schema else None,
-        grammar_type="json_schema" if schema else None,
+        **_within(grammar),
     )
-    written = ""
     for chunk in runner.send_chat_completion_request(request):
-        delta, finish_reason = chunk.choices[0].delta, chunk.choices[0].finish_reason
-        written += delta.content or ""
+        delta = chunk.choices[0].delta
         calls = [(call.function.name, call.function.arguments) for call in delta.tool_calls or ()]
-        if forced and finish_reason == "stop":
-            call = json.loads(written)
-            calls = [(call["name"], json.dumps(call["arguments"]))]
-        fields = {
-            "content": None if forced else delta.content,
-            "reasoning_content": delta.reasoning_content,
-            "tool_calls": [
-                {
-                    "index": index,
-                    "id": secrets.token_hex(8),
-                    "function": {"name": name, "arguments": arguments},
-                }
-                for index, (name, arguments) in enumerate(calls)
-            ],
-        }
-        counts = ("prompt_tokens", "completion_tokens", "total_tokens")
-        yield {
-            "model": body["model"],
-            "choices": [{"index": 0, "delta": fields, "finish_reason": finish_reason}],
-            "usage": chunk.usage and {count: getattr(chunk.usage, count) for count in counts},
-        }
+        text = {"content": delta.content, "reasoning_content": delta.reasoning_content}
+        yield _chunk(
+            body, text, calls, chunk.choices[0].finish_reason, chunk.usage and _add(usage, chunk.usage)
+        )
 
 
-def _call_schema(function: dict[str, Any]) -> dict[str, Any]:
-    fields = {
-        "name": {"const": function["name"]},
-        "arguments": {"additionalProperties": False} | function["parameters"],
-    }
-    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+def _complete(runner: Any, usage: Counter[str], prompt: str, grammar: str) -> str:
+    request = CompletionRequest(
+        prompt, "default", temperature=0, max_tokens=_LONGEST_DECISION, **_within(grammar)
+    )
+    reply = runner.send_completion_request(request)
+    _add(usage, reply.usage)
+    return str(reply.choices[0].text)
+
+
+def _within(grammar: str | None) -> Json:
+    return {"grammar": grammar, "grammar_type": "lark", "stop_seqs": [local_decisions.END]} if grammar else {}
+
+
+def _add(usage: Counter[str], more: Any) -> Counter[str]:
+    usage.update(
+        {count: getattr(more, count) for count in ("prompt_tokens", "completion_tokens", "total_tokens")}
+    )
+    return usage
+
+
+def _chunk(
+    body: Json,
+    text: Json,
+    calls: list[tuple[str, str]],
+    finish_reason: str | None,
+    usage: Counter[str] | None,
+) -> Json:
+    tool_calls = [
+        {"index": index, "id": secrets.token_hex(8), "function": {"name": name, "arguments": arguments}}
+        for index, (name, arguments) in enumerate(calls)
+    ]
+    choice = {"index": 0, "delta": text | {"tool_calls": tool_calls}, "finish_reason": finish_reason}
+    return {"model": body["model"], "choices": [choice], "usage": usage}
 
 
 def new_server(runner: Runner, key: str) -> ThreadingHTTPServer:

@@ -17,6 +17,7 @@ from headrace.llm import python_tools
 from headrace.llm.agent_loop import BoundTool, arguments_of, tool_message
 from headrace.llm.instructions import conversation_loop
 from headrace.llm.model_node import check_model
+from headrace.llm.routing import runs_locally
 from headrace.llm.signatures import tool_name
 from headrace.script.templates import Arguments, Prompt
 from headrace.tools.definition import Tool
@@ -152,8 +153,9 @@ class ToolNode(Node[ToolSettings]):
             return carried
         task = (self.settings.prompt, _FILL.format(name=tool.name))
         agent_loop = await conversation_loop(step, ModelChoice(self.settings.model), *task, with_memory=True)
+        is_local = runs_locally(step, agent_loop.choice)  # A small model calls no tool unless it must.
         for _ in range(_TRIES_TO_FILL):
-            message = (await agent_loop.ask([spec]))["message"]
+            message = (await agent_loop.ask([spec], must_call_tool=is_local))["message"]
             fault = f"The model found no arguments for {tool.name}: {message['content']:.300}"
             for call in message.get("toolCalls", ()):
                 is_ours = call["name"] == tool.name and isinstance(call["arguments"], dict)

@@ -2,8 +2,11 @@
 # name it here as provider:model, and restart.
 model: local:HuggingFaceTB/SmolLM2-360M-Instruct
 
+# Its chat page is at /channels/site. Add Telegram, Slack, WhatsApp or mail here: the flow serves them all.
+channels:
+  site: {kind: web}
+
 memory:
   orderId: {type: string}
   orderTotal: {type: number}
   orderStatus: {type: string}
-  customerTier: {enum: [standard, premium], default: standard}

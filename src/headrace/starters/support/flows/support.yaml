@@ -1,58 +1,86 @@
 name: Support
-description: A conversation that finds an order and refunds it, with staff approval above 100.
+description: Answers from the help pages, finds an order, refunds it, and hands over to a person.
 nodes:
-  - type: webhookTrigger
-    name: customer-request
-    path: support
+  - {type: chatTrigger, name: chat}
+  - {type: webhookTrigger, name: customer-request, path: support}
 
-  # Asks, waits for the answer, and stays here until the edge's condition holds.
+  # Every message comes here, and leaves by one of the edges below.
+  - {type: junction, name: route}
+
+  - type: say
+    name: greeting
+    text: Hello! Ask me about returns or delivery, or give me your order number.
+    choices: [Where is my order?, Talk to a person]
+
   - type: promptNode
-    name: ask-for-order
-    displayName: Ask for the order number
-    prompt: Ask the customer for their order number, which looks like A-1001.
-    humanInTheLoop: true
-    canStayOnNode: true
+    name: question
+    prompt: Answer the customer's last message.
+
+  - {type: searchKnowledge, name: help-pages, collection: help, limit: 2}
+
+  - {type: say, name: order, text: "What is your order number? It has the form A-1234."}
 
   - type: tool
     name: look-up
     toolName: lookupOrder
+    parameters: {orderId: '{{input.message.match(/\bA-?\d{4}\b/i)[0]}}'}
 
   - type: say
-    name: not-found
-    text: I cannot find that order.
+    name: found
+    text: Order {memory.orderId} has been {memory.orderStatus}. Its total is ${memory.orderTotal}.
+    choices: [Refund this order, Talk to a person]
 
-  - type: junction
-    name: by-tier
+  - {type: say, name: not-found, text: I cannot find that order. Please check the number.}
 
-  - type: say
-    name: greet-premium
-    text: Thank you for being a premium customer.
+  - {type: jumpToNode, name: refund, targetNodeId: refund-request}
 
-  - type: promptNode
-    name: help
-    displayName: Help with the order
-    prompt: >-
-      Order {memory.orderId} is {memory.orderStatus}, and its total is {memory.orderTotal}.
-      Help the customer with it.
-    humanInTheLoop: true
-    canStayOnNode: true
+  - {type: say, name: person, text: I can pass you to our staff., choices: [Talk to a person]}
 
-  - type: jumpToNode
-    name: to-refund
-    targetNodeId: refund-request
+  - {type: handover, name: staff, expires: 30m}
 
-  - type: say
-    name: goodbye
-    text: Glad to have helped. Goodbye!
+  - {type: say, name: no-staff, text: I am sorry. Our staff can be reached only in the chat.}
+
+  - {type: say, name: goodbye, text: Glad to have helped. Goodbye!}
 
 edges:
-  - {source: customer-request, target: ask-for-order}
-  - {source: ask-for-order, target: look-up, type: promptCondition, prompt: The customer has given an order number.}
-  - {source: look-up, target: by-tier}
+  - {source: chat, target: route}
+  - {source: customer-request, target: route}
+
+  # Buttons and patterns come first.
+  - {source: route, target: staff, condition: "input.message === 'Talk to a person'"}
+  - {source: route, target: refund, condition: "input.message === 'Refund this order'"}
+  - {source: route, target: look-up, condition: '/\bA-?\d{4}\b/i.test(input.message)'}
+
+  # Then a message that is clearly like an edge's examples takes that edge. The model decides the rest.
+  - source: route
+    target: question
+    prompt: The customer asks about returns, delivery, payment or the warranty.
+    examples:
+      - What is your return policy?
+      - How long do I have to return an item?
+      - Can I send something back if I change my mind?
+      - Who pays for return shipping?
+      - How long does a refund take?
+      - How much is delivery?
+      - Do you ship abroad?
+      - Is there a warranty?
+  - source: route
+    target: order
+    prompt: The customer needs help with an order, and has not given its number.
+    examples: [Where is my order?, Has my parcel been sent?, My package has not arrived, I have a problem with my purchase]
+  - source: route
+    target: refund  # This leads to an action, so the model decides even when the match is clear.
+    prompt: The customer asks for a refund.
+    examples: [I want a refund, Give me my money back, "It arrived broken, please refund it", Can you reimburse me?]
+  - source: route
+    target: person
+    prompt: The customer asks for a person.
+    examples: [Can I speak to a human?, I want a real person, Connect me with an agent, Get me someone from your staff]
+  - {source: route, target: greeting, prompt: The customer only says hello., examples: [Hello, Hi there, Good morning]}
+  - {source: route, target: goodbye, prompt: The customer needs nothing more., examples: [Thank you, Bye, That is all]}
+  - {source: route, target: question, condition: else}
+
+  - {source: help-pages, target: question, type: knowledge}
+  - {source: look-up, target: found}
   - {source: look-up, target: not-found, port: error}
-  - {source: not-found, target: ask-for-order}
-  - {source: by-tier, target: greet-premium, type: logicalCondition, condition: "memory.customerTier === 'premium'"}
-  - {source: by-tier, target: help, type: logicalCondition, condition: else}
-  - {source: greet-premium, target: help}
-  - {source: help, target: to-refund, type: promptCondition, prompt: The customer asks for a refund.}
-  - {source: help, target: goodbye, type: promptCondition, prompt: The customer needs nothing more.}
+  - {source: staff, target: no-staff, port: error}

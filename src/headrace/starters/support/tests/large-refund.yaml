@@ -1,20 +1,15 @@
 name: A large refund waits for staff
+trigger: chat
 stubs: {lookupOrder: real, refundOrder: real}
 steps:
-  - send: {message: Hello}
-    model: [What is your order number?]
+  - send: A-1002
+    expect: {contains: shipped}
 
-  - send: {message: A-1002}
-    model:
-      - {route: look-up, arguments: {orderId: A-1002}}
-      - It is on its way. How can I help?
-    expect: {contains: premium customer}
-
-  - send: {message: Please refund it.}
-    model: [{route: to-refund}]
-    expect: {status: approval, calls: []}
+  - send: Refund this order
+  - send: "Yes"
+    expect: {contains: our staff, calls: []}
 
   - approve: true
     expect:
-      status: completed
       calls: [{call: refundOrder, arguments: {amount: 250}}]
+      contains: is refunded

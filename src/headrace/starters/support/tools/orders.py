@@ -1,20 +1,20 @@
-"""A stand-in for a shop. Put calls to your own systems in its place."""
+"""A stand-in for a shop. Put calls to your own systems in its place, and check that the order is `ctx.customer`'s."""
 
 from headrace import Context, ToolResult, tool
 
-COMMANDS = {
-    "A-1001": {"orderStatus": "delivered", "orderTotal": 40, "customerTier": "standard"},
-    "A-1002": {"orderStatus": "shipped", "orderTotal": 250, "customerTier": "premium"},
+ORDERS = {
+    "A-1001": {"orderStatus": "delivered", "orderTotal": 40},
+    "A-1002": {"orderStatus": "shipped", "orderTotal": 250},
 }
 
 
 @tool(name="lookupOrder", idempotent=True)
 def lookup_order(orderId: str) -> ToolResult:
     """Find an order by its number, such as A-1001."""
-    number = orderId.strip().upper()
-    if number not in COMMANDS:
+    number = f"A-{orderId[-4:]}"
+    if number not in ORDERS:
         raise LookupError(f"there is no order {number}")
-    return ToolResult(result=COMMANDS[number], memory={"orderId": number, **COMMANDS[number]})
+    return ToolResult(result=ORDERS[number], memory={"orderId": number, **ORDERS[number]})
 
 
 # However often it is asked for, an order is refunded once. Above 100, staff decide first.
