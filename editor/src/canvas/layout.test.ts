@@ -14,6 +14,7 @@ function diagram(edges: string[][], layout: Record<string, Point> = {}) {
       port: "main",
       condition: null,
       prompt: null,
+      examples: null,
     })),
   };
 }
