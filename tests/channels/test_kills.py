@@ -62,19 +62,16 @@ class Crowd:
         self.project, self.platforms, self.random = project, platforms, random.Random(17)
         self.written = {}
         """The numbers of each person's messages, by their channel and sender."""
-        self.is_writing, self._numbers = True, count(1)
+        self._numbers = count(1)
 
-    async def write_on(self, name):
+    async def write(self, name, sender):
         platform = self.platforms[name]
-        for sender in count(1):
-            for _ in range(MESSAGES_EACH):
-                if not self.is_writing:
-                    return
-                self.written.setdefault((name, sender), []).append(number := next(self._numbers))
-                await platform.write(sender, f"m{number}")
-                if self.random.random() < 0.3:
-                    await platform.redeliver()
-                await asyncio.sleep(self.random.choice((0, 0.1, 0.4)))
+        for _ in range(MESSAGES_EACH):
+            self.written.setdefault((name, sender), []).append(number := next(self._numbers))
+            await platform.write(sender, f"m{number}")
+            if self.random.random() < 0.3:
+                await platform.redeliver()
+            await asyncio.sleep(self.random.choice((0, 0.1, 0.5)))
 
     async def approve(self, server):
         headers = {"authorization": f"Bearer {server.token}"}
@@ -112,14 +109,15 @@ async def chat_through_kills(project, mock, start_processes, *, socket):
                 platform.refuse = lambda *_: asyncio.sleep(0.05)  # So that kills also come during sends.
         staff = asyncio.create_task(crowd.approve(processes[0]))
         stack.callback(staff.cancel)
-        writing = asyncio.gather(*map(crowd.write_on, kinds))
-        stack.callback(writing.cancel)
-        for kill in range(KILLS):
-            await asyncio.sleep(crowd.random.uniform(1, 2.5))
-            await (victim := processes[kill % len(processes)]).kill()
-            await victim.start()
-        crowd.is_writing = False
-        await asyncio.wait_for(writing, 120)
+        async with asyncio.TaskGroup() as people:
+            for kill in range(KILLS):
+                for name in kinds:
+                    people.create_task(crowd.write(name, kill + 1))
+                heard = len(mock.requests)
+                await until(lambda heard=heard: len(mock.requests) > heard, 120)
+                await asyncio.sleep(crowd.random.uniform(0, 1))
+                await (victim := processes[kill % len(processes)]).kill()
+                await victim.start()
         reader = await stack.enter_async_context(Agent.open(project.root, mode="read"))
         await expect_each_answered_once(crowd, reader.database)
 
@@ -139,8 +137,8 @@ async def expect_each_answered_once(crowd, database):
 
     with suppress(TimeoutError):
         await until(is_over, 90)
-    assert await missing() == set()
     assert await database.fetch("SELECT DISTINCT status FROM runs") == [("completed",)]
+    assert await missing() == set()
     assert await database.fetch("SELECT COUNT(*) FROM runs") == [(sum(map(len, crowd.written.values())),)]
     for person, written in crowd.written.items():
         answered = crowd.answered(*person)
