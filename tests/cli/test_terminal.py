@@ -10,6 +10,7 @@ import pytest
 from headrace.cli import progress
 from headrace.common.errors import HeadraceError
 from headrace.common.extras import require_extra
+from tests.channels.test_permissions import AGENT, TOOLS, paid, refund
 from tests.processes import until
 
 GREETING = """
@@ -69,3 +70,13 @@ def test_help_needs_neither_the_engine_nor_an_http_client():
     script = "import sys, headrace.cli; headrace.cli.build(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"headrace.engine", "httpx2", "rich"}.isdisjoint(loaded)
+
+
+@pytest.mark.slow
+async def test_a_chat_shows_a_confirmation_and_the_next_line_answers_it(project, mock):
+    project.tools(TOOLS % "confirm=True")
+    project.flow(AGENT.replace("channels: [chat], ", ""))
+    mock.script(refund(), "It is paid.")
+    shown = (await project.command("chat", stdin="Refund it\nyes\n")).out
+    assert re.findall("Shall I do this|It is paid|Run ", shown) == ["Shall I do this", "It is paid"], shown
+    assert paid(project) == ["A1 20"]

@@ -92,6 +92,8 @@ export function Field({ at, schema: declared, value, isRequired, mayBeEmpty }: P
             save={(isOn) => save(at, isOn === schema.default ? null : isOn)}
           />
         );
+      case "switch-or-text":
+        return <SwitchOrText at={at} value={value} wrapper={wrapper} />;
       case "choice": {
         const choices = schema.enum ?? [];
         const written = toText(value ?? schema.default).toLowerCase();
@@ -185,6 +187,29 @@ function Toggle({
         save(target.checked);
       }}
     />
+  );
+}
+
+/** For a setting such as `confirm`, which is on with either `true` or a text. */
+function SwitchOrText({ at, value, wrapper }: Omit<Props, "schema"> & { wrapper: WrapperProps }) {
+  const { save } = use(FormContext);
+  const label = `${wrapper.label} text`;
+  return (
+    <>
+      <Toggle wrapper={wrapper} isOn={!!value} save={(isOn) => save(at, isOn || null)} />
+      {!!value && (
+        <Input.Wrapper className="field-group" label={label} labelElement="div">
+          <ScriptField
+            label={label}
+            kind="template"
+            value={value === true ? null : value}
+            save={(typed, origin) => save(at, typed ?? true, origin)}
+            hint="Optional"
+            lines={1}
+          />
+        </Input.Wrapper>
+      )}
+    </>
   );
 }
 

@@ -6,6 +6,7 @@ import type { Schema } from "../api/types";
 
 export type Kind =
   | "switch"
+  | "switch-or-text"
   | "choice"
   | "group"
   | "list"
@@ -23,13 +24,16 @@ export function resolve(schema: Schema, root: Schema): Schema {
   if ($ref) return { ...resolve(root.$defs?.[$ref.split("/").at(-1) ?? ""] ?? {}, root), ...own };
   const sides = anyOf?.filter((side) => side.type !== "null").map((side) => resolve(side, root)) ?? [];
   if (sides.length === 1) return { ...sides[0], ...own };
+  if (sides.length === 2 && sides[0]?.type === "boolean" && sides[1]?.format === "template") {
+    return { format: "switch-or-text", ...own };
+  }
   // A choice that may also be something else is text, with the choices as suggestions.
   const examples = sides.find((side) => side.enum)?.enum;
   return examples ? { type: "string", examples, ...own } : own;
 }
 
 export function kindOf({ type, format, ...schema }: Schema, value: unknown): Kind {
-  if (format === "javascript" || format === "model") return format;
+  if (format === "javascript" || format === "model" || format === "switch-or-text") return format;
   if (format === "duration-text") return "number";
   // One template may also give the whole list.
   if (format === "template" && schema.items) return typeof value === "string" ? "template" : "list";

@@ -11,6 +11,7 @@ import { Confirm, Empty, FlowName, Loaded, MorePages, Page, Tag } from "../ui/co
 import { formatTime, pluralize, withCustomer } from "../ui/format";
 import { Bubble, Value } from "../ui/Value";
 import { ChatMessages, useChat } from "./ChatMessages";
+import { CustomerFacts } from "./CustomerFacts";
 
 const KINDS = { session: "Session", history: "Agent memory" };
 const MESSAGES_AT_ONCE = 200;
@@ -140,6 +141,7 @@ function Transcript({ conversation }: { conversation: ConversationSummary }) {
           Clear
         </Button>
       </Group>
+      {customer && <CustomerFacts customer={customer} flow={flow} />}
       <BesideChat id={id} customer={customer}>
         <Loaded query={whole}>
           {({ items: [{ memory, messages } = { memory: {}, messages: [] }] }) => (

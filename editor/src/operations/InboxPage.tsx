@@ -11,7 +11,7 @@ import { HandoverCard } from "./handovers";
 const POLLING = { refetchInterval: 3000 };
 /** How many uncertain runs to show. Each needs a request for its trace. */
 const MAX_UNCERTAIN_RUNS = 20;
-const WAITS_FOR_STAFF = ["approval", "handover", "uncertain"];
+export const WAITS_FOR_STAFF = ["approval", "handover", "uncertain"];
 
 /** Everything that waits for staff. */
 export function useInbox() {

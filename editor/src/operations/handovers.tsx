@@ -10,6 +10,7 @@ import { Loaded, Notice, Status, Tag } from "../ui/components";
 import { formatTime } from "../ui/format";
 import { Bubble } from "../ui/Value";
 import { ChatMessages, useChat } from "./ChatMessages";
+import { CustomerFacts } from "./CustomerFacts";
 import { Card } from "./decisions";
 import { sendReply, typeReply, useReplyText } from "./replies";
 
@@ -69,6 +70,9 @@ export function HandoverPage({ params: { id = "" } }: RouteComponentProps) {
               </Anchor>
             </Text>
           </header>
+          {handover.customer && (
+            <CustomerFacts key={handover.customer} customer={handover.customer} flow={handover.flow} />
+          )}
           {/* biome-ignore lint/a11y/noNoninteractiveTabindex: it scrolls, so the keyboard must reach it */}
           <div className="chat" role="log" aria-label="Conversation" tabIndex={0}>
             {handover.channel ? <OnChannel {...handover} /> : <InSession {...handover} />}

@@ -16,7 +16,7 @@ import { showError, useRun } from "../api/queries";
 import type { Message } from "../api/types";
 import { useDraft, useFlow } from "../flow/draft";
 import { useView } from "../flow/view";
-import { PendingDecisions } from "../operations/InboxPage";
+import { PendingDecisions, WAITS_FOR_STAFF } from "../operations/InboxPage";
 import { allowSameFile, Empty, IconButton, Notice, Status } from "../ui/components";
 import { duration, pluralize } from "../ui/format";
 import { Bubble } from "../ui/Value";
@@ -98,7 +98,11 @@ export function ChatPanel() {
 const TurnView = memo(({ turn }: { turn: Turn }) => {
   const { data: run } = useRun(turn.outcome?.id ?? null);
   const outcome = run ?? turn.outcome;
-  const answers = outcome ? [answerOf(outcome)] : [...turn.replies, turn.partial];
+  const [hasNeededStaff, setNeededStaff] = useState(false);
+  if (!hasNeededStaff && WAITS_FOR_STAFF.includes(run?.status ?? "")) setNeededStaff(true);
+  // What a run says after its question is shown by the turn that answers it, unless staff come in between.
+  const shown = turn.outcome?.status === "confirmation" && !hasNeededStaff ? turn.outcome : outcome;
+  const answers = shown ? [answerOf(shown)] : [...turn.replies, turn.partial];
   const error = turn.error ?? (outcome?.error && `${outcome.error.node}: ${outcome.error.message}`);
   const isUsual = outcome?.status === "completed" || outcome?.status === "waiting";
   return (

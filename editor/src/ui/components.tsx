@@ -18,6 +18,7 @@ export const RUN_STATUSES: Record<string, [string, Tone]> = {
   queued: ["Queued", "plain"],
   completed: ["Completed", "good"],
   waiting: ["Waiting for user", "info"],
+  confirmation: ["Customer to confirm", "info"],
   approval: ["Needs approval", "warn"],
   handover: ["With staff", "warn"],
   uncertain: ["Uncertain", "warn"],

@@ -1,5 +1,6 @@
 """The changes that the canvas and the forms make to a flow. Each is a small record, applied to plain values."""
 
+from contextlib import suppress
 from copy import deepcopy
 from itertools import count
 from typing import Annotated, Any, Literal
@@ -151,8 +152,9 @@ class Connect(Settings):
             kind, ends = edge_type(other), (name_of(other, "source"), name_of(other, "target"))
             if self.type != "stepForward":
                 if target and (kind, ends[1]) == (self.type, self.target):
-                    attached = source if ends[0] == self.source else target
-                    target.attached.setdefault(self.type, []).append(attached)
+                    with suppress(HeadraceError):  # The check reports an edge from an unknown node.
+                        attached = source if ends[0] == self.source else unchecked_node(_node(flow, ends[0]))
+                        target.attached.setdefault(self.type, []).append(attached)
             elif (ends[0], name_of(other, "port") or "main") == (self.source, self.port):
                 if kind == "stepForward" and ends[1] == self.target:
                     raise _bad_edit(f'"{self.source}" already leads to "{self.target}".')

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
-from headrace.config.policies import EffectPolicy
+from headrace.config.policies import EffectPolicy, Permission
 from headrace.flow.graph import Flow
 from headrace.flow.node import AnyNode, Node
 from headrace.flow.schema import AttachableSettings, EffectSettings, FlowSettings, Handle, NodeSettings
@@ -22,6 +22,7 @@ log = logging.getLogger("headrace")
 _SPELLINGS = {"Ai": "AI", "Openai": "OpenAI", "Http": "HTTP", "Mqtt": "MQTT", "Mcp": "MCP"}
 _SECTIONS: dict[str, type[BaseModel]] = {
     "Conversation": NodeSettings,
+    "Permission": Permission,
     "Reliability": EffectPolicy,
     "As a tool": AttachableSettings,
     "Output": EffectSettings,

@@ -16,6 +16,8 @@ PROMPT = "\nyou> "
 HELP = (
     "/attach FILE adds an image to your next message, /memory shows memory, /new starts over, /quit leaves."
 )
+_GOES_ON_LATER = {*UNFINISHED} - {"confirmation"}
+"""What a run says after its question comes with the message that answers it."""
 _STATUS_HINTS = {
     "approval": "waits for an operator: see headrace approvals",
     "handover": "is with staff: see headrace handovers",
@@ -46,14 +48,14 @@ class TerminalChat:
     async def _follow(self, run: dict[str, Any]) -> None:
         """Wait for a run that needs an operator, and show what it says when it continues."""
         said = run["response"] or ""
-        while run["status"] in UNFINISHED:
+        while run["status"] in _GOES_ON_LATER:
             await asyncio.sleep(0.5)
             run = await self.api.call("GET", f"/runs/{run['id']}")
             if late := (run["response"] or "").removeprefix(said).strip():
                 said = run["response"]
                 self.console.print()
                 self._show({"type": "message", "text": late})
-                if run["status"] in UNFINISHED:
+                if run["status"] in _GOES_ON_LATER:
                     self.console.print(PROMPT, end="")
         self._show({"type": "done", "run": run})
         self.console.print(PROMPT, end="")
@@ -83,12 +85,12 @@ class TerminalChat:
         async for event in self.api.stream(self.trigger["id"], input, self.session):
             if event["type"] == "message":
                 said.append(event["text"])
-            elif event["type"] == "done" and event["run"]["status"] in UNFINISHED:
+            elif event["type"] == "done" and (event["run"]["status"] in UNFINISHED or not said):
                 self._show_notices(event["run"]["response"] or "", said)
             self._show(event)
 
     def _show_notices(self, response: str, said: list[str]) -> None:
-        """A notice that the run waits for staff is in its response, and has no event."""
+        """A notice that the run waits for staff has no event. Neither has the reply to a confirmation."""
         for text in said:
             response = response.replace(text, "", 1)
         if response.strip():
@@ -120,7 +122,7 @@ class TerminalChat:
     def _show_result(self, result: dict[str, Any]) -> None:
         if result["error"]:
             self._print_note(f"{result['error']['node']} failed: {result['error']['message']}", "red")
-        elif result["status"] not in ("waiting", "completed"):
+        elif result["status"] not in ("waiting", "confirmation", "completed"):
             hint = _STATUS_HINTS.get(result["status"], f"is {result['status']}")
             self._print_note(f"Run {result['id']} {hint}.", "yellow")
             if result["status"] in UNFINISHED:
