@@ -13,7 +13,19 @@ from headrace.common.errors import HeadraceError
 from headrace.common.terminal import printable
 
 _MODULES_IN_ORDER_OF_HELP = (
-    *("init", "serve", "simulate", "check", "chat", "test", "eval", "importing", "backup", "cluster"),
+    *(
+        "init",
+        "serve",
+        "simulate",
+        "check",
+        "doctor",
+        "chat",
+        "test",
+        "eval",
+        "importing",
+        "backup",
+        "cluster",
+    ),
     *("runs", "customers", "sessions", "approvals", "handovers", "channels", "knowledge", "keys"),
 )
 

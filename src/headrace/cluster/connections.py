@@ -17,6 +17,7 @@ from headrace.config.cluster import ClusterSettings
 from headrace.project.folder import Project
 from headrace.security.secrets import Secrets
 from headrace.store.postgres import Postgres
+from headrace.store.schema import stored_format
 
 log = logging.getLogger("headrace")
 _REMINDERS_AT_ONCE = 200
@@ -36,13 +37,7 @@ class ClusterConnections:
     async def open(cls, project: Project) -> AsyncIterator["ClusterConnections"]:
         settings = settings_of(project)
         async with AsyncExitStack() as stack:
-            try:
-                url = _url(settings, project.secrets)
-                database = Postgres(url, settings.connections)
-                await database.open()
-            except (HeadraceError, ValueError) as error:
-                message = project.secrets.scrub(f"cluster.database in headrace.yaml cannot be used. {error}")
-                raise HeadraceError("unavailable", message) from None
+            url, database = await _open_database(settings, project.secrets)
             stack.push_async_callback(database.close)
             placement, bus = await schema.prepare(url), Bus(database)
             await bus.open()
@@ -85,6 +80,36 @@ def settings_of(project: Project) -> ClusterSettings:
         example = 'cluster: {database: "${env.DATABASE_URL}", temporal: "127.0.0.1:7233"}'
         raise HeadraceError("bad_settings", f"headrace.yaml names no cluster. Add: {example}")
     return project.settings.cluster
+
+
+async def probe_database(project: Project) -> str:
+    """Find out whether a server could use the database, without changing it."""
+    _, database = await _open_database(settings_of(project), project.secrets)
+    try:
+        [(version, may_create, has_tables)] = await database.fetch(
+            "SELECT current_setting('server_version'), has_schema_privilege(current_schema(), 'CREATE'),"
+            " to_regclass('migrations') IS NOT NULL"
+        )
+        if not may_create:
+            raise HeadraceError(
+                "bad_settings", "Its user may not create tables. Grant it CREATE on the schema."
+            )
+        if has_tables:
+            await stored_format(database)
+    finally:
+        await database.close()
+    return f"PostgreSQL {version}."
+
+
+async def _open_database(settings: ClusterSettings, secrets: Secrets) -> tuple[str, Postgres]:
+    try:
+        url = _url(settings, secrets)
+        database = Postgres(url, settings.connections)
+        await database.open()
+    except (HeadraceError, ValueError) as error:
+        message = secrets.scrub(f"cluster.database in headrace.yaml cannot be used. {error}")
+        raise HeadraceError("unavailable", message) from None
+    return url, database
 
 
 def _url(settings: ClusterSettings, secrets: Secrets) -> str:

@@ -113,12 +113,20 @@ MIGRATIONS = [
 async def migrate(database: Database, scripts: list[str] = MIGRATIONS, record: str = "migrations") -> None:
     """Run the scripts that the table `record` does not list yet."""
     await database.transact([(f"CREATE TABLE IF NOT EXISTS {record} (version INTEGER PRIMARY KEY)", ())])
+    version = await stored_format(database, scripts, record)
+    for number, script in enumerate(scripts[version:], version + 1):
+        statements = [(sql, ()) for sql in script.format(**database.types).split(";")]
+        await database.transact([(f"INSERT INTO {record} VALUES (?)", (number,)), *statements])
+
+
+async def stored_format(
+    database: Database, scripts: list[str] = MIGRATIONS, record: str = "migrations"
+) -> int:
+    """How many of the scripts have run. It fails if a newer Headrace has run more."""
     [(version,)] = await database.fetch(f"SELECT COALESCE(MAX(version), 0) FROM {record}")
     if version > len(scripts):
         raise HeadraceError(
             "newer_data",
             f"The database has format {version}, and this Headrace reads up to {len(scripts)}. Upgrade Headrace.",
         )
-    for number, script in enumerate(scripts[version:], version + 1):
-        statements = [(sql, ()) for sql in script.format(**database.types).split(";")]
-        await database.transact([(f"INSERT INTO {record} VALUES (?)", (number,)), *statements])
+    return int(version)

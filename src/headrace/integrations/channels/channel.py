@@ -120,6 +120,12 @@ class Channel(ABC, Generic[S]):
     async def check(self) -> None:
         """Make a harmless call that shows whether sending would work."""
 
+    async def check_receiving(self) -> str | None:
+        """Show whether `listen` and the routes would work, and return how messages arrive.
+
+        A server may be listening meanwhile, so take no message and register nothing.
+        """
+
     def chat_with(self, to: str) -> Chat:
         """The chat for a message to someone who is named by their id on this channel."""
         return Chat.begun_with(self.name, to)

@@ -132,7 +132,7 @@ class Broker:
         while True:
             began = self._engine.clock.now()
             try:
-                await self._serve(await self._connect())
+                await self._serve(await self._connect(await self._client_id()))
             except Exception as error:
                 reason = _explain(error)
                 if reason != self.error:
@@ -143,30 +143,43 @@ class Broker:
             failures = 0 if was_steady else failures + 1
             await asyncio.sleep(_RECONNECT_DELAYS[min(failures, len(_RECONNECT_DELAYS) - 1)])
 
-    async def _connect(self) -> Connection:
+    async def probe(self) -> str:
+        """Log in and leave, with a new client id and no session. Returns the protocol's version."""
+        try:
+            connection = await self._connect(f"headraceprobe{os.urandom(5).hex()}", keeps_session=False)
+        except OSError as error:
+            code = "refused" if isinstance(error, _RefusedError) else "connection_failed"
+            raise HeadraceError(code, _explain(error)) from None
+        connection.close()
+        return connection.version
+
+    async def _connect(self, client_id: str, *, keeps_session: bool = True) -> Connection:
         settings, engine = self.settings, self._engine
         address = Address.of(settings, engine.secrets)
         tls = tls_context(settings.tls, engine.secrets, engine.root) if address.is_secure else None
         connect_packet = partial(
             mqtt5.ConnectPacket,
-            await self._client_id(),
+            client_id,
             username=address.username,
             password=address.password.encode() if address.password else None,
             keep_alive=int(settings.keep_alive),
             receive_max=WANTED_WINDOW,
         )
-        persistent = connect_packet(session_expiry_interval=int(settings.session_expiry))
+        clean = connect_packet(clean_start=True)
+        packet = (
+            connect_packet(session_expiry_interval=int(settings.session_expiry)) if keeps_session else clean
+        )
 
         version = address.version or self._version
         if self._must_end_session:
-            (await self._handshake(address, tls, connect_packet(clean_start=True), version or "5")).close()
+            (await self._handshake(address, tls, clean, version or "5")).close()
             self._must_end_session = False
         try:
-            connection = await self._handshake(address, tls, persistent, version or "5")
+            connection = await self._handshake(address, tls, packet, version or "5")
         except _WrongVersionError:
             if version:
                 raise
-            connection = await self._handshake(address, tls, persistent, "3.1.1")
+            connection = await self._handshake(address, tls, packet, "3.1.1")
         self._version = connection.version
         return connection
 
@@ -189,9 +202,7 @@ class Broker:
         if code.value:
             connection.abort("it refused")
             is_version = code == mqtt5.ConnAckReasonCode.UNSUPPORTED_PROTOCOL_VERSION
-            raise (_WrongVersionError if is_version else ConnectionError)(
-                f"it refused: {describe_code(code)}"
-            )
+            raise (_WrongVersionError if is_version else _RefusedError)(f"it refused: {describe_code(code)}")
         return connection
 
     async def _client_id(self) -> str:
@@ -278,6 +289,10 @@ class Broker:
             await asyncio.sleep(seconds / 2)
             if connection.bytes_received == received_before and not connection.is_paused:
                 connection.abort(f"it sent nothing for {seconds / 2:g} s")
+
+
+class _RefusedError(ConnectionError):
+    """The broker refused the login or the client id."""
 
 
 class _WrongVersionError(ConnectionError):

@@ -6,6 +6,7 @@ import logging
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
+from pathlib import Path
 
 from headrace.common.errors import HeadraceError
 from headrace.common.extras import require_extra
@@ -69,6 +70,10 @@ def downloaded_models() -> list[str]:
         return sorted(repo.repo_id for repo in scan_cache_dir().repos if repo.repo_type == "model")
     except CacheNotFound:
         return []
+
+
+def is_downloaded(model_id: str) -> bool:
+    return Path(model_id).expanduser().is_dir() or model_id in downloaded_models()
 
 
 def _require_extra() -> None:

@@ -1,6 +1,7 @@
 """Mail: read from a folder by IMAP, and sent by SMTP."""
 
 import logging
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
@@ -15,6 +16,7 @@ from headrace.integrations.channels.channel import Channel, ChannelSettings, Inc
 from headrace.integrations.channels.inbox import Inbox
 from headrace.integrations.channels.mail import robots, senders, smtp, threads, writing
 from headrace.integrations.channels.mail.addresses import Person, domain_of, one_person
+from headrace.integrations.channels.mail.mailbox import Mailbox
 from headrace.integrations.channels.mail.reading import Mail
 from headrace.integrations.channels.mail.servers import Protocol, Server
 from headrace.integrations.channels.mail.watching import Watcher
@@ -82,6 +84,14 @@ class Email(Channel[EmailSettings]):
 
     async def check(self) -> None:
         await smtp.check(self._server(self.settings.smtp, "smtp"), self._identity.address)
+
+    async def check_receiving(self) -> str:
+        if not self.settings.imap:
+            return "It only sends, because it has no imap."
+        server = self._server(self.settings.imap, "imap")
+        with closing(Mailbox(server)) as mailbox:
+            await mailbox.open(read_only=True)
+        return f"From the folder {server.folder}."
 
     def chat_with(self, to: str) -> Chat:
         to = to.removeprefix(f"{self.name}:")

@@ -278,6 +278,18 @@ class Slack(hosted.HostedChannel[SlackSettings]):
     async def check(self) -> None:
         self._own_id = (await self._call("auth.test", {})).get("user_id")
 
+    async def check_receiving(self) -> str:
+        """It asks for a socket's address and does not connect, because Slack shares events among all sockets."""
+        signing_secret, app_token = self.settings.signing_secret, self.settings.app_token
+        if signing_secret:
+            self.secret(signing_secret)
+        if app_token:
+            await self._call("apps.connections.open", {}, token=app_token)
+            return "By Socket Mode."
+        if signing_secret:
+            return "The signingSecret is set. Only a real event shows that it and the Request URL are right."
+        return "It only sends, because it has no appToken or signingSecret."
+
     async def show_typing(self, chat: Chat) -> None:
         """An app can show a status only in a thread. Elsewhere it marks the message as seen."""
         match chat.address:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 from pydantic import PositiveInt
@@ -136,11 +137,14 @@ class Telegram(hosted.HostedChannel[TelegramSettings]):
         """It comes from the token, so that all servers agree on it without storing it."""
         return hmac.digest(self.secret(self.settings.token).encode(), b"headrace webhook", "sha256").hex()
 
-    async def listen(self, inbox: Inbox) -> None:
+    def _webhook_url(self) -> str | None:
         public_url = self.engine.settings.server.public_url
+        return self.url(public_url) + self.path if public_url and not self.settings.polling else None
+
+    async def listen(self, inbox: Inbox) -> None:
         try:
-            if public_url and not self.settings.polling:
-                await self._keep_webhook(inbox, self.url(public_url) + self.path)
+            if url := self._webhook_url():
+                await self._keep_webhook(inbox, url)
             else:
                 await self._poll(inbox)
         except TimeoutError:
@@ -222,6 +226,21 @@ class Telegram(hosted.HostedChannel[TelegramSettings]):
 
     async def check(self) -> None:
         await self._call("getMe", {})
+
+    async def check_receiving(self) -> str:
+        """It never polls, because Telegram would end the poll of a running server."""
+        url, info = self._webhook_url(), await self._call("getWebhookInfo", {})
+        if not (held := hosted.read(info, dict, "Telegram's webhook").get("url")):
+            return "By a webhook, which the server sets when it starts." if url else "By polling."
+        if held != url:  # The path of a webhook is often a secret.
+            raise HeadraceError(
+                "channel_error",
+                f"Another program gets the bot's messages, by a webhook at {urlsplit(held).hostname}. "
+                "A server would take them away from it. Stop that program, or give this channel a bot of its own.",
+            )
+        if fault := _webhook_fault(info, held):
+            raise HeadraceError("channel_error", fault)
+        return "By its webhook."
 
     async def show_typing(self, chat: Chat) -> None:
         if chat.address:

@@ -195,6 +195,11 @@ class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
     async def check(self) -> None:
         await self._call("GET", self._number_id)
 
+    async def check_receiving(self) -> str:
+        self.secret(self.settings.app_secret)
+        self.secret(self.settings.verify_token)
+        return "Its secrets are set. Only a real message shows that they and the webhook are right."
+
     async def show_typing(self, chat: Chat) -> None:
         if chat.address and (id := chat.address.get("message")):
             await self._post({"status": "read", "message_id": id, "typing_indicator": {"type": "text"}})

@@ -37,9 +37,9 @@ class Mailbox:
         self._client: Any = None
         self._can_idle = False
 
-    async def open(self) -> int:
+    async def open(self, *, read_only: bool = False) -> int:
         """Returns the folder's UIDVALIDITY. A UID means the same mail only while that stays the same."""
-        return await self._call(self._open)
+        return await self._call(self._open, read_only)
 
     async def uids(self, after: int, since: float) -> list[int]:
         await self._call(self._client.noop)  # A search sees only the mails that the server has announced.
@@ -81,7 +81,7 @@ class Mailbox:
             message = f"The IMAP server {self._server} failed: {error}"
             raise HeadraceError("channel_error", message, transient=True) from error
 
-    def _open(self) -> int:
+    def _open(self, read_only: bool) -> int:
         server, tls = self._server, self._server.tls_context()
         client = self._client = IMAPClient(
             server.host, server.port, ssl=server.begins_with_tls, ssl_context=tls, timeout=_TIMEOUT
@@ -92,7 +92,7 @@ class Mailbox:
         login = client.login if (server.username + server.password).isascii() else client.plain_login
         login(server.username, server.password)
         self._can_idle = client.has_capability("IDLE")
-        return int(client.select_folder(server.folder)[b"UIDVALIDITY"])
+        return int(client.select_folder(server.folder, read_only)[b"UIDVALIDITY"])
 
     def _mark_read(self, uid: int) -> None:
         try:
