@@ -120,6 +120,12 @@ async def test_no_local_model_is_downloaded_unasked(project, doctor, site, monke
     assert site.received == []
 
 
+async def test_the_model_that_matches_examples_is_tried(project, doctor):
+    with_node(project, "type: say, text: Hi", ", prompt: They greet, examples: [Hello there]")
+    [finding] = (await doctor("examples")).values()
+    assert finding.message == "384 dimensions." or "--download" in finding.message
+
+
 async def test_a_hosted_embedding_model_is_tried(project, doctor, site):
     provider = {"kind": "openai-compatible", "baseUrl": site.url}
     settings = {"providers": {"own": provider}, "knowledge": {"help": {"embeddings": "own:small"}}}

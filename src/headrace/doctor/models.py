@@ -14,6 +14,7 @@ from headrace.config.models import split_models
 from headrace.doctor.model_trials import Trials
 from headrace.doctor.model_uses import Capability, Use, uses
 from headrace.doctor.probe import Check, Context, InconclusiveError, Probe
+from headrace.intents.texts import MODEL as EXAMPLES_MODEL
 from headrace.knowledge.embeddings import DEFAULT_MODEL, Embedders
 from headrace.llm.agent_loop import models
 from headrace.llm.providers import local
@@ -83,11 +84,15 @@ def embedding_models(context: Context) -> Iterator[Probe]:
     for name in declared_collections(context.project.root, settings):
         chosen = settings[name].embeddings if name in settings else None
         collections[chosen or DEFAULT_MODEL].append(name)
+    deadline = None if context.may_download else context.seconds
     for setting, users in collections.items():
         fix = f"Look at knowledge.{users[0]}.embeddings in headrace.yaml, and at its provider's key."
-        deadline = None if context.may_download else context.seconds
         check = Check("embedding", partial(_embed, context, setting), fix, deadline)
         yield Probe("embeddings", setting, [check], users)
+    if context.graph.has_examples and (setting := f"local:{EXAMPLES_MODEL}") not in collections:
+        # Without it, the chat model chooses the edge.
+        check = Check("embedding", partial(_embed, context, setting), "", deadline, is_needed=False)
+        yield Probe("embeddings", setting, [check], ["examples"])
 
 
 async def _embed(context: Context, setting: str) -> str:
