@@ -206,3 +206,12 @@ def test_each_platform_takes_every_part_and_nobody_is_pinged(text, labels):
         assert tuple(whatsapp.check_message(fields)[1]) == (labels if fields is posted[-1] else ())
         assert not fields.get("text", {}).get("preview_url")
     assert bool(posted) == bool(text.strip() or labels)
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["|a" * 200 + "|\n" + "|-" * 200 + "|\n" + "b\n" * 200, f"|{'a' * 1000}|\n|-|\n" + "|b|\n" * 200],
+    ids=["missing cells", "a long heading"],
+)
+def test_a_table_does_not_grow_with_the_square_of_its_size(table):
+    assert len(parse(table).text) < 3 * len(table)

@@ -13,15 +13,17 @@ from markdown_it.token import Token
 
 Style = Literal["bold", "italic", "strikethrough", "code", "pre"]
 
-_DEEPEST = 20
 # Raw HTML stays text. So does a link's definition, which would vanish if nothing referred to it.
-_PARSER = MarkdownIt("js-default", {"maxNesting": _DEEPEST}).disable("reference")
+_PARSER = MarkdownIt("js-default", {"maxNesting": 20}).disable("reference")
 _PLAIN = re.compile(r"[^\W\d_][^\\`*_~\[<&\n\r\0]*")
 _STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strikethrough"}
 _PUBLIC_URL = re.compile(r"https?://([a-z0-9-]{1,63}\.){1,6}[a-z]{2,24}([/?#][\w!#-;=?@~]{0,400})?", re.ASCII)
 """Only such an address may hide behind a label. Telegram refuses others, and `tg://user` would ping someone."""
 _BREAK_IN_CELL = re.compile("<br ?/?>")
+_LINE_END, _BLANK_LINE = re.compile(r"\r\n?|\n"), re.compile(r"\n\r?\n")
 _PHONE_COLUMNS = 36
+_SPARE_CELLS = 1000
+_LONGEST_REPEATED_HEADING = 60
 
 
 class Span(NamedTuple):
@@ -72,8 +74,7 @@ def parse(markdown: str) -> RichText:
 
 @lru_cache(maxsize=8)  # The outbox formats a message again for each of its parts.
 def _parse(markdown: str) -> RichText:
-    tokens = _PARSER.parse(markdown)
-    if any(token.level >= _DEEPEST - 1 for token in tokens):  # The parser drops what is deeper.
+    if not (tokens := tokens_of(markdown, _PARSER)):
         return RichText(markdown)
     spans = _Blocks(markdown, iter(tokens)).spans
     marks, position = [], 0
@@ -85,12 +86,24 @@ def _parse(markdown: str) -> RichText:
     return RichText(text, marks) if text.strip() else RichText(markdown)
 
 
+def tokens_of(markdown: str, parser: MarkdownIt) -> list[Token] | None:
+    """None for a text that must be shown as it is written."""
+    # The parser fills up a table's short rows, so a small text could give a huge table.
+    paragraphs = (_LINE_END.split(each) for each in _BLANK_LINE.split(markdown) if "|" in each)
+    cells = sum(len(lines) * max(line.count("|") for line in lines) for lines in paragraphs)
+    if cells > len(markdown) + _SPARE_CELLS:
+        return None
+    tokens = parser.parse(markdown)
+    drops_text = any(token.level >= parser.options["maxNesting"] - 1 for token in tokens)
+    return None if drops_text else tokens
+
+
 class _Blocks:
     """Lays out paragraphs, lists, quotes and tables as lines."""
 
     def __init__(self, markdown: str, tokens: Iterator[Token]) -> None:
         self.spans: list[Span] = []
-        self._source = re.split(r"\r\n?|\n", markdown)
+        self._source = _LINE_END.split(markdown)
         self._margins: list[str] = []
         """What each open list item or quote puts before the next line."""
         self._gap = ""
@@ -196,12 +209,13 @@ def _table(rows: list[list[list[Span]]]) -> list[Span]:
             for row in texts
         )
         return [Span("\n".join("  ".join(row).rstrip() for row in padded), ("pre",))]
-    spans = []
+    spans, headings = [], texts[0]
     for row in rows[1:]:
-        for heading, cell in zip(texts[0], row, strict=True):
+        for heading, cell in zip(headings, row, strict=True):
             spans += [Span(f"{heading}:", ("bold",)), Span(" ")] if heading else []
             spans += [*cell, _NEW_LINE]
         spans.append(_NEW_LINE)
+        headings = [each if len(each) <= _LONGEST_REPEATED_HEADING else "" for each in headings]
     return spans[:-2]
 
 

@@ -6,6 +6,7 @@ from email import policy
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import formatdate
+from html import escape
 
 from markdown_it import MarkdownIt
 
@@ -78,7 +79,8 @@ def _plain(markdown: str) -> str:
 
 def _html(markdown: str) -> str:
     """An image becomes text, because a mail program would fetch it."""
-    tokens = _MARKDOWN.parse(markdown)
+    if (tokens := rich_text.tokens_of(markdown, _MARKDOWN)) is None:
+        return f"<pre>{escape(markdown)}</pre>"
     for token in tokens:
         for child in token.children or ():
             if child.type == "image":
