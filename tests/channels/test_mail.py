@@ -14,7 +14,7 @@ from headrace.common import limits
 from headrace.common.errors import HeadraceError
 from headrace.integrations.channels import health
 from headrace.integrations.channels.catalog import Channels
-from headrace.integrations.channels.mail import servers
+from headrace.integrations.channels.mail import senders, servers
 from headrace.integrations.channels.mail.mailbox import Mailbox
 from headrace.store import chat_queries
 from tests.channels.mail import ADDRESS, Mail, address_of, compose, text_of
@@ -178,6 +178,20 @@ async def test_a_large_or_broken_mail_holds_up_nothing(project, mail, monkeypatc
     [answer] = await all_answers(mail)
     assert answer.startswith("See the film\n\n[film.mp4 was sent, but is too large to be read.]")
     assert await mail.unread() == [1, 2, 3]
+
+
+async def test_a_mail_that_meets_a_bug_holds_up_nothing(project, mail, monkeypatch):
+    monkeypatch.setattr(senders, "is_verified", lambda mail, _: mail.text != "Odd" or 1 / 0)
+    await mail.deliver(compose(1, "Odd"))
+    await project.open(ECHO)
+    assert (await all_answers(mail), await mail.unread()) == ([], [1])
+
+
+async def test_mail_that_came_through_a_list_is_left_for_a_person(project, mail, caplog):
+    await project.open(ECHO)
+    await mail.deliver(compose(1, "Help", List_Id="<support.shop.example>", Precedence="list"))
+    assert (await all_answers(mail), await mail.unread()) == ([], [1])
+    assert "mailing list" in caplog.text
 
 
 async def test_a_server_without_idle_is_polled_and_one_that_went_away_is_found_again(project):

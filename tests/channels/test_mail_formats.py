@@ -256,3 +256,33 @@ def test_a_damaged_mail_gives_text_that_can_be_stored(changes):
     names = [file.get("filename", "") for file in mail.files]
     stored = "".join([mail.text, mail.subject, mail.digest, *names, *map("".join, mail.authors)])
     assert b"\0" not in stored.encode()
+
+
+def test_a_from_of_nested_comments_names_nobody():
+    assert read(f"From: {'(' * 900}\n\nHello").authors == []
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("Content-Type: multipart/mixed; boundary=b\n\n" + "--b\n\nx\n" * 400, "could not be read"),
+        ("Content-Type: message/rfc822\n\n" * 30 + "\nx", "could not be read"),
+        ("\nx" + "\n" * 1_100_000, "only its beginning"),
+    ],
+    ids=["parts", "depth", "lines"],
+)
+@pytest.mark.slow
+def test_a_mail_that_would_keep_the_parser_busy_is_not_read_in_full(content, note):
+    assert note in read(f"From: a@b.example\n{content}").text
+
+
+def test_only_the_beginning_of_a_parts_header_is_read():
+    assert read(f'Content-Type: text/plain; a="{";" * 5000}"; charset=utf-16\n\nHello').text == "Hello"
+
+
+@pytest.mark.parametrize(
+    "text", ["> " * 120 + "<last>", "|a" * 200 + "|\n" + "|-" * 200 + "|\n" + "<last>\n" * 200], ids=len
+)
+def test_markdown_that_cannot_be_laid_out_is_shown_as_it_is(text):
+    html = written(text).get_body(("html",)).get_content()
+    assert "&lt;last&gt;" in html and len(html) < 5 * len(text)

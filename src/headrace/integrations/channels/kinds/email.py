@@ -128,6 +128,8 @@ class Email(Channel[EmailSettings]):
         return replace(server, username=expand(username), password=self.secret(password))
 
     async def _take(self, inbox: Inbox, authserv_id: str | None, mail: Mail) -> bool:
+        if mail.all("list-id"):  # A person may have written it, to a group that forwards to us.
+            return self._leave(mail, "It came through a mailing list.")
         if robots.is_automatic(mail):
             if bounce := robots.bounce_in(mail):
                 await self._report(inbox, *bounce)

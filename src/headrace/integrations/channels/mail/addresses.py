@@ -18,7 +18,11 @@ class Person(NamedTuple):
 
 def people_in(header: str) -> list[Person]:
     """Those in a list of addresses to whom a mail can be sent."""
-    found = ((name, _normalized(address)) for name, address in getaddresses([header[:900]]))
+    try:
+        written = getaddresses([header[:900]])
+    except RecursionError:  # Comments can nest.
+        return []
+    found = ((name, _normalized(address)) for name, address in written)
     return [Person(name, address) for name, address in found if address]
 
 

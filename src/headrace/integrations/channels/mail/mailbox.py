@@ -55,7 +55,7 @@ class Mailbox:
         if not (data := found.get(b"BODY[]<0>") or found.get(b"BODY[]")):
             return None
         arrived = found[b"INTERNALDATE"].timestamp() if found.get(b"INTERNALDATE") else time.time()
-        return Stored(data, len(data) < limits.BODY_BYTES, arrived, SEEN in found[b"FLAGS"])
+        return Stored(data, len(data) < limits.BODY_BYTES, arrived, SEEN in found.get(b"FLAGS", ()))
 
     async def mark_read(self, uid: int) -> None:
         await self._call(self._mark_read, uid)

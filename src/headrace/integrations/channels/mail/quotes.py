@@ -154,9 +154,8 @@ def _without_quotes(lines: list[str]) -> list[str]:
         if not is_in_thread and "".join(before).rstrip().endswith(":"):
             kept += block  # The writer quotes something else, such as an error message.
         elif is_interleaved and 0 < len("".join(answer).strip()) <= _SHORT_ANSWER:
-            kept += [line for line in block if line.strip("> ")][
-                -1:
-            ]  # "Yes" means nothing without its question.
+            # "Yes" means nothing without its question.
+            kept += [line for line in block if line.strip("> ")][-1:]
         before = []
     return kept + before
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from email import message_from_bytes, policy
+from email import policy
 from email.message import Message
 from email.parser import BytesHeaderParser
 from email.utils import mktime_tz, parsedate_tz
@@ -14,14 +14,13 @@ from functools import cached_property
 
 from headrace.common import limits
 from headrace.common.messages import Attachment
-from headrace.integrations.channels.mail import quotes
+from headrace.integrations.channels.mail import mime, quotes
 from headrace.integrations.channels.mail.addresses import Person, people_in
 from headrace.integrations.channels.mail.html_text import html_to_text
 from headrace.integrations.channels.mail.mailbox import Stored
 
 _LONGEST_TEXT = 100_000
 _LONGEST_SOURCE = 2 * limits.MIB
-_LONGEST_HEADER = 2000
 _MOST_FILES = 20
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,400}>")
 _FLOWED_LINE = re.compile(r"(>*) ?(.*)")
@@ -94,12 +93,11 @@ def read(stored: Stored, own_address: str) -> Mail:
     mail = Mail([], stored)
     try:
         mail.headers = _headers(BytesHeaderParser().parsebytes(stored.data[: limits.MIB]))
-        body = _Body(message_from_bytes(stored.data), stored.is_whole)
+        message, is_whole = mime.parse(stored.data)
+        body = _Body(message, is_whole and stored.is_whole)
         text = quotes.new_text(body.text, mail.subject, bool(mail.references), own_address)
         mail.files, notes = tuple(body.files), body.notes
-    except (
-        Exception
-    ):  # The parser raises errors of many kinds on malformed mail, and this one must not stall.
+    except Exception:  # On malformed mail, the parser raises errors of many kinds.
         text, notes = "", ["[The mail could not be read.]"]
     if len(text) > _LONGEST_TEXT:
         text, notes = text[:_LONGEST_TEXT], ["[The rest of the text is too long to be read.]", *notes]
@@ -179,9 +177,8 @@ def _text_of(part: Message) -> str:
     data, charset = _bytes_of(part)[:_LONGEST_SOURCE], part.get_content_charset("us-ascii")
     try:
         codec = codecs.lookup(_SUPERSETS.get(charset, charset)).name
-        text = data.decode(
-            "utf-8" if codec == "punycode" else codec, "replace"
-        )  # That one takes quadratic time.
+        # Decoding punycode takes quadratic time.
+        text = data.decode("utf-8" if codec == "punycode" else codec, "replace")
     except (LookupError, ValueError):
         text = data.decode(errors="replace")
     text = re.sub(r"\r\n?", "\n", text).replace("\0", "").removeprefix("\ufeff")
@@ -213,7 +210,7 @@ def _filename(part: Message) -> str:
     """The parser that forgives the most loses a name in raw UTF-8, so it gets the headers as text."""
     headers = Message()
     for name, value in _headers(part):
-        headers[name] = value[:_LONGEST_HEADER]
+        headers[name] = value
     return _decoded(headers.get_filename(""))
 
 
@@ -223,7 +220,7 @@ def _as_utf8(header: str) -> str:
 
 def _decoded(header: str) -> str:
     with suppress(ValueError):  # An encoded word may hold what is not Unicode.
-        header = str(policy.default.header_factory("subject", header[:_LONGEST_HEADER]))
+        header = str(policy.default.header_factory("subject", header[: mime.LONGEST_HEADER]))
     return _printable(header)
 
 

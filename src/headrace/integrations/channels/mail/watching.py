@@ -59,14 +59,23 @@ class Watcher:
         cursor, began = _Cursor(*inbox.cursor), int(time.time())
         uids = await mailbox.uids(cursor.uid, cursor.looked - _RECENT)
         for uid in uids:
-            if stored := await self._fetch(mailbox, cursor.folder, uid):
-                mail = await asyncio.to_thread(read, stored, self._address)
-                if _is_new(stored, mail, cursor) and await take(mail):
-                    await mailbox.mark_read(uid)
+            stored = await self._fetch(mailbox, cursor.folder, uid)
+            if stored and await self._offer(stored, cursor, take):
+                await mailbox.mark_read(uid)
             cursor = cursor._replace(uid=uid)
             inbox.cursor = [*cursor]
         inbox.cursor = [*cursor._replace(looked=max(began, cursor.looked), is_catching_up=False)]
         return bool(uids)
+
+    async def _offer(self, stored: Stored, cursor: _Cursor, take: Take) -> bool:
+        try:
+            mail = await asyncio.to_thread(read, stored, self._address)
+            return _is_new(stored, mail, cursor) and await take(mail)
+        except HeadraceError:
+            raise
+        except Exception:  # It would fail again, and hold up the mails after it for ever.
+            log.exception("A mail to %s caused an unexpected error, and is left unread.", self._address)
+            return False
 
     async def _fetch(self, mailbox: Mailbox, folder: str, uid: int) -> Stored | None:
         """A server fails on a damaged mail every time, and that must not hold up the mails after it."""
