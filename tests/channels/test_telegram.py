@@ -6,6 +6,8 @@ import time
 import pytest
 from aiohttp import web
 
+from headrace.common import limits
+from headrace.integrations.channels import telegram_polling
 from headrace.integrations.channels.kinds import telegram as kind
 from tests.channels.platforms import (
     AGENT,
@@ -26,6 +28,20 @@ from tests.channels.telegram import BOT, TOKEN, Telegram, error
 from tests.processes import until
 
 PUBLIC = "server: {publicUrl: 'http://localhost/agents/'}"
+WAIT_FOR_FILE = """
+@tool
+async def think(text: str):
+    import os
+    while text.startswith("flood") and not os.path.exists(%r):
+        await asyncio.sleep(0.05)
+"""
+SLOW_FOR_A_FLOOD = """
+    nodes:
+      - {type: chatTrigger, name: chat, gather: 0}
+      - {type: tool, name: think, toolName: think, parameters: {text: "{{input.message}}"}}
+      - {type: say, name: echo, text: "{{chat.message}}"}
+    edges: [{source: chat, target: think}, {source: think, target: echo}]
+"""
 
 
 @pytest.fixture
@@ -214,3 +230,24 @@ async def test_the_token_reaches_no_log_error_or_stored_byte(project, telegram, 
     assert json.dumps(shown).count("No route for /bot[redacted]/") >= 2
     assert TOKEN[5:] not in json.dumps(shown)
     assert TOKEN[5:].encode() not in stored
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flood", "is_any_skipped"), [(5, False), (150, True)])
+async def test_someone_who_floods_the_bot_holds_up_nobody_else(
+    project, telegram, monkeypatch, caplog, flood, is_any_skipped
+):
+    monkeypatch.setattr(limits, "SESSION_QUEUE", 2)
+    monkeypatch.setattr(telegram_polling, "_PATIENCE_SECONDS", 0)
+    project.tools(WAIT_FOR_FILE % str(project.root / "go"))
+    telegram.pending += [telegram.message(1, f"flood {number}") for number in range(flood)]
+    await connect(project, telegram, SLOW_FOR_A_FLOOD)
+    await until(lambda: len(telegram.called("getUpdates")) > 1)
+    telegram.pending.append(telegram.message(2, "Hello"))
+    await until(lambda: telegram.texts(2))
+    assert (await fault(project), "skipped" in caplog.text) == (None, is_any_skipped)
+    (project.root / "go").touch()
+    if not is_any_skipped:
+        await until(lambda: not telegram.pending, 20)
+        await settle(project)
+        assert (telegram.texts(1), telegram.texts(2)) == ([f"flood {n}" for n in range(flood)], ["Hello"])

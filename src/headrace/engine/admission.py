@@ -16,8 +16,13 @@ _TOO_LARGE = (
 )
 
 
+class CustomerOverloaded(HeadraceError):
+    """One customer or session has used up its share, and others' input is still taken."""
+
+
 def overloaded(whose: str) -> HeadraceError:
-    return HeadraceError("overloaded", _TOO_MANY.format(whose), transient=True)
+    kind = HeadraceError if whose == "flow" else CustomerOverloaded
+    return kind("overloaded", _TOO_MANY.format(whose), transient=True)
 
 
 @dataclass(slots=True)
@@ -40,10 +45,10 @@ class Admission:
         self._total_bytes = 0
 
     def require_room(self, flow: str, customer: str) -> None:
-        if reason := self._refusal(flow, _FLOW_SHARE, "flow") or self._refusal(
-            (flow, customer), 1, "customer"
-        ):
+        if reason := self._refusal(flow, _FLOW_SHARE, "flow"):
             raise HeadraceError("overloaded", reason, transient=True)
+        if reason := self._refusal((flow, customer), 1, "customer"):
+            raise CustomerOverloaded("overloaded", reason, transient=True)
 
     def has_room(self, flow: str) -> bool:
         return self._refusal(flow, _FLOW_SHARE, "flow") is None

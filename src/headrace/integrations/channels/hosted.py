@@ -2,9 +2,9 @@
 
 import asyncio
 import mimetypes
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 from pydantic import AfterValidator, StringConstraints
@@ -17,6 +17,7 @@ from headrace.config.server import as_base_url
 from headrace.engine.backend import Backend
 from headrace.integrations.channels.channel import Channel, ChannelSettings, Outgoing
 from headrace.integrations.channels.rich_text import RichText, parse
+from headrace.integrations.channels.splitting import utf16_length
 from headrace.integrations.http.client import Response
 from headrace.security.secrets import REFERENCE
 
@@ -31,6 +32,13 @@ class HostedSettings(ChannelSettings):
     token: Filled
     """Write it as `${secret.NAME}`."""
     base_url: BaseUrl
+
+
+class Part(NamedTuple):
+    """The fields of one call that sends a text or a file."""
+
+    fields: dict[str, Any]
+    file: Attachment | None = None
 
 
 S = TypeVar("S", bound=HostedSettings, covariant=True)
@@ -127,6 +135,10 @@ def before_sending() -> Iterator[None]:
 def text_of(message: Outgoing) -> RichText:
     """No platform shows buttons without a text."""
     return parse("…" if message.buttons and not message.text.strip() else message.text)
+
+
+def labels_fit(labels: Sequence[str], most: int, longest: int) -> bool:
+    return len({*labels}) == len(labels) <= most and all(0 < utf16_length(each) <= longest for each in labels)
 
 
 def name_of(file: Attachment) -> str:

@@ -2,13 +2,12 @@
 
 import asyncio
 import hmac
-import logging
 import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct, field
@@ -21,23 +20,22 @@ from headrace.engine.backend import Backend
 from headrace.engine.chats import Address, Chat
 from headrace.integrations.channels import hosted, platform_http
 from headrace.integrations.channels.channel import Incoming, Outgoing, Rate
+from headrace.integrations.channels.hosted import Part
 from headrace.integrations.channels.inbox import Inbox
 from headrace.integrations.channels.rich_text import RichText
 from headrace.integrations.channels.splitting import split, utf16_length
+from headrace.integrations.channels.telegram_polling import WANTED_UPDATES, Poller
 from headrace.integrations.http.client import Response
 from headrace.security.secrets import Secrets
 from headrace.web.request import Principal, Request
 from headrace.web.routes import Route
 from headrace.web.signatures import is_same
 
-log = logging.getLogger("headrace")
 _LONGEST_TEXT, _MOST_ENTITIES = 4096, 100
 _MOST_BUTTONS, _LONGEST_LABEL = 20, 40
 """Telegram takes more, but a phone cuts a longer label short."""
 _PHOTO_TYPES, _LARGEST_PHOTO = ("image/jpeg", "image/png"), 10_000_000
-_UPDATES = ["message", "callback_query"]
-_POLL_SECONDS, _WATCH_SECONDS = 25, 60
-_SHORTEST_EMPTY_POLL = 0.2
+_WATCH_SECONDS = 60
 _MENTION = re.compile(r"https?://[a-z0-9.-]+\.[a-z]{2,}/[\w./@%-]*|(?<![^\W_])(@\w+)")
 _UNREADABLE = {
     "voice": "A voice message",
@@ -108,11 +106,6 @@ class _Update(Struct):
     callback_query: _Press | None = None
 
 
-class _Part(NamedTuple):
-    fields: dict[str, Any]
-    file: Attachment | None = None
-
-
 class Telegram(hosted.HostedChannel[TelegramSettings]):
     typing_seconds = 4
 
@@ -146,38 +139,9 @@ class Telegram(hosted.HostedChannel[TelegramSettings]):
             if url := self._webhook_url():
                 await self._keep_webhook(inbox, url)
             else:
-                await self._poll(inbox)
+                await Poller(self.name, self._call, partial(self._receive, inbox)).run(inbox)
         except TimeoutError:
             raise HeadraceError("timeout", "Telegram did not answer.", transient=True) from None
-
-    async def _poll(self, inbox: Inbox) -> None:
-        """Telegram keeps an update until a poll names a later one, so no position needs to be stored here."""
-        ask: dict[str, Any] = {"timeout": 0, "allowed_updates": _UPDATES}
-        while True:
-            began = time.monotonic()
-            updates = await self._get_updates(ask)
-            inbox.connected()
-            for refusal in await hosted.store_all(self._receive(inbox, update) for update in updates):
-                log.warning('The channel "%s" skipped an update. %s', self.name, refusal.message)
-            ids = [
-                id for each in updates if isinstance(each, dict) and type(id := each.get("update_id")) is int
-            ]
-            if ids:
-                ask["offset"] = max(ids) + 1
-            elif ask["timeout"]:
-                await asyncio.sleep(began + _SHORTEST_EMPTY_POLL - time.monotonic())
-            ask["timeout"] = _POLL_SECONDS
-
-    async def _get_updates(self, ask: dict[str, Any]) -> list[Any]:
-        async with asyncio.timeout(_POLL_SECONDS + hosted.CALL_SECONDS):
-            try:
-                return hosted.read(await self._call("getUpdates", ask), list, "a list of Telegram updates")
-            except HeadraceError as error:
-                if error.details.get("status") != 409 or "webhook" not in error.message.lower():
-                    raise
-            log.warning('The channel "%s" removes its bot\'s webhook, so that it can poll.', self.name)
-            await self._call("deleteWebhook", {})
-            return []
 
     async def _keep_webhook(self, inbox: Inbox, url: str) -> None:
         """Register it, and again when the token is replaced. Only Telegram knows whether deliveries get through."""
@@ -195,7 +159,9 @@ class Telegram(hosted.HostedChannel[TelegramSettings]):
 
     async def _set_webhook(self, url: str, secret: str) -> None:
         try:
-            await self._call("setWebhook", {"url": url, "secret_token": secret, "allowed_updates": _UPDATES})
+            await self._call(
+                "setWebhook", {"url": url, "secret_token": secret, "allowed_updates": WANTED_UPDATES}
+            )
         except HeadraceError as error:
             if error.details.get("status") == 400:
                 error.message += (
@@ -247,14 +213,13 @@ class Telegram(hosted.HostedChannel[TelegramSettings]):
             await self._call("sendChatAction", _place(chat.address) | {"action": "typing"})
 
     def has_buttons_for(self, choices: Sequence[str]) -> bool:
-        return len(choices) <= _MOST_BUTTONS and all(0 < len(each) <= _LONGEST_LABEL for each in choices)
+        return hosted.labels_fit(choices, _MOST_BUTTONS, _LONGEST_LABEL)
 
     def chat_rate(self, address: Address) -> Rate:
-        return (
-            Rate(1, 3) if address["to"].startswith(("-", "@")) else Rate(1, 1)
-        )  # A group takes 20 a minute.
+        is_group = address["to"].startswith(("-", "@"))
+        return Rate(1, 3) if is_group else Rate(1, 1)
 
-    def split(self, message: Outgoing) -> list[_Part]:
+    def split(self, message: Outgoing) -> list[Part]:
         place = _place(message.address)
         texts = [
             place
@@ -270,9 +235,9 @@ class Telegram(hosted.HostedChannel[TelegramSettings]):
         if message.buttons:
             rows = [[{"text": label, "callback_data": data}] for label, data in message.buttons]
             texts[-1]["reply_markup"] = {"inline_keyboard": rows}
-        return [*map(_Part, texts), *(_Part(place, file) for file in message.files)]
+        return [*map(Part, texts), *(Part(place, file) for file in message.files)]
 
-    async def send(self, part: _Part) -> None:
+    async def send(self, part: Part) -> None:
         try:
             await self._send(part)
         except HeadraceError as error:
@@ -280,7 +245,7 @@ class Telegram(hosted.HostedChannel[TelegramSettings]):
                 raise
             await self._send(part._replace(fields=part.fields | {"chat_id": new_id}))
 
-    async def _send(self, part: _Part) -> None:
+    async def _send(self, part: Part) -> None:
         if not part.file:
             await self._call("sendMessage", part.fields)
             return
