@@ -192,3 +192,22 @@ async def test_a_socket_acknowledges_only_what_is_stored_and_comes_back(project,
     await slack.write(2, "Again")
     await settle(project)
     assert (slack.texts(1), slack.texts(2), await fault(project)) == (["Hello"], ["Again"], None)
+
+
+async def test_slacks_test_of_the_certificate_is_answered_and_starts_nothing(project, slack):
+    await connect(project, slack, ECHO)
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    bodies = (b"ssl_check=1&token=abc", b"ssl_check=1&payload=%7B%7D")
+    assert ([(await slack.post(each, form))[0] for each in bodies], await runs(project)) == ([200, 401], 0)
+
+
+async def test_a_channel_that_is_shared_with_another_organisation_is_public(project, slack, monkeypatch):
+    async def receive(inbox, message):
+        are_public.append(message.is_public)
+
+    are_public = []
+    monkeypatch.setattr(Inbox, "receive", receive)
+    await connect(project, slack, ECHO)
+    for is_shared in (False, True):
+        await slack.deliver(slack.message(1, f"<@{BOT}> Hello", "C1") | {"is_ext_shared_channel": is_shared})
+    assert are_public == [False, True]

@@ -1,17 +1,14 @@
 """A Slack app. Its events come over HTTP, or through a socket that it opens."""
 
 import asyncio
-import logging
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qs, urlencode
 
-import aiohttp
 from msgspec import Struct, field
 
 from headrace.common import limits
@@ -24,9 +21,11 @@ from headrace.engine.chats import Address, Chat
 from headrace.engine.locks import Locks
 from headrace.integrations.channels import hosted, platform_http
 from headrace.integrations.channels.channel import Button, Incoming, Outgoing, Rate
+from headrace.integrations.channels.hosted import Part
 from headrace.integrations.channels.inbox import Inbox
 from headrace.integrations.channels.markers import with_markers
 from headrace.integrations.channels.rich_text import RichText
+from headrace.integrations.channels.slack_socket import SocketMode
 from headrace.integrations.channels.splitting import split, utf16_length
 from headrace.integrations.http.urls import origin_of, parse_url
 from headrace.store import chat_queries
@@ -35,7 +34,6 @@ from headrace.web.request import Request
 from headrace.web.routes import Route
 from headrace.web.signatures import is_ssl_check
 
-log = logging.getLogger("headrace")
 _LONGEST_TEXT, _LONGEST_SECTION = 4000, 3000
 _MOST_BUTTONS, _LONGEST_LABEL = 25, 75
 _WRITTEN_BY_PEOPLE = (None, "file_share", "thread_broadcast", "me_message")
@@ -43,7 +41,6 @@ _BAD_TOKEN = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "a
 _BUSY = ("ratelimited", "rate_limited", "service_unavailable", "request_timeout", "team_added_to_org")
 _MAY_HAVE_WORKED = ("internal_error", "fatal_error")
 _NAME_SECONDS, _MOST_NAMES = 0.5, 10_000
-_PING_SECONDS = 20
 _TAG = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 _LEADING_MENTION = re.compile(r"\s*<@(\w+)[|>]")
 
@@ -84,6 +81,8 @@ class _Authorization(Struct):
 class _Callback(Struct):
     event: dict[str, Any]
     authorizations: list[_Authorization] = []
+    is_ext_shared_channel: bool = False
+    """People from another organisation can write there."""
 
 
 class _Named(Struct):
@@ -105,11 +104,6 @@ class _Press(Struct):
     channel: _Named | None = None
     container: _Place = field(default_factory=_Place)
     message: _Place = field(default_factory=_Place)
-
-
-class _Part(NamedTuple):
-    fields: dict[str, Any]
-    file: Attachment | None = None
 
 
 class Slack(hosted.HostedChannel[SlackSettings]):
@@ -143,48 +137,12 @@ class Slack(hosted.HostedChannel[SlackSettings]):
         yield Route(self.path, ("POST",), receive, signed, body_limit=limits.MIB)
 
     async def listen(self, inbox: Inbox) -> None:
-        if not self.settings.app_token:
-            return
-        try:
-            async with aiohttp.ClientSession(trust_env=True) as session:
-                while True:
-                    await self._hold_socket(inbox, session, self.settings.app_token)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            # The error's text may quote the socket's address, which is a credential.
-            raise HeadraceError(
-                "connection_lost", f"Slack's socket failed: {type(error).__name__}."
-            ) from None
+        if self.settings.app_token:
+            await SocketMode(self.name, self._new_socket_url, partial(self._receive, inbox)).run(inbox)
 
-    async def _hold_socket(self, inbox: Inbox, session: aiohttp.ClientSession, app_token: str) -> None:
-        """Returns when Slack asks for a new connection, which it does every few hours."""
-        async with asyncio.timeout(hosted.CALL_SECONDS):
-            opened = await self._call("apps.connections.open", {}, token=app_token)
-            socket = await session.ws_connect(opened.get("url", ""), heartbeat=_PING_SECONDS)
-        reason = "the connection was lost"
-        async with socket, asyncio.TaskGroup() as storing:
-            inbox.connected()
-            async for frame in socket:
-                envelope = _envelope_in(frame)
-                if envelope.get("type") == "disconnect":
-                    reason = envelope.get("reason", "refresh_requested")
-                    break
-                if "envelope_id" in envelope:
-                    storing.create_task(self._store_and_acknowledge(inbox, socket, envelope))
-        if reason not in ("warning", "refresh_requested"):
-            raise HeadraceError("connection_lost", f"Slack's socket has closed: {reason}.")
-
-    async def _store_and_acknowledge(
-        self, inbox: Inbox, socket: "aiohttp.ClientWebSocketResponse[bool]", envelope: dict[str, Any]
-    ) -> None:
-        try:
-            if envelope.get("type") != "slash_commands":
-                await self._receive(inbox, hosted.read(envelope.get("payload"), dict, "a Slack event"))
-        except HeadraceError as error:
-            if error.transient:
-                return
-            log.warning('The channel "%s" skipped an event. %s', self.name, error.message)
-        with suppress(ConnectionError):  # Slack sends it again, and it is known then.
-            await socket.send_json({"envelope_id": envelope["envelope_id"]})
+    async def _new_socket_url(self) -> str:
+        opened = await self._call("apps.connections.open", {}, token=self.settings.app_token)
+        return str(opened.get("url", ""))
 
     async def _receive(self, inbox: Inbox, payload: dict[str, Any]) -> None:
         match payload:
@@ -197,7 +155,14 @@ class Slack(hosted.HostedChannel[SlackSettings]):
                     thread = press.message.thread_ts or press.container.thread_ts
                     place = _place_of(press.user.id, channel, thread, is_direct=channel.startswith("D"))
                     async with self._in_order(press.user.id):
-                        await self._store(inbox, press.user.id, *place, id="", pressed=press.actions[0].value)
+                        await self._store(
+                            inbox,
+                            press.user.id,
+                            *place,
+                            id="",
+                            pressed=press.actions[0].value,
+                            is_public=False,
+                        )
             case {"type": str()}:
                 pass
             case _:
@@ -219,7 +184,8 @@ class Slack(hosted.HostedChannel[SlackSettings]):
                 text, downloads = _content(message, own_id)
                 # A mention comes as two events, which have only the message's time in common.
                 id, address = f"{message.channel}/{message.ts}", address | {"message": message.ts}
-                await self._store(inbox, message.user, chat, address, id=id, text=text, downloads=downloads)
+                content = {"text": text, "downloads": downloads, "is_public": callback.is_ext_shared_channel}
+                await self._store(inbox, message.user, chat, address, id=id, **content)
 
     async def _is_addressed(self, message: _Message, chat: str, own_id: str | None) -> bool:
         """In a channel the bot answers a mention, and then that thread, except what begins with another's name."""
@@ -233,15 +199,7 @@ class Slack(hosted.HostedChannel[SlackSettings]):
     async def _store(self, inbox: Inbox, user: str, chat: str, address: Address, **content: Any) -> None:
         name, is_group = await self._name_of(user), not address["to"].startswith("D")
         await inbox.receive(
-            Incoming(
-                chat=chat,
-                sender=user,
-                address=address,
-                name=name,
-                is_group=is_group,
-                is_public=False,
-                **content,
-            )
+            Incoming(chat=chat, sender=user, address=address, name=name, is_group=is_group, **content)
         )
 
     async def _name_of(self, user: str) -> str | None:
@@ -300,14 +258,12 @@ class Slack(hosted.HostedChannel[SlackSettings]):
                 await self._call("reactions.add", {"channel": channel, "timestamp": message, "name": "eyes"})
 
     def has_buttons_for(self, choices: Sequence[str]) -> bool:
-        return len(choices) <= _MOST_BUTTONS and all(
-            0 < utf16_length(each) <= _LONGEST_LABEL for each in choices
-        )
+        return hosted.labels_fit(choices, _MOST_BUTTONS, _LONGEST_LABEL)
 
     def chat_rate(self, address: Address) -> Rate:
         return Rate(1, 1)
 
-    def split(self, message: Outgoing) -> list[_Part]:
+    def split(self, message: Outgoing) -> list[Part]:
         address, last_limit = message.address, _LONGEST_SECTION if message.buttons else None
         place = {"channel": address["to"]} | ({"thread_ts": address["thread"]} if "thread" in address else {})
         pieces = split(
@@ -318,9 +274,9 @@ class Slack(hosted.HostedChannel[SlackSettings]):
         ]
         if message.buttons:
             texts[-1]["blocks"] = _blocks(_mrkdwn(pieces[-1]), message.buttons)
-        return [*map(_Part, texts), *(_Part(place, file) for file in message.files)]
+        return [*map(Part, texts), *(Part(place, file) for file in message.files)]
 
-    async def send(self, part: _Part) -> None:
+    async def send(self, part: Part) -> None:
         if not part.file:
             await self._call("chat.postMessage", part.fields)
             return
@@ -369,13 +325,6 @@ class Slack(hosted.HostedChannel[SlackSettings]):
 
     def _base_url(self) -> str:
         return self.url(self.settings.base_url).removesuffix("/api")
-
-
-def _envelope_in(frame: aiohttp.WSMessage) -> dict[str, Any]:
-    with suppress(HeadraceError):
-        if frame.type is aiohttp.WSMsgType.TEXT:
-            return hosted.read(frame.data.encode(), dict, "an envelope")
-    return {}
 
 
 def _place_of(user: str, channel: str, thread: str | None, *, is_direct: bool) -> tuple[str, Address]:
