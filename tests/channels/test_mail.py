@@ -12,6 +12,7 @@ from imapclient import SEEN
 
 from headrace.common import limits
 from headrace.common.errors import HeadraceError
+from headrace.engine.admission import overloaded
 from headrace.integrations.channels import health
 from headrace.integrations.channels.catalog import Channels
 from headrace.integrations.channels.mail import senders, servers
@@ -85,6 +86,30 @@ async def test_a_numbered_list_is_answered_by_its_number(project, mail):
     await mail.redeliver()
     await mail.press(1, "Blue")
     assert await all_answers(mail) == ["Which?\n\n1. Red\n2. Blue", "Picked Blue."]
+
+
+async def test_a_choice_may_have_a_greeting_and_a_signature(project, mail):
+    await project.open(MENU.replace("[chat]", "[mail]") % "[Red, Blue]")
+    question = await mail.ask(compose(1, "Hello"))
+    answer = await mail.ask(compose(1, "Hi,\n\n2\n\nBest, Ann", after=question))
+    assert text_of(answer) == "Picked Blue."
+
+
+async def test_a_signature_stays_where_nothing_was_offered(project, mail):
+    await project.open(ECHO)
+    answer = await mail.ask(compose(1, "Hello"))
+    assert text_of(await mail.ask(compose(1, "Yes\n\nBest, Ann", after=answer))) == "Yes\n\nBest, Ann"
+
+
+async def test_someone_who_floods_the_mailbox_holds_up_nobody_else(project, mail, monkeypatch):
+    def require_room(run):
+        if run.customer == f"mail:{address_of(1)}":
+            raise overloaded("session")
+
+    await project.open(ECHO)
+    monkeypatch.setattr(project.agent.engine.dispatcher, "require_room", require_room)
+    await mail.write(1, "One too many")
+    assert (await all_answers(mail), await mail.unread()) == ([], [1])
 
 
 async def test_a_forged_sender_is_not_the_customer_even_with_the_whole_thread(project, mail):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.integrations.channels.channel import Outgoing
-from headrace.integrations.channels.mail import reading, robots, senders, writing
+from headrace.integrations.channels.mail import choices, reading, robots, senders, writing
 from headrace.integrations.channels.mail.addresses import Person
 from headrace.integrations.channels.mail.mailbox import Stored
 from tests.channels.mail import ADDRESS, compose, text_of
@@ -286,3 +286,28 @@ def test_only_the_beginning_of_a_parts_header_is_read():
 def test_markdown_that_cannot_be_laid_out_is_shown_as_it_is(text):
     html = written(text).get_body(("html",)).get_content()
     assert "&lt;last&gt;" in html and len(html) < 5 * len(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2\n\nBest, Ann", "2"),
+        ("Hello team,\n\nYes\n\nKind regards,\nAnn Lee\nHead of Sales\n+1 555 0100 | www.a.example", "Yes"),
+        ("OK\nThanks!", "OK"),
+        ("a refund for my order\n\nAnn", "a refund for my order"),
+        ("Guten Tag,\n1.\nMit freundlichen Grüßen\nAnn Lee", "1"),
+        ("Yes\nThanks, later", None),
+        ("Call me\nAnn\n+1 555 0100", None),
+        ("Yes\nBut only the blue one\nBest, Ann", None),
+        ("Yes\nNot Today", None),
+        ("Yes\nThanks, but not today", None),
+        ("Yes\nBest, Ann\nPS: Only Blue", None),
+        ("Yes\nBest, Ann\nOnly the blue one", None),
+        ("Yes\nThanks\nHow Much?", None),
+        ("Hi, do not do it\nYes\nAnn", None),
+        ("Neither of these, please call me\nBest, Ann\n+1 555 0100", None),
+    ],
+)
+def test_only_courtesies_are_taken_from_around_a_choice(text, expected):
+    question = "Which?\n\n1. My order\n2. A refund for my order"
+    assert choices.bare_answer(text, question, "Ann Lee") == expected

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _OPEN_QUESTION = "(confirmation)"
 _SECONDS_TO_ANSWER = 86400
 _POLL_SECONDS = 2
-_AGREEMENTS = ("1", "y", "yes", "yes please", "ok", "okay", "sure", "confirm", "confirmed", "go ahead")
+AGREEMENTS = ("1", "y", "yes", "yes please", "ok", "okay", "sure", "confirm", "confirmed", "go ahead")
 
 
 async def ask(step: Step, name: str, question: str) -> None:
@@ -109,7 +109,7 @@ def _answer(step: Step, asker: "Run", key: str, is_seen: bool) -> None:
     body = run.trigger.body(run.input)
     text = to_text(body if isinstance(body, str) else body["message"])
     words = " ".join(re.findall(r"\w+", text)).casefold()
-    is_yes = text == run.trigger.notices.confirm_yes or (words in _AGREEMENTS and "?" not in text)
+    is_yes = text == run.trigger.notices.confirm_yes or (words in AGREEMENTS and "?" not in text)
     # A message that was written before the question cannot agree to it.
     _close(asker, key, text or "(nothing)", agrees=is_yes and is_seen and run.arrived >= asked.at)
     step.record("answers", [asker.id, len(asker.replies)])

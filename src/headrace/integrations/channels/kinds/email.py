@@ -9,12 +9,13 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, PositiveInt
 
 from headrace.common.errors import HeadraceError
-from headrace.engine import ids
+from headrace.engine import chats, ids
+from headrace.engine.admission import CustomerOverloaded
 from headrace.engine.backend import Backend
 from headrace.engine.chats import Chat
 from headrace.integrations.channels.channel import Channel, ChannelSettings, Incoming, Outgoing
 from headrace.integrations.channels.inbox import Inbox
-from headrace.integrations.channels.mail import robots, senders, smtp, threads, writing
+from headrace.integrations.channels.mail import choices, robots, senders, smtp, threads, writing
 from headrace.integrations.channels.mail.addresses import Person, domain_of, one_person
 from headrace.integrations.channels.mail.mailbox import Mailbox
 from headrace.integrations.channels.mail.reading import Mail
@@ -22,6 +23,7 @@ from headrace.integrations.channels.mail.servers import Protocol, Server
 from headrace.integrations.channels.mail.watching import Watcher
 from headrace.security.secrets import REFERENCE
 from headrace.store import chat_queries
+from headrace.store.chats import ChatMessageRow
 
 log = logging.getLogger("headrace")
 _AUTHSERV_IDS = {"imap.gmail.com": "mx.google.com", "imap.googlemail.com": "mx.google.com"}
@@ -145,17 +147,24 @@ class Email(Channel[EmailSettings]):
         message = Incoming(
             id=mail.digest,
             **place._asdict(),
-            text=mail.text,
+            text=await self._bare_answer(mail, author) or mail.text,
             name=author.name or None,
             attachments=mail.files,
         )
         try:
             await inbox.receive(message)
         except HeadraceError as error:
-            if error.transient or error.cut_off:
+            if (error.transient or error.cut_off) and not isinstance(error, CustomerOverloaded):
                 raise
             return self._leave(mail, error.message)
         return True
+
+    async def _bare_answer(self, mail: Mail, author: Person) -> str | None:
+        """If the mail picks one of our choices: that, without the courtesies around it."""
+        if mail.references and (ours := self._threads.ours(mail.references[-1], author.address)):
+            for question in await self.engine.store.find(ChatMessageRow, ids.read(ours[0])):
+                return choices.bare_answer(mail.text, chats.shown(question)["text"], author.name)
+        return None
 
     async def _report(self, inbox: Inbox, failure: str, message_ids: list[str]) -> None:
         """Anybody can write a bounce, but only one who has seen our mail knows its signed Message-ID."""
