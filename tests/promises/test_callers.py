@@ -31,6 +31,7 @@ def forwarding(site, settings=""):
         ("", lambda id: ({}, {"update_id": id, "message": {}})),
         ("", lambda id: ({}, {"type": "event_callback", "event_id": id})),
         ("", lambda id: ({}, {"object": "event", "id": id})),
+        ("", lambda id: ({}, {"object": "v2.core.event", "id": id})),
         ('deduplicate: "{{input.number}}"', lambda id: ({}, {"number": id})),
     ],
 )
