@@ -15,6 +15,7 @@ from tests.channels.platforms import (
     settle,
 )
 from tests.channels.whatsapp import VERIFY_TOKEN, WINDOW_CLOSED, WhatsApp, error
+from tests.processes import until
 
 DAY = 24 * 3600
 TEMPLATE = {"name": "update", "language": "de"}
@@ -154,3 +155,46 @@ async def test_a_rate_limit_is_waited_out_although_its_status_is_400(project, wh
     await whatsapp.write(1, "Hello")
     await settle(project)
     assert (whatsapp.texts(1), len(whatsapp.called("messages"))) == (["Hello"], 2)
+
+
+async def test_a_channel_that_only_sends_hears_of_failures(project, whatsapp):
+    await connect(project, whatsapp, SEND.replace("- {type: chatTrigger, name: chat, gather: 0}", ""))
+    await send(project, whatsapp, whatsapp.chat_of(1), "Too late")
+    query = {"hub.mode": "subscribe", "hub.challenge": "1158", "hub.verify_token": VERIFY_TOKEN}
+    assert (await project.http.get("/channels/wa", params=query)).text == "1158"
+    await whatsapp.report(whatsapp.undelivered[0], "failed", WINDOW_CLOSED)
+    assert len(await errors(project, "failed")) == 1
+
+
+@pytest.mark.slow
+async def test_a_part_that_fails_while_the_next_one_waits_is_not_forgotten(project, whatsapp):
+    def slow_down(method, fields):
+        if fields.get("biz_opaque_callback_data", "").endswith("/2") and len(whatsapp.called(method)) == 2:
+            return error(130429, "Cloud API message throughput has been reached")
+        return None
+
+    whatsapp.refuse = slow_down
+    await connect(project, whatsapp, ECHO)
+    await whatsapp.write(1, "long " * 1000)
+    await until(lambda: len(whatsapp.called("messages")) == 2)
+    await whatsapp.report(whatsapp.called("messages")[0], "failed", {"code": 131026})
+    await settle(project)
+    assert len(await errors(project, "failed")) == 1
+
+
+async def test_another_business_number_gets_one_answer_and_no_loop(project, whatsapp):
+    await connect(project, whatsapp, ECHO)
+    for content in ({"unsupported": {}}, {"unsupported": {}}, {}, {"unsupported": {}}):
+        await whatsapp.write(1, "Hello", **content)
+    await settle(project)
+    note = "[A message was sent, but could not be read.]"
+    assert whatsapp.texts(1) == [note, "Hello", note]
+
+
+@pytest.mark.parametrize("answer", [lambda: web.Response(status=501), lambda: web.json_response({})])
+async def test_a_server_that_only_takes_messages_is_still_sent_to(project, whatsapp, answer):
+    whatsapp.refuse = lambda method, fields: answer() if method == "get" else None
+    await connect(project, whatsapp, ECHO)
+    await until(lambda: whatsapp.called("get"))
+    await whatsapp.write(1, "Hello")
+    assert await until(lambda: whatsapp.texts(1), 5) == ["Hello"]

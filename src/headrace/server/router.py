@@ -21,11 +21,19 @@ class Router:
         self._engine, self._own = engine, own
         self._graph: Graph | None = None
 
+    def _live_routes(self) -> list[Route]:
+        routes = live_routes(self._engine)
+        if self._engine.settings.channels:
+            from headrace.integrations.channels.report_routes import report_routes
+
+            routes += report_routes(self._engine, {route.path for route in routes})
+        return routes
+
     def _index_live_routes(self) -> None:
         self._fixed: dict[str, dict[str, Route]] = {}
         self._fixed_in_any_case: dict[str, list[Route]] = {}
         self._patterns: list[tuple[list[str], Route]] = []
-        for route in live_routes(self._engine):
+        for route in self._live_routes():
             parts = route.path.strip("/").split("/")
             path = "/" + "/".join(parts)
             if parts[0] in self._own:

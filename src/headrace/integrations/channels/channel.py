@@ -89,6 +89,8 @@ class Channel(ABC, Generic[S]):
     concurrent_sends: int = 16
     typing_seconds: ClassVar[float | None] = None
     """How often `show_typing` is called while a run works. None if the platform has no such sign."""
+    reports_by_http: ClassVar[bool] = False
+    """The platform posts what became of a sent message, so the routes answer even if no flow listens."""
     streams: ClassVar[bool] = False
     """A reply's tokens are sent to the chat's topic while it is being written."""
 

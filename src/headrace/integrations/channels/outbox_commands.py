@@ -50,6 +50,8 @@ async def _report(engine: Engine, message_ids: list[int], channel: str, failure:
         for message in messages:
             if message.channel != channel or message.sender == "customer":
                 return
+            if failure and state == "queued" and rows[0].part:  # The platform will report it again.
+                raise HeadraceError("unavailable", "The rest of the message is being sent.", transient=True)
             if failure and state in ("sent", "unknown"):
                 place = (id, channel, message.chat, message.customer, message.about)
                 engine.journal.put(

@@ -1,5 +1,6 @@
 """HTTP calls to a platform, with errors that tell the outbox whether a message may be sent again."""
 
+from http import HTTPStatus
 from typing import Any
 
 from headrace.common.errors import HeadraceError, status_is_ambiguous
@@ -38,7 +39,7 @@ def refusal(response: Response, message: str, wait: float | None = None) -> Head
         "channel_error",
         message,
         # A token that is refused can be replaced, so its messages wait.
-        transient=status in (401, 408, 429) or status >= 500,
+        transient=status in (401, 408, 429) or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED),
         cut_off=status_is_ambiguous(status, has_retry_after=status == 503),
         retry_after=wait or retry_after(response.headers),
     )

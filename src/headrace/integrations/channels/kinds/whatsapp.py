@@ -12,6 +12,7 @@ from headrace.common import limits, multipart
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
 from headrace.config.settings import Settings
+from headrace.engine import chats
 from headrace.engine.backend import Backend
 from headrace.engine.chats import Address, Chat
 from headrace.integrations.channels import hosted, platform_http
@@ -34,6 +35,7 @@ _MOST_ROWS, _LONGEST_ROW = 10, 24
 _WINDOW_SECONDS = 24 * 3600 - 300
 """A little less than WhatsApp's, because it often reports a closed window only after it has taken the message."""
 _WINDOW_CLOSED = 131047
+_LOOP_SECONDS = 600
 _BAD_TOKEN = (0, 190)
 _UNAVAILABLE = (2, 131016, 131057, 133004)
 _SECONDS_TO_WAIT = {4: 60, 80007: 60, 130429: 1, 131056: 6}
@@ -125,6 +127,7 @@ class _Part(NamedTuple):
 
 class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
     typing_seconds = 20
+    reports_by_http = True
 
     def __init__(self, name: str, settings: WhatsAppSettings, engine: Backend) -> None:
         super().__init__(name, settings, engine)
@@ -148,10 +151,8 @@ class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
         yield Route(self.path, ("GET",), self._confirm_address, body_limit=0)
 
     def _confirm_address(self, request: Request) -> None:
-        query, token = (
-            dict(parse_qsl(request.query.decode(errors="replace"))),
-            self.secret(self.settings.verify_token),
-        )
+        query = dict(parse_qsl(request.query.decode(errors="replace")))
+        token = self.secret(self.settings.verify_token)
         is_known = token and is_same(query.get("hub.verify_token", ""), token)
         if not is_known or query.get("hub.mode") != "subscribe":
             raise HeadraceError(
@@ -177,6 +178,12 @@ class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
         if not (sender := message.number or message.from_user_id):
             raise HeadraceError("bad_request", 'This is not a WhatsApp message: it has no "from".')
         address = {"to": sender, "message": message.id, "at": message.timestamp or self.engine.clock.now()}
+        if message.type == "unsupported":
+            # Another API number's messages arrive so, and ours at theirs. Two bots would answer these for ever.
+            latest = await self._latest_address(chats.chat_id(self.name, sender))
+            if latest.get("isUnsupported") and latest["at"] > self.engine.clock.now() - _LOOP_SECONDS:
+                return
+            address["isUnsupported"] = True
         content = _content(message.type, given.get(message.type))
         await inbox.receive(
             Incoming(
@@ -210,7 +217,7 @@ class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
         return super().chat_with(re.sub(r"\D", "", to) if re.fullmatch(r"[+(]*\d[\d ()./-]*", to) else to)
 
     def has_buttons_for(self, choices: Sequence[str]) -> bool:
-        return _fit(choices, _MOST_ROWS, _LONGEST_ROW)
+        return hosted.labels_fit(choices, _MOST_ROWS, _LONGEST_ROW)
 
     def chat_rate(self, address: Address) -> Rate:
         return Rate(45, 45 * 6)  # One in six seconds, of which 45 may come at once.
@@ -250,15 +257,19 @@ class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
         opened_after = self.engine.clock.now() - _WINDOW_SECONDS
         if message.address.get("at", 0) > opened_after:
             return True
-        latest = await chat_queries.latest_from(self.engine.store.database, chat=message.chat)
-        return bool(latest and (Chat.of(latest).address or {}).get("at", 0) > opened_after)
+        return bool((await self._latest_address(message.chat)).get("at", 0) > opened_after)
+
+    async def _latest_address(self, chat: str) -> Address:
+        """That of the customer's latest message, and empty if they have never written."""
+        latest = await chat_queries.latest_from(self.engine.store.database, chat=chat)
+        return (Chat.of(latest).address if latest else None) or {}
 
     def _as_text(self, part: _Part) -> dict[str, Any]:
         if not part.buttons:
             return {"type": "text", "text": {"body": part.text, "preview_url": False}}
         choices = [{"id": data, "title": label} for label, data in part.buttons]
         action: dict[str, Any]
-        if _fit([label for label, _ in part.buttons], _MOST_BUTTONS, _LONGEST_BUTTON):
+        if hosted.labels_fit([label for label, _ in part.buttons], _MOST_BUTTONS, _LONGEST_BUTTON):
             kind, action = "button", {"buttons": [{"type": "reply", "reply": each} for each in choices]}
         else:
             kind, action = "list", {"button": self.settings.list_button, "sections": [{"rows": choices}]}
@@ -269,10 +280,8 @@ class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
 
     async def _upload(self, file: Attachment) -> dict[str, Any]:
         name, media_type = hosted.name_of(file), file["mediaType"].partition(";")[0]
-        if (
-            media_type.startswith("text/") or media_type == "application/json"
-        ):  # It takes no other kind of text.
-            media_type = "text/plain"
+        if media_type.startswith("text/") or media_type == "application/json":
+            media_type = "text/plain"  # WhatsApp takes no other kind of text.
         sent = {"data": file["data"], "filename": name, "mediaType": media_type}
         body, content_type = multipart.write(
             [("messaging_product", "whatsapp"), ("type", media_type), ("file", sent)]
@@ -302,7 +311,7 @@ class WhatsApp(hosted.HostedChannel[WhatsAppSettings]):
         answer = hosted.fields_of(response)
         if response.status >= 400 or "error" in answer:
             raise _refusal(response, answer.get("error"))
-        if not answer:
+        if not answer and response.body.strip() != b"{}":  # It is not JSON.
             raise hosted.unreadable_answer("WhatsApp", response)
         return answer
 
@@ -362,10 +371,6 @@ def _refusal(response: Response, given: Any) -> HeadraceError:
     error.retry_after = error.retry_after or _SECONDS_TO_WAIT.get(code)
     error.details = {"platform_code": code}
     return error
-
-
-def _fit(labels: Sequence[str], most: int, longest: int) -> bool:
-    return len({*labels}) == len(labels) <= most and all(0 < utf16_length(each) <= longest for each in labels)
 
 
 def _marked(piece: RichText) -> str:
