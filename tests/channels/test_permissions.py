@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from headrace.config.channels import Notices
+from headrace.engine import operator
 from tests.mock_models import Call
 
 NOTICES = Notices()
@@ -328,3 +329,70 @@ async def test_choices_that_follow_a_confirmation_over_a_webhook_can_be_picked(p
     for message in ("Close it", "yes", "2"):
         reply = await project.http.post("/webhook/chat", json={"message": message, "sessionId": "a"})
     assert reply.json()["response"] == "Service."
+
+
+async def test_a_question_is_open_again_once_another_runs_question_is_answered(
+    project, relay, mock, other_site
+):
+    project.tools(TOOLS % "confirm=True")
+    await project.open(f"""
+        nodes:
+          - {{type: chatTrigger, name: chat, channels: [chat], gather: 0}}
+          - {{type: aiAgent, name: agent, prompt: "{{{{input.message}}}}", tools: [refund]}}
+          - {{type: approval, name: check}}
+          - {{type: httpRequest, name: close, method: POST, url: "{other_site.url}", confirm: Close it?}}
+          - {{type: say, name: done, text: Closed.}}
+        edges:
+          - {{source: chat, target: check, condition: "input.message === 'close'"}}
+          - {{source: chat, target: agent, condition: else}}
+          - {{source: check, target: close}}
+          - {{source: close, target: done}}
+    """)
+    await relay.ask("close")
+    mock.script(refund())
+    await relay.ask("Refund it")
+    await relay.decide(True)
+    await relay.heard(3)
+    assert await relay.ask("yes") == "Closed."
+    await relay.ask("And the refund?")
+    assert "did not agree" in last_result(mock)
+    assert paid(project) == []
+
+
+async def test_each_item_of_a_batch_in_a_called_flow_is_confirmed_by_itself(project, relay):
+    project.tools(TOOLS % 'confirm="{{amount}}?"')
+    project.flow(
+        """
+        nodes:
+          - {type: trigger, name: go}
+          - {type: forEach, name: each, items: [1, 2, 3], concurrency: 3, onError: collect}
+          - {type: tool, name: pay, toolName: refund, parameters: {order: A1, amount: "{{input}}"}}
+        edges: [{source: go, target: each}, {source: each, target: pay, port: item}]
+        """,
+        "all",
+    )
+    await project.open("""
+        nodes:
+          - {type: chatTrigger, name: chat, channels: [chat], gather: 0}
+          - {type: runFlow, name: all, flow: all}
+          - {type: say, name: done, text: Done.}
+        edges: [{source: chat, target: all}, {source: all, target: done}]
+    """)
+    assert [await relay.ask(text) for text in ("Go", "yes", "no", "yes")] == ["1?", "2?", "3?", "Done."]
+    assert paid(project) == ["A1 1", "A1 3"]
+
+
+async def test_an_ok_to_staff_does_not_agree_to_an_earlier_question(project, relay, mock):
+    project.tools(TOOLS % "confirm=True")
+    person = (
+        "  - {type: handover, name: person}\n    edges:\n      - {source: person, target: agent, type: tool}"
+    )
+    agent = await project.open(AGENT.replace("edges:", person))
+    mock.script([refund(), Call("person")])
+    await relay.write("A refund, or a person")
+    id = (await relay.handover()).id
+    await operator.write_to_customer(agent.engine, id, "m1", "I will send a new one instead.", None)
+    await operator.hand_back(agent.engine, id, None, None)
+    await relay.heard(3)
+    await relay.ask("ok")
+    assert paid(project) == []

@@ -4,7 +4,7 @@ That message starts a run of its own, which wakes the first. Over a webhook it t
 """
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.common.errors import HeadraceError
 from headrace.common.values import pack, to_text, unpack
@@ -26,6 +26,14 @@ _POLL_SECONDS = 2
 AGREEMENTS = ("1", "y", "yes", "yes please", "ok", "okay", "sure", "confirm", "confirmed", "go ahead")
 
 
+class _OpenQuestion(NamedTuple):
+    asker: int
+    key: str
+    """Its record in the asker's log."""
+    message: int | None
+    """Its message, if it was asked on a channel."""
+
+
 async def ask(step: Step, name: str, question: str) -> None:
     """Return once the customer has agreed, and raise `not_confirmed` if they do not."""
     run, key = step.run, step.key(name)
@@ -35,7 +43,7 @@ async def ask(step: Step, name: str, question: str) -> None:
         )
     async with step.lock("confirmation", run.id):  # An answer must be to one question.
         if key not in run.latest:
-            _open(step, key, question)
+            await _open(step, key, question)
         try:
             while (asked := run.latest[key].data)["answer"] is None and run.now() < asked["until"]:
                 await step.pause(key, "confirmation", asked["until"], yields_session=True)
@@ -54,12 +62,13 @@ async def take_answer(step: Step) -> Emit | None:
         if not (run.is_chat_turn and has_message(run.trigger.body(run.input))):
             return None
         place = ("session", run.session.id) if run.has_named_session else ("history", run.history)
-        if not (row := await once.find(run, _marker(run, *place))):
+        if not (question := await _find(run, *place)):
             return None
-        key, question = unpack(row.result or b"")
-        is_seen = await _is_in_reply_to(run, row.run, question)
+        is_reply = await _is_in_reply_to(run, question)
         try:
-            await step.engine.dispatcher.change(row.run, lambda asker: _answer(step, asker, key, is_seen))
+            await step.engine.dispatcher.change(
+                question.asker, lambda asker: _answer(step, asker, question.key, is_reply)
+            )
         except HeadraceError as error:
             if error.code not in ("conflict", "not_found"):
                 raise
@@ -75,31 +84,36 @@ def has_answered(step: Step) -> bool:
     return step.recorded("answers") is not None
 
 
-def _open(step: Step, key: str, question: str) -> None:
+async def _open(step: Step, key: str, question: str) -> None:
     run, notices = step.run, step.run.trigger.notices
+    # A run that staff have let go on may ask while another run's question is open. That one waits its turn.
+    earlier = await _find(run, "session", run.session.id)
+    displaced = [*earlier] if earlier else None
     step.raise_if_stopped()
     message = step.say(question, choices=[notices.confirm_yes, notices.confirm_no])
     # Without a named session, the next message comes under the same history, or under the id that the reply gives.
     places = [["session", run.session.id]]
     if run.history and not run.has_named_session:
         places.append(["history", run.history])
-    run.record(key, "asked", {"places": places, "until": run.now() + _SECONDS_TO_ANSWER, "answer": None})
+    until = run.now() + _SECONDS_TO_ANSWER
+    run.record(key, "asked", {"places": places, "displaced": displaced, "until": until, "answer": None})
     for place in places:
-        once.take(run, _marker(run, *place), pack([key, message]))
+        once.take(run, _marker(run, *place), pack([run.id, key, message]))
 
 
-async def _is_in_reply_to(run: "Run", asker: int, question: int | None) -> bool:
+async def _is_in_reply_to(run: "Run", question: _OpenQuestion) -> bool:
     """On a channel, an "OK" may be meant for a later message, or be written while the question has not arrived."""
-    if not (run.chat and question) or run.trigger.pressed_message(run.values[0]) == question:
+    asker, _, message = question
+    if not (run.chat and message) or run.trigger.pressed_message(run.values[0]) == message:
         return True
     store = run.engine.store
-    if any(row.state not in ("sending", "unknown") for row in await store.find(OutboxRow, question)):
+    if any(row.state not in ("sending", "unknown") for row in await store.find(OutboxRow, message)):
         return False
     latest = await chat_queries.latest_to(store.database, run.chat.id, run.chat.customer, before=run.id)
-    return latest is not None and latest.run == asker
+    return latest is not None and (latest.run, latest.sender) == (asker, "agent")
 
 
-def _answer(step: Step, asker: "Run", key: str, is_seen: bool) -> None:
+def _answer(step: Step, asker: "Run", key: str, is_reply: bool) -> None:
     run = step.run
     if asker.has_ended or (asked := asker.latest[key]).data["answer"] is not None:
         raise HeadraceError("conflict", "The question is no longer open.")
@@ -111,7 +125,7 @@ def _answer(step: Step, asker: "Run", key: str, is_seen: bool) -> None:
     words = " ".join(re.findall(r"\w+", text)).casefold()
     is_yes = text == run.trigger.notices.confirm_yes or (words in AGREEMENTS and "?" not in text)
     # A message that was written before the question cannot agree to it.
-    _close(asker, key, text or "(nothing)", agrees=is_yes and is_seen and run.arrived >= asked.at)
+    _close(asker, key, text or "(nothing)", agrees=is_yes and is_reply and run.arrived >= asked.at)
     step.record("answers", [asker.id, len(asker.replies)])
     asker.wake(key)
 
@@ -121,6 +135,8 @@ def _close(run: "Run", key: str, answer: str, *, agrees: bool) -> None:
     run.record(key, "asked", asked | {"answer": answer, "agrees": agrees})
     for place in asked["places"]:
         once.free(run, _marker(run, *place))
+    if (displaced := asked["displaced"]) and run.engine.is_unfinished(displaced[0]):
+        once.take(run, _marker(run, "session", run.session.id), pack(displaced))
 
 
 async def _repeat_what_is_said(step: Step, asker: int, already_said: int) -> None:
@@ -135,6 +151,14 @@ async def _repeat_what_is_said(step: Step, asker: int, already_said: int) -> Non
         speech.give_notice(run, "pending")
     else:
         run.replies, run.reply = result.replies[already_said:], result.reply
+
+
+async def _find(run: "Run", kind: str, id: str | None) -> _OpenQuestion | None:
+    row = await once.find(run, _marker(run, kind, id))
+    stored = (
+        unpack(row.result) if row and row.result else None
+    )  # An erasure leaves the row, without its result.
+    return _OpenQuestion(*stored) if stored else None
 
 
 def _marker(run: "Run", kind: str, id: str | None) -> Once:
