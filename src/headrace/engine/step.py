@@ -1,7 +1,6 @@
 """One visit to a node: its input, the names that its templates see, and all that it may do."""
 
 import asyncio
-from collections import ChainMap
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -10,9 +9,9 @@ from msgspec import Struct
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
-from headrace.engine import budget, chats, effects, facts, histories, ids, slow_scripts, speech
+from headrace.engine import budget, chats, effects, facts, histories, names, slow_scripts, speech
 from headrace.engine.chats import Chat, Citation
-from headrace.engine.clock import is_misdated, iso
+from headrace.engine.clock import is_misdated
 from headrace.engine.conversation import Conversation
 from headrace.engine.log import Entry, Record, Reply
 from headrace.engine.run_lock import RunLock
@@ -388,23 +387,18 @@ class Step(Struct, eq=False):
 
     def lookup(self, name: str) -> Any:
         if name != "input":
-            value = self._built_in(name) if name in BUILT_IN_NAMES else self.frame.output(name)
+            value = names.built_in(self, name) if name in BUILT_IN_NAMES else self.frame.output(name)
             is_customer = name == CUSTOMER and value is MISSING and name not in self.node.flow.nodes
             return self.customer if is_customer else value
         input = self.input
         if input is self.run.input and self.run.trigger.emits_request:
             return WithBody.of(input)
-        return WithBody.of(input) if self.frame.parent and self._follows_a_webhook() else input
+        return WithBody.of(input) if self.frame.parent and names.follows_a_webhook(self) else input
 
     @property
     def customer(self) -> dict[str, Any]:
         """Whom the run is for, as templates and tools see it. It has no `id` if that is nobody in particular."""
-        run = self.run
-        known = {"id": run.customer} if run.customer else {}
-        memory = facts.seen_by(run)
-        return (
-            known | {"name": None, "channel": None, "memory": memory} | run.trigger.about_customer(run.input)
-        )
+        return names.customer(self.run)
 
     async def load_facts(self) -> None:
         """Read `customer.memory` again, because staff or another run may have changed it."""
@@ -413,36 +407,6 @@ class Step(Struct, eq=False):
     def set_fact(self, name: str, value: str | None) -> None:
         """Change `customer.memory` for a model. None removes the fact."""
         facts.set_by_model(self.run, name, value)
-
-    def _built_in(self, name: str) -> Any:
-        session = self.session
-        match name:
-            case "memory":
-                return session.memory
-            case "messages":
-                return session.messages
-            case "state":
-                return {"memory": session.memory, "messages": session.messages, "sessionId": session.id}
-            case "system":
-                now = iso(self.engine.clock.now())
-                return {"currentTime": now, "sessionId": session.id, "runId": ids.show(self.run.id)}
-            case "nodes":
-                return dict(ChainMap(*(frame.outputs for frame in self.frame.lineage())))
-        return self._last_node_result()
-
-    def _last_node_result(self) -> Any:
-        """The previous node's output.
-
-        It differs from the input after a wait, when that is the user's message.
-        """
-        before = self.source_entry
-        if self.port:
-            return self.frame.output(self.node.name)
-        return (
-            self.frame.output(self.run.graph.nodes[before.node].name)
-            if before.kind == "route"
-            else self.input
-        )
 
     def from_caller(self, name: str) -> bool:
         value = self.input if name == "input" else self.lookup(name)
@@ -456,7 +420,3 @@ class Step(Struct, eq=False):
 
     def call_script(self, script: Script, arguments: str) -> Outcome:
         return slow_scripts.call_script(self, script, arguments)
-
-    def _follows_a_webhook(self) -> bool:
-        source = self.run.graph.nodes[self.run.entries[self.source][1]]
-        return source.emits_request and isinstance(self.input, dict)
