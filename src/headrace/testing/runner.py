@@ -36,12 +36,13 @@ async def open_runner(subject: Subject, setup: Setup, judge: Judge | None = None
 
 
 def find_trigger(graph: Graph, name: str | None) -> AnyTrigger:
-    """The trigger of that name, or else the project's only one."""
+    """The trigger of that name, or else the project's only one. A chatTrigger beside that one does not count."""
     nodes = [graph.find(name, only_triggers=True)] if name else graph.nodes.values()
     found = [node for node in nodes if isinstance(node, Trigger) and (name or not node.sources)]
-    if len(found) != 1:
+    preferred = [node for node in found if not node.is_chat] or found
+    if len(preferred) != 1:
         raise HeadraceError("usage", f'Name a "trigger": {", ".join(node.id for node in found)}.')
-    return found[0]
+    return preferred[0]
 
 
 class Runner:

@@ -1,5 +1,4 @@
 name: The agent answers each message
-trigger: webhookTrigger
 steps:
   - send: {user_id: user123, message: My name is Alex}
     model: ["Nice to meet you, Alex!"]
