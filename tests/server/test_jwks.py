@@ -126,6 +126,8 @@ async def test_while_the_key_server_is_away_known_keys_work_for_a_day(project, i
     response = await project.http.post("/webhook/in", headers=signed())
     assert (response.status_code, response.headers["retry-after"]) == (503, "10")
     assert f"{site.url}/keys" in response.text and cause in response.text
+    from_afar = await project.http.post("/webhook/in", headers=signed() | {"x-forwarded-for": "203.0.113.9"})
+    assert from_afar.status_code == 503 and site.url not in from_afar.text
     site.answer = issuer.publish
     assert await issuer.status(signed()) == 200
 

@@ -128,7 +128,9 @@ class _WithKeySet:
             if found := self._keys.find(key_id):
                 return Principal("caller", self._settings.claims_of(token.strip(), found[0].key, found[1]))
             if self._keys.fault:
-                raise HeadraceError("unavailable", self._keys.fault, retry_after=SECONDS_BETWEEN_FETCHES)
+                # Anybody can send a token, and the fault may name an inner host.
+                message = self._keys.fault if request.is_local else "Tokens cannot be checked at the moment."
+                raise HeadraceError("unavailable", message, retry_after=SECONDS_BETWEEN_FETCHES)
             raise self._settings.refusal("The token's kid names no key at authentication.jwksUrl.")
 
         if fetch := self._keys.refresh_for(key_id):
