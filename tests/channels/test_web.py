@@ -38,6 +38,12 @@ MENU = """
       - {type: say, name: picked, text: "Picked {{input.message}}."}
     edges: [{source: chat, target: menu}, {source: menu, target: picked}]
 """
+STAFF = """
+    nodes:
+      - {type: chatTrigger, name: chat, gather: 0}
+      - {type: handover, name: person}
+    edges: [{source: chat, target: person}]
+"""
 KEY = "a shared secret that is long enough for HS256"
 SIGNED_IN = {"authentication": {"type": "jwt", "secret": KEY}}
 FROM_AFAR = {"x-forwarded-for": "203.0.113.9"}
@@ -255,13 +261,33 @@ async def test_only_the_listed_sites_may_call(web, project):
 
 
 async def test_one_address_cannot_take_all_streams(web, monkeypatch):
-    monkeypatch.setattr(streams, "MOST_FOR_AN_ADDRESS", 1)
+    monkeypatch.setattr(streams, "MOST_FOR_A_CALLER", 1)
     await web.open()
     headers = (await web.tab()).headers
     held, other = [await first_lines(web, headers | {"x-forwarded-for": f"203.0.113.{n}"}) for n in (9, 8)]
     polling = await first_lines(web, headers | FROM_AFAR)
     assert [retry for _, retry in (held, other, polling)] == [b"retry: 0", b"retry: 0", b"retry: 5000"]
     assert await polling[0].read() == b""
+
+
+async def test_one_customer_who_has_signed_in_cannot_take_all_streams(web, monkeypatch):
+    monkeypatch.setattr(streams, "MOST_FOR_A_CALLER", 1)
+    await web.open(**SIGNED_IN)
+    opened = [await first_lines(web, bearer(sub=name) | FROM_AFAR) for name in ("ann", "ann", "bob")]
+    assert [retry for _, retry in opened] == [b"retry: 0", b"retry: 5000", b"retry: 0"]
+
+
+async def test_a_site_that_is_not_listed_is_told_the_channels_setting(web, project):
+    await web.open()
+    response = await project.http.post("/channels/site/visitors", headers={"origin": "https://shop.example"})
+    assert "channels.site.origins" in response.json()["error"]
+
+
+async def test_a_hand_over_names_the_customer(web, project):
+    await web.open(STAFF, **SIGNED_IN)
+    await post(project, bearer(sub="u1", name="Ann Lee"), text="Hello")
+    [handover] = await until(project.agent.handovers)
+    assert (handover["customer"], handover["customerName"]) == ("u1", "Ann Lee")
 
 
 async def test_streams_leave_room_for_webhooks_and_do_not_hold_up_a_stop(web, project, monkeypatch):

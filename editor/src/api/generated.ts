@@ -1596,6 +1596,10 @@ export interface Handover {
    */
   chat: string;
   customer: string | null;
+  /**
+   * As the platform or the customer gave it, so it proves nothing.
+   */
+  customerName: string | null;
   status: "open" | "returned" | "expired" | "withdrawn";
   summary: string;
   /**

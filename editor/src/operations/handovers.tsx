@@ -22,12 +22,23 @@ const ENDINGS = {
 };
 
 const statusOf = ({ status }: Handover) => (status === "open" ? "handover" : status);
+/** The id is always shown, because a customer may choose any name. */
+const CustomerName = ({ customerName, customer }: Handover) => (
+  <>
+    {customerName && (
+      <>
+        <bdi>{customerName.slice(0, 40)}</bdi> ·{" "}
+      </>
+    )}
+    {customer}
+  </>
+);
 const timesOf = ({ askedAt, expiresAt, status }: Handover) =>
   formatTime(askedAt) + (expiresAt && status === "open" ? ` · expires ${formatTime(expiresAt)}` : "");
 
 /** `isBesideRun` adds the reply box, for a page that already shows what the run says. */
 export function HandoverCard({ handover, isBesideRun }: { handover: Handover; isBesideRun?: boolean }) {
-  const { id, summary, customer, status, lastSender, note } = handover;
+  const { id, summary, status, lastSender, note } = handover;
   const isOpen = status === "open";
   return (
     <Card {...handover} title={summary} status={statusOf(handover)} times={timesOf(handover)}>
@@ -36,7 +47,9 @@ export function HandoverCard({ handover, isBesideRun }: { handover: Handover; is
         <ReplyBox handover={handover} />
       ) : (
         <Group gap="xs">
-          <span className="clipped">{customer}</span>
+          <span className="clipped">
+            <CustomerName {...handover} />
+          </span>
           {isOpen && lastSender && lastSender !== "staff" && <Tag tone="warn">Waits for a reply</Tag>}
           <Button component={Link} to={path`/inbox/${id}`} variant={isOpen ? "filled" : "default"}>
             {isOpen ? "Answer" : "Read"}
@@ -57,7 +70,9 @@ export function HandoverPage({ params: { id = "" } }: RouteComponentProps) {
               <Anchor component={Link} to="/inbox" aria-label="Back to the inbox" display="flex" p={6}>
                 <ArrowLeft size={18} />
               </Anchor>
-              <h1 className="clipped">{handover.customer ?? handover.chat}</h1>
+              <h1 className="clipped">
+                {handover.customer ? <CustomerName {...handover} /> : handover.chat}
+              </h1>
               <Status of={statusOf(handover)} />
             </Group>
             <Text size="sm" lineClamp={3} dir="auto">

@@ -21,7 +21,7 @@ from headrace.cli.runs import act_and_print_outcome
 commands = typer.Typer()
 handovers = typer.Typer(invoke_without_command=True, help="Answer customers who were handed over to staff.")
 commands.add_typer(handovers, name="handovers")
-_COLUMNS = ("id", "chat", "customer", "status", "lastSender", "summary")
+_COLUMNS = ("id", "chat", "customer", "customerName", "status", "lastSender", "summary")
 
 
 @handovers.callback()

@@ -144,6 +144,7 @@ def _require_open(run: "Run", key: str) -> Handover:
 
 def _save(run: "Run", key: str, handover: Handover) -> None:
     run.record(key, "asked", handover)
-    details = pack({name: handover.get(name) for name in ("summary", "by", "note")})
+    customer = {"customerName": run.trigger.about_customer(run.input).get("name")}
+    details = pack({name: handover.get(name) for name in ("summary", "by", "note")} | customer)
     place = (handover["id"], run.id, key, run.trigger.flow.id, handover["node"], run.session.id)
     run.journal.put(HandoverRow(*place, run.customer, handover["status"], handover["expiresAt"], details))

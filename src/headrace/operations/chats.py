@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
-from headrace.common.values import unpack
+from headrace.common.values import to_text, unpack
 from headrace.engine import chats, ids
 from headrace.engine.backend import Backend
 from headrace.engine.clock import iso
@@ -42,6 +42,8 @@ class Handover(TypedDict):
     chat: str
     """Also the id of the session."""
     customer: str | None
+    customerName: str | None
+    """As the platform or the customer gave it, so it proves nothing."""
     status: HandoverStatus
     summary: str
     lastSender: Sender | None
@@ -128,6 +130,7 @@ def _handover(row: HandoverRow, channel: str | None, last_sender: Sender | None)
         "channel": channel,
         "chat": row.chat,
         "customer": row.customer,
+        "customerName": to_text(name) if (name := details.get("customerName")) else None,
         "status": row.status,
         "summary": details["summary"],
         "lastSender": last_sender,

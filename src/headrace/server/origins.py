@@ -1,5 +1,6 @@
 """Keeps other sites' pages from calling the server through a visitor's browser."""
 
+import re
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from urllib.parse import urlsplit
@@ -29,12 +30,15 @@ class Origins:
         """Raise if the Host or Origin is not allowed. Returns whether it is an allowed cross-origin request."""
         host = request.headers.get("host", "localhost")
         if not self._is_allowed_host_cached(host, request.listening_on):
-            raise _forbidden(f'the host name "{host:.100}"', "hosts")
+            raise _forbidden(f'the host name "{host:.100}"', "server.hosts")
         origin = request.headers.get("origin")
         if origin is None or origin.partition("://")[2].lower() == host.lower():
             return False
         if not (_is_among(origin, self._origins) or _is_among(origin, self._origins_of_route(request))):
-            raise _forbidden(f'the origin "{origin:.100}"', "origins")
+            # server.origins would open every route to the site.
+            channel = re.match(r"/channels/([\w-]{1,100})", request.path)
+            setting = f"channels.{channel[1]}.origins" if channel else "server.origins"
+            raise _forbidden(f'the origin "{origin:.100}"', setting)
         request.cors_headers = {"access-control-allow-origin": origin, "vary": "origin"}
         return True
 
@@ -59,5 +63,5 @@ def _is_among(origin: str, allowed: Collection[str]) -> bool:
 
 def _forbidden(what: str, setting: str) -> HeadraceError:
     return HeadraceError(
-        "forbidden", f"This server does not know {what}. Add it to server.{setting} in headrace.yaml."
+        "forbidden", f"This server does not know {what}. Add it to {setting} in headrace.yaml."
     )

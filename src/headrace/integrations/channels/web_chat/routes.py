@@ -21,6 +21,7 @@ from headrace.integrations.channels.web_chat.visitors import Anonymous, SignedIn
 from headrace.integrations.http.jwks import authenticator
 from headrace.store import chat_queries
 from headrace.store.chats import ChatMessageRow
+from headrace.web.addresses import network_of
 from headrace.web.request import JSON, SMALL_BYTES, Request
 from headrace.web.routes import Route
 
@@ -104,7 +105,8 @@ class ChatRoutes:
         async def history() -> dict[str, Any]:
             return {"type": "history", **await self._page(visitor.chat.id)}
 
-        await self._streams.serve(request, visitor.chat.id, history, _seconds_left(visitor))
+        caller = _caller(request, visitor)
+        await self._streams.serve(request, visitor.chat.id, caller, history, _seconds_left(visitor))
 
     async def _download(self, request: Request) -> None:
         chat, params = self._visitors.identify(request).chat.id, request.params or {}
@@ -122,6 +124,13 @@ class ChatRoutes:
 
 def _issue(visitors: Anonymous, request: Request) -> None:
     request.respond(201, JSON | _PRIVATE, to_json({"secret": visitors.issue()}))
+
+
+def _caller(request: Request, visitor: Visitor) -> str | None:
+    """Whose streams are counted together. Anybody can get more secrets, so anonymous visitors count by address."""
+    if request.is_local:
+        return None
+    return visitor.id if visitor.claims else request.client and network_of(request.client)
 
 
 def _seconds_left(visitor: Visitor) -> float:

@@ -16,12 +16,11 @@ from headrace.engine.backend import Backend
 from headrace.store import chat_queries
 from headrace.store.chats import ChatMessageRow
 from headrace.web import events
-from headrace.web.addresses import network_of
 from headrace.web.request import Exchange, Request
 
 Event = dict[str, Any]
-MOST_FOR_AN_ADDRESS = 1000
-"""For public callers, so that one of them cannot take all streams."""
+MOST_FOR_A_CALLER = 1000
+"""So that one caller cannot take all streams."""
 TICK_SECONDS = 2.0
 _TICKS_BETWEEN_PINGS = 12
 _LATEST_COMMIT_SECONDS = 60
@@ -77,7 +76,7 @@ class Streams:
         self._engine, self._channel = engine, channel
         self._by_chat: dict[str, list[_Stream]] = {}
         self._subscriptions: dict[str, ExitStack] = {}
-        self._by_address = Counter[str]()
+        self._by_caller = Counter[str]()
         self._ping_groups: list[set[_Stream]] = [set() for _ in range(_TICKS_BETWEEN_PINGS)]
         self._next_group = cycle(self._ping_groups)
         self._handled: set[int] = set()
@@ -85,15 +84,20 @@ class Streams:
         self._ticker: asyncio.Task[None] | None = None
 
     async def serve(
-        self, request: Request, chat: str, history: Callable[[], Awaitable[Event]], seconds: float
+        self,
+        request: Request,
+        chat: str,
+        caller: str | None,
+        history: Callable[[], Awaitable[Event]],
+        seconds: float,
     ) -> None:
-        """Send the history, and then the chat's events for at most `seconds`."""
+        """Send the history, and then the chat's events for at most `seconds`. With no `caller`, it is not counted."""
         exchange, stream = request.exchange, _Stream(request.exchange)
         with ExitStack() as stack:
             # It listens before it reads, so that no message falls between the two.
             self._add(stream, chat, stack)
             first = events.encode(await history())
-            seconds = min(seconds, exchange.hold() if self._admits(request, stack) else 0)
+            seconds = min(seconds, exchange.hold() if self._admits(caller, stack) else 0)
             request.begin(200, events.HEADERS)
             # A client that is given no time polls, by connecting again.
             await exchange.write((_RETRY_AT_ONCE if seconds else _RETRY_LATER) + first)
@@ -109,18 +113,17 @@ class Streams:
             self._ticker.cancel()
             await asyncio.wait([self._ticker])
 
-    def _admits(self, request: Request, stack: ExitStack) -> bool:
-        if not (request.is_public and request.client):
+    def _admits(self, caller: str | None, stack: ExitStack) -> bool:
+        if not caller:
             return True
-        address = network_of(request.client)
-        self._by_address[address] += 1
-        stack.callback(self._leave, address)
-        return self._by_address[address] <= MOST_FOR_AN_ADDRESS
+        self._by_caller[caller] += 1
+        stack.callback(self._leave, caller)
+        return self._by_caller[caller] <= MOST_FOR_A_CALLER
 
-    def _leave(self, address: str) -> None:
-        self._by_address[address] -= 1
-        if not self._by_address[address]:
-            del self._by_address[address]
+    def _leave(self, caller: str) -> None:
+        self._by_caller[caller] -= 1
+        if not self._by_caller[caller]:
+            del self._by_caller[caller]
 
     def _add(self, stream: _Stream, chat: str, stack: ExitStack) -> None:
         if chat not in self._by_chat:
