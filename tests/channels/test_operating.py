@@ -153,18 +153,31 @@ async def test_a_customers_file_is_only_ever_a_download(project, relay):
         assert (await project.api("GET", f"/messages/{message['id']}/files/{index}")).status_code == 404
 
 
-async def test_a_channels_fault_degrades_the_health_check(project, relay):
+async def test_a_channels_fault_is_reported_and_leaves_the_server_in_service(project, relay):
     relay.refuse = lambda message: web.Response(status=503)
     await project.open(DESK)
 
     async def health_is(status):
-        return (response := await project.http.get("/healthz")).status_code == status and response.json()
+        response = await project.http.get("/healthz")
+        assert response.status_code == 200
+        return response.json()["status"] == status and response.json()
 
-    assert (await until(lambda: health_is(503)))["faults"][0].startswith('Channel "')
-    assert (await project.http.get("/healthz/serving")).status_code == 200
+    assert (await until(lambda: health_is("degraded")))["faults"][0].startswith('Channel "')
+    assert (await project.http.get("/healthz/serving")).json() == {"status": "ok"}
     assert 'headrace_channel_healthy{channel="chat"} 0.0' in (await project.http.get("/metrics")).text
     relay.refuse = lambda message: None
-    await until(lambda: health_is(200))
+    await until(lambda: health_is("ok"))
+
+
+async def test_a_fault_does_not_show_a_token_that_is_part_of_an_address(project, site):
+    site.answer = lambda request: request.transport.abort()
+    project.settings(f'channels: {{chat: {{kind: telegram, token: "12:unlisted", baseUrl: "{site.url}"}}}}')
+    agent = await project.open(DESK)
+
+    async def fault():
+        return (await agent.channels())[0]["error"]
+
+    assert "unlisted" not in await until(fault)
 
 
 async def test_a_web_channels_link_begins_with_the_public_address(project, monkeypatch):
@@ -187,6 +200,24 @@ async def test_export_and_erasure_cover_messages_the_outbox_and_hand_overs(proje
     await agent.customers.erase("chat:1")
     assert await agent.messages("chat/1") == await agent.outbox() == await agent.handovers(None) == []
     assert len(await agent.messages("chat/2")) == 2
+
+
+async def test_an_export_holds_notifications_about_the_customer_and_not_who_got_them(project, relay):
+    agent = await project.open(
+        DESK.replace("name: person", "name: person, notify: {channel: chat, to: boss}")
+    )
+    await hand_over(project, relay)
+    await relay.settle()
+    rows = (await agent.customers.export("chat:1"))["chat_messages"]
+    [notification] = [row for row in rows if row["about"]]
+    assert "waiting for a person" in notification["content"]["text"]
+    assert "boss" not in str(rows)
+
+
+async def test_a_caller_who_streams_gets_a_notice_as_a_message(project, relay):
+    agent = await project.open(DESK)
+    events = [each async for each in agent.stream("chat", "person, please")]
+    assert [each["text"] for each in events if each["type"] == "message"] == [Notices().handover]
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from tests.channels.test_operating import (  # noqa: F401
     hand_over,
     items,
     leave_unsent,
-    test_a_channels_fault_degrades_the_health_check,
+    test_a_channels_fault_is_reported_and_leaves_the_server_in_service,
     test_export_and_erasure_cover_messages_the_outbox_and_hand_overs,
     test_messages_that_did_not_go_out_are_sent_again_or_dismissed,
     test_staff_write_once_and_hand_back_once,

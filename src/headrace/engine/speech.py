@@ -78,6 +78,8 @@ def give_notice(run: "Run", notice: Notice) -> str:
         run.replies = [*run.replies[:said], text, *run.replies[said:]]
         if run.chat:
             chats.post(run, run.chat, {"text": text})
+        if run.listener:
+            run.listener({"type": "message", "node": run.trigger.name, "text": text})
     return text
 
 

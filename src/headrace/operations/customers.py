@@ -19,6 +19,7 @@ from headrace.knowledge.index import catalog
 from headrace.operations import customer_queries, databases, erasure
 from headrace.project.data_folder import DataFolder
 from headrace.store import chat_queries, listings
+from headrace.store.chats import ChatMessageRow
 from headrace.store.database import Database
 from headrace.store.rows import ConversationKey, ConversationRow, LogRow, RunRow, StateRow, TurnRow
 from headrace.store.sql import select, writes
@@ -86,6 +87,7 @@ class Customers:
             for row_type, table in TABLES.items():
                 if table.customer and row_type not in (RunRow, LogRow, ConversationRow):
                     export.setdefault(table.name, []).extend(await self._rows(row_type, table, alias))
+            export["chat_messages"] += await self._messages_about(alias)
         if not any(export.values()):
             raise ids.not_found(customer, "customer")
         return cast(CustomerExport, {"id": customer, **export})
@@ -179,6 +181,12 @@ class Customers:
             where = f"{table.run} IN (SELECT id FROM runs WHERE customer = ?)"
             rows += await select(self._database, row_type, where, (customer,))
         return [_readable(table, row) for row in dict.fromkeys(rows)]
+
+    async def _messages_about(self, customer: str) -> list[dict[str, Any]]:
+        """What their runs sent to others, such as staff. Who got it is another person's data."""
+        rows = await select(self._database, ChatMessageRow, "about = ?", (customer,))
+        recipient = dict.fromkeys(("chat", "customer", "address"))
+        return [_readable(TABLES[ChatMessageRow], row) | recipient for row in rows]
 
     def _flows_leading_to(self, identity: str) -> set[str]:
         nodes = [node for node in self._engine.graph.nodes.values() if node.flow.identity == identity]

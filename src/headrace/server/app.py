@@ -161,16 +161,17 @@ class App:
         self._engine.journal.require_working()
         if not self._engine.is_serving:
             request.respond_json(503, {"status": "not serving"})
-        elif request.path != "/healthz/serving" and (faults := await self._faults()):
-            request.respond_json(
-                503, {"status": "degraded", **({"faults": faults} if request.is_local else {})}
-            )
-        else:
+        elif request.path == "/healthz/serving":
             request.respond_json(200, {"status": "ok"})
+        else:
+            await self._report_faults(request)
 
-    async def _faults(self) -> list[str]:
+    async def _report_faults(self, request: Request) -> None:
+        """A channel's fault gives no 503: one platform's outage must not take the server from all others."""
         brokers, channels = await asyncio.gather(broker_faults(self._engine), channel_faults(self._engine))
-        return brokers + channels
+        faults = brokers + channels
+        details = {"faults": faults} if faults and request.is_local else {}
+        request.respond_json(503 if brokers else 200, {"status": "degraded" if faults else "ok", **details})
 
     async def _show_metrics(self, request: Request) -> None:
         request.respond(200, {"content-type": metrics.CONTENT_TYPE}, await self._metrics.exposition())

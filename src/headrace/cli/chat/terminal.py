@@ -81,21 +81,8 @@ class TerminalChat:
         attachments, self.attachments = self.attachments, []
         is_plain = self.trigger["isManual"] and len(body) == 1 and not attachments
         input = message if is_plain else body | ({"attachments": attachments} if attachments else {})
-        said: list[str] = []
         async for event in self.api.stream(self.trigger["id"], input, self.session):
-            if event["type"] == "message":
-                said.append(event["text"])
-            elif event["type"] == "done" and (event["run"]["status"] in UNFINISHED or not said):
-                self._show_notices(event["run"]["response"] or "", said)
             self._show(event)
-
-    def _show_notices(self, response: str, said: list[str]) -> None:
-        """A notice that the run waits for staff has no event. Neither has the reply to a confirmation."""
-        for text in said:
-            response = response.replace(text, "", 1)
-        if response.strip():
-            self._end_line()
-            self._show({"type": "message", "text": response.strip()})
 
     def _show(self, event: dict[str, Any]) -> None:
         match event:
