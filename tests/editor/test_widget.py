@@ -15,7 +15,7 @@ from headrace.engine import operator
 from headrace.integrations.channels.web_chat import routes
 from headrace.server.http import serving
 from headrace.store.chats import HandoverRow
-from tests.channels.test_web import AGENT, ECHO, KEY, MENU, SIGNED_IN
+from tests.channels.test_web import AGENT, ECHO, KEY, MENU, SIGNED_IN, STAFF
 from tests.editor.conftest import AXE
 from tests.mock_models import Answer
 from tests.processes import until
@@ -30,13 +30,8 @@ HOST = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Shop</titl
 <script src="%s/widget.js"></script><main><h1>Shop</h1></main>"""
 HOST_STYLES = """html { font-size: 6px } body > :not(main) { display: none !important }
 button, p, div, textarea, body { color: #a00 !important; letter-spacing: 9px !important }"""
+REFUSAL = {"status": 401, "json": {"code": "unauthorized"}, "headers": {"access-control-allow-origin": "*"}}
 POLICY = "default-src 'none'; style-src 'self'; script-src {0}; connect-src {0}; require-trusted-types-for 'script'"
-STAFF = """
-    nodes:
-      - {type: chatTrigger, name: chat, gather: 0}
-      - {type: handover, name: person}
-    edges: [{source: chat, target: person}]
-"""
 
 
 class Widget:
@@ -226,6 +221,70 @@ async def test_messages_that_failed_are_sent_in_order_on_retry(shop):
     await widget.shows("a", "You said a", "b", "You said b", "c", "You said c")
 
 
+async def test_a_message_that_did_not_go_out_is_sent_once_from_the_next_page(shop, project):
+    await shop.open()
+    widget = await shop.own_page()
+    await widget.write("a")
+    await widget.shows("a", "You said a")
+
+    async def lose_the_response(route):
+        await route.fetch()
+        await route.abort()
+
+    await widget.page.route("**/messages", lose_the_response)
+    await widget.write("b")
+    await widget.write("c")
+    await expect(widget.log).to_contain_text("You said b")
+    await widget.page.close()
+    for widget in await asyncio.gather(shop.own_page(), shop.own_page()):
+        await widget.shows("a", "You said a", "b", "You said b", "c", "You said c")
+    assert await runs(project) == 3
+
+
+async def test_typed_text_is_still_there_on_the_sites_next_page(shop):
+    await shop.open()
+    widget = await shop.embedded()
+    await widget.field.fill("Half a thought")
+    await widget.page.reload()
+    await expect(widget.field).to_have_value("Half a thought")
+    await widget.field.press("Enter")
+    await widget.shows("Half a thought", "You said Half a thought")
+    await widget.page.reload()
+    await widget.shows("Half a thought", "You said Half a thought")
+    await expect(widget.field).to_have_value("")
+
+
+async def test_leaving_the_page_asks_first_while_a_file_is_unsent(shop):
+    await shop.open()
+    widget = await shop.own_page()
+    await widget.page.route("**/messages", lambda route: route.abort())
+    file = {"name": "dot.png", "mimeType": "image/png", "buffer": PNG}
+    await widget.page.locator("input[type=file]").set_input_files(file)
+    await widget.button("Send").click()
+    async with widget.page.expect_event("dialog", timeout=10_000) as asked:
+        await widget.page.close(run_before_unload=True)
+    await (await asked.value).dismiss()
+
+
+async def test_a_message_outlasts_an_expired_token_but_not_a_sign_out(shop):
+    await shop.open(**SIGNED_IN)
+    widget = await shop.embedded()
+
+    async def write_as_the_token_expires(text):
+        await widget.page.route("**/messages", lambda route: route.fulfill(**REFUSAL))
+        await widget.write(text)
+        await expect(widget.page.get_by_text("Please sign in to chat.")).to_be_visible()
+        await widget.page.unroute("**/messages")
+
+    await widget.page.evaluate("token => HeadraceChat.signIn(token)", token("ann"))
+    await write_as_the_token_expires("a")
+    await widget.page.evaluate("token => HeadraceChat.signIn(token)", token("ann"))
+    await widget.shows("a", "You said a")
+    await write_as_the_token_expires("Private")
+    await widget.page.evaluate("HeadraceChat.signOut()")
+    assert "Private" not in await widget.page.evaluate("JSON.stringify([localStorage, sessionStorage])")
+
+
 async def test_what_staff_write_while_the_server_is_out_of_reach_arrives_and_is_counted(shop, project):
     await shop.open(STAFF)
     with serving.listen("127.0.0.1", 0) as listener:
@@ -327,12 +386,7 @@ async def test_a_message_is_not_sent_as_the_customer_whom_a_refresh_brings(shop,
     )
     await widget.write("a")
     await widget.shows("a", "You said a")
-    refusal = {
-        "status": 401,
-        "json": {"code": "unauthorized"},
-        "headers": {"access-control-allow-origin": "*"},
-    }
-    await widget.page.route("**/messages", lambda route: route.fulfill(**refusal), times=1)
+    await widget.page.route("**/messages", lambda route: route.fulfill(**REFUSAL), times=1)
     await widget.write("From Ann")
     await widget.shows()
     await widget.write("b")

@@ -10,7 +10,7 @@ const { limits } = settings;
 const COMPOSING = 229;
 
 export function Composer({ conversation }: { conversation: Conversation }) {
-  const [text, setText] = useState("");
+  const [text, setText] = useState(conversation.drafts.text);
   const [files, setFiles] = useState<File[]>([]);
   const field = useRef<HTMLTextAreaElement>(null);
   const picker = useRef<HTMLInputElement>(null);
@@ -19,9 +19,12 @@ export function Composer({ conversation }: { conversation: Conversation }) {
   let canSend = !isTooLarge && Boolean(text.trim() || files.length);
 
   useLayoutEffect(() => {
+    conversation.drafts.text = text;
+  }, [text]);
+  useLayoutEffect(() => {
     const element = field.current as HTMLTextAreaElement;
     element.style.height = "";
-    if (element.value) element.style.height = `${element.scrollHeight}px`;
+    if (element.value && element.scrollHeight) element.style.height = `${element.scrollHeight}px`;
   }, [text]);
 
   const send = (event: Event) => {

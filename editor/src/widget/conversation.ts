@@ -1,3 +1,4 @@
+import type { Drafts } from "./drafts";
 import { follow } from "./follow";
 import { type Draft, Outgoing } from "./outgoing";
 import type { Call, ChatEvent, Message, Page } from "./protocol";
@@ -27,14 +28,17 @@ export class Conversation {
 
   constructor(
     call: Call,
+    readonly drafts: Drafts,
     public isLoaded: boolean,
     private readonly onChange: () => void,
   ) {
     this.call = (path, init) => (this.life.signal.aborted ? Promise.reject() : call(path, init));
-    this.outgoing = new Outgoing(this.call, this.life.signal, (stored) => {
+    this.outgoing = new Outgoing(this.call, this.life.signal, drafts, (stored) => {
       if (stored) this.insert([stored]);
       onChange();
     });
+    // They go out once the history has come. A visitor with no secret gets none, and is asked instead.
+    this.outgoing.restore(isLoaded ? "failed" : "sending");
   }
 
   /** The message whose buttons can be pressed. Any message from the customer closes an offer. */
@@ -96,7 +100,7 @@ export class Conversation {
 
   private takeHistory(page: Page) {
     const oldest = page.messages[0]?.id ?? "";
-    if (this.isLoaded) this.recognise(page.messages);
+    this.recognise(page.messages);
     // Older messages are kept only if nothing is missing between them and this page.
     if (!(page.hasEarlier && this.messages.some((each) => each.id === oldest))) {
       this.messages = [];

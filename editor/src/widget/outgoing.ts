@@ -1,3 +1,4 @@
+import type { Drafts } from "./drafts";
 import { type Call, type Message, Refusal, report } from "./protocol";
 import { backoff, sleep, withWatchdog } from "./time";
 
@@ -29,12 +30,24 @@ export class Outgoing {
   constructor(
     private readonly call: Call,
     private readonly signal: AbortSignal,
+    private readonly drafts: Drafts,
     private readonly onChange: (stored?: Message) => void,
   ) {}
+
+  /** Take up what an earlier page left. It is posted on the next `retry`. */
+  restore(state: "sending" | "failed") {
+    this.messages = this.drafts.messages.map((each) => ({ ...each, files: [], state }));
+  }
+
+  /** Files are too large to keep for the next page. */
+  get hasFiles() {
+    return this.messages.some((each) => each.files.length && each.state !== "refused");
+  }
 
   add(draft: Draft) {
     const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
     this.messages.push({ ...draft, id, state: "sending" });
+    if (!draft.files.length) this.drafts.add({ id, text: draft.text, choice: draft.choice });
     this.retry();
   }
 
@@ -45,6 +58,7 @@ export class Outgoing {
 
   remove(message: Unsent, stored?: Message) {
     this.messages = this.messages.filter((each) => each !== message);
+    this.drafts.remove(message.id);
     this.onChange(stored);
   }
 

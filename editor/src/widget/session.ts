@@ -1,4 +1,5 @@
 import { Conversation } from "./conversation";
+import { Drafts } from "./drafts";
 import { type Call, refusalOf, report } from "./protocol";
 import { base, settings } from "./settings";
 import { Stored } from "./storage";
@@ -29,6 +30,9 @@ export class Session {
       this.conversation?.outgoing.retry();
     });
     addEventListener("storage", () => this.adoptSecret(this.storedSecret.get()));
+    addEventListener("beforeunload", (event) => {
+      if (this.conversation?.outgoing.hasFiles) event.preventDefault();
+    });
   }
 
   signIn(source: TokenSource) {
@@ -42,9 +46,9 @@ export class Session {
   }
 
   signOut() {
-    this.source = this.token = this.secret = null;
-    this.storedSecret.set(null);
-    this.startOver();
+    this.source = this.token = null;
+    Drafts.clear();
+    this.forgetSecret();
   }
 
   /** The site's function may give a better token next time. */
@@ -59,7 +63,9 @@ export class Session {
     const isEmpty = needsSecret && !this.secret;
     const onChange = () => this.onChange();
     this.conversation =
-      needsToken && !this.token ? undefined : new Conversation(this.call, isEmpty, onChange);
+      needsToken && !this.token
+        ? undefined
+        : new Conversation(this.call, new Drafts(subjectOf(this.token) ?? ""), isEmpty, onChange);
     this.connect();
     this.onChange();
   }
@@ -85,7 +91,10 @@ export class Session {
   private adoptSecret(secret: string | null) {
     const earlier = this.secret;
     this.secret = secret;
-    if (needsSecret && secret !== earlier) earlier ? this.startOver() : this.connect();
+    if (!needsSecret || secret === earlier) return;
+    if (!earlier) return this.connect();
+    Drafts.clear();
+    this.startOver();
   }
 
   private readonly call: Call = async (path, init) => {
@@ -101,6 +110,7 @@ export class Session {
         if (response.ok) return response;
         const refusal = await refusalOf(response);
         if (refusal.status !== 401 || conversation !== this.conversation) throw refusal;
+        // The server does not know the secret, as after its data was deleted.
         if (refusal.code === "unknown_visitor") this.forgetSecret();
         else if (!needsToken) throw refusal;
         else if (!isRetry) await this.refresh();
@@ -122,7 +132,6 @@ export class Session {
     return authenticated(path, init);
   };
 
-  /** The server does not know it, as after its data was deleted. */
   private forgetSecret() {
     this.secret = null;
     this.storedSecret.set(null);
@@ -137,13 +146,13 @@ export class Session {
   }
 }
 
-/** It only tells customers apart. The server checks the token. */
+/** It only tells customers apart, and the server checks the token. One that is no JWT names nobody. */
 function subjectOf(token: Token) {
   if (!token) return null;
   try {
     const payload = (token.split(".")[1] ?? "").replaceAll("-", "+").replaceAll("_", "/");
     return String(JSON.parse(atob(payload)).sub);
   } catch {
-    return token;
+    return "";
   }
 }
