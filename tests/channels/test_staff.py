@@ -480,3 +480,23 @@ async def test_no_notice_interrupts_staff_or_denies_that_they_answered(project, 
     await until(lambda: _has_status(relay, "expired"))
     await relay.settle()
     assert relay.texts("2") == [NOTICES.handover, "Solved."]
+
+
+async def test_a_request_that_has_passed_one_approval_is_not_asked_again_during_the_next(
+    project, relay, other_site
+):
+    await project.open(f"""
+        nodes:
+          - {{type: {CHAT}}}
+          - {{type: approval, name: clerk}}
+          - {{type: approval, name: manager}}
+          - {{type: httpRequest, name: pay, method: POST, url: "{other_site.url}"}}
+        edges: [{{source: chat, target: clerk}}, {{source: clerk, target: manager}}, {{source: manager, target: pay}}]
+    """)
+    await relay.ask("Pay")
+    await relay.decide(True)
+    await relay.settle()
+    assert await relay.ask("Pay!") == NOTICES.still_pending
+    await relay.decide(True)
+    assert (await relay.heard(3))[-1] == NOTICES.done
+    assert await relay.ask("Pay again") == NOTICES.pending

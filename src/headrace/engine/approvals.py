@@ -34,6 +34,8 @@ class Question(NamedTuple):
     recipient: list[str] | None = None
     signature: repeats.Signature | None = None
     """With it, a later turn cannot ask for the same while this is pending."""
+    precedes_action: bool = False
+    """The action comes in a later step, so its session cannot ask for the same until the run has ended."""
 
 
 async def ask(step: Step, name: str, question: Question) -> Approval:
@@ -82,7 +84,12 @@ async def _close(step: Step, name: str, question: Question) -> None:
     if (closed := step.recorded(f"{name}.closed")) and closed.data == approval["id"]:
         return
     async with staff.conversations(step) as conversations:
-        repeats.release_request(step, name, conversations)
+        is_held = question.precedes_action and approval["status"] == "approved"
+        repeats.release_request(
+            step, name, [each for each in conversations if not is_held or each is not step.session]
+        )
+        if is_held:
+            step.run.held_requests = [*step.run.held_requests, f"{step.run.id} {step.key(name)}"]
         staff.tell_models(conversations, _OUTCOMES[approval["status"]].format(question.action))
         if approval["status"] in ("rejected", "expired"):
             step.run.owed_notice = "declined"

@@ -49,7 +49,7 @@ async def ask(step: Step, name: str, question: str) -> None:
                 await step.pause(key, "confirmation", asked["until"], yields_session=True)
         finally:
             if run.latest[key].data["answer"] is None and not run.is_detached:
-                _close(run, key, "", agrees=False)
+                await _give_up(run, key)
     if not (asked := run.latest[key].data)["agrees"]:
         answer = f'They wrote: "{asked["answer"]}"' if asked["answer"] else "They did not answer."
         raise HeadraceError("not_confirmed", f"It was not done, because the customer did not agree. {answer}")
@@ -130,6 +130,14 @@ def _answer(step: Step, asker: "Run", key: str, is_reply: bool) -> None:
     asker.wake(key)
 
 
+async def _give_up(run: "Run", key: str) -> None:
+    asked, latest = run.latest[key].data, await _find(run, "session", run.session.id)
+    if latest and latest.asker != run.id:  # A newer question has taken its place, and stays open.
+        run.record(key, "asked", asked | {"answer": "", "agrees": False})
+    else:
+        _close(run, key, "", agrees=False)
+
+
 def _close(run: "Run", key: str, answer: str, *, agrees: bool) -> None:
     asked = run.latest[key].data
     run.record(key, "asked", asked | {"answer": answer, "agrees": agrees})
@@ -155,9 +163,8 @@ async def _repeat_what_is_said(step: Step, asker: int, already_said: int) -> Non
 
 async def _find(run: "Run", kind: str, id: str | None) -> _OpenQuestion | None:
     row = await once.find(run, _marker(run, kind, id))
-    stored = (
-        unpack(row.result) if row and row.result else None
-    )  # An erasure leaves the row, without its result.
+    # An erasure leaves the row, without its result.
+    stored = unpack(row.result) if row and row.result else None
     return _OpenQuestion(*stored) if stored else None
 
 

@@ -15,6 +15,7 @@ from headrace.engine.clock import Timer, is_misdated
 from headrace.engine.conversation import Conversation
 from headrace.engine.effects import stopped
 from headrace.engine.log import Result, StoredRun
+from headrace.engine.restoring import restore
 from headrace.engine.result_waiters import is_stored
 from headrace.engine.run import Run
 from headrace.engine.session_queues import SessionQueues
@@ -350,7 +351,7 @@ class Dispatcher:
                 # For example, the package of a node type has been removed.
                 if errors := errors_in(graph.problems):
                     raise HeadraceError("conflict", f"Its version of the flows no longer loads. {errors[0]}")
-                run = self.live[run_id] = Run.restore(engine, stored, graph)
+                run = self.live[run_id] = restore(engine, stored, graph)
                 run.attempts = self.salvaged.pop(run_id, {})
                 self._dormant.pop(run_id, None)
                 self._not_marked.discard(run_id)

@@ -26,6 +26,9 @@ def conclude(run: "Run") -> None:
         _end_unsuccessfully(run)
     elif not run.is_disqualified:
         _set_wait(run)
+    if run.held_requests and run.session.unsettled:
+        for name in run.held_requests:
+            run.session.note_unsettled(name, None)
     if run.trigger.is_chat:
         speech.conclude(run)
     run.end(final_status(run))

@@ -1,4 +1,4 @@
-"""One run in memory, and how it is written to the journal and read back."""
+"""One run in memory, and how it is written to the journal."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
@@ -13,7 +13,7 @@ from headrace.common.values import pack
 from headrace.engine import ending, ids, publishing
 from headrace.engine.chats import Chat, Citation
 from headrace.engine.clock import Timer
-from headrace.engine.conversation import Bookmark, Conversation
+from headrace.engine.conversation import Conversation
 from headrace.engine.frame import Frame
 from headrace.engine.incoming import has_message
 from headrace.engine.journal import Journal
@@ -110,6 +110,8 @@ class Run(Struct, eq=False):
     failed_records: tuple[str, ...] = ()
     """The effects that failed the run, which a retry tries again."""
     orphaned_actions: tuple[OrphanedAction, ...] = ()
+    held_requests: Sequence[str] = ()
+    """The notes in its session of the approvals that it has passed. They are removed when it ends."""
     has_acted: bool = False
     """An effect that must not be repeated has happened, or may have."""
     turns_at_end: int = 0
@@ -420,68 +422,9 @@ class Run(Struct, eq=False):
             "turns": [] if self.session.is_kept else list(self.session.turns.values()),
             "bookmark": self.session.stored_bookmark(),
             "waitsOn": self.waits_on and self.waits_on.id,
-            **{name: getattr(self, name) for name in _PLAIN_PROGRESS},
+            **{name: getattr(self, name) for name in PLAIN_PROGRESS},
             "orphaned_actions": [[*each] for each in self.orphaned_actions],
         }
-
-    @classmethod
-    def restore(cls, engine: "Engine", stored: StoredRun, graph: Graph) -> "Run":
-        row, result, progress = stored.row, stored.result, stored.progress
-        trigger = engine.trigger(f"{row.flow}/{row.trigger}", graph)
-        session = Conversation(engine, row.session_key)
-        if row.kept:
-            session.is_kept = True
-            session.bookmark = (
-                Bookmark(*stored_bookmark) if (stored_bookmark := progress.get("bookmark")) else None
-            )
-        else:
-            session.memory = result.memory
-            for turn in progress["turns"]:
-                session.append(turn)
-        entries = [(*entry,) for entry in stored.entries]
-        inputs = [
-            value for entry, value in zip(stored.entries, stored.values, strict=True) if entry.kind == "input"
-        ]
-        run = cls(
-            engine,
-            engine.journal,
-            engine.clock.now,
-            row.id,
-            graph,
-            trigger,
-            session,
-            inputs[-1],
-            stored.entries[0].started,
-            entries,
-            stored.values,
-        )
-        run.flushed, run.stored_bytes, run.place = stored.flushed, stored.size, row.place or row.id
-        run.verified_customer, run.named_customer, run.history = (
-            row.verified_customer,
-            row.customer,
-            row.history,
-        )
-        run.has_ended, run.unpriced = result.has_ended, row.unpriced
-        run.cached, run.saved = row.cached, row.saved
-        run.has_yielded_session = row.place == OUT_OF_QUEUE
-        run.records = [(*record,) for record in stored.records]
-        run.latest = {record.key: record for record in stored.records}
-        run.chat = trigger.chat_of(inputs[0], row.verified_customer)
-        run.has_routed = any(entry.kind == "route" for entry in stored.entries)
-        run.has_model_answered = any(
-            phase == "started" and details["kind"] == "model" and run.latest[key].phase == "done"
-            for key, phase, _, details in stored.records
-        )
-        run.status, run.wake_at, run.tokens, run.cost = row.status, row.wake_at, row.tokens, row.cost
-        run.replies, run.error, run.reply = result.replies, result.error, result.reply
-        run.published = run.stored = result
-        run.waits_on = graph.nodes.get(progress["waitsOn"])
-        for name in progress.keys() & _PLAIN_PROGRESS:  # An earlier format has fewer.
-            setattr(run, name, progress[name])
-        run.orphaned_actions = tuple(map(OrphanedAction._make, progress.get("orphaned_actions", ())))
-        run.frames = Frame.restore(run, progress["frames"])
-        run.root = run.frames.pop("")
-        return run
 
 
 def interrupt(timeouts: dict[str, asyncio.Timeout]) -> None:
@@ -490,7 +433,7 @@ def interrupt(timeouts: dict[str, asyncio.Timeout]) -> None:
             timeout.reschedule(0)
 
 
-_PLAIN_PROGRESS = (
+PLAIN_PROGRESS = (
     "has_named_session",
     "has_acted",
     "turns_at_end",
@@ -506,4 +449,5 @@ _PLAIN_PROGRESS = (
     "has_ended_turn",
     "citations",
     "owed_notice",
+    "held_requests",
 )

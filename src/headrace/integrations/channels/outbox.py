@@ -5,7 +5,7 @@ Before each part of a message is sent, `sending` is committed. A message that is
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -65,6 +65,8 @@ class ChannelOutbox:
         self._subscription.enter_context(engine.topics.listen(OUTBOX_TOPIC, self._wake))
         self._is_woken: dict[str, bool] = {}
         """The chats that have a task, each with whether more was queued since that task last looked."""
+        self._split: dict[str, tuple[int, Sequence[Any]]] = {}
+        """The id and parts of the message that each of those chats is sending."""
         self._working: set[asyncio.Task[Any]] = set()
 
     def start(self) -> None:
@@ -113,6 +115,7 @@ class ChannelOutbox:
                     await self._pause(_POLL_SECONDS)
         finally:
             del is_woken[chat]
+            self._split.pop(chat, None)
 
     async def _advance(self, journal: Journal, row: OutboxRow, backoff: Iterator[float]) -> Iterator[float]:
         """Send the message's next part, or wait for the next try. Returns the pauses for further failures."""
@@ -160,7 +163,7 @@ class ChannelOutbox:
         # It is read only now, because its customer may have been erased during a wait.
         messages = await self._engine.store.find(ChatMessageRow, row.id)
         try:
-            parts = line.channel.split(_outgoing(messages[0])) if messages else ()
+            parts = self._parts(line, messages[0]) if messages else ()
         except Exception as error:
             log.exception("A message for the channel %s could not be formatted.", row.channel)
             await self._save(
@@ -187,6 +190,11 @@ class ChannelOutbox:
             journal.delete(OutboxRow, row.id)
             await journal.commit()
         return None
+
+    def _parts(self, line: _Line, message: ChatMessageRow) -> Sequence[Any]:
+        if self._split.get(message.chat, (None,))[0] != message.id:
+            self._split[message.chat] = message.id, line.channel.split(_outgoing(message))
+        return self._split[message.chat][1]
 
     async def _refused(
         self, journal: Journal, line: _Line, row: OutboxRow, failure: HeadraceError

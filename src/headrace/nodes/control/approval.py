@@ -52,6 +52,7 @@ class Approval(Node[ApprovalSettings]):
             settings.expires,
             staff.recipient(step, settings.notify),
             self._signature(step, summary),
+            precedes_action=not step.is_in_branch,
         )
         decision = await approvals.ask(step, "approval", question)
         if decision["status"] != "approved":
