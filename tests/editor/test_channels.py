@@ -80,6 +80,17 @@ async def test_staff_answer_a_customer_by_keyboard_and_lose_no_text(project, cha
     assert (await chat.heard(3))[1:] == ["Hello, Ada.", "Back: solved"]
 
 
+async def test_the_customer_who_has_waited_longest_is_reached_in_a_full_inbox(project, chat, open_at):
+    agent = await project.open(DESK)
+    for number in range(101):
+        await agent.invoke("chat", {"message": f"person {number}.", "customer": {"name": f"Ann {number}"}})
+    editor = await open_at("/inbox")
+    await editor.button("Show older").click()
+    first = editor.page.get_by_role("article").first
+    await expect(first).to_contain_text("person 0.")
+    await expect(first).to_contain_text("Ann 0")
+
+
 async def test_unsent_messages_and_faults_are_shown_and_settled(project, chat, open_at):
     await project.open(DESK)
     await leave_unsent(project, chat)

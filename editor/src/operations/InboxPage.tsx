@@ -15,24 +15,28 @@ export const WAITS_FOR_STAFF = ["approval", "handover", "uncertain"];
 
 /** Everything that waits for staff. */
 export function useInbox() {
-  const approvals = useApi("GET /approvals", {}, POLLING);
+  const approvals = usePages("GET /approvals", {}, { isLive: true });
   const runs = useApi("GET /runs", { status: "uncertain", limit: MAX_UNCERTAIN_RUNS }, POLLING);
-  const handovers = useApi("GET /handovers", {}, POLLING);
-  const unsent = useApi("GET /outbox", {}, POLLING);
+  const handovers = usePages("GET /handovers", {}, { isLive: true });
+  const unsent = usePages("GET /outbox", {}, { isLive: true });
   const queries = [approvals, runs, handovers, unsent];
   const data = approvals.data &&
     runs.data &&
     handovers.data &&
     unsent.data && {
-      approvals: approvals.data.items,
+      approvals: approvals.data,
       runs: runs.data.items,
-      handovers: handovers.data.items,
-      unsent: unsent.data.items,
+      handovers: handovers.data,
+      unsent: unsent.data,
     };
   const count = data && Object.values(data).flat().length;
+  const longer = [approvals, handovers, unsent].filter((each) => each.hasNextPage);
   return {
     data,
-    count: count ? `${count}${queries.some((query) => query.data?.next) ? "+" : ""}` : undefined,
+    count: count ? `${count}${longer.length || runs.data?.next ? "+" : ""}` : undefined,
+    hasNextPage: longer.length > 0,
+    isFetchingNextPage: longer.some((each) => each.isFetchingNextPage),
+    fetchNextPage: () => longer.map((each) => each.fetchNextPage()),
     error: queries.find(({ error }) => error)?.error ?? null,
     refetch: () => queries.map((query) => query.refetch()),
   };
@@ -103,10 +107,12 @@ export function InboxPage() {
 }
 
 function Waiting() {
+  const inbox = useInbox();
   return (
-    <Loaded query={useInbox()}>
+    <Loaded query={inbox}>
       {({ approvals, runs, handovers, unsent }) => (
         <Stack gap="sm">
+          <MorePages pages={inbox} />
           {handovers.toReversed().map((handover) => (
             <HandoverCard key={handover.id} handover={handover} />
           ))}
