@@ -5,7 +5,9 @@ import shutil
 import pytest
 from aiohttp import web
 
+from headrace.integrations.http.urls import parse_url
 from headrace.knowledge.service import Knowledge
+from headrace.knowledge.sources import site as crawler
 from tests.processes import until
 
 pytestmark = pytest.mark.slow
@@ -183,3 +185,93 @@ async def test_a_sitemap_lists_pages_up_to_the_limit(library, site):
     await library.open()
     assert "maxPages" in (await library.sync())["problems"][0]
     assert len(await library.search("article")) == 3
+
+
+async def test_a_sitemap_is_not_a_way_into_the_rest_of_the_site(library, site):
+    pages = {"/help/a": "<p>Article<a href=/shop></a>", "/shop": "<p>Article on sale"}
+    serve_pages(site, pages | {"/help/map.xml": f"<urlset><url><loc>{site.url}/help/a</loc></url></urlset>"})
+    library.configure(sources=[f"{site.url}/help/map.xml"])
+    await library.open()
+    assert await library.sources("article") == [f"{site.url}/help/a"]
+
+
+async def test_escaped_dots_do_not_lead_above_the_address(library, site):
+    links = ["%2e%2e/shop", "..%2Fshop", "..\\shop", f"{site.url}/help/../shop"]
+    serve_pages(site, {"/help/": "<p>Welcome" + "".join(f'<a href="{link}"></a>' for link in links)})
+    library.configure(sources=[f"{site.url}/help/"])
+    await library.open()
+    assert {each.path for each in site.received} == {"/help/", "/robots.txt"}
+
+
+async def test_a_redirect_does_not_move_the_bounds_of_a_crawl(library, site):
+    pages = {
+        "/help/": ("/help/en/home",),
+        "/help/en/home": "<p>Welcome<a href=returns></a>",
+        "/help/en/returns": "<p>Returns are free.",
+        "/": "<p>Kettles on sale",
+    }
+    serve_pages(site, pages)
+    library.configure(sources=[f"{site.url}/help/"])
+    await library.open()
+    assert len(await library.search("returns")) == 1
+    pages["/help/"] = ("/",)
+    assert f"redirects to {site.url}/," in (await library.sync())["problems"][0]
+    assert [len(await library.search(each)) for each in ("returns", "kettles")] == [1, 0]
+
+
+async def test_other_work_goes_on_among_a_pages_links(library, site, monkeypatch):
+    parsed, seen_by_other_work = [], set()
+    monkeypatch.setattr(crawler, "parse_url", lambda *given: parsed.append(given) or parse_url(*given))
+    serve_pages(site, {"/help/": "<p>Welcome" + "".join(f"<a href=/{n}></a>" for n in range(3000))})
+    library.configure(sources=[f"{site.url}/help/"])
+    opening = asyncio.create_task(library.open())
+    while not opening.done():
+        seen_by_other_work.add(len(parsed))
+        await asyncio.sleep(0 if parsed else 0.01)
+    await opening
+    assert any(1000 < count < 2000 for count in seen_by_other_work)
+
+
+async def test_names_that_are_not_utf_8_stay_apart(library):
+    for name in (b"caf\xe9.md", b"caf\xe8.md"):
+        library.write(os.fsdecode(name), "Gasket")
+    await library.open()
+    assert len(set(await library.sources("gasket"))) == 2
+
+
+async def test_a_bad_link_or_a_closed_subfolder_stops_nothing_else(library, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied", str(path))
+        return real(path)
+
+    library.write("closed/a.md", "Gasket")
+    await library.open()
+    monkeypatch.setattr(os, "scandir", scandir)
+    (library.folder / "loop.md").symlink_to("loop.md")
+    library.write("b.md", "Gasket")
+    report = await library.sync()
+    assert [each["source"] for each in report["unreadable"]] == ["loop.md"]
+    assert "closed/ cannot be listed" in report["problems"][0]
+    assert sorted(await library.sources("gasket")) == ["b.md", "closed/a.md"]
+
+
+async def test_a_folder_may_be_named_added(library):
+    library.project.write("added/a.md", "Gasket")
+    library.configure(sources=["added"])
+    await library.open()
+    await library.upload("b.md", "Gasket")
+    await library.sync()
+    assert sorted(await library.sources("gasket")) == ["a.md", "b.md"]
+
+
+async def test_a_rebuild_keeps_the_index_while_the_model_is_down(library, embeddings):
+    async def refuse(_):
+        return web.json_response({"error": {"message": "No"}}, status=401)
+
+    library.write("a.md", "Gasket")
+    await library.open()
+    embeddings.before_answer = refuse
+    assert not (await library.project.api("POST", "/knowledge/help/sync", rebuild=True)).is_success
+    embeddings.before_answer = None
+    assert await library.sources("gasket") == ["a.md"]

@@ -5,7 +5,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from itertools import count
 
 from headrace.common.errors import HeadraceError
@@ -91,7 +91,7 @@ class Collection:
         retry_at, delays = 0.0, _delays(_LONGEST_DELAY)
         while True:
             started = time.monotonic()
-            listings = await asyncio.to_thread(self._listings)
+            listings = await asyncio.to_thread(lambda: [folder.listing() for folder in self.folders])
             pause = max(_POLL_SECONDS, 50 * (time.monotonic() - started))
             sources: list[Source] = [self.added] if seen is None or ADDED in self.problems else []
             sources += self.folders
@@ -183,13 +183,6 @@ class Collection:
         if any(counts := (report["added"], report["changed"], report["removed"])):
             log.info('Knowledge "%s": %d added, %d changed, %d removed.', self.name, *counts)
         return not report["problems"]
-
-    def _listings(self) -> list[dict[str, str]]:
-        listings = []
-        for folder in self.folders:
-            with suppress(HeadraceError):  # A sync reports it.
-                listings.append(folder.listing())
-        return listings
 
 
 def _delays(longest: float) -> Iterator[float]:

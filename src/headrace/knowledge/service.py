@@ -110,6 +110,7 @@ class Knowledge:
     async def sync(self, name: str, *, rebuild: bool = False) -> SyncReport:
         collection = await self.collection(name)
         if rebuild:
+            await collection.embedder.embed([name])  # If the model is down, the old index must stay.
             await collection.index.clear()
         return await collection.sync(collection.sources, retries_unreadable=True)
 

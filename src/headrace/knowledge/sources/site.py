@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
+from urllib.parse import unquote
 from urllib.robotparser import RobotFileParser
 
 from yarl import URL
@@ -25,6 +26,8 @@ from headrace.knowledge.types import Progress
 _AGENT = "Headrace"
 _PAGE_SECONDS = 30
 _LONGEST_URL = 1000
+_LINKS_AT_A_TIME = 200
+_GOES_UP = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 _ASSET = re.compile(r"\.(png|jpe?g|gif|webp|svg|ico|css|js|zip|gz|exe|dmg|mp[34]|mov|woff2?)$", re.IGNORECASE)
 _SITEMAP = re.compile(rb"<(urlset|sitemapindex)\b")
 _LOCATION = re.compile(r"<loc>\s*(?:<!\[CDATA\[)?([^<\]\s]+)")
@@ -42,8 +45,9 @@ class Site:
         first = await self._get(parse_url(self.origin))
         if first.status != 200:
             raise unreadable(f"It answered {first.status}.")
-        scope = first.url.origin() if _is_sitemap(first) else first.url
-        frontier = _Frontier(first.url, scope, await self._robots(first.url), self._max_pages)
+        follows_links = not _is_sitemap(first)
+        prefix = _prefix(parse_url(self.origin), first.url) if follows_links else f"{first.url.origin()}/"
+        frontier = _Frontier(first.url, prefix, await self._robots(first.url), self._max_pages)
         failures: list[str] = []
         texts: set[int] = set()
         while frontier.pending:
@@ -53,7 +57,7 @@ class Site:
             except HeadraceError as error:
                 if error.transient:
                     # Some pages may be linked only from this one.
-                    frontier.add([] if failures else [key.source for key in versions], url)
+                    await frontier.add([] if failures else [key.source for key in versions], url)
                     failures.append(f"{url}: {error.message}")
                 progress["total"] += 1
                 yield Entry(
@@ -63,7 +67,8 @@ class Site:
             if response.status != 200 or (response.url != url and not frontier.visit(response.url)):
                 continue
             if (content := await _read(response, reader)) is not None:
-                frontier.add(content.links, response.url)
+                if follows_links or _is_sitemap(response):
+                    await frontier.add(content.links, response.url)
                 text = hash(tuple(piece.text for piece in content.pieces))
                 is_copy = text in texts and not content.error
                 if (content.pieces or content.error) and not is_copy and "robots" not in content.labels:
@@ -104,15 +109,15 @@ class Site:
 class _Frontier:
     """The pages that are still to be fetched."""
 
-    def __init__(self, start: URL, scope: URL, robots: RobotFileParser, max_pages: int) -> None:
+    def __init__(self, start: URL, prefix: str, robots: RobotFileParser, max_pages: int) -> None:
         self.pending = deque([start])
         self.is_full = False
-        self._seen, self._robots, self._max_pages = {start}, robots, max_pages
-        folder = scope.parent if scope.suffix[1:].isalpha() else scope.with_query(None)
-        self._prefix = str(folder).rstrip("/") + "/"
+        self._seen, self._prefix, self._robots, self._max_pages = {start}, prefix, robots, max_pages
 
-    def add(self, links: list[str], base: URL) -> None:
-        for link in links:
+    async def add(self, links: list[str], base: URL) -> None:
+        for number, link in enumerate(links, 1):
+            if number % _LINKS_AT_A_TIME == 0:
+                await asyncio.sleep(0)  # One page may have a million links.
             with suppress(HeadraceError):  # It is a mail address, for example.
                 if self.visit(url := parse_url(link, base)):
                     self.pending.append(url)
@@ -122,12 +127,26 @@ class _Frontier:
         address = str(url)
         if url in self._seen or not address.startswith(self._prefix) or len(address) > _LONGEST_URL:
             return False
+        if _GOES_UP.search(unquote(url.raw_path)):  # A server may decode it, and then leave the folder.
+            return False
         if _ASSET.search(url.path) or not self._robots.can_fetch(_AGENT, address):
             return False
         self.is_full = len(self._seen) >= self._max_pages
         if not self.is_full:
             self._seen.add(url)
         return not self.is_full
+
+
+def _prefix(written: URL, reached: URL) -> str:
+    """How the address of each page begins. A redirect may change only the scheme, the port and `www.`."""
+    folder = (written.parent if written.suffix[1:].isalpha() else written).raw_path.rstrip("/") + "/"
+    hosts = {str(url.host).removeprefix("www.") for url in (written, reached)}
+    if len(hosts) > 1 or not f"{reached.raw_path}/".startswith(folder):
+        target = reached.with_query(None)
+        raise unreadable(
+            f"It redirects to {target}, which is not below it. If it has moved, name that address."
+        )
+    return f"{reached.origin()}{folder}"
 
 
 def _is_sitemap(response: Response) -> bool:
