@@ -6,7 +6,7 @@ from io import BytesIO
 OFFICE = "http://schemas.openxmlformats.org"
 
 
-def pdf(*pages, is_encrypted=False):
+def pdf(*pages, is_encrypted=False, title=""):
     """Each page is a list of (x, y, text), drawn in that order."""
     objects = ["<</Type/Catalog/Pages 2 0 R>>", "", "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"]
     kids = []
@@ -17,6 +17,7 @@ def pdf(*pages, is_encrypted=False):
         objects.append(f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]{resources}>>")
         kids.append(f"{len(objects)} 0 R")
     objects[1] = f"<</Type/Pages/Kids[{' '.join(kids)}]/Count {len(kids)}>>"
+    objects.append(f"<</Title({title})>>")
     text, offsets = "%PDF-1.4\n", ""
     for number, body in enumerate(objects, 1):
         offsets += f"{len(text):010} 00000 n \n"
@@ -25,7 +26,7 @@ def pdf(*pages, is_encrypted=False):
         f"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'ab' * 32}>/U<{'cd' * 32}>>>/ID[<01><01>]" * is_encrypted
     )
     size = len(objects) + 1
-    trailer = f"trailer\n<</Size {size}/Root 1 0 R{lock}>>\nstartxref\n{len(text)}\n%%EOF"
+    trailer = f"trailer\n<</Size {size}/Root 1 0 R/Info {size - 1} 0 R{lock}>>\nstartxref\n{len(text)}\n%%EOF"
     return f"{text}xref\n0 {size}\n0000000000 65535 f \n{offsets}{trailer}".encode()
 
 

@@ -156,3 +156,15 @@ TAGS = [
 @given(st.lists(st.sampled_from(TAGS), max_size=40))
 def test_any_tag_soup_is_read(tags):
     assert read(("<p>First.</p>" + "".join(tags)).encode(), ".html").text.startswith("First.")
+
+
+def test_a_title_that_a_program_made_up_is_ignored():
+    titles = ["Kettle manual", "untitled", "(anonymous)", "Microsoft Word - draft 3.docx", "Untitled-1"]
+    found = [read(pdf([(50, 700, "Text")], title=title), ".pdf").title for title in titles]
+    assert found == ["Kettle manual", None, None, None, None]
+
+
+def test_a_small_file_cannot_give_endless_passages(monkeypatch):
+    monkeypatch.setattr("headrace.common.limits.DOCUMENT_PASSAGES", 100, raising=False)
+    with pytest.raises(HeadraceError, match="more than 100 passages"):
+        passages(f"{'long name ' * 2000},b\n" + "1,2\n" * 10, ".csv")

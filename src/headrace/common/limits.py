@@ -6,6 +6,8 @@ BODY_BYTES = 16 * MIB
 RESPONSE_BYTES = 16 * MIB
 FILE_BYTES = 8 * MIB
 DOCUMENT_BYTES = 128 * MIB
+DOCUMENT_PASSAGES = 100_000
+"""A small file can give much text, if it is compressed or repeats long column names."""
 DOCUMENT_SECONDS = 300
 READER_BYTES = 4096 * MIB
 INDEXING_NICENESS = 5

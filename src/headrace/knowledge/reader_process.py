@@ -76,10 +76,10 @@ def _read(data: bytes, format: str, name: str, title: str | None) -> Content:
 
     try:
         document = read(data, format)
+        document.title = title or document.title
+        content = split(document, name)
     except HeadraceError as error:
         return Content(error=error.message)
-    document.title = title or document.title
-    content = split(document, name)
     if not content.pieces:
         content.error = "It has no text besides its navigation." if content.links else "It has no text."
     return content

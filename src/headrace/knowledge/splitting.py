@@ -6,8 +6,9 @@ from pathlib import PurePosixPath
 
 from semantic_text_splitter import TextSplitter
 
+from headrace.common import limits
 from headrace.knowledge.content import Content, Piece, as_labels
-from headrace.knowledge.readers.document import Document
+from headrace.knowledge.readers.document import Document, unreadable
 from headrace.knowledge.terms import terms_of
 
 _PASSAGE_BYTES = 1200
@@ -26,6 +27,8 @@ def split(document: Document, name: str) -> Content:
         for part in list(_parts(text)) or ([""] if path else []):
             passage = f"{path}\n{part}".strip()
             pieces.append(Piece(passage, page, (context + terms_of(passage)).tobytes()))
+            if len(pieces) > limits.DOCUMENT_PASSAGES:
+                raise unreadable(f"It has more than {limits.DOCUMENT_PASSAGES:,} passages or rows. Split it.")
     return Content(title, pieces, as_labels(document.metadata), document.links)
 
 

@@ -12,6 +12,9 @@ _LINES_IN_A_COLUMN = 3
 _HYPHEN_AT_LINE_END = re.compile("[\x02\ufffe]\n?")
 _WRAPPED_LINE = re.compile(r"(?<![.!?:\n])\n(?=[a-zß-öø-ÿа-я])")
 
+_NO_REAL_TITLE = re.compile(r"|untitled\W*\d*|\(anonymous\)|Microsoft \w+ - .*", re.IGNORECASE)
+"""What programs write when the author has given none."""
+
 
 class _Box(NamedTuple):
     """The origin is the bottom left corner of the page."""
@@ -33,7 +36,8 @@ def read_pdf(content: bytes) -> Document:
         pages = [Section(_text_of(page), page=number) for number, page in enumerate(pdf, 1)]
         if not any(page.text for page in pages):
             raise unreadable("It has no text layer, as with a scan. Run OCR on it first.")
-        return Document(pages, pdf.get_metadata_value("Title").strip() or None)
+        title = pdf.get_metadata_value("Title").strip()
+        return Document(pages, None if _NO_REAL_TITLE.fullmatch(title) else title)
 
 
 def _text_of(page: pypdfium2.PdfPage) -> str:
