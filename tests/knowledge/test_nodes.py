@@ -220,3 +220,26 @@ async def test_shadow_mode_searches_the_projects_documents_and_adds_none(library
     await server.kill()
     await (await library.open()).customers.erase("ann")
     assert b"zebra" not in await stored_text(library.project)
+
+
+async def test_scenarios_embed_the_documents_once(library, embeddings):
+    library.project.flow(NOTES)
+    for name in "ab":
+        step = "{trigger: ask, send: returns, expect: {outputs: {find: {passages: [{source: returns.md}]}}}}"
+        library.project.write(f"tests/{name}.yaml", f"steps: [{step}]")
+    assert [await scenario.failure() for scenario in scenarios(library.project.root)] == [None, None]
+    assert sum("Apprentices" in text for text in embeddings.texts) == 1
+
+
+@pytest.mark.parametrize(
+    ("node", "edge", "warnings"),
+    [
+        ('searchKnowledge, filter: {plan: "{{input.plan}}"}', "tool", 1),
+        ('searchKnowledge, filter: {plan: "{{input.plan}}"}', "knowledge", 0),
+        ('searchKnowledge, filter: {plan: "{{chat.plan}}"}, query: "{{input.q}}"', "tool", 0),
+        ('addKnowledge, text: Hi, customer: "{{input.account}}"', "tool", 1),
+    ],
+)
+async def test_check_warns_where_a_model_would_choose_whose_documents(library, node, edge, warnings):
+    library.project.flow(answering("aiAgent", edge).replace("searchKnowledge", node))
+    assert ["the model chooses" in problem for problem in library.project.problems()] == [True] * warnings

@@ -31,16 +31,13 @@ def test(
     """Play the project's scenarios, offline, on data of their own."""
     import logging
 
-    from headrace.project.layout import find_project
-    from headrace.testing.files import Scenario, scenarios
+    from headrace.testing.files import scenarios
 
     if judge and not live:
         raise HeadraceError("usage", "--judge grades a real model's answers, so it needs --live.")
     logging.getLogger("headrace").addHandler(logging.NullHandler())
-    root = find_project(project)
-    named = [Scenario(root, (file if file.exists() else root / file).resolve()) for file in files or ()]
     outcomes = []
-    for scenario in named or scenarios(root):
+    for scenario in scenarios(project, files or ()):
         started = time.perf_counter()
         with progress(f"Playing {scenario}"):
             failure, remarks = run(scenario.play(live=live, judge=judge))

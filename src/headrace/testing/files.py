@@ -3,9 +3,9 @@
 import asyncio
 import os
 import warnings
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from headrace.config.document import Document, read_text
 from headrace.project.folder import Project
 from headrace.project.layout import find_project
 from headrace.testing.differences import Difference
+from headrace.testing.embeddings import VectorCache
 from headrace.testing.judge import open_judge, same_meaning
 from headrace.testing.runner import open_runner
 from headrace.testing.sandbox import Subject, open_models
@@ -33,6 +34,8 @@ class Outcome(NamedTuple):
 class Scenario:
     project: Path
     path: Path
+    vectors: VectorCache = field(default_factory=dict, compare=False, repr=False)
+    """Shared by the scenarios that are played together."""
 
     def __str__(self) -> str:
         return self.path.stem
@@ -78,9 +81,8 @@ class Scenario:
                 each.judge.append(same_meaning(each.response))
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
-            subject = Subject(
-                self.project, models=await enter(open_models(Project(self.project))) if is_live else None
-            )
+            models = await enter(open_models(Project(self.project))) if is_live else None
+            subject = Subject(self.project, models=models, vectors=self.vectors)
             is_judged = is_live and any(each.judge for each in expectations)
             judge = await enter(open_judge(subject, settings.judge)) if is_judged else None
             runner = await enter(open_runner(subject, settings, judge))
@@ -88,14 +90,17 @@ class Scenario:
                 yield difference
 
 
-def scenarios(project: str | os.PathLike[str] = ".") -> list[Scenario]:
-    root = find_project(project)
-    paths = sorted((root / "tests").rglob("[!.]*"))
-    return [Scenario(root, path) for path in paths if path.suffix.lower() in (".yaml", ".yml")]
+def scenarios(project: str | os.PathLike[str] = ".", files: Sequence[Path] = ()) -> list[Scenario]:
+    """The scenarios in these files, or else all in `tests/`."""
+    root, vectors = find_project(project), VectorCache()
+    paths = [(file if file.exists() else root / file).resolve() for file in files] or sorted(
+        path for path in (root / "tests").rglob("[!.]*") if path.suffix.lower() in (".yaml", ".yml")
+    )
+    return [Scenario(root, path, vectors) for path in paths]
 
 
 def _may_vary(difference: Difference) -> bool:
     match difference.location:
-        case ("steps", _, "expect", field, *_):
-            return field in _VARY_WITH_A_REAL_MODEL
+        case ("steps", _, "expect", name, *_):
+            return name in _VARY_WITH_A_REAL_MODEL
     return difference.location[2:3] == ("model",)

@@ -20,6 +20,7 @@ from headrace.llm.models import Models
 from headrace.project.folder import Project
 from headrace.runtime import Agent
 from headrace.testing.clock import ManualClock
+from headrace.testing.embeddings import CachingEmbedders, VectorCache
 from headrace.tools.toolbox import Toolbox
 
 
@@ -36,6 +37,8 @@ class Subject:
     """Takes the place of every model that the flows name."""
     library: Agent | None = None
     """An open sandbox whose knowledge is indexed. This one starts with a copy, and embeds no document again."""
+    vectors: VectorCache | None = None
+    """For sandboxes that are not open together. What one has embedded, the next need not."""
 
     def load(self) -> tuple[Project, Graph, Toolbox]:
         """Raises HeadraceError if the project has errors."""
@@ -63,6 +66,8 @@ async def open_sandbox(
             engine.starts_mcp_servers = subject.models is not None  # A real model needs the tools' schemas.
             if subject.models:
                 engine.provide(models, _BorrowedModels(subject.models, subject.model))
+            if subject.vectors is not None:
+                engine.provide(Embedders, CachingEmbedders(engine, subject.vectors))
             if subject.library:
                 engine.environment = replace(engine.environment, project_data=subject.library.data.path)
                 engine.provide(Embedders, _Borrowed(subject.library.engine.service(Embedders)))

@@ -8,11 +8,12 @@ from headrace.config.knowledge import CollectionName
 from headrace.engine.effects import Effect
 from headrace.engine.incoming import as_attachments
 from headrace.engine.step import Step
+from headrace.flow.checks import Check
 from headrace.flow.node import Node
 from headrace.flow.schema import EffectSettings
 from headrace.knowledge.content import EVERYONE, Owner
 from headrace.knowledge.readers import format_of
-from headrace.nodes.knowledge.shared.access import knowledge, owner_of
+from headrace.nodes.knowledge.shared.access import knowledge, owner_of, warn_if_a_model_chooses
 from headrace.script.templates import Fields, Identifier, Template, Text
 
 
@@ -58,6 +59,9 @@ class AddKnowledge(Node[AddSettings]):
     @property
     def adds_to(self) -> str:
         return self.settings.collection
+
+    def check(self, check: Check) -> None:
+        warn_if_a_model_chooses(self, "customer", self.settings.customer)
 
     async def run(self, step: Step) -> Any:
         settings, owner = self.settings, self._owner(step)

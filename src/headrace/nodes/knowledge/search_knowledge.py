@@ -13,7 +13,7 @@ from headrace.flow.checks import Check
 from headrace.flow.node import Node
 from headrace.flow.schema import EffectSettings
 from headrace.llm.signatures import arguments_of_node
-from headrace.nodes.knowledge.shared.access import knowledge, owner_of
+from headrace.nodes.knowledge.shared.access import knowledge, owner_of, warn_if_a_model_chooses
 from headrace.script.scope import follow
 from headrace.script.templates import Fields, Text
 
@@ -56,6 +56,7 @@ class SearchKnowledge(Node[SearchSettings]):
         if name not in known:
             remedy = did_you_mean(name, known) or f" Make the folder {FOLDER}/{name}/."
             self.warn(f'there is no collection "{name}".{remedy}', "collection")
+        warn_if_a_model_chooses(self, "filter", self.settings.filter)
         if self.settings.once_key:
             self.error("onceKey does not work on a search, which changes nothing.", "onceKey")
 
