@@ -6,6 +6,7 @@ import json
 import time
 from contextlib import AsyncExitStack
 
+import apsw
 import jwt
 import pytest
 
@@ -258,6 +259,16 @@ async def test_only_the_listed_sites_may_call(web, project):
         assert (await project.http.options("/channels/site/events", headers=headers)).status_code == status
     policy = (await project.http.get("/channels/site")).headers["content-security-policy"]
     assert policy.endswith("frame-ancestors 'self' https://shop.example")
+
+
+async def test_a_file_is_not_read_on_the_event_loop(web, project):
+    await web.open()
+    message, statements = await web.post(1, files=[FILE]), []
+    await web.heard(1)
+    project.agent.database._reader.trace_v2(apsw.SQLITE_TRACE_STMT, statements.append)
+    path = f"/channels/site/messages/{message['id']}/files/0"
+    assert (await project.http.get(path, headers=(await web.tab()).headers)).status_code == 200
+    assert not [each for each in statements if "chat_messages" in each["sql"]]
 
 
 async def test_one_address_cannot_take_all_streams(web, monkeypatch):

@@ -9,6 +9,8 @@ from tests.channels.test_operating import (  # noqa: F401
     items,
     leave_unsent,
     test_a_channels_fault_is_reported_and_leaves_the_server_in_service,
+    test_a_customers_file_is_only_ever_a_download,
+    test_an_export_holds_notifications_about_the_customer_and_not_who_got_them,
     test_export_and_erasure_cover_messages_the_outbox_and_hand_overs,
     test_messages_that_did_not_go_out_are_sent_again_or_dismissed,
     test_staff_write_once_and_hand_back_once,

@@ -9,7 +9,6 @@ from headrace.common.errors import HeadraceError
 from headrace.common.messages import Attachment
 from headrace.common.values import to_text, unpack
 from headrace.engine import chats, ids
-from headrace.engine.backend import Backend
 from headrace.engine.clock import iso
 from headrace.store import chat_queries
 from headrace.store.chats import ChatMessageRow, HandoverRow, HandoverStatus, OutboxRow, OutboxState, Sender
@@ -74,11 +73,10 @@ async def outbox(
     return [found[id] for id in sorted(found, reverse=True)[:limit]]
 
 
-async def file(engine: Backend, message_id: str, index: int) -> Attachment:
-    for row in await engine.store.find(ChatMessageRow, ids.read(message_id, "message")):
-        files: list[Attachment] = unpack(row.files) if row.files else []
-        if 0 <= index < len(files):
-            return files[index]
+async def file(database: Database, message_id: str, index: int) -> Attachment:
+    files = await chat_queries.files_of(database, ids.read(message_id, "message"))
+    if 0 <= index < len(files):
+        return files[index]
     raise ids.not_found(f"{message_id}/{index}", "file")
 
 

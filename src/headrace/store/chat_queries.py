@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from headrace.common.messages import Attachment
 from headrace.common.values import unpack
 from headrace.store import listings
 from headrace.store.chats import (
@@ -35,6 +36,13 @@ async def ids_since(database: Database, channel: str, first: int) -> list[tuple[
     """The id and chat of each of a channel's messages from this id on, oldest first."""
     sql = "SELECT id, chat FROM chat_messages WHERE id >= ? AND channel = ? ORDER BY id"
     return await database.fetch(sql, (first, channel), slow=True)
+
+
+async def files_of(database: Database, message_id: int, *, chat: str | None = None) -> list[Attachment]:
+    """Empty if there is no such message in the chat. They may be large, so they are not read on the event loop."""
+    sql = "SELECT files FROM chat_messages WHERE id = ? AND files IS NOT NULL AND chat = COALESCE(?, chat)"
+    rows = await database.fetch(sql, (message_id, chat), slow=True)
+    return unpack(rows[0][0]) if rows else []
 
 
 async def has_several_customers(database: Database, chat: str) -> bool:

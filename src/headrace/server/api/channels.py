@@ -28,7 +28,7 @@ async def list_messages(
 @router.get("/messages/{id}/files/{index}")
 async def get_message_file(agent: TheAgent, id: str, index: int) -> Response:
     """One of a message's `files`, counted from 0. The media type that its sender claimed is not used."""
-    file = await chats.file(agent.engine, id, index)
+    file = await chats.file(agent.database, id, index)
     return download(file.get("filename") or "file", "application/octet-stream", file["data"])
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from headrace.common.bodies import parse_query
 from headrace.common.errors import HeadraceError
-from headrace.common.values import to_json, to_text, unpack
+from headrace.common.values import to_json, to_text
 from headrace.engine import chats, ids
 from headrace.engine.backend import Backend
 from headrace.integrations.channels.channel import Incoming
@@ -110,8 +110,8 @@ class ChatRoutes:
 
     async def _download(self, request: Request) -> None:
         chat, params = self._visitors.identify(request).chat.id, request.params or {}
-        rows = await self._engine.store.find(ChatMessageRow, ids.read(params["id"], "file"))
-        files = unpack(rows[0].files) if rows and rows[0].chat == chat and rows[0].files else []
+        database, id = self._engine.store.database, ids.read(params["id"], "file")
+        files = await chat_queries.files_of(database, id, chat=chat)
         if not (file := {str(index): file for index, file in enumerate(files)}.get(params["index"])):
             raise ids.not_found(params["id"], "file")
         # The message names the real type. With it, a browser might run the file on the editor's origin.
