@@ -5,6 +5,7 @@ The wire format and the model's name tell which provider is meant. Each rule yie
 
 import json
 import re
+from itertools import pairwise
 
 from tests.mock_wires import Anthropic, Bedrock, Chat, Gemini, Responses
 
@@ -121,6 +122,10 @@ def chat(model, body):
         re.fullmatch(r"[a-zA-Z0-9]{9}", id) for id in asked
     ):
         yield "Tool call id must be a-z, A-Z, 0-9, with a length of 9."
+    if re.match(r"mistral-|qwen3", model):  # Mistral's API, and the chat templates of many open models.
+        for before, message in pairwise(messages):
+            if message["role"] == "system" and before["role"] in ("assistant", "tool"):
+                yield f"Unexpected role 'system' after role '{before['role']}'"
     if model.endswith("-versatile") and form and body.get("tools"):  # Groq
         yield "json mode cannot be combined with tool/function calling"
 

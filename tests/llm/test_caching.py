@@ -3,7 +3,7 @@
 import pytest
 
 from tests.llm import flows
-from tests.llm.conftest import KEY
+from tests.llm.conftest import KEY, ask, assistant, user
 from tests.llm.flows import say
 from tests.mock_models import Answer, Call
 from tests.mock_prompt_cache import PromptCache
@@ -27,9 +27,9 @@ def use(project, mock):
     return use
 
 
-async def talk(project, turns=20, user="alex"):
+async def talk(project, turns=20):
     for number in range(turns):
-        assert (await say(project, f"Question {number}. " * 30, user)).status_code == 200
+        assert (await say(project, f"Question {number}. " * 30)).status_code == 200
 
 
 def look_first(request):
@@ -101,3 +101,27 @@ async def test_cached_tokens_and_the_saving_are_shown(project, use):
     ]
     for shown in (trace, flow, period):  # Input costs $3 a million, and a tenth of that from the cache.
         assert (shown["cachedTokens"], shown["saved"]) == (10_000, pytest.approx(0.027))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [*MODELS, "gemini:gemini-3.8-flash", "bedrock:us.anthropic.claude-sonnet-4-6"]
+    + ["mistral:mistral-large-latest", "ollama:qwen3", "gateway:qwen3"],
+)
+async def test_a_note_in_the_history_is_accepted_and_keeps_its_place(open_models, mock, model):
+    at = {"baseUrl": mock.url, "apiKey": KEY}
+    provider = model.partition(":")[0]
+    models = open_models(**{provider: at | ({"kind": "openai-compatible"} if provider == "gateway" else {})})
+    note = {"role": "system", "content": "Staff approved it."}
+    messages = [
+        user("Refund it"),
+        assistant("Please wait"),
+        note,
+        user("Well?"),
+        assistant("Done"),
+        user("Bye"),
+    ]
+    await models.complete(ask(model, *messages, instructions=RULES))
+    body = mock.requests[-1].body
+    sent = str(body.get("messages") or body.get("input") or body["contents"])
+    assert sent.index("Please wait") < sent.index("Staff approved it.") < sent.index("'Done'")

@@ -54,6 +54,10 @@ def to_history(request: Request, provider: str, system: str, files: FileConverte
     ]
 
 
+def has_system_text(history: list[ModelMessage]) -> bool:
+    return any(type(part) is SystemPromptPart for turn in history[::2] for part in turn.parts)
+
+
 def has_foreign_call_ids(request: Request, profile: ModelProfile) -> bool:
     """Whether the history has a tool call whose id this provider would refuse, because another one wrote it."""
     length = profile.get("tool_call_id_length")

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_ai.messages import FileUrl, ImageUrl
 from pydantic_ai.models import Model, infer_model
+from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
 from headrace.common.messages import Request
@@ -13,6 +14,8 @@ from headrace.llm.providers.client import Client
 
 class OwnSdkClient(Client):
     models_path = "/v1/models"
+    # Mistral refuses a system message after a reply or a tool's result.
+    profile_overrides = ModelProfile(supports_inline_system_prompts=False)
 
     @cached_property
     def provider(self) -> Provider[Any]:
