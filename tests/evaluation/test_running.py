@@ -228,3 +228,15 @@ class TestStoredConversations:
     async def test_an_erased_customer_is_in_no_case(self, shop, project, agent):
         assert (await project.api("DELETE", "/customers/bob")).is_success
         assert "big" not in json.dumps(await shop.evaluate("cases: [{conversations: {}}]"))
+
+
+@pytest.mark.parametrize(("model", "is_sent"), [("mock:other", True), ("rival:other", False)])
+async def test_a_nodes_extra_headers_do_not_reach_the_provider_that_replaces_its_own(
+    shop, mock, model, is_sent
+):
+    at = f'{{kind: openai-compatible, baseUrl: "{mock.url}"}}'
+    shop.project.write("headrace.yaml", f"model: mock:own\nproviders: {{mock: {at}, rival: {at}}}")
+    flow = SHOP.replace("tools:", "extraHeaders: {X-Team: ours}, tools:")
+    shop.project.flow(flow + "    edges: [{source: chat, target: agent}]")
+    await shop.trials("cases: [{send: Hi, expect: {contains: Hi}}]", models=[model])
+    assert ["X-Team" in request.headers for request in mock.requests] == [is_sent]

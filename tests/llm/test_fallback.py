@@ -2,9 +2,10 @@
 
 import pytest
 
+from headrace.common.messages import ToolSpec
 from headrace.llm import fallback
 from tests.llm import flows
-from tests.llm.conftest import ask, failure
+from tests.llm.conftest import ask, failure, user
 from tests.llm.flows import say
 from tests.mock_models import Answer, Call, Fail
 
@@ -118,3 +119,37 @@ async def test_a_stream_takes_back_the_words_of_a_model_that_broke_off(project, 
 async def test_check_reads_the_whole_list(project, written, said):
     project.flow(flows.agent(f"model: {written}"))
     assert said in project.problems()[0]
+
+
+async def test_a_nodes_extras_go_only_to_the_provider_of_its_first_model(models, mock):
+    mock.script(Fail(503), Fail(503))
+    extras = {"extra_headers": {"X-Gate-Token": "for-the-plant"}, "extra_body": {"top_k": 3}}
+    await models.complete(ask("plant:a, plant:b, openai:c", choice=extras))
+    sent = [("X-Gate-Token" in request.headers, "top_k" in request.body) for request in mock.requests]
+    assert sent == [(True, True), (True, True), (False, False)]
+
+
+async def test_a_signature_does_not_go_to_another_model_of_the_same_provider(models, mock):
+    both, tools = "claude-sonnet-5-5, anthropic:glm-5", [ToolSpec("pay", "", {"type": "object"})]
+    mock.script(Answer(calls=[Call("pay")], signature="for-claude"), Fail(529), "Paid.")
+    called = (await models.complete(ask(both, tools=tools)))["message"]
+    result = {"role": "tool", "toolCallId": called["toolCalls"][0]["id"], "name": "pay", "content": "Done"}
+    await models.complete(ask(both, user("Hello"), called, result, tools=tools))
+    assert ["for-claude" in str(request.body) for request in mock.requests] == [False, True, False]
+
+
+async def test_a_model_that_is_too_slow_for_one_node_still_serves_the_others(models, mock):
+    mock.script(Answer(stall_after=0))
+    await models.prepare("plant:a, plant:b")
+    await models.complete(ask("plant:a, plant:b", timeout=0.5))
+    assert [each["model"] for each in (await models.complete(ask("plant:a, plant:b")))["tried"]] == [
+        "plant:a"
+    ]
+
+
+async def test_a_model_that_is_back_does_not_rest_again_for_one_bad_request(models, mock, monkeypatch):
+    mock.script(Fail(503), "From b", Fail(400), "From b", "From a")
+    for seconds in (0, 60, 60):
+        monkeypatch.setattr(fallback, "REST_SECONDS", seconds)
+        await models.complete(ask("plant:a, plant:b"))
+    assert asked(mock) == "ababa"

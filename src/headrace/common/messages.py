@@ -36,7 +36,7 @@ class Message(TypedDict):
     """In a tool's result, the name of the tool."""
     isError: NotRequired[bool]
     native: NotRequired[dict[str, Any]]
-    """Data that is sent back only to the provider that wrote this message, such as thought signatures."""
+    """Data that is sent back only to the model that wrote this message, such as thought signatures."""
 
 
 class Usage(TypedDict):
@@ -116,6 +116,8 @@ class ModelChoice:
     reasoning_effort: ReasoningEffort | None = None
     extra_headers: dict[str, str] | None = None
     extra_body: dict[str, Any] | None = None
+    extras_for: str | None = None
+    """The model for whose provider the extra headers and fields are meant. By default, the first in `model`."""
 
 
 @dataclass(frozen=True)

@@ -228,14 +228,14 @@ class AgentLoop:
         An unset variable is not an error here: the call reports it, and a scenario does not need it.
         """
         with suppress(HeadraceError):
-            return self._expanded_model()
+            return self._expanded_choice().model or ""
         return self.choice.model or self.step.engine.settings.model or ""
 
-    def _expanded_model(self) -> str:
+    def _expanded_choice(self) -> ModelChoice:
         # A tool may pass a caller's text as the model, so it is not expanded.
         if self.is_inside_action and self.choice.model:
-            return self.choice.model
-        return self.step.engine.service(models).expand(self.choice.model)
+            return self.choice
+        return self.step.engine.service(models).for_call(self.choice)
 
     async def _complete(self, request: Request, _: str) -> Reply:
         try:
@@ -248,7 +248,7 @@ class AgentLoop:
 
     async def _send_what_fits(self, request: Request) -> Reply:
         """Send the request. While it overflows the model's context, compact the history and send it again."""
-        step, history, model = self.step, self.history, self._expanded_model()
+        step, history, choice = self.step, self.history, self._expanded_choice()
         cut = history.cut
         has_question = bool(self.messages) and self.messages[0]["role"] == "user"
         on_token = self._stream_token if self.streams and step.is_streamed else None
@@ -257,9 +257,7 @@ class AgentLoop:
             if not self.sends_attachments:
                 messages = [{**message, "attachments": []} for message in messages]
             context, messages = step.engine.secrets.sealer.for_model([request.context, messages])
-            request = replace(
-                request, choice=replace(self.choice, model=model), context=context, messages=messages
-            )
+            request = replace(request, choice=choice, context=context, messages=messages)
             try:
                 reply = await step.engine.service(models).complete(request, on_token, step.spend, self.reset)
                 break
@@ -270,7 +268,7 @@ class AgentLoop:
                     raise
                 cut = shorter
                 self.reset()
-        history.settle_on(cut, model)
+        history.settle_on(cut, choice.model or "")
         step.note_cache_use(reply["usage"].get("cached_tokens", 0), reply.get("saved", 0))
         return cast(Reply, conceal(reply, keeps_copies=True))
 

@@ -13,41 +13,44 @@ LONGEST_REST = 3600
 PATIENCE_SECONDS = 120
 """The default wait for the next part of a reply, while another model is left to try."""
 _MEANS_DOWN = ("model_unavailable", "model_rate_limit", "model_auth", "timeout")
+_Use = tuple[str, float | None]
+"""A model, and the timeout with which it is called. One that is too slow for one node may be fine for another."""
 
 
 class Fallback:
     def __init__(self) -> None:
-        self._resting_until: dict[str, float] = {}
+        self._resting_until: dict[_Use, float] = {}
 
     async def complete(
         self, names: list[str], call: Call, ask: Callable[[str, Call], Awaitable[Reply]]
     ) -> Reply:
         """Ask each model until one answers. Those that rest come last, so they are asked only if all others fail."""
-        now = time.monotonic()
-        resting = [name for name in names if self._resting_until.get(name, 0) > now]
+        now, timeout = time.monotonic(), call.request.timeout
+        resting = [name for name in names if self._resting_until.get((name, timeout), 0) > now]
         order = [name for name in names if name not in resting] + resting
         tried: list[ModelTry] = []
         errors: list[HeadraceError] = []
         for name in order:
             patience = PATIENCE_SECONDS if len(tried) + 1 < len(order) else None
             attempt, started = replace(call, patience=patience), time.monotonic()
-            if (
-                name in self._resting_until
-            ):  # One call finds out whether it is back, and the others do not wait.
-                self._rest(name, REST_SECONDS)
+            # One call finds out whether it is back, and the others do not wait.
+            if (use := (name, timeout)) in self._resting_until:
+                self._rest(use, REST_SECONDS)
             try:
                 reply = await ask(name, attempt)
             except HeadraceError as error:
                 errors.append(error)
                 tried.append(_record(name, attempt, started) | {"error": error.message})
+                if error.code in _MEANS_DOWN or error.details.get("providerStatus") == 404:
+                    self._rest(use, min(max(error.retry_after or 0, REST_SECONDS), LONGEST_REST))
+                else:
+                    self._resting_until.pop(use, None)
                 if _is_about_the_conversation(error):
                     error.details["tried"] = tried
                     raise
-                if error.code in _MEANS_DOWN or error.details.get("providerStatus") == 404:
-                    self._rest(name, min(max(error.retry_after or 0, REST_SECONDS), LONGEST_REST))
                 call.on_reset()
             else:
-                self._resting_until.pop(name, None)
+                self._resting_until.pop(use, None)
                 passed_over = [each for each in names[: names.index(name)] if each in resting]
                 skipped: list[ModelTry] = [
                     {"model": each, "resting": True}
@@ -57,13 +60,13 @@ class Fallback:
                 return {**reply, "tried": [*skipped, *tried, _record(name, attempt, started)]}
         raise _all_failed(errors, tried)
 
-    def _rest(self, name: str, seconds: float) -> None:
+    def _rest(self, use: _Use, seconds: float) -> None:
         now = time.monotonic()
-        if name not in self._resting_until:  # A tool may name any model, so old entries must go.
+        if use not in self._resting_until:  # A tool may name any model, so old entries must go.
             self._resting_until = {
-                n: end for n, end in self._resting_until.items() if end > now - LONGEST_REST
+                each: end for each, end in self._resting_until.items() if end > now - LONGEST_REST
             }
-        self._resting_until[name] = now + seconds
+        self._resting_until[use] = now + seconds
 
 
 def _is_about_the_conversation(error: HeadraceError) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from headrace.common.errors import HeadraceError
 from headrace.common.extras import require_extra
-from headrace.common.messages import OnSpend, OnToken, Reply, Request
+from headrace.common.messages import ModelChoice, OnSpend, OnToken, Reply, Request
 from headrace.common.provider_kinds import KINDS
 from headrace.config.models import split_models
 from headrace.config.project import ProjectSettings
@@ -42,6 +42,10 @@ class Models:
     def expand(self, setting: str | None) -> str:
         """A `model` setting, or else the project's, with its `${env.NAME}` filled in."""
         return self._catalog.expand(setting)
+
+    def for_call(self, choice: ModelChoice) -> ModelChoice:
+        """A node's choice, with its `model` expanded."""
+        return replace(choice, model=self.expand(choice.model))
 
     def resolve(self, model: str | None) -> tuple[str, str]:
         """The provider's name, and its own id for the model. Of a fallback list, this gives the first."""
@@ -91,9 +95,6 @@ class Models:
 
         `on_token` gets the text as it arrives. `on_reset` is called if that text must be discarded.
         """
-        if headers := request.choice.extra_headers:
-            choice = replace(request.choice, extra_headers=self._catalog.expand_headers(headers))
-            request = replace(request, choice=choice)
         names, call = self._names(request.choice.model), Call(request, on_token, on_reset, on_spend)
         if len(names) == 1:
             return await self._complete(names[0], call)
@@ -105,6 +106,8 @@ class Models:
 
     async def _complete(self, model: str, call: Call) -> Reply:
         provider, model_id = self._catalog.resolve(model)
+        if (choice := call.request.choice).extra_headers or choice.extra_body:
+            call.request = replace(call.request, choice=self._with_extras_for(provider, choice))
         try:
             async with call.deadlines(provider):
                 client = await self._client(provider, model_id)
@@ -114,6 +117,12 @@ class Models:
             if call.usage:
                 error.details["usage"] = call.usage
             raise
+
+    def _with_extras_for(self, provider: str, choice: ModelChoice) -> ModelChoice:
+        """A node's extras go to one provider. A header may hold a credential, and others may refuse the fields."""
+        if provider != self.resolve(choice.extras_for or choice.model)[0]:
+            return replace(choice, extra_headers=None, extra_body=None)
+        return replace(choice, extra_headers=self._catalog.expand_headers(choice.extra_headers or {}))
 
     def is_local(self, provider: str) -> bool:
         return self._catalog.kind(provider) == "local"

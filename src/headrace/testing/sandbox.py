@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.common.errors import HeadraceError
+from headrace.common.messages import ModelChoice
 from headrace.config.problems import errors_in
 from headrace.flow.graph import Graph, Sources
 from headrace.knowledge.copies import copy_documents
@@ -103,6 +104,12 @@ class _BorrowedModels(_Borrowed):
     def __init__(self, shared: Models, replacement: str | None) -> None:
         super().__init__(shared)
         self._replacement = replacement
+
+    def for_call(self, choice: ModelChoice) -> ModelChoice:
+        """The node's extra headers and fields stay meant for the provider that the flow names."""
+        has_extras = choice.extra_headers or choice.extra_body
+        extras_for = self._shared.expand(choice.model) if has_extras else None
+        return replace(choice, model=self.expand(choice.model), extras_for=extras_for)
 
     def expand(self, setting: Any) -> Any:
         return self._shared.expand(self._replacement or setting)

@@ -164,7 +164,7 @@ class Client(ABC):
         answer_filter.finish(is_truncated=is_truncated(response))
         if not is_truncated(response):
             self._reasoning_tracker.learn(model_id, answer_filter)
-        reply = to_reply(response, answer_filter, used, request, self.endpoint.provider, model_id)
+        reply = to_reply(response, answer_filter, used, request, self.endpoint.provider, model.model_name)
         if placeholders := self._output_schema(model, request)[1]:
             with suppress(ValueError):
                 data = without_placeholders(from_json(reply["message"]["content"]), placeholders)
@@ -255,7 +255,7 @@ class Client(ABC):
         plan = (
             self._cache_planner.plan(model.model_name, request) if self._plans_cache(model) else CachePlan()
         )
-        history = to_history(request, self.endpoint.provider, model.system, files)
+        history = to_history(request, self.endpoint.provider, model, files)
         has_cache, context = model.profile.get("supports_cache", False), request.context
         if plan.messages and self.marks_last_message(model):
             mark_for_cache(history[-1])

@@ -19,6 +19,7 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
+from pydantic_ai.models import Model
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.usage import RequestUsage
 
@@ -30,12 +31,12 @@ _OPENING = "(The conversation begins.)"
 _CONTINUE = "(Continue.)"
 
 
-def to_history(request: Request, provider: str, system: str, files: FileConverter) -> list[ModelMessage]:
-    """Build alternating turns with no blank messages. `system` is pydantic-ai's name for the provider."""
+def to_history(request: Request, provider: str, model: Model, files: FileConverter) -> list[ModelMessage]:
+    """Build alternating turns with no blank messages."""
     turns: list[list[Any]] = [[]]  # The model's turns have the odd indexes.
     for message in request.messages:
         from_model = message["role"] == "assistant"
-        parts = _model_parts(message, provider, system) if from_model else _request_parts(message, files)
+        parts = _model_parts(message, provider, model) if from_model else _request_parts(message, files)
         if parts and from_model == (len(turns) % 2 == 1):
             turns.append(parts)
         else:
@@ -47,7 +48,9 @@ def to_history(request: Request, provider: str, system: str, files: FileConverte
             turn.append(UserPromptPart(filler))
     # All turns share one usage and one timestamp. No provider is sent them, and creating them for each turn would
     # be a third of this function's work.
-    response = partial(ModelResponse, provider_name=system, usage=RequestUsage(), timestamp=datetime.now(UTC))
+    response = partial(
+        ModelResponse, provider_name=model.system, usage=RequestUsage(), timestamp=datetime.now(UTC)
+    )
     return [
         response(_paragraphs(parts)) if index % 2 else ModelRequest(parts)
         for index, parts in enumerate(turns)
@@ -124,9 +127,11 @@ def _request_parts(message: Message, files: FileConverter) -> list[ModelRequestP
     return [SystemPromptPart(text) if message["role"] == "system" else UserPromptPart(text)]
 
 
-def _model_parts(message: Message, provider: str, system: str) -> list[ModelResponsePart]:
-    native = message.get("native", {})
-    marks = native["marks"] if native.get("provider") == provider else {}
+def _model_parts(message: Message, provider: str, model: Model) -> list[ModelResponsePart]:
+    native, system = message.get("native", {}), model.system
+    # A gateway serves the models of many makers, and each refuses the signatures of the others.
+    is_own = native.get("provider") == provider and native.get("model") in (model.model_name, None)
+    marks = native["marks"] if is_own else {}
 
     def marks_of(part: str) -> dict[str, Any]:
         return {"provider_name": system, **marks[part]} if part in marks else {}

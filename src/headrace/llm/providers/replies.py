@@ -55,7 +55,7 @@ def to_reply(
         message["toolCalls"] = [_tool_call(call, maybe_truncated=call is cut_part) for call in calls]
         reply["stop_reason"] = "tool_use"
         if marks := _marks(response):
-            message["native"] = {"provider": provider, "marks": marks}
+            message["native"] = {"provider": provider, "model": model_id, "marks": marks}
     if thinking := "\n\n".join(filter(None, (response.thinking, answer_filter.reasoning))):
         reply["thinking"] = thinking
     name, is_usable = f"{provider}:{model_id}", bool(text.strip() or calls) and not wants_json(request)
