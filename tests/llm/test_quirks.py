@@ -213,3 +213,13 @@ async def test_a_nodes_extras_reach_the_provider_and_its_secret_reaches_no_trace
 async def test_extras_that_cannot_work(project, extras, said):
     project.flow(flows.agent(extras))
     assert said in project.problems()[0]
+
+
+@pytest.mark.parametrize("word", ["temperature", "cache_control"])
+async def test_an_error_that_quotes_one_customers_link_changes_nothing_for_the_next(models, mock, word):
+    link, model = f"https://example.org/{word}.png", "claude-sonnet-4-6"
+    mock.answer = lambda request: Fail(400, f"Cannot download {link}") if link in str(request.body) else "ok"
+    await models.complete(ask(model, user("See", attachments=[{"url": link}]), instructions="Be brief."))
+    await models.complete(ask(model, choice={"temperature": 0}, instructions="Be brief."))
+    body = mock.requests[-1].body
+    assert body["temperature"] == 0 and "cache_control" in str(body)

@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache, partial
 from typing import Any, ClassVar, cast
@@ -78,7 +79,7 @@ class Client(ABC):
         self.http = httpx2.AsyncClient(transport=transport, timeout=TOTAL_SECONDS, trust_env=False)
         self.authorization = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
         self.model = lru_cache(maxsize=256)(self._load_model)
-        self._refused_settings: set[tuple[str, str]] = set()
+        self._refused_settings: Recent[frozenset[str]] = Recent()
         self._refused_files: Recent[bool] = Recent()
         self._cache_planner = CachePlanner()
         self._prices = usage.Prices()
@@ -102,11 +103,7 @@ class Client(ABC):
 
     def reasons(self, model: Model) -> bool:
         """Whether the model reasons by default. The default temperature would harm such a model."""
-        known = model.profile.get("thinking_enabled_by_default", False)
-        return known or self.was_refused(model, "temperature")
-
-    def was_refused(self, model: Model, setting: str) -> bool:
-        return (model.model_name, setting) in self._refused_settings
+        return model.profile.get("thinking_enabled_by_default", False)
 
     def takes_temperature(self, model: Model) -> bool:
         return True
@@ -127,9 +124,6 @@ class Client(ABC):
 
     def has_prompt_cache(self, model: Model) -> bool:
         return True
-
-    def _plans_cache(self, model: Model) -> bool:
-        return self.has_prompt_cache(model) and not self.was_refused(model, "cache")
 
     def adjust_profile(self, model: Model) -> None:
         model.profile.update(self.profile_overrides)
@@ -156,7 +150,7 @@ class Client(ABC):
         model, request = self.model(model_id), call.request
         answer_filter = AnswerFilter(self._reasoning_tracker.hold_for(model_id), call.on_token, call.on_reset)
         response, files = await self._ask_adapting(model, call, answer_filter)
-        if self._plans_cache(model):
+        if self.has_prompt_cache(model):
             lifetime = model.profile.get("default_cache_retention") or _CACHE_LIFETIME
             self._cache_planner.note_answered(model.model_name, request, lifetime.total_seconds())
         # Charge first, because an unusable reply is billed too.
@@ -223,7 +217,8 @@ class Client(ABC):
         self, model: Model, call: Call, answer_filter: AnswerFilter
     ) -> tuple[ModelResponse, FileConverter]:
         """Ask the model. If it refuses a setting or a file that the request can do without, ask again without it."""
-        dropped: list[str] = []
+        known = dropped = self._refused_settings.get(hash(model.model_name)) or frozenset()
+        innocent: set[str] = set()
         withheld: list[int] = []
         suspects, refusal = None, None
         while True:
@@ -231,30 +226,43 @@ class Client(ABC):
                 partial(self._accepts_file, model), self._refused_files, model.model_name, withheld
             )
             try:
-                response = await translate_errors(self._ask(model, call, answer_filter, files), self.endpoint)
+                response = await translate_errors(
+                    self._ask(model, call, answer_filter, files, dropped), self.endpoint
+                )
             except HeadraceError as error:
-                # Other calls may have learnt the same meanwhile, so each call keeps its own list.
-                if (setting := refused_setting(error, call.request)) and setting not in dropped:
-                    dropped.append(setting)
-                    self._refused_settings.add((model.model_name, setting))
-                    continue
+                if (setting := refused_setting(error, call.request)) and setting not in innocent:
+                    if setting in dropped:  # The error only quotes the word, as in a customer's link.
+                        innocent.add(setting)
+                    else:
+                        dropped |= {setting}
+                        continue
+                    dropped -= {setting} - known
                 if not (may_be_about_a_file(error) and (files.sent or suspects)):
                     raise
                 suspects, refusal = suspects or files.suspects(), refusal or error
                 if not (withheld := next(suspects, [])):
                     raise refusal from None
             else:
+                if dropped != known:
+                    self._refused_settings.put(hash(model.model_name), dropped, _REFUSAL_SECONDS)
                 for key in withheld:
                     self._refused_files.put(key, True, _REFUSAL_SECONDS)
                 return response, files
 
     async def _ask(
-        self, model: Model, call: Call, answer_filter: AnswerFilter, files: FileConverter
+        self,
+        model: Model,
+        call: Call,
+        answer_filter: AnswerFilter,
+        files: FileConverter,
+        dropped: frozenset[str],
     ) -> ModelResponse:
+        """`dropped` names the settings to do without."""
         request = call.request
-        plan = (
-            self._cache_planner.plan(model.model_name, request) if self._plans_cache(model) else CachePlan()
-        )
+        if "reasoning" in dropped and request.tools and not request.choice.reasoning_effort:
+            request = replace(request, choice=replace(request.choice, reasoning_effort="none"))
+        uses_cache = self.has_prompt_cache(model) and "cache" not in dropped
+        plan = self._cache_planner.plan(model.model_name, request) if uses_cache else CachePlan()
         history = to_history(request, self.endpoint.provider, model, files)
         has_cache, context = model.profile.get("supports_cache", False), request.context
         if plan.messages and self.marks_last_message(model):
@@ -272,6 +280,8 @@ class Client(ABC):
         if has_system_text(history) or has_foreign_call_ids(request, model.profile):
             history = model.prepare_messages(history, parameters)
         settings = self._settings(model, request, plan)
+        if "temperature" in dropped:
+            settings.pop("temperature", None)
         unsupported = "extra_body" in model.unsupported_settings
         token = EXTRA_BODY.set(cast(Any, settings.pop("extra_body", None)) if unsupported else None)
         stream = None
@@ -329,9 +339,7 @@ class Client(ABC):
             settings["thinking"] = effort != "none" and effort
         if choice.max_tokens is not None:
             settings["max_tokens"] = choice.max_tokens
-        if self.takes_temperature(model) and not (
-            self.was_refused(model, "temperature") or settings.get("thinking")
-        ):
+        if self.takes_temperature(model) and not settings.get("thinking"):
             if choice.temperature is not None:
                 settings["temperature"] = choice.temperature
             elif not self.reasons(model):

@@ -13,7 +13,6 @@ from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-from headrace.common.messages import Request
 from headrace.llm.providers.caching import CachePlan
 from headrace.llm.providers.openai import OpenAIClient
 from headrace.llm.providers.schemas import CachesToolSchemas
@@ -97,12 +96,6 @@ class CompatibleClient(OpenAIClient):
         # Other servers get no moved context, because many chat templates allow system text only at the start.
         profile = model.profile
         return bool(profile.get("supports_cache") or profile.get("openai_supports_prompt_cache_breakpoints"))
-
-    def provider_settings(self, model: Model, request: Request) -> dict[str, Any]:
-        settings = super().provider_settings(model, request)
-        if request.tools and not request.choice.reasoning_effort and self.was_refused(model, "reasoning"):
-            settings["openai_reasoning_effort"] = "none"
-        return settings
 
     def has_json_mode_with_tools(self, model: Model) -> bool:
         # A server that constrains the text to a grammar leaves the model no way to write a tool call.

@@ -51,7 +51,9 @@ def may_be_billed(error: BaseException) -> bool:
 def refused_setting(error: HeadraceError, request: Request) -> str | None:
     """The setting that a model refuses although its name does not show that, as with a deployment's name."""
     said = error.message.lower() if error.code == "model_request" else ""
-    if "temperature" in said and (request.choice.temperature is None or _NOT_SUPPORTED.search(said)):
+    if re.search(r"\btemperature\b", said) and (
+        request.choice.temperature is None or _NOT_SUPPORTED.search(said)
+    ):
         return "temperature"
     if "cache_control" in said:  # A gateway that does not pass it on to Claude.
         return "cache"
