@@ -70,3 +70,27 @@ async def test_a_window_says_what_it_leaves_out(project, mock):
     steps = [await last_step(project, mock, await say(project, f"Turn {n}")) for n in range(5)]
     assert [step.get("leftOutTurns") for step in steps] == [None, None, None, 1, 2]
     assert "outside the window" in steps[-1]["note"]
+
+
+@pytest.mark.parametrize("flow", [flows.agent, flows.conversation])
+async def test_a_result_that_overflows_the_context_is_shortened_and_the_history_stays(project, mock, flow):
+    project.tools(LOOK)
+    mock.answer = lambda request: OVERFLOW if sum(results(request)) > 30_000 else look_as_asked(request)
+    await project.open(flow("tools: [look]"))
+    await say(project, "10")
+    step = await last_step(project, mock, await say(project, "100000"))
+    assert (step["shortenedResults"], step["resultLength"], step.get("leftOutTurns")) == (1, 25_000, None)
+    await say(project, "20000")
+    assert [length // 1000 for length in results(mock.requests[-1])] == [0, 4, 20]
+
+
+async def test_a_fallbacks_small_context_does_not_cut_the_history_for_good(project, mock):
+    def answer(request):
+        if request.body["model"] == "big":
+            return Fail(400) if request.messages[-1][1] == "Turn 3" else "Yes."
+        return OVERFLOW if len(request.messages) > 3 else "Yes."
+
+    mock.answer = answer
+    await project.open(flows.agent("model: [mock:big, mock:small]"))
+    steps = [await last_step(project, mock, await say(project, f"Turn {n}")) for n in range(5)]
+    assert ["leftOutTurns" in step for step in steps] == [False, False, False, True, False]

@@ -249,11 +249,10 @@ class AgentLoop:
     async def _send_what_fits(self, request: Request) -> Reply:
         """Send the request. While it overflows the model's context, compact the history and send it again."""
         step, history, choice = self.step, self.history, self._expanded_choice()
-        cut = history.cut
-        has_question = bool(self.messages) and self.messages[0]["role"] == "user"
+        cut, new = history.cut, self.abridge(self.messages)
         on_token = self._stream_token if self.streams and step.is_streamed else None
         while True:
-            messages = history.messages(self.abridge(self.messages), cut)
+            messages = history.messages(new, cut)
             if not self.sends_attachments:
                 messages = [{**message, "attachments": []} for message in messages]
             context, messages = step.engine.secrets.sealer.for_model([request.context, messages])
@@ -264,11 +263,12 @@ class AgentLoop:
             except HeadraceError as error:
                 if error.code != "context_overflow":
                     raise
-                if (shorter := history_window.after_overflow(history.turns, cut, has_question)) is None:
+                if (shorter := history_window.after_overflow(history.turns, cut, new)) is None:
                     raise
                 cut = shorter
                 self.reset()
-        history.settle_on(cut, choice.model or "")
+        # A fallback's smaller context must not shorten the history for the model that usually answers.
+        history.settle_on(cut, new, choice.model if len(reply.get("tried", ())) < 2 else None)
         step.note_cache_use(reply["usage"].get("cached_tokens", 0), reply.get("saved", 0))
         return cast(Reply, conceal(reply, keeps_copies=True))
 

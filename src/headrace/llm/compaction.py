@@ -75,13 +75,14 @@ class SentHistory:
             self._note(shortened)
         return [self.summary, *messages] if self.summary else messages
 
-    def settle_on(self, cut: Cut, model: str) -> None:
-        """Remember the cut with which a request fitted the model's context."""
+    def settle_on(self, cut: Cut, new: list[Message], model: str | None) -> None:
+        """Keep the cut with which a request fitted. If a `model` is given, its later turns start with it too."""
         if cut != self.cut:
             self._reason = _DO_NOT_FIT if cut.first > self.cut.first else self._reason
             self.cut = cut
-            self._remember(model, cut)
-            self._note(history_window.request_messages(self.turns, cut, [])[1])
+            if model:
+                self._remember(model, cut)
+            self._note(history_window.request_messages(self.turns, cut, new)[1])
 
     def _remember(self, name: str, cut: Cut) -> None:
         if self.conversation:
@@ -98,6 +99,8 @@ class SentHistory:
         if shortened:
             said = f"{note.get('note', '')} Long tool results were shortened.".lstrip()
             note |= {"shortenedResults": shortened, "firstWholeTurn": self.cut.first_whole, "note": said}
+        if self.cut.new_result_length < history_window.RESULT_LENGTH:
+            note["resultLength"] = self.cut.new_result_length
         if note:
             self.step.note = (self.step.note or {}) | note
 

@@ -13,6 +13,7 @@ from headrace.llm.lengths import message_length
 COMPACTED_RESULT_LENGTH = 4000
 RESULT_LENGTH = 200_000
 HISTORY_LENGTH = 100_000
+_SHORTEST_RESULT = 500
 
 Turns = Mapping[int, list[Message]]
 
@@ -24,6 +25,8 @@ class Cut(NamedTuple):
     """The first turn that is sent."""
     first_whole: int = 0
     """The first turn whose long tool results are not shortened."""
+    new_result_length: int = RESULT_LENGTH
+    """The length to which the tool results of the current turn are shortened."""
 
     def result_length(self, turn: int) -> int:
         return COMPACTED_RESULT_LENGTH if turn < self.first_whole else RESULT_LENGTH
@@ -38,14 +41,13 @@ def shorten(text: str, length: int) -> str:
 def request_messages(turns: Turns, cut: Cut, new: list[Message]) -> tuple[list[Message], int]:
     """The turns that the cut leaves, then `new`. Also returns how many tool results were shortened."""
     messages, shortened = [], 0
-    for number, turn in (*turns.items(), (max(cut), new)):
-        if number >= cut.first:
-            length = cut.result_length(number)
-            for message in turn:
-                if message["role"] == "tool" and len(message["content"]) > length:
-                    message = {**message, "content": shorten(message["content"], length)}
-                    shortened += 1
-                messages.append(message)
+    sent = [(turn, cut.result_length(number)) for number, turn in turns.items() if number >= cut.first]
+    for turn, length in (*sent, (new, cut.new_result_length)):
+        for message in turn:
+            if message["role"] == "tool" and len(message["content"]) > length:
+                message = {**message, "content": shorten(message["content"], length)}
+                shortened += 1
+            messages.append(message)
     return messages, shortened
 
 
@@ -65,11 +67,22 @@ def within(turns: Turns, cut: Cut, ceiling: int, allowance: int) -> Cut:
     return cut._replace(first=first)
 
 
-def after_overflow(turns: Turns, cut: Cut, has_new_question: bool) -> Cut | None:
+def after_overflow(turns: Turns, cut: Cut, new: list[Message]) -> Cut | None:
     """The next cut to try when the model's context is too small, or None if nothing more can go.
 
-    Long tool results of earlier turns are shortened first. After that, each cut leaves out a third of the turns.
+    The larger part gives way: the history, or the current turn's tool results, of which the longest are halved.
+    So one huge result does not cost the conversation its earlier turns.
     """
+    results = [min(len(each["content"]), cut.new_result_length) for each in new if each["role"] == "tool"]
+    half = max(results, default=0) // 2
+    halved = cut._replace(new_result_length=half) if half >= _SHORTEST_RESULT else None
+    if halved and sum(results) > sum(map(message_length, request_messages(turns, cut, [])[0])):
+        return halved
+    return _shorter_history(turns, cut, bool(new) and new[0]["role"] == "user") or halved
+
+
+def _shorter_history(turns: Turns, cut: Cut, has_new_question: bool) -> Cut | None:
+    """Long tool results of earlier turns are shortened first. After that, each cut leaves out a third of the turns."""
     starts = [number for number, turn in turns.items() if number > cut.first and _is_question(turn)]
     if has_new_question and turns and max(turns) >= cut.first:
         starts.append(max(turns) + 1)

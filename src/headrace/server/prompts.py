@@ -9,7 +9,7 @@ from headrace.common.values import unpack
 from headrace.engine import ids
 from headrace.engine.log import StoredRun
 from headrace.engine.trace import effects
-from headrace.llm.history_window import Cut, request_messages
+from headrace.llm.history_window import RESULT_LENGTH, Cut, request_messages
 from headrace.store.rows import Store, TurnRow
 
 
@@ -44,6 +44,7 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> Prompt:
     notes = [entry.note or {} for entry in stored.entries if entry.key == step]
     left_out = max((note.get("leftOutTurns", 0) for note in notes), default=0)
     first_whole = max((note.get("firstWholeTurn", 0) for note in notes), default=0)
+    length = min((note.get("resultLength", RESULT_LENGTH) for note in notes), default=RESULT_LENGTH)
     if any(each["kind"] == "browser" and each["step"] == step for each in recorded):
         from headrace.integrations.browser.task import abridge
 
@@ -53,5 +54,5 @@ async def prompt_of(store: Store, stored: StoredRun, key: str) -> Prompt:
         "instructions": opening.get("instructions", ""),
         "context": opening.get("context", ""),
         "tools": opening.get("tools", []),
-        "messages": request_messages(turns, Cut(first + left_out, first_whole), messages)[0],
+        "messages": request_messages(turns, Cut(first + left_out, first_whole, length), messages)[0],
     }
