@@ -240,3 +240,8 @@ async def test_a_nodes_extra_headers_do_not_reach_the_provider_that_replaces_its
     shop.project.flow(flow + "    edges: [{source: chat, target: agent}]")
     await shop.trials("cases: [{send: Hi, expect: {contains: Hi}}]", models=[model])
     assert ["X-Team" in request.headers for request in mock.requests] == [is_sent]
+
+
+async def test_a_step_is_not_passed_for_the_words_of_an_earlier_one(shop):
+    [trial] = await shop.trials("cases: [{steps: [{send: Leeds}, {advance: 1s, expect: {contains: Leeds}}]}]")
+    assert trial["failures"] == ['turn 2: the response lacks "Leeds": ""']

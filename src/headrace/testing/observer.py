@@ -85,7 +85,7 @@ class Observer:
         parse_reply_body(outcome)
         return {
             **outcome,
-            "said": _said_since(None, latest) if latest else "",
+            "said": self.turn.said,
             "outputs": self._outputs,
             "path": [name for turn in turns for name in turn.path],
             "calls": [call for turn in turns for call in turn.calls],
