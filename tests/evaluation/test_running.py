@@ -5,7 +5,7 @@ from itertools import cycle
 import pytest
 
 from headrace.common.errors import HeadraceError
-from tests.evaluation.conftest import shop_model, verdict
+from tests.evaluation.conftest import SHOP, shop_model, verdict
 from tests.mcp.test_mcp import STDIO
 from tests.mock_models import Call, Fail
 

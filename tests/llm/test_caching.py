@@ -11,6 +11,8 @@ from tests.mock_prompt_cache import PromptCache
 RULES = "Follow the rules. " * 300
 MODELS = ["anthropic:claude-sonnet-5-5", "openai:gpt-5.6-terra", "gateway:claude-sonnet-5-5"]
 MODELS += ["openrouter:anthropic/claude-sonnet-5.5"]
+OTHERS = ["gemini:gemini-3.8-flash", "bedrock:us.anthropic.claude-sonnet-4-6"]
+OTHERS += ["mistral:mistral-large-latest", "ollama:qwen3", "gateway:qwen3"]
 
 
 @pytest.fixture
@@ -103,11 +105,7 @@ async def test_cached_tokens_and_the_saving_are_shown(project, use):
         assert (shown["cachedTokens"], shown["saved"]) == (10_000, pytest.approx(0.027))
 
 
-@pytest.mark.parametrize(
-    "model",
-    [*MODELS, "gemini:gemini-3.8-flash", "bedrock:us.anthropic.claude-sonnet-4-6"]
-    + ["mistral:mistral-large-latest", "ollama:qwen3", "gateway:qwen3"],
-)
+@pytest.mark.parametrize("model", [*MODELS, *OTHERS])
 async def test_a_note_in_the_history_is_accepted_and_keeps_its_place(open_models, mock, model):
     at = {"baseUrl": mock.url, "apiKey": KEY}
     provider = model.partition(":")[0]

@@ -12,7 +12,7 @@ from headrace.config.value_schemas import SchemaValidator
 from headrace.llm.providers.json_replies import find_json
 from headrace.llm.providers.transport import Transport
 from tests.llm import flows
-from tests.llm.conftest import ask, failure
+from tests.llm.conftest import ask, failure, user
 from tests.mock_models import Call, Fail
 from tests.mock_wires import as_event
 
