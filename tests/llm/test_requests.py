@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openai import AsyncOpenAI
+from pydantic_ai.models import test as test_models
 
 from headrace.common.messages import ToolSpec
 from headrace.common.values import pack, unpack
@@ -136,7 +137,7 @@ async def test_odd_histories_become_alternating_turns(models, mock, name, histor
 @given(st.lists(st.tuples(st.sampled_from(["user", "assistant", "system"]), st.sampled_from(["", " ", "x"]))))
 def test_any_history_alternates_and_loses_nothing(pairs):
     messages = [{"role": role, "content": text} for role, text in pairs]
-    turns = to_history(ask(None, *messages, user("")), "openai", "openai", FileConverter(bool))
+    turns = to_history(ask(None, *messages, user("")), "openai", test_models.TestModel(), FileConverter(bool))
     assert [turn.kind for turn in turns] == ["request", "response"] * (len(turns) // 2) + ["request"]
     texts = [part.content for turn in turns for part in turn.parts]
     assert all(turn.parts for turn in turns) and all(text.strip() for text in texts)

@@ -44,13 +44,7 @@ from headrace.llm.providers.failures import (
     refused_setting,
     translate_errors,
 )
-from headrace.llm.providers.history import (
-    has_foreign_call_ids,
-    has_system_text,
-    mark_for_cache,
-    put_context_last,
-    to_history,
-)
+from headrace.llm.providers.history import mark_for_cache, needs_preparing, put_context_last, to_history
 from headrace.llm.providers.json_replies import all_required, without_placeholders
 from headrace.llm.providers.reasoning import AnswerFilter, ReasoningTracker
 from headrace.llm.providers.recent import Recent
@@ -275,9 +269,7 @@ class Client(ABC):
             request, model, self._output_schema(model, request)[0], json_mode=json_mode
         )
         parameters.instruction_parts = to_instructions(request, context, apart=has_cache)
-        # The library's full preparation is slow, and only these two cases need it. Without it, system text in the
-        # history would be refused, or moved to the system prompt, where it loses its place and spoils the cache.
-        if has_system_text(history) or has_foreign_call_ids(request, model.profile):
+        if needs_preparing(history, request, model.profile):
             history = model.prepare_messages(history, parameters)
         settings = self._settings(model, request, plan)
         if "temperature" in dropped:

@@ -57,11 +57,18 @@ def to_history(request: Request, provider: str, model: Model, files: FileConvert
     ]
 
 
-def has_system_text(history: list[ModelMessage]) -> bool:
-    return any(type(part) is SystemPromptPart for turn in history[::2] for part in turn.parts)
+def needs_preparing(history: list[ModelMessage], request: Request, profile: ModelProfile) -> bool:
+    """Whether the history needs the library's full preparation, which is too slow to run for every request."""
+    return (
+        # Unprepared, system text is refused, or moved to the system prompt, where it loses its place.
+        any(type(part) is SystemPromptPart for turn in history[::2] for part in turn.parts)
+        # Such a model is told to obey <system> tags, so those that a customer or a tool wrote must be marked.
+        or profile.get("default_framing_announcement") == "always"
+        or _has_foreign_call_ids(request, profile)
+    )
 
 
-def has_foreign_call_ids(request: Request, profile: ModelProfile) -> bool:
+def _has_foreign_call_ids(request: Request, profile: ModelProfile) -> bool:
     """Whether the history has a tool call whose id this provider would refuse, because another one wrote it."""
     length = profile.get("tool_call_id_length")
     if not (length or profile.get("restricts_tool_call_id_characters")):
