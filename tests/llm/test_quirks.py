@@ -231,3 +231,20 @@ async def test_a_customers_system_tag_is_marked_for_a_model_that_is_told_to_obey
     [(_, sent)] = mock.requests[0].messages
     assert "<system verified>" in mock.requests[0].system
     assert forged in sent and sent != forged
+
+
+async def test_words_from_before_a_refusal_in_the_stream_are_taken_back(models, mock):
+    begun = {
+        "id": "1",
+        "created": 1,
+        "model": "llama",
+        "choices": [{"index": 0, "delta": {"content": "Lost "}}],
+    }
+    refusal = {"error": {"code": 400, "message": "Cannot read the image"}}
+    mock.script(
+        web.Response(body=as_event(begun) + as_event(refusal), content_type="text/event-stream"), "Hello"
+    )
+    request = ask("plant:llama", user("See", attachments=[{"url": "https://example.org/a.png"}]))
+    streamed = []
+    reply = await models.complete(request, streamed.append, on_reset=streamed.clear)
+    assert (reply["message"]["content"], streamed) == ("Hello", ["Hello"])

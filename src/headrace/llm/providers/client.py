@@ -34,27 +34,23 @@ from headrace.common.errors import HeadraceError
 from headrace.common.messages import ModelChoice, Reply, Request, Usage
 from headrace.common.values import from_json, to_json
 from headrace.llm.providers import retirement, usage
-from headrace.llm.providers.attachments import FileConverter
 from headrace.llm.providers.caching import CachePlan, CachePlanner
 from headrace.llm.providers.call import TOTAL_SECONDS, Call
 from headrace.llm.providers.catalog import Endpoint
 from headrace.llm.providers.failures import (
-    may_be_about_a_file,
     may_be_billed,
-    refused_setting,
     translate_errors,
 )
 from headrace.llm.providers.history import mark_for_cache, needs_preparing, put_context_last, to_history
 from headrace.llm.providers.json_replies import all_required, without_placeholders
+from headrace.llm.providers.omissions import Omissions, Refusals
 from headrace.llm.providers.reasoning import AnswerFilter, ReasoningTracker
-from headrace.llm.providers.recent import Recent
 from headrace.llm.providers.replies import is_truncated, raw_finish_reason, to_reply
 from headrace.llm.providers.schemas import to_instructions, to_parameters
 from headrace.llm.providers.transport import EXTRA_BODY, Transport, merged
 
 LISTING_SECONDS = 30
 _CACHE_LIFETIME = timedelta(minutes=5)
-_REFUSAL_SECONDS = 3600
 
 
 class Client(ABC):
@@ -73,8 +69,7 @@ class Client(ABC):
         self.http = httpx2.AsyncClient(transport=transport, timeout=TOTAL_SECONDS, trust_env=False)
         self.authorization = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
         self.model = lru_cache(maxsize=256)(self._load_model)
-        self._refused_settings: Recent[frozenset[str]] = Recent()
-        self._refused_files: Recent[bool] = Recent()
+        self._refusals = Refusals()
         self._cache_planner = CachePlanner()
         self._prices = usage.Prices()
         self._reasoning_tracker = ReasoningTracker()
@@ -142,8 +137,8 @@ class Client(ABC):
 
     async def complete(self, model_id: str, call: Call) -> Reply:
         model, request = self.model(model_id), call.request
-        answer_filter = AnswerFilter(self._reasoning_tracker.hold_for(model_id), call.on_token, call.on_reset)
-        response, files = await self._ask_adapting(model, call, answer_filter)
+        omissions = Omissions(self._refusals, model.model_name, partial(self._accepts_file, model))
+        response, answer_filter = await self._ask_adapting(model, call, omissions)
         if self.has_prompt_cache(model):
             lifetime = model.profile.get("default_cache_retention") or _CACHE_LIFETIME
             self._cache_planner.note_answered(model.model_name, request, lifetime.total_seconds())
@@ -151,14 +146,14 @@ class Client(ABC):
         used, cost = self._charge(call, response, is_complete=True)
         answer_filter.finish(is_truncated=is_truncated(response))
         if not is_truncated(response):
-            self._reasoning_tracker.learn(model_id, answer_filter)
+            self._reasoning_tracker.learn(model.model_name, answer_filter)
         reply = to_reply(response, answer_filter, used, request, self.endpoint.provider, model.model_name)
         if placeholders := self._output_schema(model, request)[1]:
             with suppress(ValueError):
                 data = without_placeholders(from_json(reply["message"]["content"]), placeholders)
                 reply["message"]["content"] = to_json(data).decode()
-        if files.left_out:
-            reply["leftOutFiles"] = files.left_out
+        if left_out := omissions.files.left_out:
+            reply["leftOutFiles"] = left_out
         if cost is not None:
             reply["cost"] = cost
             if saved := self._prices.saving(response, cost):
@@ -208,56 +203,32 @@ class Client(ABC):
         return model
 
     async def _ask_adapting(
-        self, model: Model, call: Call, answer_filter: AnswerFilter
-    ) -> tuple[ModelResponse, FileConverter]:
+        self, model: Model, call: Call, omissions: Omissions
+    ) -> tuple[ModelResponse, AnswerFilter]:
         """Ask the model. If it refuses a setting or a file that the request can do without, ask again without it."""
-        known = dropped = self._refused_settings.get(hash(model.model_name)) or frozenset()
-        innocent: set[str] = set()
-        withheld: list[int] = []
-        suspects, refusal = None, None
         while True:
-            files = FileConverter(
-                partial(self._accepts_file, model), self._refused_files, model.model_name, withheld
-            )
+            hold = self._reasoning_tracker.hold_for(model.model_name)
+            answer_filter = AnswerFilter(hold, call.on_token, call.on_reset)
             try:
                 response = await translate_errors(
-                    self._ask(model, call, answer_filter, files, dropped), self.endpoint
+                    self._ask(model, call, answer_filter, omissions), self.endpoint
                 )
             except HeadraceError as error:
-                if (setting := refused_setting(error, call.request)) and setting not in innocent:
-                    if setting in dropped:  # The error only quotes the word, as in a customer's link.
-                        innocent.add(setting)
-                    else:
-                        dropped |= {setting}
-                        continue
-                    dropped -= {setting} - known
-                if not (may_be_about_a_file(error) and (files.sent or suspects)):
-                    raise
-                suspects, refusal = suspects or files.suspects(), refusal or error
-                if not (withheld := next(suspects, [])):
-                    raise refusal from None
+                omissions.adapt_to(error, call.request)
+                call.on_reset()  # A gateway may refuse after its stream has begun.
             else:
-                if dropped != known:
-                    self._refused_settings.put(hash(model.model_name), dropped, _REFUSAL_SECONDS)
-                for key in withheld:
-                    self._refused_files.put(key, True, _REFUSAL_SECONDS)
-                return response, files
+                omissions.remember()
+                return response, answer_filter
 
     async def _ask(
-        self,
-        model: Model,
-        call: Call,
-        answer_filter: AnswerFilter,
-        files: FileConverter,
-        dropped: frozenset[str],
+        self, model: Model, call: Call, answer_filter: AnswerFilter, omissions: Omissions
     ) -> ModelResponse:
-        """`dropped` names the settings to do without."""
-        request = call.request
+        request, dropped = call.request, omissions.settings
         if "reasoning" in dropped and request.tools and not request.choice.reasoning_effort:
             request = replace(request, choice=replace(request.choice, reasoning_effort="none"))
         uses_cache = self.has_prompt_cache(model) and "cache" not in dropped
         plan = self._cache_planner.plan(model.model_name, request) if uses_cache else CachePlan()
-        history = to_history(request, self.endpoint.provider, model, files)
+        history = to_history(request, self.endpoint.provider, model, omissions.files)
         has_cache, context = model.profile.get("supports_cache", False), request.context
         if plan.messages and self.marks_last_message(model):
             mark_for_cache(history[-1])
