@@ -169,6 +169,11 @@ async def test_live_asks_the_real_model_and_remarks_on_what_differs(late, mock, 
     assert len(mock.requests) == 1
 
 
+async def test_a_status_code_does_not_vouch_for_the_words_of_a_live_answer(late):
+    remarks = (await late("{reply: {statusCode: 200}}").play(live=True)).remarks
+    assert 'tests/a.yaml:1: the script has "Hi", and the flow said "ok"' in remarks
+
+
 async def test_a_remark_is_a_warning_in_pytest(late):
     with pytest.warns(UserWarning, match='expected "Hi", got "ok"'):
         assert await late("{response: Hi}").failure(live=True) is None

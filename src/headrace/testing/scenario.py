@@ -120,7 +120,8 @@ class Expectation(Settings):
 
     @property
     def checks_words(self) -> bool:
-        return any((self.response, self.reply, self.contains, self.matches, self.json_schema, self.judge))
+        has_body = "body" in (self.reply or {})
+        return any((self.response, has_body, self.contains, self.matches, self.json_schema, self.judge))
 
 
 class Reading(Settings):
