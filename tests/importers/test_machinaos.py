@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.importers.conftest import told
@@ -118,6 +120,20 @@ async def test_every_edge_whose_condition_holds_fires(project, imported):
     agent = await project.open()
     run = await agent.invoke("start", {"n": 5, "text": "12", "tags": ["a"], "none": {}})
     assert tests.keys() & (await agent.trace(run.id))["path"] == set([*tests][: len(holding)])
+
+
+@pytest.mark.parametrize(
+    ("given", "limit"),
+    [
+        ({}, 5),
+        ({"maxIterations": 12}, 12),
+        ({"max_iterations": "200"}, 200),
+        ({"options": {"maxIterations": 3}}, 3),
+    ],
+)
+def test_an_agent_keeps_its_own_limit_of_iterations(imported, given, limit):
+    bundle = imported(workflow([CHAT[0], ("AI Agent", "aiAgent", given)], CHAT_EDGES[:1]))
+    assert re.search(r"maxIterations: (\d+)", bundle.files["flows/main.yaml"])[1] == str(limit)
 
 
 def test_schedules_models_and_keys(imported):
