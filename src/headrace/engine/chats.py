@@ -89,7 +89,6 @@ def post(
     files: Sequence[Attachment] = (),
     *,
     sender: Sender = "agent",
-    id: int | None = None,
     since: float | None = None,
 ) -> int:
     """Store a message with the run's next commit, and have it sent after that. Returns its id.
@@ -98,7 +97,7 @@ def post(
     """
     engine, journal = run.engine, run.journal
     content = engine.secrets.scrub_for_log(content)
-    row = _as_row(id or engine.ids.next(), run.id, chat, sender, content, files)
+    row = _as_row(engine.ids.next(), run.id, chat, sender, content, files)
     if run.customer != chat.customer:
         row = row._replace(about=run.customer)
     journal.put(row)

@@ -333,9 +333,9 @@ class Step(Struct, eq=False):
         self.stream_event("message", text=text)
         return id
 
-    def post(self, chat: Chat, id: int, text: str, files: Sequence[Attachment] = ()) -> None:
-        """Send a message to any chat, once this step's changes are on disk."""
-        chats.post(self.run, chat, {"text": text}, files, id=id, since=self.run.now())
+    def post(self, chat: Chat, text: str, files: Sequence[Attachment] = ()) -> int:
+        """Send a message to any chat, once this step's changes are on disk. Returns its id."""
+        return chats.post(self.run, chat, {"text": text}, files, since=self.run.now())
 
     def withdraw_answer(self) -> None:
         """Take back the provisional answer, if there is one."""

@@ -46,7 +46,7 @@ class SendMessage(Node[SendSettings]):
             check.channel(self, "channel", settings.channel.source)
 
     async def run(self, step: Step) -> Any:
-        settings, id = self.settings, step.recall("id", step.engine.ids.next)
+        settings, own_step = self.settings, f"{ids.show(step.run_id)} {step.key('')}"
         channel, to = (field.render(step) if field else None for field in (settings.channel, settings.to))
         text, files = self._content(step)
         names = [file.get("filename") for file in files]
@@ -54,20 +54,20 @@ class SendMessage(Node[SendSettings]):
 
         async def address(_: str) -> dict[str, Any]:
             chat = await _chat_of(step, channel, to)
-            return {"id": ids.show(id), "channel": chat.channel, "to": to or chat.customer}
+            return {"step": own_step, "channel": chat.channel, "to": to or chat.customer}
 
         # The call only finds the chat, so it can be repeated. As an effect it takes onceKey, guards and stubs.
         policy = settings.model_copy(update={"idempotent": True})
         result = await step.effect("send", Effect("message", self.id, arguments, address, policy))
-        # A stub's result, or an earlier run's for the same onceKey, has another id.
-        if isinstance(result, dict) and result.get("id") == ids.show(id):
-            chat = await _chat_of(step, channel, to)
-            if chat == step.origin.chat or (not chat.channel and step.origin.trigger.is_chat):
-                step.session.append([{"role": "assistant", "content": text}])
-                step.say(text, files=files)
-            else:
-                step.post(chat, id, text, files)
-        return result
+        if not isinstance(result, dict) or "step" not in result:  # A stub has answered.
+            return result
+        # The result of an earlier run with the same onceKey names another step.
+        id = (
+            _send(step, await _chat_of(step, channel, to), text, files)
+            if result["step"] == own_step
+            else None
+        )
+        return {"id": ids.show(id) if id else None, "channel": result["channel"], "to": result["to"]}
 
     def _content(self, step: Step) -> tuple[str, list[Attachment]]:
         settings = self.settings
@@ -79,6 +79,14 @@ class SendMessage(Node[SendSettings]):
         if not (text.strip() or files):
             raise HeadraceError("missing_value", "The message is empty.")
         return text, files
+
+
+def _send(step: Step, chat: Chat, text: str, files: list[Attachment]) -> int | None:
+    """A message to the run's own chat is one of its answers."""
+    if chat == step.origin.chat or (not chat.channel and step.origin.trigger.is_chat):
+        step.session.append([{"role": "assistant", "content": text}])
+        return step.say(text, files=files)
+    return step.post(chat, text, files)
 
 
 async def _chat_of(step: Step, channel: str | None, to: str | None) -> Chat:
