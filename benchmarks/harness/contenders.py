@@ -53,7 +53,7 @@ class Headrace(Contender):
 
     def write(self, path: str, content: str | dict[str, Any]) -> Self:
         file = self.folder / path
-        file.parent.mkdir(exist_ok=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, str):
             file.write_text(content)
         else:

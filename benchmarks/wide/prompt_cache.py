@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,6 +15,11 @@ from benchmarks.harness.contenders import Headrace
 from benchmarks.harness.errors import BenchmarkError, expect
 from benchmarks.harness.scenario import Bench, scenario
 from headrace import starters
+from headrace.project.folder import Project
+from headrace.testing.runner import open_runner
+from headrace.testing.sandbox import Subject, open_models
+from headrace.testing.scenario import Reading, ScenarioStep, Setup
+from tests.browser.pages import click, drive, fill
 from tests.mock_models import Answer, Call, MockModels
 from tests.mock_prompt_cache import PromptCache
 
@@ -63,6 +69,8 @@ async def prompt_cache(bench: Bench) -> None:
         figures["Support starter"] = await _support(model, support, pairs)
         figures["Chat starter with a window of 10"] = await _chat(model, window, pairs)
         figures["Support starter that tells the time"] = await _support(model, clock, pairs)
+        figures["Browser starter"] = await _browser(model, pairs[: bench.size(TURNS, 2)])
+        figures["Factory starter"] = await _factory(model)
         bench.figures.record(name, figures)
 
 
@@ -73,14 +81,18 @@ def _starter(name: str) -> Headrace:
     return server
 
 
+def _configured(server: Headrace, model: str, mock: MockModels) -> Headrace:
+    provider = {model.partition(":")[0]: {"baseUrl": mock.url, "apiKey": "for-the-stand-in"}}
+    settings = yaml.safe_load((server.folder / "headrace.yaml").read_text()) or {}
+    return server.configure(**settings | {"model": model, "providers": provider})
+
+
 @asynccontextmanager
 async def _serving(model: str, server: Headrace) -> AsyncIterator[tuple[MockModels, PromptCache]]:
     """Serve against a stand-in, and then bill all that it was sent."""
     cache = PromptCache()
     async with MockModels() as mock:
-        provider = {model.partition(":")[0]: {"baseUrl": mock.url, "apiKey": "for-the-stand-in"}}
-        settings = yaml.safe_load((server.folder / "headrace.yaml").read_text()) or {}
-        async with server.configure(**settings | {"model": model, "providers": provider}):
+        async with _configured(server, model, mock):
             yield mock, cache
         for request in mock.requests:
             cache.charge(request)
@@ -101,6 +113,36 @@ async def _support(model: str, server: Headrace, pairs: list[tuple[str, str]]) -
             mock.answer = lambda _, answer=answer: answer
             reply = await server.webhook("support", {"sessionId": "a", "message": question})
             expect(reply["response"], answer, "The support starter's answer")
+    return float(cache.ratio())
+
+
+async def _browser(model: str, pairs: list[tuple[str, str]]) -> float:
+    """Each message is one task in Chromium. The stand-in fills in the form in one reply, and then answers."""
+    async with _serving(model, server := _starter("browser")) as (mock, cache):
+        for question, _ in pairs:
+            message = {"name": "Ada", "email": "ada@example.org", "message": question}
+            fields = [fill(f'"{name.title()}"', text) for name, text in message.items()]
+            drive(mock, [*fields, click('"Send"')], {"reference": "1"})
+            await server.exchange("contact", message, {"reference": "1"})
+    return float(cache.ratio())
+
+
+async def _factory(model: str) -> float:
+    """It runs on a manual clock, because its cycles are ten seconds apart."""
+    cache = PromptCache()
+    async with MockModels() as mock:
+        mock.answer = lambda request: cache.charge(request) or '{"power": 50}'
+        server = _configured(_starter("factory"), model, mock)
+        async with (
+            open_models(Project(server.folder)) as models,
+            open_runner(Subject(server.folder, models=models), Setup()) as runner,
+        ):
+            for cycle in range(TURNS):
+                reading = Reading(topic="oven/sensors/temperature", payload=150 + cycle)
+                await runner.play(ScenarioStep(mqtt=[reading]))
+                await runner.play(ScenarioStep(advance=10))
+    shutil.rmtree(server.folder)
+    expect(len(cache.calls), TURNS, "The factory starter's model calls")
     return float(cache.ratio())
 
 
