@@ -9,6 +9,7 @@ from benchmarks.compared.model_calls import model_calls
 from benchmarks.compared.mqtt import mqtt
 from benchmarks.compared.start_up import start_up
 from benchmarks.compared.webhook import webhook
+from benchmarks.knowledge.routing import few_intents, many_intents
 from benchmarks.knowledge.search import many_passages, search_quality, search_speed
 from benchmarks.wide.cluster import cluster
 from benchmarks.wide.large_values import flow_context, large_batch, large_body, many_topics
@@ -35,6 +36,7 @@ GROUPS = {
         crowded_conversation,
     ],
     "knowledge": [search_quality, search_speed, many_passages],
+    "routing": [many_intents, few_intents],
     "wide": [
         streaming,
         providers,

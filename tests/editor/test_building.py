@@ -233,6 +233,17 @@ async def test_conditions_are_edited_on_the_edge_and_the_yaml_view_follows(open_
     await editor.audit("edge")
     assert len(changed_lines(GREETER, await editor.text())) == 2
 
+    await editor.dialog.get_by_text("Model decides", exact=True).click()
+    await editor.field("Description").fill("They greet us.")
+    await editor.field("Examples").fill("Hello, you\n\n no \n")
+    await expect(editor.field("Flow YAML")).to_contain_text("Hello, you")
+    await editor.saved()
+    flow = (await editor.server.api("GET", "/flows/main")).json()
+    assert flow["edges"][0]["examples"] == ["Hello, you", "no"]
+    await editor.audit("edge with examples")
+    await editor.dialog.get_by_text("If", exact=True).click()
+    await expect(editor.field("Flow YAML")).not_to_contain_text("examples")
+
     await editor.field("Flow YAML").click()
     await page.keyboard.press("Control+End")
     await page.keyboard.insert_text("  - {source: tag, target: __end__")

@@ -47,6 +47,13 @@ async def test_a_real_model(open_models, monkeypatch, mock):
     assert json.loads(reply["message"]["content"])["colour"] in ("red", "blue")
     reply = await models.complete(ask(None, tools=[ToolSpec("paint", "Paint.", colour)], must_call_tool=True))
     assert reply["message"]["toolCalls"][0]["arguments"]["colour"] in ("red", "blue")
+    order = {"type": "object", "properties": {"orderId": {"type": "string"}}, "required": ["orderId"]}
+    offered = [ToolSpec("go_to_look-up", "The user has given an order number.", order)]
+    question = [user("Hello"), {"role": "assistant", "content": "What is your order number?"}]
+    reply = await models.complete(ask(None, *question, user("It is B-7731"), tools=offered))
+    assert reply["message"]["toolCalls"][0]["arguments"] == {"orderId": "B-7731"}
+    reply = await models.complete(ask(None, *question, user("Let me look for it"), tools=offered))
+    assert reply["message"]["content"] and not reply["message"].get("toolCalls")
     with pytest.raises(HeadraceError) as caught:
         await models.complete(ask(None, user("a b " * 9000)))
     assert caught.value.code == "context_overflow"

@@ -19,6 +19,7 @@ END = "\n"
 
 _SPEAKERS = {"system": "Notes", "user": "User", "assistant": "Agent", "tool": "Result"}
 _LATEST_MESSAGES = 6
+_REPEATED_LENGTH = 60
 _SOLVED_CHOICES = """\
 Labels:
 book: The user has named a day.
@@ -79,6 +80,11 @@ def json_grammar(schema: Json, before: str = "") -> str:
     """Without free white space and unlisted fields, either of which a small model may write for ever."""
     compact = _closed(schema) | {"x-guidance": {"whitespace_flexible": False}}
     return f"start: {before} value {json.dumps(END)}\nvalue: %json {json.dumps(compact)}"
+
+
+def is_looping(text: str) -> bool:
+    """Whether the end of a reply is in it for the third time. A small model would go on until its context is full."""
+    return text.count(text[-_REPEATED_LENGTH:]) >= 3
 
 
 def _closed(schema: Any) -> Any:

@@ -93,8 +93,13 @@ def generate(runner: Any, body: Json) -> Iterator[Json]:
         tool_choice=ToolChoice.Auto if tools else None,
         **_within(grammar),
     )
+    written = ""
     for chunk in runner.send_chat_completion_request(request):
         delta = chunk.choices[0].delta
+        written += delta.content or ""
+        if delta.content and not grammar and local_decisions.is_looping(written):
+            yield _chunk(body, {}, [], "stop", None)
+            return
         calls = [(call.function.name, call.function.arguments) for call in delta.tool_calls or ()]
         text = {"content": delta.content, "reasoning_content": delta.reasoning_content}
         yield _chunk(

@@ -14,7 +14,7 @@ nodes:
 
   - type: promptNode
     name: question
-    prompt: Answer the customer's last message.
+    prompt: Answer the customer's last message with what the help pages say.
 
   - {type: searchKnowledge, name: help-pages, collection: help, limit: 2}
 
@@ -59,6 +59,7 @@ edges:
       - What is your return policy?
       - How long do I have to return an item?
       - Can I send something back if I change my mind?
+      - Can I return a shirt that is too small?
       - Who pays for return shipping?
       - How long does a refund take?
       - How much is delivery?
@@ -76,7 +77,10 @@ edges:
     target: person
     prompt: The customer asks for a person.
     examples: [Can I speak to a human?, I want a real person, Connect me with an agent, Get me someone from your staff]
-  - {source: route, target: greeting, prompt: The customer only says hello., examples: [Hello, Hi there, Good morning]}
+  - source: route
+    target: greeting
+    prompt: The customer only says hello, or asks what you do.
+    examples: [Hello, Hi there, Good morning, What can you help me with?]
   - {source: route, target: goodbye, prompt: The customer needs nothing more., examples: [Thank you, Bye, That is all]}
   - {source: route, target: question, condition: else}
 
