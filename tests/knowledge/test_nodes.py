@@ -218,6 +218,8 @@ async def test_shadow_mode_searches_the_projects_documents_and_adds_none(library
     assert (await run("save", {"text": "Gasket sold out"}))["output"] == {"shadow": True}
     assert [each["source"] for each in (await run("ask", "gasket"))["output"]["passages"]] == ["real.md"]
     await server.kill()
+    [copy] = (library.project.root / ".headrace").glob("*/**/knowledge.db")
+    copy.with_name("knowledge.db.new").write_text("What a kill during the copy left: zebra")
     await (await library.open()).customers.erase("ann")
     assert b"zebra" not in await stored_text(library.project)
 

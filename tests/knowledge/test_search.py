@@ -122,3 +122,12 @@ async def test_the_default_model_finds_by_meaning_with_no_set_up(project):
     assert (await search("How do I get my money returned?"))[0]["source"] == "returns.md"
     assert (await search("May I bring a pet?"))[0]["text"].endswith("our stores.")
     assert await search("What is the capital of Mongolia?") == []
+
+
+async def test_a_word_that_was_searched_for_is_found_in_a_later_document(library):
+    library.write("many.csv", "part,size\n" + "".join(f"valve{n},{n}\n" for n in range(1000)))
+    library.write("a.md", "Gasket zq")
+    await library.open()
+    assert await library.sources("zq") == ["a.md"]  # The mock's vectors ignore so short a word.
+    await library.upload("b.md", "Washer zq")
+    assert sorted(await library.sources("zq")) == ["a.md", "b.md"]

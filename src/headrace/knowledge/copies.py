@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from headrace.knowledge.index import FILE
+from headrace.knowledge.index import FILE, UNFINISHED_COPY
 from headrace.store.database import Database
 from headrace.store.knowledge import DocumentRow
 from headrace.store.sql import pages, writes
@@ -12,7 +12,7 @@ from headrace.store.sqlite import Sqlite
 async def copy_index(project_data: Path, data: Path) -> None:
     """Then nothing is embedded again, and a scenario finds the pages of a site without fetching them."""
     if (project_data / FILE).exists() and not (data / FILE).exists():
-        draft, index = data / f"{FILE}.new", Sqlite(project_data / FILE)
+        draft, index = data / UNFINISHED_COPY, Sqlite(project_data / FILE)
         try:
             draft.unlink(missing_ok=True)
             await index.backup(draft)

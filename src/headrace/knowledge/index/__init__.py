@@ -4,3 +4,4 @@ FORMAT = 2
 """Raising this rebuilds every index."""
 FILE = "knowledge.db"
 """Apart from the runs' database, so that indexing never delays a commit."""
+UNFINISHED_COPY = f"{FILE}.new"

@@ -4,12 +4,13 @@ import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.knowledge.index import FILE, FORMAT
+from headrace.knowledge.index import FILE, FORMAT, UNFINISHED_COPY
 from headrace.store.database import Database, Statement
 from headrace.store.knowledge import INDEXES
 from headrace.store.sqlite import Sqlite
 
 _TABLES = ("documents", "labels", "passages", "counts", "codes", "words")
+_CACHE_KIB = 32_768
 
 
 class IndexRow(NamedTuple):
@@ -30,6 +31,7 @@ def index_id(collection: str, model: str) -> str:
 async def open_file(path: Path) -> Sqlite:
     database = Sqlite(path)
     await database.transact([(INDEXES.format(**database.types), ())])
+    await database.fetch(f"PRAGMA cache_size = -{_CACHE_KIB}", slow=True)  # For the connection that searches.
     return database
 
 
@@ -46,6 +48,8 @@ async def drop(database: Database, id: str) -> None:
 async def erase_customer(database: Database, data_folder: Path, customers: list[str]) -> None:
     """Erase their passages from a cluster's indexes, and from every index file, such as shadow mode's."""
     await _erase(database, customers)
+    for path in data_folder.rglob(UNFINISHED_COPY):
+        path.unlink(missing_ok=True)
     for path in data_folder.rglob(FILE):
         file = await open_file(path)
         try:

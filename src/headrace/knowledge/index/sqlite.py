@@ -14,6 +14,8 @@ from headrace.knowledge.index.vectors import Codes, Ids, code_of
 from headrace.store.database import Database, Statement
 
 _CODES_PER_READ = 50_000
+_CACHED_TERMS = 500
+"""A search reads at most 20,000 ids, so these take at most 80 MB, and usually about 1."""
 
 
 class _Deferred:
@@ -39,6 +41,8 @@ class SqliteIndex(Index):
         super().__init__(database, id)
         self._loading = asyncio.Lock()
         self._codes: Codes | None = None
+        self._postings: dict[int, Ids] = {}
+        """The passages that have each term, least recently used first. It is as old as `_codes`, or newer."""
         self._removing: list[int] = []
         self._unseen: list[list[int]] = [[]]
         """For each commit that `_codes` does not show yet, the documents that it removed."""
@@ -58,14 +62,11 @@ class SqliteIndex(Index):
             [(allowed,)] = await self.read(
                 f"SELECT group_concat(id) FROM {{t}}_documents WHERE {condition}", values
             )
-        postings = await self.read(
-            "SELECT value, (SELECT group_concat(rowid) FROM {t}_words(format('%x', value))) FROM json_each(?)",
-            (self._list(list(weights)),),
-        )
+        postings = await self._postings_of(list(weights))
 
         def choose() -> set[int]:
             among = codes.of_documents(_ids(allowed)) if filter else codes
-            lists = [(_ids(ids), weights[term]) for term, ids in postings]
+            lists = [(postings[term], weight) for term, weight in weights.items()]
             best = _heaviest(lists, among.ids if filter else None, count)
             return {*best.tolist(), *among.nearest(code_of(vector), count).tolist()}
 
@@ -117,8 +118,21 @@ class SqliteIndex(Index):
                 self._codes = codes = await asyncio.to_thread(
                     lambda: codes.of_documents(removed, invert=True).plus(later)
                 )
+                self._postings = {}
                 del self._unseen[:seen]
             return codes
+
+    async def _postings_of(self, terms: list[int]) -> dict[int, Ids]:
+        """Common words cost the most to read, and also recur the most."""
+        cache = self._postings  # What is read across a commit must not get into the next cache.
+        found = {term: cache.pop(term) for term in terms if term in cache}
+        if missing := [term for term in terms if term not in found]:
+            sql = "SELECT value, (SELECT group_concat(rowid) FROM {t}_words(format('%x', value))) FROM json_each(?)"
+            found |= {term: _ids(ids) for term, ids in await self.read(sql, (self._list(missing),))}
+        cache |= found
+        while len(cache) > _CACHED_TERMS:
+            del cache[next(iter(cache))]
+        return found
 
     async def _codes_after(self, id: int, dimensions: int) -> list[Codes]:
         """Each read gives one row, because fetching many would take the GIL for each."""
