@@ -29,3 +29,14 @@ async def test_an_absent_database_and_a_wrong_namespace_are_both_reported(projec
     assert [status for status, _ in found.values()] == ["fault", "fault"]
     assert "absent" in found["temporal"][1]
     assert "a-long-password" not in str(found)
+
+
+async def test_knowledge_needs_pgvector(project, postgres):
+    project.write("knowledge/help/a.md", "Gasket")
+    postgres.query("CREATE ROLE patient LOGIN PASSWORD 'its-password'; GRANT ALL ON SCHEMA public TO patient")
+    project.configure(database=f"postgresql://patient:its-password@127.0.0.1:{postgres.port}/postgres")
+    [result] = (await examine(project.root, ["database"])).results
+    assert [(each.check, each.status == "ok") for each in result.findings] == [
+        ("connection", True),
+        ("pgvector", False),
+    ]

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from headrace.doctor.examination import examine
 from headrace.knowledge.service import Knowledge
 from tests.cluster.services import Pgvector
 from tests.knowledge.conftest import embeddings, library
@@ -38,6 +39,7 @@ async def test_servers_share_one_index_and_one_without_the_folder_keeps_it(libra
     await library.project.open()
     other = (await library.project.join()).engine.service(Knowledge)
     await asyncio.gather(library.sync(), other.sync("help"))
+    assert (await examine(library.project.root, ["database"])).count("ok") == 2
     index = (await other.collection("help")).index
     assert (await index.row()).passages == 20
     assert await index.read("SELECT MAX(passages) FROM {t}_counts") == [(20,)]
@@ -51,6 +53,7 @@ async def test_a_database_that_refuses_pgvector_says_what_to_do(library, postgre
     library.project.cluster["database"] = f"postgresql://plain:plain@127.0.0.1:{postgres.port}/postgres"
     library.configure()
     library.write("a.md", "Gasket")
+    assert (await examine(library.project.root, ["database"])).count("warning") == 1
     await library.project.open()
     refusal = await library.project.api("POST", "/knowledge/help/search", {"query": "gasket"})
     assert "CREATE EXTENSION vector" in refusal.json()["error"]

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from aiohttp import web
 
 from tests.channels.mail import Mail, compose
 from tests.channels.platforms import ECHO, connect
@@ -126,3 +127,22 @@ async def test_the_browser_is_started_if_a_flow_needs_one(project, doctor, monke
     assert (await doctor("browser"))["chromium", "start"].status == "ok"
     monkeypatch.setenv("HEADRACE_BROWSER", "no-such-program")
     assert "not a program" in faults(await doctor("browser"))["start"]
+
+
+async def test_a_collections_folders_and_sites_must_be_there(project, doctor, site):
+    configure(project, knowledge={"help": {"sources": ["docs", f"{site.url}/help/"]}})
+    site.answer = lambda _: web.Response(status=404)
+    found = faults(await doctor("knowledge"))
+    assert "cannot be listed" in found["docs"] and "404" in found[f"{site.url}/help/"]
+    project.write("docs/a.md", "Gasket")
+    site.answer = lambda _: web.Response(text="<a href=more>More</a>", content_type="text/html")
+    assert faults(await doctor("knowledge")) == {}
+    assert {each.path for each in site.received} == {"/help/"}
+
+
+async def test_a_collection_that_only_a_flow_fills_needs_its_model(project, doctor, monkeypatch):
+    monkeypatch.setattr("headrace.common.extras.find_spec", lambda _: None)
+    configure(project)
+    nodes = "[{type: trigger, name: save}, {type: addKnowledge, name: add, collection: notes, text: Hi}]"
+    project.flow(f"{{nodes: {nodes}, edges: [{{source: save, target: add}}]}}")
+    assert 'needs the "knowledge" extra' in faults(await doctor())["embedding"]

@@ -101,6 +101,22 @@ async def probe_database(project: Project) -> str:
     return f"PostgreSQL {version}."
 
 
+async def probe_pgvector(project: Project) -> bool:
+    """Raises if pgvector is missing or too old. Returns whether it is enabled, or the user can surely enable it."""
+    _, database = await _open_database(settings_of(project), project.secrets)
+    try:
+        rows = await database.fetch(
+            "SELECT installed_version IS NOT NULL OR current_setting('is_superuser') = 'on'"
+            " FROM pg_available_extensions WHERE name = 'vector'"
+            " AND string_to_array(COALESCE(installed_version, default_version), '.')::int[] >= '{0,8}'"
+        )
+    finally:
+        await database.close()
+    if not rows:
+        raise HeadraceError("bad_settings", "Knowledge needs pgvector, which is missing or too old.")
+    return bool(rows[0][0])
+
+
 async def _open_database(settings: ClusterSettings, secrets: Secrets) -> tuple[str, Postgres]:
     try:
         url = _url(settings, secrets)

@@ -50,7 +50,8 @@ class CollectionSettings(Settings):
         return list(dict.fromkeys(Path(each).as_posix() for each in self.sources if not _SITE.match(each)))
 
 
-def declared_collections(root: Path, configured: Iterable[str]) -> list[str]:
-    """The collections that have settings or a folder."""
+def declared_collections(root: Path, configured: Iterable[str], nodes: Iterable[object] = ()) -> list[str]:
+    """The collections that have settings or a folder, or that one of the nodes adds to."""
+    filled = (name for node in nodes if (name := getattr(node, "adds_to", None)))
     folders = (path.name for path in (root / FOLDER).glob("[!.]*") if path.is_dir())
-    return sorted({*configured, *folders})
+    return sorted({*configured, *folders, *filled})

@@ -16,6 +16,7 @@ FINDERS: Sequence[Callable[[Context], Iterable[Probe]]] = (
     services.flows,
     models.chat_models,
     models.embedding_models,
+    services.knowledge_sources,
     services.channels,
     services.brokers,
     services.mcp_servers,

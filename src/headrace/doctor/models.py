@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from headrace.common.errors import HeadraceError
-from headrace.config.knowledge import declared_collections
 from headrace.config.models import split_models
 from headrace.doctor.model_trials import Trials
 from headrace.doctor.model_uses import Capability, Use, uses
@@ -81,7 +80,7 @@ def _chat_checks(context: Context, group: list[Use]) -> Iterator[Check]:
 def embedding_models(context: Context) -> Iterator[Probe]:
     settings = context.project.settings.knowledge
     collections: defaultdict[str, list[str]] = defaultdict(list)
-    for name in declared_collections(context.project.root, settings):
+    for name in context.collections:
         chosen = settings[name].embeddings if name in settings else None
         collections[chosen or DEFAULT_MODEL].append(name)
     deadline = None if context.may_download else context.seconds

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from headrace.common.errors import HeadraceError
+from headrace.config.knowledge import declared_collections
 from headrace.config.problems import Problem
 from headrace.engine.core import Engine
 from headrace.flow.graph import Graph
@@ -43,6 +44,11 @@ class Context:
     """The usual deadline of a check."""
     may_download: bool
     spend: Spend = field(default_factory=Spend)
+
+    @property
+    def collections(self) -> list[str]:
+        project = self.project
+        return declared_collections(project.root, project.settings.knowledge, self.graph.nodes.values())
 
 
 class InconclusiveError(Exception):

@@ -1,7 +1,9 @@
 """The probes of everything but models."""
 
+import asyncio
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from headrace.common.errors import HeadraceError, did_you_mean
 from headrace.config.problems import errors_in
@@ -9,8 +11,10 @@ from headrace.doctor.probe import Check, Context, InconclusiveError, Probe
 from headrace.integrations.browser.pool import BrowserPool, require_playwright
 from headrace.integrations.channels.catalog import Channels
 from headrace.integrations.channels.channel import Channel
+from headrace.integrations.http.service import http
 from headrace.integrations.mcp.servers import Servers
 from headrace.integrations.mqtt.broker import broker
+from headrace.knowledge.sources.folder import Folder
 from headrace.nodes.actions.browser_task import BrowserTask
 from headrace.nodes.actions.mcp_tool import McpTool
 from headrace.runtime import require_cluster_extra
@@ -28,6 +32,30 @@ def flows(context: Context) -> Iterator[Probe]:
 
     if errors := errors_in(context.problems):
         yield Probe("project", "files", [Check("check", report, "See all errors with: headrace check", None)])
+
+
+def knowledge_sources(context: Context) -> Iterator[Probe]:
+    async def list_files(path: str) -> str:
+        listing = await asyncio.to_thread(
+            Folder(path, context.project.root / Path(path).expanduser()).listing
+        )
+        if listing.problem:
+            raise HeadraceError("unreadable", listing.problem)
+        return f"Files: {len(listing.files):,}."
+
+    async def fetch_first_page(address: str) -> None:
+        from headrace.knowledge.sources.site import Site
+
+        await Site(address, context.engine.service(http), max_pages=1).first_page()
+
+    for name, settings in context.project.settings.knowledge.items():
+        attempts = {path: partial(list_files, path) for path in settings.folders}
+        sites = {address: partial(fetch_first_page, address) for address in settings.sites}
+        fix = _look_at(f"knowledge.{name}.sources")
+        if checks := [
+            Check(source, each, fix, context.seconds) for source, each in (attempts | sites).items()
+        ]:
+            yield Probe("knowledge", name, checks)
 
 
 def channels(context: Context) -> Iterator[Probe]:
@@ -99,10 +127,18 @@ def cluster(context: Context) -> Iterator[Probe]:
 
         await Temporal(settings, project.secrets, project.root, "doctor").client()
 
-    for name, connect in {"database": database, "temporal": temporal}.items():
-        yield Probe(
-            "cluster", name, [Check("connection", connect, _look_at(f"cluster.{name}"), context.seconds)]
-        )
+    async def pgvector() -> None:
+        from headrace.cluster.connections import probe_pgvector
+
+        if not await probe_pgvector(project):
+            raise InconclusiveError("Its user may be unable to enable pgvector. Run: CREATE EXTENSION vector")
+
+    seconds = context.seconds
+    checks = [Check("connection", database, _look_at("cluster.database"), seconds, is_prerequisite=True)]
+    if context.collections:
+        checks.append(Check("pgvector", pgvector, "Install pgvector 0.8 or later.", seconds))
+    yield Probe("cluster", "database", checks)
+    yield Probe("cluster", "temporal", [Check("connection", temporal, _look_at("cluster.temporal"), seconds)])
 
 
 def browser(context: Context) -> Iterator[Probe]:

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -97,7 +97,8 @@ class Knowledge:
     async def search(
         self, name: str, query: str, limit: int, filter: Mapping[str, Any], owner: Owner = EVERYONE
     ) -> Findings:
-        collection = await self.collection(name, may_be_new=self._is_added_to_by_a_flow(name))
+        may_be_new = name in self._collections or name in self._declared(self._engine.graph.nodes.values())
+        collection = await self.collection(name, may_be_new=may_be_new)
         if name not in self._first_syncs and not self._is_cluster:
             if self._engine.is_serving and not self._engine.is_offline:
                 self._watch(collection)  # Its folder was made after the start.
@@ -168,12 +169,8 @@ class Knowledge:
             if collection not in names:
                 await catalog.drop(database, id)
 
-    def _declared(self) -> list[str]:
-        return declared_collections(self._engine.root, self._engine.settings.knowledge)
-
-    def _is_added_to_by_a_flow(self, name: str) -> bool:
-        nodes = () if name in self._collections else self._engine.graph.nodes.values()
-        return any(getattr(node, "adds_to", None) == name for node in nodes)
+    def _declared(self, nodes: Iterable[object] = ()) -> list[str]:
+        return declared_collections(self._engine.root, self._engine.settings.knowledge, nodes)
 
     def _watch(self, collection: "Collection") -> None:
         name, folders, sites = collection.name, asyncio.Event(), asyncio.Event()

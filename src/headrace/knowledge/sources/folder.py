@@ -25,6 +25,13 @@ class Listing(NamedTuple):
     closed: dict[str, str]
     """Why a folder could not be listed, by its path."""
 
+    @property
+    def problem(self) -> str | None:
+        if not self.closed:
+            return None
+        folder, cause = min(self.closed.items())
+        return f"{folder or 'It'} cannot be listed: {cause}"
+
 
 class Folder:
     def __init__(
@@ -56,19 +63,18 @@ class Folder:
     ) -> AsyncGenerator[Entry, None]:
         if versions and self._is_shared and not self._path.exists():
             raise unreadable("This machine lacks the folder. To remove its documents, leave it empty.")
-        files, closed = await asyncio.to_thread(self.listing)
+        files, closed = listing = await asyncio.to_thread(self.listing)
         progress["total"] += len(files)
         for name in sorted(files):
             key, version = Key(self.origin, _as_source(name)), files[name]
             yield Entry(
                 key, version, None if versions.get(key) == version else await self._read(name, key, reader)
             )
-        if closed:
+        if listing.problem:
             for key in (key for key in versions if key.source.startswith(tuple(closed))):
                 progress["total"] += 1
                 yield Entry(key, versions[key], None)
-            folder, cause = min(closed.items())
-            raise Gaps("unreadable", f"{folder or self._path} cannot be listed: {cause}")
+            raise Gaps("unreadable", listing.problem)
 
     async def _read(self, name: str, key: Key, reader: ReaderProcess) -> Content:
         try:

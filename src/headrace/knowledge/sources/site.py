@@ -42,11 +42,8 @@ class Site:
     async def entries(
         self, versions: Mapping[Key, str], reader: ReaderProcess, progress: Progress
     ) -> AsyncGenerator[Entry, None]:
-        first = await self._get(parse_url(self.origin))
-        if first.status != 200:
-            raise unreadable(f"It answered {first.status}.")
+        first, prefix = await self.first_page()
         follows_links = not _is_sitemap(first)
-        prefix = _prefix(parse_url(self.origin), first.url) if follows_links else f"{first.url.origin()}/"
         frontier = _Frontier(first.url, prefix, await self._robots(first.url), self._max_pages)
         failures: list[str] = []
         texts: set[int] = set()
@@ -79,6 +76,13 @@ class Site:
             raise Gaps("unreadable", f"{len(failures)} of its pages could not be fetched. {failures[0]}")
         if frontier.is_full:
             raise Gaps("unreadable", f'It has more than {self._max_pages:,} pages. Raise "maxPages".')
+
+    async def first_page(self) -> tuple[Response, str]:
+        """The answer at the site's address, and how the address of each page must begin."""
+        first = await self._get(address := parse_url(self.origin))
+        if first.status != 200:
+            raise unreadable(f"It answered {first.status}.")
+        return first, f"{first.url.origin()}/" if _is_sitemap(first) else _prefix(address, first.url)
 
     async def _robots(self, url: URL) -> RobotFileParser:
         response, rules = await self._get(url.with_path("/robots.txt")), RobotFileParser()
@@ -138,7 +142,7 @@ class _Frontier:
 
 
 def _prefix(written: URL, reached: URL) -> str:
-    """How the address of each page begins. A redirect may change only the scheme, the port and `www.`."""
+    """The folder to stay in. A redirect may change only the scheme, the port and `www.`."""
     folder = (written.parent if written.suffix[1:].isalpha() else written).raw_path.rstrip("/") + "/"
     hosts = {str(url.host).removeprefix("www.") for url in (written, reached)}
     if len(hosts) > 1 or not f"{reached.raw_path}/".startswith(folder):

@@ -51,8 +51,7 @@ class SearchKnowledge(Node[SearchSettings]):
 
     def check(self, check: Check) -> None:
         name = self.settings.collection
-        known = declared_collections(check.root, check.settings.knowledge)
-        known += [each for node in check.graph.nodes.values() if (each := getattr(node, "adds_to", None))]
+        known = declared_collections(check.root, check.settings.knowledge, check.graph.nodes.values())
         if name not in known:
             remedy = did_you_mean(name, known) or f" Make the folder {FOLDER}/{name}/."
             self.warn(f'there is no collection "{name}".{remedy}', "collection")
