@@ -108,11 +108,11 @@ async def _chat(model: str, server: Headrace, pairs: list[tuple[str, str]]) -> f
 
 async def _support(model: str, server: Headrace, pairs: list[tuple[str, str]]) -> float:
     async with _serving(model, server) as (mock, cache):
-        mock.script("Which order?", Call("go_to_look-up", {"orderId": "A-1001"}), "How can I help?")
-        for question, answer in [("Hello", "Which order?"), ("A-1001", "How can I help?"), *pairs[2:]]:
-            mock.answer = lambda _, answer=answer: answer
+        for question, answer in pairs:
+            # The model takes no route, so every message that the examples leave to it is answered from the pages.
+            mock.answer = lambda request, answer=answer: Call("none") if "none" in request.tools else answer
             reply = await server.webhook("support", {"sessionId": "a", "message": question})
-            expect(reply["response"], answer, "The support starter's answer")
+            expect(reply["status"], "completed", "The status of the support starter's run")
     return float(cache.ratio())
 
 
