@@ -275,3 +275,13 @@ async def test_a_rebuild_keeps_the_index_while_the_model_is_down(library, embedd
     assert not (await library.project.api("POST", "/knowledge/help/sync", rebuild=True)).is_success
     embeddings.before_answer = None
     assert await library.sources("gasket") == ["a.md"]
+
+
+async def test_a_damaged_index_is_built_again_and_keeps_no_server_from_starting(library):
+    await library.open()
+    await library.upload("a.md", "Gasket")
+    await library.project.close()
+    with (library.project.root / ".headrace/knowledge.db").open("r+b") as file:
+        file.write(b"damaged")
+    await library.open()
+    assert await library.sources("gasket") == ["a.md"]

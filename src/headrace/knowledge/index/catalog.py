@@ -1,9 +1,13 @@
 """The list of a database's indexes. Each has tables of its own, whose names start with its id."""
 
 import hashlib
+import logging
 from pathlib import Path
 from typing import NamedTuple
 
+import apsw
+
+from headrace.common.errors import HeadraceError
 from headrace.knowledge.index import FILE, FORMAT, UNFINISHED_COPY
 from headrace.store.database import Database, Statement
 from headrace.store.knowledge import INDEXES
@@ -29,7 +33,16 @@ def index_id(collection: str, model: str) -> str:
 
 
 async def open_file(path: Path) -> Sqlite:
-    database = Sqlite(path)
+    """A file that is too damaged to open is replaced by an empty one, which a sync fills."""
+    try:
+        database = Sqlite(path)
+    except HeadraceError as error:
+        if not isinstance(error.__cause__, apsw.NotADBError | apsw.CorruptError):
+            raise
+        logging.getLogger("headrace").warning("%s The index is built again.", error.message)
+        for suffix in ("-wal", "-shm", ""):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+        database = Sqlite(path)
     await database.transact([(INDEXES.format(**database.types), ())])
     await database.fetch(f"PRAGMA cache_size = -{_CACHE_KIB}", slow=True)  # For the connection that searches.
     return database
