@@ -8,8 +8,8 @@ from benchmarks.harness.mock import Mock
 from benchmarks.harness.results import Ceiling
 from benchmarks.harness.scenario import Bench, scenario
 
-_AT_ONCE = 400
-"""A chat's run first waits a second for more messages, so it takes this many to keep the server busy."""
+_AT_ONCE = 100
+"""A chat's run first waits a second for more messages, so it takes this many to share commits as webhooks do."""
 _TELEGRAM, _WIDGET = "Telegram over webhook", "Widget over streamed webhook"
 
 
@@ -19,7 +19,7 @@ _TELEGRAM, _WIDGET = "Telegram over webhook", "Widget over streamed webhook"
 )
 async def chat_turn(bench: Bench) -> None:
     """The agent turn again, with the message in and its answer out through a channel."""
-    users, mock = bench.size(800, 24), await bench.start(Mock())
+    users, mock = bench.size(200, 24), await bench.start(Mock())
     webhook, telegram, widget = (Headrace(app, MOCK_URL=mock.url) for app in ("chat", "channel", "channel"))
     enter, callers = bench.processes.enter_async_context, Chats(webhook)
     ways: dict[str, tuple[Headrace, Callable[[int], Awaitable[None]], int]] = {
@@ -38,7 +38,7 @@ async def chat_turn(bench: Bench) -> None:
     for way in ("Webhook", "Telegram", "Widget"):
         for _ in range(bench.size(callers.window, 1)):
             await cpu_ms(way)
-    for way in bench.rounds([*ways], 3):
+    for way in bench.rounds([*ways], 5):
         bench.figures.record(HEADRACE, {f"{way}, CPU each (ms)": await cpu_ms(way)})
     cost = {way: bench.figures.get(f"{way}, CPU each (ms)", HEADRACE) or 0 for way in ways}
     ratios = {
