@@ -16,11 +16,12 @@ WAIT = "{type: say, name: next, text: Hm, humanInTheLoop: true}"
 REMEMBER = "{type: set, name: next, memory: {wish: refund}}"
 BACK = "{source: next, target: route}"
 BUTTON = "{source: route, target: pay, condition: \"input.message === 'Pay next'\"}"
+ON_INTENT = "{source: route, target: pay, condition: \"input.intent === 'refund'\"}"
 
 
-def action(node, *edges, more="", is_in_branch=False, has_global_tools=False):
+def action(node, *edges, more="", route="type: junction", is_in_branch=False, has_global_tools=False):
     flow = f"""
-        nodes: [{{type: trigger, name: start}}, {{type: junction, name: route}}, {PAY}, {node}, {more}]
+        nodes: [{{type: trigger, name: start}}, {{{route}, name: route}}, {PAY}, {node}, {more}]
         edges:
           [{{source: start, target: route}}, {{source: route, target: next, prompt: P, examples: [E]}},
            {", ".join(edges)}]
@@ -51,6 +52,10 @@ def action(node, *edges, more="", is_in_branch=False, has_global_tools=False):
         (REMEMBER, ["{source: route, target: pay, condition: memory.wish}"], "pay"),
         (WAIT, [BACK, "{source: route, target: pay, condition: next.response}"], "pay"),
         (SAY, ["{source: route, target: pay, condition: \"messages.at(-2).content === 'Hm'\"}"], "pay"),
+        # It comes back with an input that a condition of the same node reads.
+        ("{type: set, name: next, values: {intent: refund}}", [BACK, ON_INTENT], "pay"),
+        ("{type: set, name: next, values: {message: Pay next}}", [BACK, BUTTON], "pay"),
+        (WAIT, [BACK, "{source: route, target: pay, condition: lastNodeResult.response}"], "pay"),
         # The action is another choice of the same node.
         (SAY, [BUTTON], None),
         (WAIT, [BACK, BUTTON], None),
@@ -68,6 +73,24 @@ def test_a_search_is_no_action_but_a_global_tool_may_be_one():
     arguments = "{type: promptNode, name: next}", "{source: find, target: next, type: tool}"
     assert action(*arguments, more=search) is None
     assert action(*arguments, more=search, has_global_tools=True) == "next"
+
+
+@pytest.mark.parametrize(
+    ("route", "edge", "found"),
+    [
+        ("type: promptNode, tools: [pay]", "{source: route, target: pay, prompt: P}", "route"),
+        ("type: promptNode", "{source: pay, target: route, type: tool}", "pay"),
+        ("type: promptNode", "{source: route, target: pay, port: error}", "pay"),
+        (
+            "type: set, memory: {wish: '{{input}}'}",
+            "{source: route, target: pay, condition: memory.wish}",
+            "pay",
+        ),
+        ("type: promptNode, humanInTheLoop: true", BUTTON, None),
+    ],
+)
+def test_a_way_back_runs_the_choosing_node_again(route, edge, found):
+    assert action(SAY, BACK, edge, route=route) == found
 
 
 def test_the_caller_of_a_branch_may_act_on_its_result():
