@@ -1,6 +1,9 @@
 import pytest
 
 from headrace.common import limits
+from headrace.flow.graph import Graph
+from headrace.intents.checks import check_meaning
+from headrace.project.catalog import CATALOG
 from tests.intents.test_routing import CLEAR, DESK
 
 
@@ -48,6 +51,16 @@ async def test_the_command_compares_meanings_but_downloads_nothing(project, site
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
     monkeypatch.setenv("HF_ENDPOINT", site.url)
     assert ((await project.command("check", "--strict")).code, site.received) == (0, [])
+
+
+@pytest.mark.slow
+def test_a_damaged_embedding_model_is_only_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.knowledge.onnx_model.downloaded", lambda _: tmp_path)
+    [problem] = check_meaning(Graph({"flows/desk.yaml": DESK}, CATALOG))
+    assert (
+        "only a message that equals an example" in problem.message
+        and "could not be loaded" in problem.message
+    )
 
 
 @pytest.mark.slow

@@ -31,20 +31,23 @@ def check_wording(graph: Graph) -> None:
 
 def check_meaning(graph: Graph) -> list[Problem]:
     """The further problems that the embedding model finds, if this machine has it. Nothing is downloaded."""
+    try:
+        require_embedding_extra()
+        model = _downloaded_model()
+    except HeadraceError as error:
+        node, _ = next(_outputs(graph))
+        message = f'"{node.name}": only a message that equals an example is matched. {error.message}'
+        return [
+            Problem(node.flow.file, node.flow.document.line(node.location), message, "warning", node.name)
+        ]
     problems: list[Problem] = []
     for node, routes in _outputs(graph):
-        try:
-            require_embedding_extra()
-        except HeadraceError as error:
-            message = f'"{node.name}": only a message that equals an example is matched. {error.message}'
-            return [
-                Problem(node.flow.file, node.flow.document.line(node.location), message, "warning", node.name)
-            ]
         examples = examples_of(routes)
-        if len(examples) <= limits.EXAMPLES and (model := _downloaded_model()):
-            known = _warnings(node, routes, _worded_alike(examples))
-            pairs = [*_worded_alike(examples), *_alike_in_meaning(model, examples)]
-            problems += _warnings(node, routes, pairs)[len(known) :]
+        if model and len(examples) <= limits.EXAMPLES:
+            worded = [*_worded_alike(examples)]
+            reported = _warnings(node, routes, worded)
+            found = _warnings(node, routes, [*worded, *_alike_in_meaning(model, examples)])
+            problems += [each for each in found if each not in reported]
     return problems
 
 
