@@ -70,6 +70,16 @@ async def test_anything_else_goes_to_the_model_as_it_would_without_examples(proj
     assert "opening hours" not in str(mock.requests[0].body)
 
 
+async def test_a_negation_is_left_to_the_model_unless_the_edge_has_one(project, mock):
+    await project.open(DESK.replace("Are you open on Sunday?", "Cancel my plan, I want to cancel"))
+    for message in ("I do not want to cancel", "Don\u2019t cancel my plan", "dont cancel my plan"):
+        mock.script(Call("none"))
+        step = await routed(project, message)
+        assert (message, step["to"], step["chosenBy"]) == (message, "other", "model")
+    assert "negation" in step["note"]
+    assert (await routed(project, "I can't log in"))["chosenBy"] == "examples"
+
+
 async def test_a_negated_request_starts_no_action(project, mock, site):
     await project.open(f"""
         nodes:

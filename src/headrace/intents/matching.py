@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 from headrace.common.errors import HeadraceError
 from headrace.engine.backend import Backend
 from headrace.flow.node import Routes
-from headrace.intents.texts import MODEL, can_embed, normalised
+from headrace.intents.texts import MODEL, can_embed, has_negation, normalised
 from headrace.knowledge.embeddings import Embedder, Embedders
 
 if TYPE_CHECKING:
-    from headrace.intents.classifier import Classifier
+    from headrace.intents.classifier import Classifier, Prediction
 
 _NEAREST = 6
 _SECONDS_BETWEEN_LOADS = 60
@@ -56,6 +56,7 @@ class Matcher:
         self._by_text: dict[str, dict[int, Example]] = {}
         for example in examples:
             self._by_text.setdefault(normalised(example.text), {})[example.edge] = example
+        self._edges_with_negation = {each.edge for each in examples if has_negation(each.text)}
         self._classifier: Classifier | None = None
         self._training = asyncio.Lock()
         self._failure, self._failed_at = "", 0.0
@@ -76,16 +77,18 @@ class Matcher:
         if not prediction:
             return no_match(self._failure or "The message is too long to compare, or not in Latin letters.")
         figures = f"score {prediction.score:.2f}, needed {prediction.needed:.2f}, lead {prediction.lead:.2f}"
-        finding = "fits two edges" if prediction.fits else "fits no edge"
-        reason = (
-            f"The message {'clearly fits one edge' if prediction.is_clear else finding} ({figures}). "
-            f'The nearest example is "{nearest[0].text}".'
-        )
-        return {
-            "edge": prediction.intent if prediction.is_clear else None,
-            "reason": reason,
-            "nearest": _plain(nearest),
-        }
+        doubt = self._doubt(message, prediction)
+        finding = doubt or "clearly fits one edge"
+        reason = f'The message {finding} ({figures}). The nearest example is "{nearest[0].text}".'
+        return {"edge": None if doubt else prediction.intent, "reason": reason, "nearest": _plain(nearest)}
+
+    def _doubt(self, message: str, prediction: "Prediction") -> str | None:
+        """Why the match is not clear, if it is not."""
+        if not prediction.is_clear:
+            return "fits two edges" if prediction.fits else "fits no edge"
+        if has_negation(message) and prediction.intent not in self._edges_with_negation:
+            return "has a negation, and the examples that it fits have none"
+        return None
 
     async def train(self) -> "Classifier | None":
         """The classifier, unless the embedding model cannot be loaded. A language model can still route then."""

@@ -26,7 +26,7 @@ async def route_by_examples(step: Step, routes: Routes) -> Go:
     assert record
     visit, match = record.data
     if visit != step.visit:
-        match = no_match("The examples have had their turn with this message.")
+        match = no_match("The flow has come back here with the same message.")
     if match["edge"] is None:
         step.note = {"chosenBy": "model", "note": f"{match['reason']} The model decides."}
         return await ask_for_route(step, routes, match["nearest"])
@@ -59,7 +59,7 @@ def _message(step: Step) -> str:
 
 
 def _action_after(step: Step, routes: Routes, number: int) -> str | None:
-    has_global_tools = any(tool.is_global for tool in step.engine.toolbox.tools.values())
+    has_global_tools = bool(step.engine.toolbox.global_tools)
     known = _ACTIONS.setdefault(step.graph, {})
     key = step.node.id, step.port, number, step.is_in_branch, has_global_tools
     if key not in known:

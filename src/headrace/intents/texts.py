@@ -8,6 +8,9 @@ from headrace.common import limits
 MODEL = "Xenova/all-MiniLM-L6-v2"
 """The classifier's constants were measured with this embedding model."""
 _END_OF_LATIN = "\u0250"
+_NEGATION = re.compile(
+    r"\b(no|not|never|cannot|\w+n['\u2019]t|(do|does|did|is|are|was|has|have|ca|wo|could|would)nt)\b"
+)
 
 
 def normalised(text: str) -> str:
@@ -17,6 +20,11 @@ def normalised(text: str) -> str:
 
 def words_of(text: str) -> frozenset[str]:
     return frozenset(re.findall(r"[\w']+", normalised(text)))
+
+
+def has_negation(text: str) -> bool:
+    """The embedding model hardly sees one: to it, "Do not cancel" is much like "Cancel"."""
+    return bool(_NEGATION.search(normalised(text)))
 
 
 def can_embed(text: str) -> bool:
