@@ -16,7 +16,7 @@ nodes:
 
   - type: say
     name: refunded
-    text: "Order {memory.orderId} is refunded: ${{pay.amount}}, with the reference {{pay.reference}}."
+    text: "Order {memory.orderId} is refunded: ${{pay.amount.toFixed(2)}}, with the reference {{pay.reference}}."
 
   - type: say
     name: decline

@@ -23,7 +23,7 @@ nodes:
   - type: tool
     name: look-up
     toolName: lookupOrder
-    parameters: {orderId: '{{input.message.match(/\bA-?\d{4}\b/i)[0]}}'}
+    parameters: {orderId: '{{input.message.match(/\bA-?\d{4}\b|^\d{4}$/i)[0]}}'}
 
   - type: say
     name: found
@@ -40,7 +40,7 @@ nodes:
 
   - {type: say, name: no-staff, text: I am sorry. Our staff can be reached only in the chat.}
 
-  - {type: say, name: goodbye, text: Glad to have helped. Goodbye!}
+  - {type: say, name: goodbye, text: Goodbye! Write again if you need anything else.}
 
 edges:
   - {source: chat, target: route}
@@ -49,7 +49,7 @@ edges:
   # Buttons and patterns come first.
   - {source: route, target: staff, condition: "input.message === 'Talk to a person'"}
   - {source: route, target: refund, condition: "input.message === 'Refund this order'"}
-  - {source: route, target: look-up, condition: '/\bA-?\d{4}\b/i.test(input.message)'}
+  - {source: route, target: look-up, condition: '/\bA-?\d{4}\b|^\d{4}$/i.test(input.message)'}
 
   # Then a message that is clearly like an edge's examples takes that edge. The model decides the rest.
   - source: route
@@ -59,7 +59,7 @@ edges:
       - What is your return policy?
       - How long do I have to return an item?
       - Can I send something back if I change my mind?
-      - Can I return a shirt that is too small?
+      - Can I return clothes that do not fit?
       - Who pays for return shipping?
       - How long does a refund take?
       - How much is delivery?

@@ -5,7 +5,7 @@ steps:
   - send: Where is my order?
     expect: {path: [chat, route, order], modelCalls: 0}
 
-  - send: It is A-1001
+  - send: "1001"
     expect: {contains: delivered, memory: {orderId: A-1001}, modelCalls: 0}
 
   - send: It is broken. I want my money back.
