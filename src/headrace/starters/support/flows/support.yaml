@@ -10,7 +10,7 @@ nodes:
   - type: say
     name: greeting
     text: Hello! Ask me about returns or delivery, or give me your order number.
-    choices: [Where is my order?, Talk to a person]
+    choices: ["Where is my order?", Talk to a person]
 
   - type: promptNode
     name: question
@@ -68,19 +68,19 @@ edges:
   - source: route
     target: order
     prompt: The customer needs help with an order, and has not given its number.
-    examples: [Where is my order?, Has my parcel been sent?, My package has not arrived, I have a problem with my purchase]
+    examples: ["Where is my order?", "Has my parcel been sent?", My package has not arrived, I have a problem with my purchase]
   - source: route
     target: refund  # This leads to an action, so the model decides even when the match is clear.
     prompt: The customer asks for a refund.
-    examples: [I want a refund, Give me my money back, "It arrived broken, please refund it", Can you reimburse me?]
+    examples: [I want a refund, Give me my money back, "It arrived broken, please refund it", "Can you reimburse me?"]
   - source: route
     target: person
     prompt: The customer asks for a person.
-    examples: [Can I speak to a human?, I want a real person, Connect me with an agent, Get me someone from your staff]
+    examples: ["Can I speak to a human?", I want a real person, Connect me with an agent, Get me someone from your staff]
   - source: route
     target: greeting
     prompt: The customer only says hello, or asks what you do.
-    examples: [Hello, Hi there, Good morning, What can you help me with?]
+    examples: [Hello, Hi there, Good morning, "What can you help me with?"]
   - {source: route, target: goodbye, prompt: The customer needs nothing more., examples: [Thank you, Bye, That is all]}
   - {source: route, target: question, condition: else}
 
