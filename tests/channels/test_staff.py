@@ -500,3 +500,33 @@ async def test_a_request_that_has_passed_one_approval_is_not_asked_again_during_
     await relay.decide(True)
     assert (await relay.heard(3))[-1] == NOTICES.done
     assert await relay.ask("Pay again") == NOTICES.pending
+
+
+async def test_runs_that_waited_side_by_side_lose_none_of_each_others_memory(project, relay):
+    project.tools("""
+        @tool
+        def note(ctx: Context, order: str):
+            notes, totals = ctx.memory.get("notes", []), ctx.memory.get("totals", {})
+            return ToolResult(memory={"notes": [*notes, order], "totals": totals | {order: 1}})
+    """)
+    await project.open("""
+        nodes:
+          - {type: chatTrigger, name: chat, channels: [chat], gather: 0}
+          - {type: set, name: keep, memory: {order: "{{input.message}}"}}
+          - {type: approval, name: check, summary: "{memory.order}"}
+          - {type: tool, name: note, toolName: note, parameters: {order: "{memory.order}"}}
+          - {type: set, name: count, memory: {count: "{{(memory.count ?? 0) + 1}}", last: "{memory.order}"}}
+        edges:
+          - {source: chat, target: keep}
+          - {source: keep, target: check}
+          - {source: check, target: note}
+          - {source: note, target: count}
+    """)
+    for order in "ABC":
+        await relay.ask(order)
+    for approval in await relay.approvals():  # The newest comes first.
+        await project.agent.decide(approval["id"], True)
+        await relay.settle()
+    [session] = (await project.api("GET", "/sessions/chat/1")).json()["items"]
+    totals = {"A": 1, "B": 1, "C": 1}
+    assert session["memory"] == {"order": "C", "notes": [*"CBA"], "totals": totals, "count": 3, "last": "A"}

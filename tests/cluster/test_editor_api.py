@@ -59,7 +59,7 @@ async def test_a_stored_conversation_is_evaluated_apart_from_the_cluster(call, p
 
 
 async def test_runs_that_wait_are_cancelled_and_approved(call):
-    new = {"trigger": "start", "input": "it", "sessionId": "s"}
+    new = {"trigger": "start", "input": 7, "sessionId": "s"}
     first, second, third = [await call("POST", "/runs", new) for _ in range(3)]
     assert [run["status"] for run in (first, second, third)] == ["approval", "queued", "queued"]
     for run in (second, first):

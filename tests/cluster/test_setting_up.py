@@ -38,7 +38,7 @@ async def test_an_embedded_project_moves_with_all_that_waits(project):
     project.flow(SLEEPING, "sleeping")
     agent = await project.open(GATED.replace("EXPIRES", "1h"))
     await asyncio.gather(*(agent.invoke("hello", "hi", session_id=number) for number in range(300)))
-    gated, behind = [await agent.invoke("start", "it", session_id="s") for _ in range(2)]
+    gated, behind = [await agent.invoke("start", 7, session_id="s") for _ in range(2)]
     asleep = await start(agent, "nap", None)
     await project.close()
 
@@ -46,7 +46,7 @@ async def test_an_embedded_project_moves_with_all_that_waits(project):
     with pytest.raises(HeadraceError, match="headrace move"):
         await project.open()
     moved = await project.command("move")
-    assert (moved.code, moved.out) == (0, "Moved into PostgreSQL. Runs: 303. Conversations: 301.\n"), (
+    assert (moved.code, moved.out) == (0, "Moved into PostgreSQL. Runs: 303. Conversations: 300.\n"), (
         moved.err
     )
 

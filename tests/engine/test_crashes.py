@@ -114,7 +114,8 @@ async def assert_nothing_lost_or_repeated(project, site, accepted):
     for user in {trace["sessionId"] for trace in traces}:
         own = [job for job, trace in zip(jobs, traces, strict=True) if trace["sessionId"] == user]
         [session] = (await project.api("GET", f"/sessions/{user}")).json()["items"]
-        assert session["memory"] == {"jobs": own, "reads": len(own)}
+        # A turn that waits for staff lets later ones pass it.
+        assert (sorted(session["memory"]["jobs"]), session["memory"]["reads"]) == (sorted(own), len(own))
     for history in (await project.api("GET", "/sessions/shared")).json().get("items", ()):
         assert sorted(int(m["content"]) for m in history["messages"] if m["role"] == "user") == sorted(jobs)
 

@@ -1,5 +1,6 @@
 """A session or an agent's history: turns of messages, each stored once, and a little state."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from headrace.common.errors import HeadraceError
 from headrace.common.messages import Message
 from headrace.common.values import pack, unpack, within_limits
 from headrace.engine.journal import Journal
+from headrace.engine.merging import merged
 from headrace.store.rows import ConversationKey, ConversationRow, TurnRow
 
 if TYPE_CHECKING:
@@ -195,11 +197,21 @@ class Conversation(Struct, eq=False):
         self._removed |= {number}
         self.save()
 
-    def remember(self, values: dict[str, Any]) -> None:
-        self.engine.memory_schema.check(within_limits(values))
+    def remember(self, values: dict[str, Any], recompute: Callable[[str, Any], Any] | None = None) -> None:
+        """Write to memory. Behind a bookmark, a later turn may have changed a field that this run now writes.
+
+        Then `recompute` gives the field's value from its latest one. Without it, the two changes are merged.
+        """
+        check = self.engine.memory_schema.check
+        check(within_limits(values))
+        if (latest := self._latest_memory) is not None:
+            stored = dict(values)
+            for name, own in values.items():
+                if (now := latest.get(name)) != (before := self.memory.get(name)):
+                    stored[name] = recompute(name, now) if recompute else merged(before, own, now)
+            check(within_limits(stored))
+            self._latest_memory = latest | stored
         self.memory = self.memory | values
-        if self._latest_memory is not None:
-            self._latest_memory = self._latest_memory | values
         self.keep()
 
     def note_unsettled(self, action: str, signature: str | None) -> None:

@@ -81,7 +81,12 @@ class TerminalChat:
         attachments, self.attachments = self.attachments, []
         is_plain = self.trigger["isManual"] and len(body) == 1 and not attachments
         input = message if is_plain else body | ({"attachments": attachments} if attachments else {})
+        has_spoken = False
         async for event in self.api.stream(self.trigger["id"], input, self.session):
+            # The answer to a confirmation is said by the run that asked, so it comes only at the end.
+            if event["type"] == "done" and event["run"]["response"] and not has_spoken:
+                self._show({"type": "message", "text": event["run"]["response"]})
+            has_spoken |= event["type"] == "message"
             self._show(event)
 
     def _show(self, event: dict[str, Any]) -> None:

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 from headrace.config.document import Location
@@ -6,6 +7,7 @@ from headrace.flow.checks import Check
 from headrace.flow.graph import Flow
 from headrace.flow.node import Node
 from headrace.flow.schema import NodeSettings
+from headrace.script.scope import Names
 from headrace.script.templates import Fields
 
 
@@ -37,5 +39,12 @@ class Set(Node[SetSettings]):
     def run(self, step: Step) -> Any:
         output = Overlay(self._values.fields(step)) if self._values else step.input
         if self._memory:
-            step.session.remember(self._memory.fields(step))
+            step.session.remember(self._memory.fields(step), partial(_from_latest, self._memory, step))
         return output
+
+
+def _from_latest(fields: Fields, step: Step, name: str, latest: Any) -> Any:
+    """A field's value if it had held `latest`. So a counter misses nothing that was counted during a wait."""
+    memory = step.session.memory | {name: latest}
+    state = step.lookup("state") | {"memory": memory}
+    return fields.fields(Names({"memory": memory, "state": state}, step)).get(name)
