@@ -859,7 +859,7 @@ export interface Message {
   name?: string;
   isError?: boolean;
   /**
-   * Data that is sent back only to the provider that wrote this message, such as thought signatures.
+   * Data that is sent back only to the model that wrote this message, such as thought signatures.
    */
   native?: {
     [k: string]: unknown;
